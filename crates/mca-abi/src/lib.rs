@@ -1,0 +1,1 @@
+//! The C table through which transports are loaded at run time.

@@ -1,0 +1,1 @@
+//! Frameworks, the transport provider trait, and NIC selection as pure functions.

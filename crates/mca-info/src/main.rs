@@ -1,0 +1,3 @@
+//! Lists, explains, plans and checks transport and NIC choices.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! Tag matching, rendezvous, striping and flow control over any link.

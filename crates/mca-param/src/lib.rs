@@ -1,0 +1,1 @@
+//! Typed, layered parameters that remember where each value came from.

@@ -1,0 +1,3 @@
+//! Measures and verifies messaging over the chosen transport.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! Chooses a transport and NIC, agrees with peers and moves messages.

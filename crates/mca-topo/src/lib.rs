@@ -1,0 +1,1 @@
+//! Describes a host for NIC selection, live or from a file.

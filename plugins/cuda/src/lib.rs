@@ -1,0 +1,1 @@
+//! Finds the PCI address of a CUDA device for mca.

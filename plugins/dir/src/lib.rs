@@ -1,0 +1,1 @@
+//! Exchanges mca cards through a shared folder.

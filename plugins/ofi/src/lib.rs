@@ -1,0 +1,1 @@
+//! libfabric transport for mca.

@@ -1,0 +1,1 @@
+//! Shared-memory transport for mca.

@@ -1,0 +1,1 @@
+//! TCP transport for mca.

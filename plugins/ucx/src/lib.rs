@@ -1,0 +1,1 @@
+//! UCX transport for mca.

@@ -1,0 +1,53 @@
+//! What the workspace's tests share: skipping, outside data and network namespaces.
+
+mod netns;
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+pub use netns::Namespace;
+
+/// Reports that a test lacks `what`: a loud skip for a user, a failure under `CI=true`.
+pub fn missing(what: &str) {
+    assert!(
+        std::env::var("CI").as_deref() != Ok("true"),
+        "CI needs {what}"
+    );
+    skip(what);
+}
+
+/// Says that a test was left out. The harness does not capture direct writes, so it shows.
+pub fn skip(what: &str) {
+    let test = std::thread::current();
+    let test = test.name().unwrap_or("test");
+    let _ = writeln!(std::io::stderr(), "SKIPPED {test}: needs {what}");
+}
+
+/// The root of the checkout.
+pub fn root() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
+}
+
+/// The folder of real machines' `lstopo` files, which is not part of the project:
+/// `MCATEST_TOPOLOGIES`, else `shared/topologies` beside the checkout.
+pub fn topologies() -> Option<PathBuf> {
+    let folder = std::env::var_os("MCATEST_TOPOLOGIES")
+        .map_or_else(|| root().join("../shared/topologies"), PathBuf::from);
+    if !folder.is_dir() {
+        skip("a folder of lstopo files, named by MCATEST_TOPOLOGIES");
+        return None;
+    }
+    Some(folder)
+}
+
+/// Finds a program on `PATH`, or reports it as [`missing`].
+pub fn program(name: &str) -> Option<PathBuf> {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let found = std::env::split_paths(&path)
+        .map(|folder| folder.join(name))
+        .find(|file| file.is_file());
+    if found.is_none() {
+        missing(&format!("the program `{name}`"));
+    }
+    found
+}
