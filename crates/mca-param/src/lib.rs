@@ -1,1 +1,37 @@
 //! Typed, layered parameters that remember where each value came from.
+//!
+//! Components declare [`Param`]s in a [`Registry`]. [`Sources`] says where to look for settings, and
+//! resolving the two gives [`Params`], or an [`Error`] that lists every bad setting at once.
+//!
+//! ```
+//! use mca_param::{Kind, Param, Registry, Sources};
+//!
+//! let mut registry = Registry::new();
+//! let block = Param::new("block", Kind::size(512..=1 << 30), "64k", "Bytes written at a time");
+//! registry.add("store", Some("disk"), [block]);
+//!
+//! let params = Sources::none().environment([("MCA_store_disk_block", "4MiB")]).resolve(&registry)?;
+//! assert_eq!(params.get::<usize>("store_disk_block")?, 4 << 20);
+//! assert_eq!(params.source("store_disk_block").unwrap().to_string(), "environment");
+//! # Ok::<(), mca_param::Error>(())
+//! ```
+
+mod error;
+mod kind;
+mod param;
+mod params;
+mod quantity;
+mod registry;
+mod resolve;
+mod source;
+mod sources;
+mod unknown;
+mod value;
+
+pub use error::{Error, Problem};
+pub use kind::Kind;
+pub use param::{Param, Synonym};
+pub use params::{Entry, Params, Setting};
+pub use registry::Registry;
+pub use source::{Layer, Source};
+pub use sources::Sources;

@@ -1,0 +1,87 @@
+//! Where a setting was made.
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+/// The kinds of source, lowest first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Layer {
+    /// The component's own default.
+    Default,
+    /// A default given by the embedding runtime.
+    Runtime,
+    /// A file in the system folder.
+    System,
+    /// A file in the user's folder.
+    User,
+    /// A file named by `mca_param_files` or `--tune`.
+    NamedFile,
+    /// An environment variable.
+    Environment,
+    /// `--mca`, or [`Sources::set`](crate::Sources::set).
+    CommandLine,
+    /// An override file in the system folder.
+    Override,
+}
+
+/// Where a setting was made. Displays as `default`, `environment`, `file (PATH:LINE)` and so on.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Source {
+    layer: Layer,
+    /// Orders the sources of one layer; the higher wins.
+    place: i32,
+    path: Option<Arc<Path>>,
+    line: Option<usize>,
+}
+
+impl Source {
+    pub(crate) fn new(layer: Layer, place: i32) -> Self {
+        Self {
+            layer,
+            place,
+            path: None,
+            line: None,
+        }
+    }
+
+    pub(crate) fn rank(&self) -> (Layer, i32) {
+        (self.layer, self.place)
+    }
+
+    /// The kind of source.
+    pub fn layer(&self) -> Layer {
+        self.layer
+    }
+
+    /// The file, if it is one.
+    pub fn path(&self) -> Option<&Path> {
+        self.path.as_deref()
+    }
+
+    /// The line in the file, counted from 1.
+    pub fn line(&self) -> Option<usize> {
+        self.line
+    }
+
+    /// Whether this source wins over `other`. Neither of two lines of one file outranks the other.
+    pub fn outranks(&self, other: &Self) -> bool {
+        self.rank() > other.rank()
+    }
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (&self.path, self.line) {
+            (Some(path), Some(line)) => write!(f, "file ({}:{line})", path.display()),
+            (Some(path), None) => write!(f, "file ({})", path.display()),
+            (None, _) => f.write_str(match self.layer {
+                Layer::Runtime => "runtime default",
+                Layer::Environment => "environment",
+                Layer::CommandLine => "command line",
+                _ => "default",
+            }),
+        }
+    }
+}
