@@ -1,1 +1,27 @@
 //! Frameworks, the transport provider trait, and NIC selection as pure functions.
+//!
+//! A plugin needs only this crate. It implements [`Provider`], which describes the plugin, offers
+//! devices and opens an offer into a [`link::Link`], and names itself in [`register!`].
+
+mod accelerator;
+mod bootstrap;
+mod cpuset;
+mod framework;
+pub mod link;
+pub mod machine;
+mod offer;
+mod provider;
+
+pub use accelerator::{Accelerator, AcceleratorFramework};
+pub use bootstrap::{Bootstrap, BootstrapError, BootstrapFramework, Exchange};
+pub use cpuset::{CpuSet, CpuSetError};
+pub use framework::{Component, Description, Framework, Selection};
+pub use mca_param as param;
+pub use offer::{Family, Offer, Offers, Reason, Refusal};
+pub use provider::{ListRule, ListSubject, Opening, Provider, TransportFramework};
+
+#[doc(hidden)]
+pub mod __private {
+    pub use crate::framework::Registration;
+    pub use inventory;
+}

@@ -1,0 +1,229 @@
+//! What an open transport does: carry ordered frames to peers.
+//!
+//! Matching, rendezvous, striping, flow control and deadlines are written once above this, so a
+//! link needs only [`Link`]'s required methods. Bulk frames and [`RemoteMemory`] make it faster.
+//!
+//! No method blocks, and none is called from two threads at once.
+
+// This module declares the contracts of lent memory. It holds no unsafe block.
+#![allow(unsafe_code)]
+
+mod memory;
+
+use std::fmt;
+use std::os::fd::BorrowedFd;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+pub use memory::{Access, Atomic, Imported, Outcome, Registered, RemoteMemory, Span, Target};
+
+/// A peer's number in one endpoint. Numbers count up from 0, and none is used twice.
+pub type PeerIndex = u32;
+
+/// The two words at the front of every frame. A link carries them without reading them.
+pub type Head = [u64; 2];
+
+/// Who an endpoint is. Both parts are random, and reach its peers on its card.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Identity {
+    /// Its name on the wire.
+    pub id: u64,
+    /// What a connection to it must show before it is heard.
+    pub secret: [u8; 16],
+}
+
+impl Identity {
+    /// The identity with these parts.
+    pub fn new(id: u64, secret: [u8; 16]) -> Self {
+        Self { id, secret }
+    }
+
+    /// Whether `shown` is the secret, in a time that does not tell where they differ.
+    pub fn accepts(&self, shown: &[u8; 16]) -> bool {
+        u128::from_le_bytes(self.secret) ^ u128::from_le_bytes(*shown) == 0
+    }
+}
+
+impl fmt::Debug for Identity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Identity({:016x})", self.id)
+    }
+}
+
+/// What a link can do, fixed for its life and the same at both ends.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Abilities {
+    /// The longest body that [`Link::send`] takes. At least 1,024.
+    pub max_body: usize,
+    /// The longest message worth sending ahead of its receive. Past `max_body` it goes in pieces.
+    pub eager_limit: usize,
+    /// Whether it implements [`Link::send_bulk`].
+    pub bulk: bool,
+    /// Whether the caller's core does the copying in a put or get, so that two ends copy twice as
+    /// fast as one.
+    pub copies_on_cpu: bool,
+    /// Whether it implements [`RemoteMemory::atomic`], atomically with the target's own CPUs.
+    pub atomics: bool,
+}
+
+impl Abilities {
+    /// A link that carries frames of up to `max_body` bytes, and nothing more.
+    pub fn frames(max_body: usize) -> Self {
+        Self {
+            max_body,
+            eager_limit: max_body,
+            bulk: false,
+            copies_on_cpu: false,
+            atomics: false,
+        }
+    }
+}
+
+/// Whether the caller may sleep on [`Link::descriptor`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Sleep {
+    /// No: there is work for [`Link::poll`].
+    No,
+    /// Yes, but poll again within this time.
+    AtMost(Duration),
+    /// Yes: the descriptor turns readable when a frame, room to send, a completion or a failure
+    /// comes.
+    UntilReadable,
+}
+
+/// An open offer.
+pub trait Link: Send {
+    /// What a peer's link needs to reach this one. It goes on the card.
+    fn address(&self) -> Vec<u8>;
+
+    /// What it can do.
+    fn abilities(&self) -> Abilities;
+
+    /// Learns of a peer. `address` comes from the peer's card and must be checked.
+    ///
+    /// This is called for every peer of a job, so connections should wait for the first send.
+    fn add_peer(
+        &mut self,
+        peer: PeerIndex,
+        identity: Identity,
+        address: &[u8],
+    ) -> Result<(), LinkError>;
+
+    /// Forgets a peer, with its frames, operations and imported keys.
+    ///
+    /// After this returns, neither the link nor that peer touches any [`Span`] lent for it, and the
+    /// sink hears no more of the peer or of its tokens. Dropping the link does this for all peers.
+    fn remove_peer(&mut self, peer: PeerIndex);
+
+    /// Copies a frame for delivery, once and in order. False means no room: poll and try again.
+    ///
+    /// A link may hold frames back until the next [`Self::flush`] or [`Self::poll`], but not the
+    /// first since then. A failure is told to [`Sink::failed`] by a later poll.
+    fn send(&mut self, peer: PeerIndex, head: Head, body: &[u8]) -> bool;
+
+    /// Starts on their way the frames that were held back.
+    fn flush(&mut self) {}
+
+    /// Whether frames for `peer` would stay here if this process stopped polling.
+    fn holds(&self, _peer: PeerIndex) -> bool {
+        false
+    }
+
+    /// Whether dropping the link now would lose nothing sent to `peer`. Asked until it is true.
+    fn settled(&mut self, peer: PeerIndex) -> bool {
+        !self.holds(peer)
+    }
+
+    /// Moves what can move, and tells `sink` of a bounded amount of what has happened.
+    fn poll(&mut self, sink: &mut dyn Sink);
+
+    /// Gives the time since some fixed moment, for the link's own deadlines.
+    ///
+    /// It is called before a poll when a few milliseconds have passed, and after every sleep. So a
+    /// link can leave costly checks, such as for new connections, to the poll that follows.
+    fn tick(&mut self, _now: Duration) {}
+
+    /// What to sleep on. It stays the same for the life of the link.
+    fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+        None
+    }
+
+    /// Prepares for the caller to sleep.
+    fn arm(&mut self) -> Sleep {
+        Sleep::AtMost(Duration::from_millis(1))
+    }
+
+    /// Sends a frame of any length without copying it, in order with other frames.
+    ///
+    /// False means no room. Otherwise a later poll gives `token` to [`Sink::done`], and the peer's
+    /// link asks [`Sink::place`] where the body goes.
+    ///
+    /// # Safety
+    ///
+    /// `body` must stay readable and unchanged until then, or until the peer is removed.
+    unsafe fn send_bulk(&mut self, _peer: PeerIndex, _head: Head, _body: Span, _token: u64) -> bool {
+        false
+    }
+
+    /// Its access to peers' memory, if it has any.
+    fn remote_memory(&mut self) -> Option<&mut dyn RemoteMemory> {
+        None
+    }
+}
+
+/// Where a link reports what has happened.
+///
+/// # Safety
+///
+/// A span from [`Self::place`] must stay writable, and otherwise unused, until [`Self::placed`] is
+/// called for it or the peer is removed from the link.
+pub unsafe trait Sink {
+    /// A frame has come.
+    fn frame(&mut self, peer: PeerIndex, head: Head, body: &[u8]);
+
+    /// A frame has come from an endpoint that is not a peer yet. It is kept until it becomes one.
+    ///
+    /// A link with a connection for each peer can leave such frames unread instead.
+    fn early_frame(&mut self, sender: u64, head: Head, body: &[u8]);
+
+    /// A bulk frame of `len` bytes is coming: where its body goes, or `None` if it is not expected,
+    /// in which case the link stops reading from that peer.
+    fn place(&mut self, peer: PeerIndex, head: Head, len: usize) -> Option<Span>;
+
+    /// The body of a bulk frame is in its place.
+    fn placed(&mut self, peer: PeerIndex, head: Head, len: usize);
+
+    /// The operation with this token has finished. `value` is what an atomic found, else 0.
+    ///
+    /// An operation that fails is not reported here: its peer is, to [`Self::failed`].
+    fn done(&mut self, token: u64, value: u64);
+
+    /// The peer is gone or broke the protocol. Frames that it sent before have been delivered.
+    fn failed(&mut self, peer: PeerIndex, error: LinkError);
+}
+
+/// Why a link could not open, or lost a peer.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+pub struct LinkError {
+    message: String,
+}
+
+impl LinkError {
+    /// An error whose text names the cause and, where there is one, the remedy.
+    pub fn new(message: impl Into<String>) -> Self {
+        Self {
+            message: message.into(),
+        }
+    }
+}
+
+impl From<mca_param::Error> for LinkError {
+    fn from(error: mca_param::Error) -> Self {
+        Self::new(error.to_string())
+    }
+}

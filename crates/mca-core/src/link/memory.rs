@@ -1,0 +1,169 @@
+//! The optional part of a link: reading and writing a peer's memory.
+
+use std::os::fd::BorrowedFd;
+
+use super::{LinkError, PeerIndex};
+
+/// A stretch of this process's memory, lent under the contract of the call that takes it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Span {
+    // An exposed address rather than a pointer, so that whatever holds a span is `Send`.
+    address: usize,
+    len: usize,
+}
+
+impl Span {
+    /// The `len` bytes at `start`.
+    #[inline]
+    pub fn new(start: *mut u8, len: usize) -> Self {
+        Self {
+            address: start.expose_provenance(),
+            len,
+        }
+    }
+
+    /// Its first byte.
+    #[inline]
+    pub fn start(self) -> *mut u8 {
+        std::ptr::with_exposed_provenance_mut(self.address)
+    }
+
+    /// Its length in bytes.
+    #[inline]
+    pub fn len(self) -> usize {
+        self.len
+    }
+
+    /// Whether it has no bytes.
+    #[inline]
+    pub fn is_empty(self) -> bool {
+        self.len == 0
+    }
+
+    /// The `len` bytes from `offset` on, if they lie inside it.
+    #[inline]
+    pub fn part(self, offset: usize, len: usize) -> Option<Self> {
+        (offset <= self.len && len <= self.len - offset).then(|| Self {
+            address: self.address.wrapping_add(offset),
+            len,
+        })
+    }
+}
+
+/// What peers may do to registered memory.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub enum Access<'a> {
+    /// Read it: a message being sent. The pages may be read-only.
+    Read,
+    /// Write it: a message being received.
+    Write,
+    /// Read, write and do atomics: a long-lived region, which is a shared mapping of this file
+    /// from its start.
+    Region(BorrowedFd<'a>),
+}
+
+/// A link's name for memory that it has registered.
+pub type Registered = u64;
+
+/// A link's name for a peer's key that it has imported.
+pub type Imported = u64;
+
+/// A place in a peer's memory.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Target {
+    /// The peer.
+    pub peer: PeerIndex,
+    /// Its key.
+    pub key: Imported,
+    /// Bytes from the start of what the peer registered.
+    pub offset: u64,
+}
+
+impl Target {
+    /// The place at `offset` under a peer's key.
+    #[inline]
+    pub fn new(peer: PeerIndex, key: Imported, offset: u64) -> Self {
+        Self { peer, key, offset }
+    }
+}
+
+/// An operation on an aligned 64-bit word. Each yields the value from before it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Atomic {
+    /// Adds this, wrapping.
+    Add(u64),
+    /// Stores this.
+    Swap(u64),
+    /// Stores `new` if the word is `expected`.
+    CompareSwap {
+        /// The value that allows the store.
+        expected: u64,
+        /// The value to store.
+        new: u64,
+    },
+}
+
+/// What became of an operation at the moment it was asked for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Outcome {
+    /// It has finished, with the value that an atomic found, else 0.
+    Done(u64),
+    /// A later poll gives its token to [`Sink::done`](super::Sink::done), or fails the peer.
+    Started,
+    /// There is no room: poll and try again.
+    Full,
+}
+
+/// Puts, gets and atomics. An operation has finished only when its effect is visible at the target.
+///
+/// Operations are in no order, among themselves or with frames. The caller checks offsets against
+/// the length that the peer stated, and asks for at most 1 GiB at a time. Where the device needs
+/// the local side registered too, the link sees to that.
+pub trait RemoteMemory {
+    /// Opens `span`, which is not empty, to peers. On an error the caller copies through frames.
+    ///
+    /// # Safety
+    ///
+    /// `span` must stay valid for `access` until it is deregistered or the link is dropped.
+    unsafe fn register(&mut self, span: Span, access: Access<'_>) -> Result<Registered, LinkError>;
+
+    /// Ends a registration. Nothing of it may be kept, since the memory may now be freed.
+    fn deregister(&mut self, registered: Registered);
+
+    /// Appends to `key` what `peer` needs to reach the memory: at most 900 bytes.
+    fn export(
+        &mut self,
+        registered: Registered,
+        peer: PeerIndex,
+        key: &mut Vec<u8>,
+    ) -> Result<(), LinkError>;
+
+    /// Takes in a peer's key. On an error the caller copies through frames.
+    fn import(&mut self, peer: PeerIndex, key: &[u8]) -> Result<Imported, LinkError>;
+
+    /// Forgets a key, which no unfinished operation uses.
+    fn release(&mut self, peer: PeerIndex, key: Imported);
+
+    /// Writes `from` to the target.
+    ///
+    /// # Safety
+    ///
+    /// `from` must stay readable until the operation finishes or the peer is removed.
+    unsafe fn put(&mut self, from: Span, to: Target, token: u64) -> Outcome;
+
+    /// Reads from the target into `into`.
+    ///
+    /// # Safety
+    ///
+    /// `into` must stay writable, and otherwise unused, until the operation finishes or the peer is
+    /// removed.
+    unsafe fn get(&mut self, into: Span, from: Target, token: u64) -> Outcome;
+
+    /// Applies `operation` to a word of a region. Called only if
+    /// [`Abilities::atomics`](super::Abilities::atomics) is set.
+    fn atomic(&mut self, _operation: Atomic, _at: Target, _token: u64) -> Outcome {
+        Outcome::Full
+    }
+}

@@ -1,0 +1,91 @@
+//! A host as plain data: what `mca-topo` fills in and selection reads.
+
+mod address;
+mod nic;
+mod process;
+
+use serde::{Deserialize, Serialize};
+
+pub use address::{AddressError, Cidr, PciAddress};
+pub use nic::{Fabric, Gid, GidKind, Nic, PortState, RdmaPort, Route};
+pub use process::{Launch, Process};
+
+use crate::CpuSet;
+
+/// One host: its CPUs, NICs and GPUs.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Machine {
+    /// The host name, for messages only: it is never resolved or compared.
+    pub name: String,
+    /// Equal for processes that share a kernel and a network namespace.
+    pub host_id: String,
+    /// Equal for processes that may share memory: one `host_id`, user and `/dev/shm` mount.
+    pub memory_id: String,
+    /// False for an `lstopo` file, which holds no addresses or routes.
+    pub addresses_known: bool,
+    /// Every CPU, whatever a cgroup allows.
+    pub cpus: CpuSet,
+    /// The CPUs of each core. Empty where the source lists no cores.
+    pub cores: Vec<CpuSet>,
+    /// The NUMA nodes.
+    pub numa_nodes: Vec<Domain>,
+    /// The packages, or sockets.
+    pub packages: Vec<Domain>,
+    /// Every network port, usable or not.
+    pub nics: Vec<Nic>,
+    /// Every compute GPU.
+    pub gpus: Vec<Gpu>,
+}
+
+impl Machine {
+    /// The port that has this name, RDMA name or interface name.
+    pub fn nic(&self, name: &str) -> Option<&Nic> {
+        let named = |nic: &&Nic| nic.name == name || nic.interface.as_deref() == Some(name);
+        self.nics.iter().find(named)
+    }
+}
+
+/// A NUMA node or a package.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Domain {
+    /// The operating system's number for it.
+    pub id: u32,
+    /// Its CPUs.
+    pub cpus: CpuSet,
+}
+
+impl Domain {
+    /// A domain with this number and these CPUs.
+    pub fn new(id: u32, cpus: CpuSet) -> Self {
+        Self { id, cpus }
+    }
+}
+
+/// Where a device sits.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Location {
+    /// Its PCI function.
+    pub pci: Option<PciAddress>,
+    /// The bridges above it, host bridge first. Equal names mean the same bridge.
+    pub bridges: Vec<String>,
+    /// The CPUs beside it. Empty when that is unknown.
+    pub cpus: CpuSet,
+    /// What its PCI link carries, in bits per second.
+    pub slot_bandwidth: Option<u64>,
+}
+
+/// A GPU.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Gpu {
+    /// Its vendor or model, for display.
+    pub name: String,
+    /// Where it sits.
+    pub location: Location,
+}

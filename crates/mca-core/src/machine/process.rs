@@ -1,0 +1,38 @@
+//! A process's place on its host and in its job.
+
+use serde::{Deserialize, Serialize};
+
+use super::PciAddress;
+use crate::CpuSet;
+
+/// Where a process runs.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Process {
+    /// The CPUs it may run on: its binding, within its cgroup. Empty means all.
+    pub cpus: CpuSet,
+    /// The CPUs that its cgroup allows. Empty means all.
+    pub allowed_cpus: CpuSet,
+    /// The GPU it works with.
+    pub gpu: Option<PciAddress>,
+    /// Its position among the job's processes on this host.
+    pub local_rank: u32,
+}
+
+/// What one launcher's variables say.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Launch {
+    /// The launcher's name, for messages.
+    pub launcher: String,
+    /// This process's rank in the job.
+    pub rank: Option<u32>,
+    /// How many ranks the job has.
+    pub size: Option<u32>,
+    /// This process's position among those on its host.
+    pub local_rank: Option<u32>,
+    /// How many ranks its host has.
+    pub local_size: Option<u32>,
+}

@@ -1,0 +1,102 @@
+//! The `transport` framework. Providers report, and the core decides.
+
+use mca_param::Params;
+
+use crate::link::{Identity, Link, LinkError};
+use crate::machine::Machine;
+use crate::{Component, Framework, Offer, Offers, Selection};
+
+/// The `transport` framework.
+#[derive(Debug)]
+pub enum TransportFramework {}
+
+impl Framework for TransportFramework {
+    const NAME: &'static str = "transport";
+    const SELECTION: Selection = Selection::Multiple;
+    type Component = dyn Provider;
+}
+
+/// A transport plugin.
+///
+/// It lists every port it could drive, down or excluded ones too. The core applies port state,
+/// lists, address formats and locality, and records the reasons.
+pub trait Provider: Component {
+    /// What it would offer, told from `machine` alone, with no I/O.
+    ///
+    /// `machine` may be another host's. The core calls [`Self::offer`] only if one of these can win.
+    fn predict(&self, machine: &Machine, params: &Params) -> Offers;
+
+    /// What it does offer on this host. This is the place to load a library.
+    fn offer(&self, machine: &Machine, params: &Params) -> Offers {
+        self.predict(machine, params)
+    }
+
+    /// Its own include and exclude parameters, which the core applies.
+    fn lists(&self) -> Vec<ListRule> {
+        Vec::new()
+    }
+
+    /// Opens one of its offers.
+    fn open(&self, opening: &Opening<'_>) -> Result<Box<dyn Link>, LinkError>;
+}
+
+/// A pair of list parameters, `transport_<component>_<stem>_include` and `_exclude`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ListRule {
+    /// The middle of their names, such as `if`.
+    pub stem: String,
+    /// What their terms name.
+    pub subject: ListSubject,
+}
+
+impl ListRule {
+    /// The pair with this stem.
+    pub fn new(stem: &str, subject: ListSubject) -> Self {
+        Self {
+            stem: stem.to_owned(),
+            subject,
+        }
+    }
+}
+
+/// What the terms of a list name.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ListSubject {
+    /// A port, by any of its names or by subnet.
+    Port,
+    /// An [`Offer::driver`], or one of its `;` layers.
+    Driver,
+}
+
+/// What [`Provider::open`] is given.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub struct Opening<'a> {
+    /// The offer to open.
+    pub offer: &'a Offer,
+    /// This host.
+    pub machine: &'a Machine,
+    /// The parameters in force.
+    pub params: &'a Params,
+    /// The endpoint that the link will serve.
+    pub identity: Identity,
+}
+
+impl<'a> Opening<'a> {
+    /// A request to open `offer`.
+    pub fn new(
+        offer: &'a Offer,
+        machine: &'a Machine,
+        params: &'a Params,
+        identity: Identity,
+    ) -> Self {
+        Self {
+            offer,
+            machine,
+            params,
+            identity,
+        }
+    }
+}
