@@ -1,8 +1,14 @@
 //! Frameworks and their components, in the sense of Open MPI's MCA.
 
-use std::any::Any;
+mod catalog;
+mod choose;
+mod log;
 
 use mca_param::Param;
+
+pub use catalog::{Catalog, CatalogError, Listing, Origin, Unloaded, link};
+pub use choose::{Loser, Loss, Member, Selected};
+pub use log::Log;
 
 /// How many components of a framework are used at once.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -24,6 +30,8 @@ pub trait Framework: 'static {
     type Component: Component + ?Sized;
 
     /// Parameters of the framework itself, named without the prefix.
+    ///
+    /// One named `""` (the list) or `base_verbose` takes the place of the automatic one, say to give it a synonym.
     fn params() -> Vec<Param> {
         Vec::new()
     }
@@ -49,6 +57,12 @@ pub struct Description {
     pub priority: i32,
     /// Its parameters, named without the `framework_component_` prefix.
     pub params: Vec<Param>,
+    /// Other full names of its automatic `priority` parameter.
+    pub priority_synonyms: Vec<String>,
+    /// Other full names of its automatic `verbose` parameter.
+    pub verbose_synonyms: Vec<String>,
+    /// What Open MPI calls it: a list (`btl`, `pml` or `mtl`) and a name in that list.
+    pub open_mpi_names: Vec<(String, String)>,
 }
 
 impl Description {
@@ -60,6 +74,9 @@ impl Description {
             version: version.to_owned(),
             priority,
             params: Vec::new(),
+            priority_synonyms: Vec::new(),
+            verbose_synonyms: Vec::new(),
+            open_mpi_names: Vec::new(),
         }
     }
 
@@ -69,15 +86,31 @@ impl Description {
         self.params.push(param);
         self
     }
+
+    /// Adds another full name for its automatic `priority` parameter.
+    #[must_use]
+    pub fn priority_synonym(mut self, full_name: &str) -> Self {
+        self.priority_synonyms.push(full_name.to_owned());
+        self
+    }
+
+    /// Adds another full name for its automatic `verbose` parameter.
+    #[must_use]
+    pub fn verbose_synonym(mut self, full_name: &str) -> Self {
+        self.verbose_synonyms.push(full_name.to_owned());
+        self
+    }
+
+    /// Says that it stands for `name` in Open MPI's `list` (`btl`, `pml` or `mtl`), for `mca_compat=ompi`.
+    #[must_use]
+    pub fn open_mpi_name(mut self, list: &str, name: &str) -> Self {
+        self.open_mpi_names.push((list.to_owned(), name.to_owned()));
+        self
+    }
 }
 
-/// One use of [`register!`].
-pub struct Registration {
-    /// The framework's name.
-    pub framework: &'static str,
-    /// Makes an `Arc<F::Component>`.
-    pub make: fn() -> Box<dyn Any + Send + Sync>,
-}
+/// One use of [`register!`](crate::register!): adds its component to a catalog.
+pub struct Registration(pub fn(&mut Catalog));
 
 inventory::collect!(Registration);
 
@@ -88,14 +121,9 @@ inventory::collect!(Registration);
 macro_rules! register {
     ($framework:ty, $component:expr) => {
         $crate::__private::inventory::submit! {
-            $crate::__private::Registration {
-                framework: <$framework as $crate::Framework>::NAME,
-                make: || {
-                    let component: ::std::sync::Arc<<$framework as $crate::Framework>::Component> =
-                        ::std::sync::Arc::new($component);
-                    ::std::boxed::Box::new(component)
-                },
-            }
+            $crate::__private::Registration(|catalog| {
+                $crate::__private::link::<$framework>(catalog, ::std::sync::Arc::new($component))
+            })
         }
     };
 }

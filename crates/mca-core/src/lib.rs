@@ -8,6 +8,7 @@ mod bootstrap;
 mod cpuset;
 mod framework;
 pub mod link;
+mod list;
 pub mod machine;
 mod offer;
 mod provider;
@@ -15,13 +16,18 @@ mod provider;
 pub use accelerator::{Accelerator, AcceleratorFramework};
 pub use bootstrap::{Bootstrap, BootstrapError, BootstrapFramework, Exchange};
 pub use cpuset::{CpuSet, CpuSetError};
-pub use framework::{Component, Description, Framework, Selection};
+pub use framework::{
+    Catalog, CatalogError, Component, Description, Framework, Listing, Log, Loser, Loss, Member,
+    Origin, Selected, Selection, Unloaded,
+};
+pub use list::{Filter, ListError, Review, Subject, Verdict};
 pub use mca_param as param;
 pub use offer::{Family, Offer, Offers, Reason, Refusal};
 pub use provider::{ListRule, ListSubject, Opening, Provider, TransportFramework};
 
 #[doc(hidden)]
 pub mod __private {
-    pub use crate::framework::Registration;
+    pub use crate::framework::{Registration, link};
     pub use inventory;
+    pub use tracing;
 }

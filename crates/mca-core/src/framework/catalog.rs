@@ -1,0 +1,269 @@
+//! The frameworks and components that one context knows.
+
+use std::any::Any;
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use mca_param::{Kind, Param, Registry, Sources};
+
+use super::{Component, Description, Framework, Registration};
+use crate::{AcceleratorFramework, BootstrapFramework, TransportFramework};
+
+/// Where a component came from.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Origin {
+    /// It is part of the program.
+    Linked,
+    /// It is in this plugin file.
+    File(PathBuf),
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Linked => f.write_str("linked"),
+            Self::File(path) => path.display().fmt(f),
+        }
+    }
+}
+
+/// Why a component could not be added to a [`Catalog`].
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct CatalogError(String);
+
+/// A component in a [`Catalog`].
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Listing {
+    /// Its framework.
+    pub framework: &'static str,
+    /// What it says of itself.
+    pub description: Description,
+    /// Where it came from.
+    pub origin: Origin,
+    /// An `Arc<F::Component>`.
+    component: Arc<dyn Any + Send + Sync>,
+}
+
+impl Listing {
+    /// The component itself, if `F` is its framework.
+    pub fn component<F: Framework>(&self) -> Option<Arc<F::Component>> {
+        self.component
+            .downcast_ref()
+            .filter(|_| self.framework == F::NAME)
+            .cloned()
+    }
+
+    fn declare(&self, registry: &mut Registry) {
+        let description = &self.description;
+        let priority = Param::new(
+            "priority",
+            Kind::int(i32::MIN.into()..=i32::MAX.into()),
+            &description.priority.to_string(),
+            &format!(
+                "Rank of {} among the components that could do the job; the higher wins",
+                description.name
+            ),
+        );
+        let help = format!(
+            "How much {} logs; unless set, as {}_base_verbose",
+            description.name, self.framework
+        );
+        let verbose = Param::new("verbose", Kind::Verbosity, "0", &help);
+        let automatic = [
+            (priority.level(4), &description.priority_synonyms),
+            (verbose.level(2), &description.verbose_synonyms),
+        ]
+        .map(|(param, synonyms)| {
+            synonyms
+                .iter()
+                .fold(param, |param, synonym| param.synonym(synonym))
+        });
+        registry.add(
+            self.framework,
+            Some(&description.name),
+            automatic
+                .into_iter()
+                .chain(description.params.iter().cloned()),
+        );
+        for (list, name) in &description.open_mpi_names {
+            registry.add_open_mpi_name(self.framework, &description.name, list, name);
+        }
+    }
+}
+
+/// A plugin that was found but is not loaded.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub struct Unloaded {
+    /// Its framework.
+    pub framework: String,
+    /// The component's name, as far as the file's name tells.
+    pub name: String,
+    /// Where it is.
+    pub origin: Origin,
+    /// Why it is not loaded.
+    pub reason: String,
+}
+
+/// Frameworks and their components: a plain value, so two in one process are independent.
+///
+/// Everything is kept in order of name, whatever the order of registration.
+#[derive(Debug, Clone, Default)]
+pub struct Catalog {
+    /// Each framework's own parameters.
+    frameworks: BTreeMap<&'static str, Vec<Param>>,
+    listings: Vec<Listing>,
+    unloaded: Vec<Unloaded>,
+}
+
+impl Catalog {
+    /// The built-in frameworks, with no components.
+    pub fn new() -> Self {
+        let mut catalog = Self::default();
+        catalog.add_framework::<AcceleratorFramework>();
+        catalog.add_framework::<BootstrapFramework>();
+        catalog.add_framework::<TransportFramework>();
+        catalog
+    }
+
+    /// The built-in frameworks, and every component that [`register!`](crate::register!) names in this program.
+    pub fn linked() -> Self {
+        let mut catalog = Self::new();
+        for Registration(add) in inventory::iter::<Registration> {
+            add(&mut catalog);
+        }
+        catalog
+    }
+
+    /// Adds a framework. Needed only for one that may have no component.
+    pub fn add_framework<F: Framework>(&mut self) {
+        self.frameworks.entry(F::NAME).or_insert_with(|| {
+            let list = format!(
+                "Which {} components may be used: a,b for only these, ^a,b for all but these",
+                F::NAME
+            );
+            let verbose = format!("How much the {} framework and its components log", F::NAME);
+            let automatic = [
+                Param::new("", Kind::List, "", &list).level(1),
+                Param::new("base_verbose", Kind::Verbosity, "0", &verbose).level(2),
+            ];
+            let mut params = F::params();
+            for param in automatic {
+                if params.iter().all(|own| own.name() != param.name()) {
+                    params.push(param);
+                }
+            }
+            params
+        });
+    }
+
+    /// Adds a component, and its framework.
+    ///
+    /// # Errors
+    /// If its name is taken or malformed, or its parameters are faulty or clash with another's. The component is
+    /// then left out, so one bad plugin does not spoil the rest.
+    pub fn add<F: Framework>(
+        &mut self,
+        component: Arc<F::Component>,
+        origin: Origin,
+    ) -> Result<(), CatalogError> {
+        self.add_framework::<F>();
+        let listing = listing::<F>(component, origin);
+        let name = &listing.description.name;
+        let well_formed = name
+            .bytes()
+            .all(|c| matches!(c, b'a'..=b'z' | b'0'..=b'9' | b'_'));
+        if !well_formed || ["", "base", "all"].contains(&name.as_str()) {
+            return Err(CatalogError(format!(
+                "{name:?} cannot name a component: use a-z, 0-9 and _, and neither base nor all"
+            )));
+        }
+        if let Some(first) = self
+            .listings()
+            .find(|first| first.framework == F::NAME && first.description.name == *name)
+        {
+            return Err(CatalogError(format!(
+                "there is already a {} component {name} ({})",
+                F::NAME,
+                first.origin
+            )));
+        }
+        let mut registry = self.registry();
+        listing.declare(&mut registry);
+        if let Err(error) = Sources::none().resolve(&registry) {
+            return Err(CatalogError(format!(
+                "the parameters of {} component {name} are faulty: {error}",
+                F::NAME
+            )));
+        }
+        self.insert(listing);
+        Ok(())
+    }
+
+    /// Records a plugin that is not loaded, so that listings show it and asking for it by name says why.
+    pub fn add_unloaded(&mut self, framework: &str, name: &str, origin: Origin, reason: &str) {
+        self.unloaded.push(Unloaded {
+            framework: framework.to_owned(),
+            name: name.to_owned(),
+            origin,
+            reason: reason.to_owned(),
+        });
+        self.unloaded.sort();
+    }
+
+    /// The name of each framework.
+    pub fn frameworks(&self) -> impl Iterator<Item = &'static str> {
+        self.frameworks.keys().copied()
+    }
+
+    /// Every component, by framework and then by name.
+    pub fn listings(&self) -> impl Iterator<Item = &Listing> {
+        self.listings.iter()
+    }
+
+    /// Every plugin that was found but is not loaded.
+    pub fn unloaded(&self) -> impl Iterator<Item = &Unloaded> {
+        self.unloaded.iter()
+    }
+
+    /// All parameters: each framework's list and `base_verbose`, each component's `priority` and `verbose`, and
+    /// those they declare themselves.
+    pub fn registry(&self) -> Registry {
+        let mut registry = Registry::new();
+        for (framework, params) in &self.frameworks {
+            registry.add(framework, None, params.iter().cloned());
+        }
+        for listing in &self.listings {
+            listing.declare(&mut registry);
+        }
+        registry
+    }
+
+    fn insert(&mut self, listing: Listing) {
+        self.listings.push(listing);
+        self.listings.sort_by(|a, b| {
+            (a.framework, &a.description.name).cmp(&(b.framework, &b.description.name))
+        });
+    }
+}
+
+fn listing<F: Framework>(component: Arc<F::Component>, origin: Origin) -> Listing {
+    Listing {
+        framework: F::NAME,
+        description: component.describe(),
+        origin,
+        component: Arc::new(component),
+    }
+}
+
+/// Adds a registered component unchecked. Of two with one name neither came first, so both stay, and resolving
+/// the parameters reports the clash.
+pub fn link<F: Framework>(catalog: &mut Catalog, component: Arc<F::Component>) {
+    catalog.add_framework::<F>();
+    catalog.insert(listing::<F>(component, Origin::Linked));
+}

@@ -1,0 +1,259 @@
+//! Selection among the components of any framework, by list and priority.
+
+use std::cmp::Reverse;
+use std::fmt;
+use std::sync::Arc;
+
+use mca_param::Params;
+
+use super::{Catalog, Framework, Log, Origin, Selection};
+use crate::{Filter, ListError, Review, Subject};
+
+/// A component that its framework's list allows.
+#[non_exhaustive]
+pub struct Member<F: Framework> {
+    /// Its name.
+    pub name: String,
+    /// Its priority, as the parameters have it.
+    pub priority: i32,
+    /// Whether an include list asks for it.
+    pub included: bool,
+    /// Where it came from.
+    pub origin: Origin,
+    /// The component.
+    pub component: Arc<F::Component>,
+}
+
+/// A component that is not used.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Loser {
+    /// Its name.
+    pub name: String,
+    /// The kind of reason.
+    pub cause: Loss,
+    /// The reason in words.
+    pub detail: String,
+}
+
+/// Why a component is not used.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Loss {
+    /// The framework's list does not allow it.
+    Excluded,
+    /// It is not loaded, or it declined.
+    Unavailable,
+    /// The framework takes one component, and one of higher priority is available.
+    Outranked,
+}
+
+/// The outcome of a selection. Each component of the framework is either chosen or a loser.
+#[non_exhaustive]
+pub struct Selected<F: Framework> {
+    /// Highest priority first; among equals, by name.
+    pub chosen: Vec<Member<F>>,
+    /// By name.
+    pub losers: Vec<Loser>,
+    /// What to tell the user about the list.
+    pub review: Review,
+}
+
+impl Catalog {
+    /// Every component of `F` that its list allows, best first. None of them is asked anything.
+    ///
+    /// # Errors
+    /// If the list is malformed, asks for a component that is not there, or is an include list that allows none.
+    pub fn candidates<F: Framework>(&self, params: &Params) -> Result<Selected<F>, ListError> {
+        let filter = Filter::from_list(params, F::NAME)?;
+        let mut selected = Selected {
+            chosen: Vec::new(),
+            losers: Vec::new(),
+            review: self.review(F::NAME, &filter)?,
+        };
+        for listing in self.listings() {
+            let Some(component) = listing.component::<F>() else {
+                continue;
+            };
+            let name = listing.description.name.clone();
+            let verdict = filter.judge(&Subject::new([&name]));
+            if verdict.is_allowed() {
+                let priority = params.get(&format!("{}_{name}_priority", F::NAME));
+                let priority = priority.map_err(|error| ListError::Invalid(error.to_string()))?;
+                selected.chosen.push(Member {
+                    name,
+                    priority,
+                    included: verdict.is_included(),
+                    origin: listing.origin.clone(),
+                    component,
+                });
+            } else {
+                selected.losers.push(Loser {
+                    name,
+                    cause: Loss::Excluded,
+                    detail: verdict.to_string(),
+                });
+            }
+        }
+        for plugin in self.unloaded().filter(|plugin| plugin.framework == F::NAME) {
+            let verdict = filter.judge(&Subject::new([&plugin.name]));
+            let (cause, detail) = match verdict.is_allowed() {
+                true => (
+                    Loss::Unavailable,
+                    format!("{}: {}", plugin.origin, plugin.reason),
+                ),
+                false => (Loss::Excluded, verdict.to_string()),
+            };
+            selected.losers.push(Loser {
+                name: plugin.name.clone(),
+                cause,
+                detail,
+            });
+        }
+        selected
+            .chosen
+            .sort_by_key(|member| Reverse(member.priority));
+        selected.losers.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(selected)
+    }
+
+    /// Asks the [`candidates`](Self::candidates), best first, whether they are available; an `Err` from `ask` says
+    /// why one is not. A single-select framework stops at the first that is, and never asks the rest.
+    ///
+    /// # Errors
+    /// As `candidates`. That none is available is not an error here: the losers say why.
+    pub fn select<F: Framework>(
+        &self,
+        params: &Params,
+        mut ask: impl FnMut(&Member<F>) -> Result<(), String>,
+    ) -> Result<Selected<F>, ListError> {
+        let mut selected = self.candidates::<F>(params)?;
+        for member in std::mem::take(&mut selected.chosen) {
+            let answer = match selected
+                .chosen
+                .first()
+                .filter(|_| F::SELECTION == Selection::Single)
+            {
+                Some(best) if best.priority == member.priority => Err((
+                    Loss::Outranked,
+                    format!(
+                        "{} also has priority {}, and comes first by name",
+                        best.name, best.priority
+                    ),
+                )),
+                Some(best) => Err((
+                    Loss::Outranked,
+                    format!(
+                        "priority {} is below {}'s {}",
+                        member.priority, best.name, best.priority
+                    ),
+                )),
+                None => ask(&member).map_err(|detail| (Loss::Unavailable, detail)),
+            };
+            match answer {
+                Ok(()) => selected.chosen.push(member),
+                Err((cause, detail)) => selected.losers.push(Loser {
+                    name: member.name,
+                    cause,
+                    detail,
+                }),
+            }
+        }
+        selected.losers.sort_by(|a, b| a.name.cmp(&b.name));
+        let log = Log::framework(params, F::NAME);
+        for Member { name, priority, .. } in &selected.chosen {
+            crate::log!(log, INFO, "using {name} (priority {priority})");
+        }
+        for Loser { name, detail, .. } in &selected.losers {
+            crate::log!(log, INFO, "not using {name}: {detail}");
+        }
+        Ok(selected)
+    }
+
+    fn review(&self, framework: &str, filter: &Filter) -> Result<Review, ListError> {
+        let listings = self
+            .listings()
+            .filter(|listing| listing.framework == framework);
+        let names: Vec<&str> = listings
+            .map(|listing| listing.description.name.as_str())
+            .collect();
+        let meant = |term: &str| {
+            names
+                .iter()
+                .find(|name| strsim::damerau_levenshtein(term, name) == 1)
+        };
+        if let Some((term, list)) = filter
+            .included_names()
+            .find(|(term, _)| !names.contains(term))
+        {
+            if let Some(plugin) = self
+                .unloaded()
+                .find(|plugin| plugin.framework == framework && plugin.name == term)
+            {
+                let why = format!("{}: {}", plugin.origin, plugin.reason);
+                return Err(ListError::Unmatched(format!(
+                    "{list} asks for {term}, which is not loaded: {why}"
+                )));
+            }
+            let guess = meant(term)
+                .map(|name| format!(" (did you mean {name}?)"))
+                .unwrap_or_default();
+            let known = if names.is_empty() {
+                "there are none".to_owned()
+            } else {
+                format!("choose from {}", names.join(", "))
+            };
+            return Err(ListError::Invalid(format!(
+                "{list}: there is no {framework} component `{term}`{guess}; {known}"
+            )));
+        }
+        let mut review = filter.review(
+            &names
+                .iter()
+                .map(|&name| Subject::new([name]))
+                .collect::<Vec<_>>(),
+        )?;
+        for (term, list) in filter
+            .excluded_names()
+            .filter(|(term, _)| !names.contains(term))
+        {
+            review.warnings.extend(
+                meant(term).map(|name| {
+                    format!("`{term}` in {list} matches nothing; did you mean {name}?")
+                }),
+            );
+        }
+        Ok(review)
+    }
+}
+
+// Derived implementations would ask these traits of `F` and of its components.
+impl<F: Framework> Clone for Member<F> {
+    fn clone(&self) -> Self {
+        Self {
+            name: self.name.clone(),
+            origin: self.origin.clone(),
+            component: Arc::clone(&self.component),
+            ..*self
+        }
+    }
+}
+
+impl<F: Framework> fmt::Debug for Member<F> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Member")
+            .field("name", &self.name)
+            .field("priority", &self.priority)
+            .finish_non_exhaustive()
+    }
+}
+
+impl<F: Framework> fmt::Debug for Selected<F> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Selected")
+            .field("chosen", &self.chosen)
+            .field("losers", &self.losers)
+            .field("review", &self.review)
+            .finish()
+    }
+}

@@ -1,0 +1,81 @@
+//! Logging that obeys the `verbose` parameters.
+
+use std::sync::Arc;
+
+use mca_param::Params;
+use tracing::Level;
+
+/// The verbosity of one component or framework, for [`log!`](crate::log!). Cheap to clone.
+///
+/// | `verbose` | `tracing` events |
+/// |---|---|
+/// | -1 | none |
+/// | 0, the default | `ERROR`, `WARN` |
+/// | 1 to 39 | and `INFO` |
+/// | 40 to 79 | and `DEBUG` |
+/// | 80 to 100 | and `TRACE` |
+#[derive(Debug, Clone)]
+pub struct Log {
+    name: Arc<str>,
+    verbosity: i32,
+}
+
+impl Log {
+    /// The `tracing` target of every event that [`log!`](crate::log!) lets through. The parameters have already
+    /// chosen them, so a subscriber should show this target at every level.
+    pub const TARGET: &'static str = "mca";
+
+    /// Obeys `<framework>_base_verbose`.
+    pub fn framework(params: &Params, framework: &str) -> Self {
+        Self {
+            name: framework.into(),
+            verbosity: params
+                .get(&format!("{framework}_base_verbose"))
+                .unwrap_or(0),
+        }
+    }
+
+    /// Obeys `<framework>_<component>_verbose` if that is set, else `<framework>_base_verbose`.
+    pub fn component(params: &Params, framework: &str, component: &str) -> Self {
+        let own = format!("{framework}_{component}_verbose");
+        let verbosity = params.get(&own).ok().filter(|_| params.is_set(&own));
+        Self {
+            name: format!("{framework}/{component}").into(),
+            verbosity: verbosity.unwrap_or_else(|| Self::framework(params, framework).verbosity),
+        }
+    }
+
+    /// `framework` or `framework/component`.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Whether events of `level` are wanted.
+    #[inline]
+    pub fn enabled(&self, level: Level) -> bool {
+        self.verbosity
+            >= match level {
+                Level::TRACE => 80,
+                Level::DEBUG => 40,
+                Level::INFO => 1,
+                _ => 0,
+            }
+    }
+}
+
+/// Emits a `tracing` event if a [`Log`] wants its level: `log!(log, DEBUG, "bound to {address}")`.
+#[macro_export]
+macro_rules! log {
+    ($log:expr, $level:ident, $($message:tt)+) => {{
+        let log: &$crate::Log = &$log;
+        if log.enabled($crate::__private::tracing::Level::$level) {
+            $crate::__private::tracing::event!(
+                target: $crate::Log::TARGET,
+                $crate::__private::tracing::Level::$level,
+                "{}: {}",
+                log.name(),
+                ::std::format_args!($($message)+)
+            );
+        }
+    }};
+}

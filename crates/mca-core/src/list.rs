@@ -1,0 +1,294 @@
+//! The one grammar of include and exclude lists, and how lists from different sources combine.
+
+mod review;
+mod term;
+
+use std::fmt;
+use std::net::IpAddr;
+
+use mca_param::{Entry, Layer, Params, Setting, Source};
+
+pub use review::Review;
+use term::Term;
+
+/// A list that is malformed, contradicts another, or leaves nothing. The text names the sources and the remedy.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum ListError {
+    /// The lists are wrong on any host.
+    #[error("{0}")]
+    Invalid(String),
+    /// The lists allow nothing that this host has.
+    #[error("{0}")]
+    Unmatched(String),
+}
+
+/// Something a list may name: a component, a port, a driver.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Subject {
+    names: Vec<String>,
+    addresses: Vec<IpAddr>,
+}
+
+impl Subject {
+    /// A subject known by all of `names`. Messages use the first.
+    pub fn new(names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self {
+            names: names.into_iter().map(Into::into).collect(),
+            addresses: Vec::new(),
+        }
+    }
+
+    /// Adds addresses, for subnets to match.
+    #[must_use]
+    pub fn addresses(mut self, addresses: impl IntoIterator<Item = IpAddr>) -> Self {
+        self.addresses.extend(addresses);
+        self
+    }
+}
+
+/// The terms that one source gave to one parameter.
+#[derive(Debug, Clone)]
+struct List {
+    setting: Setting,
+    terms: Vec<Term>,
+}
+
+impl List {
+    /// `None` if `text` holds no term.
+    fn parse(setting: &Setting, text: &str, caret_remedy: &str) -> Result<Option<Self>, ListError> {
+        let mut list = Self {
+            setting: setting.clone(),
+            terms: Vec::new(),
+        };
+        for text in text
+            .split(',')
+            .map(str::trim)
+            .filter(|text| !text.is_empty())
+        {
+            let term = if text.starts_with('^') {
+                Err(caret_remedy.to_owned())
+            } else {
+                Term::parse(text)
+            };
+            let term = term.map_err(|why| ListError::Invalid(format!("{list}: {why}")))?;
+            list.terms.push(term);
+        }
+        Ok((!list.terms.is_empty()).then_some(list))
+    }
+
+    fn source(&self) -> &Source {
+        self.setting.source()
+    }
+
+    fn find(&self, subject: &Subject) -> Option<&Term> {
+        self.terms.iter().find(|term| term.matches(subject))
+    }
+}
+
+impl fmt::Display for List {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "{}={} from {}",
+            self.setting.name(),
+            self.setting.text(),
+            self.source()
+        )
+    }
+}
+
+/// The include and exclude lists in force for one kind of subject. The default allows everything.
+///
+/// A term is a name, a glob with `*` and `?`, an IP address or a subnet. A name also matches each `;` layer of
+/// a layered name, and never matches by prefix.
+#[derive(Debug, Clone, Default)]
+pub struct Filter {
+    include: Option<List>,
+    exclude: Option<List>,
+    /// An exclude list that a higher include list replaced.
+    replaced: Option<List>,
+}
+
+impl Filter {
+    /// From the parameters `<stem>_include` and `<stem>_exclude`.
+    ///
+    /// A higher include replaces a lower exclude, unless that is the site's override; a higher exclude narrows
+    /// a lower include.
+    ///
+    /// # Errors
+    /// If one source sets both, a term is malformed, or the parameters are not declared.
+    pub fn from_pair(params: &Params, stem: &str) -> Result<Self, ListError> {
+        let remedy = format!("`^` has no meaning here; list what to leave out in {stem}_exclude");
+        let read = |suffix: &str| match entry(params, &format!("{stem}_{suffix}"))?
+            .settings()
+            .next()
+        {
+            Some(setting) => List::parse(setting, setting.text(), &remedy),
+            None => Ok(None),
+        };
+        Self::combine(read("include")?, read("exclude")?)
+    }
+
+    /// From one parameter that holds `a,b` (only these) or `^a,b` (all but these), in any letter case.
+    ///
+    /// What it overrode still counts, by the rules of [`from_pair`](Self::from_pair).
+    ///
+    /// # Errors
+    /// If a term is malformed, `^` is not at the start, or the parameter is not declared.
+    pub fn from_list(params: &Params, name: &str) -> Result<Self, ListError> {
+        let remedy = "`^` goes once, at the start, and excludes the whole list";
+        let (mut include, mut exclude) = (None, None);
+        let mut above: Option<&Source> = None;
+        for setting in entry(params, name)?.settings() {
+            // Within one source the last setting simply replaces the others.
+            if above.is_some_and(|source| !source.outranks(setting.source())) {
+                continue;
+            }
+            above = Some(setting.source());
+            let text = setting.text().to_ascii_lowercase();
+            let slot = if text.starts_with('^') {
+                &mut exclude
+            } else {
+                &mut include
+            };
+            match List::parse(setting, text.trim_start_matches('^'), remedy)? {
+                Some(list) => _ = slot.get_or_insert(list),
+                // An empty list lifts whatever lies below it.
+                None => break,
+            }
+        }
+        Self::combine(include, exclude)
+    }
+
+    fn combine(include: Option<List>, exclude: Option<List>) -> Result<Self, ListError> {
+        if let (Some(wanted), Some(unwanted)) = (&include, &exclude) {
+            let (up, down) = (wanted.source(), unwanted.source());
+            if up.outranks(down) && down.layer() != Layer::Override {
+                return Ok(Self {
+                    include,
+                    exclude: None,
+                    replaced: exclude,
+                });
+            }
+            if !up.outranks(down) && !down.outranks(up) && up.layer() != Layer::Default {
+                return Err(ListError::Invalid(format!(
+                    "{wanted} and {unwanted} contradict each other; one source may set only one of them"
+                )));
+            }
+        }
+        Ok(Self {
+            include,
+            exclude,
+            replaced: None,
+        })
+    }
+
+    /// Whether an include list is in force.
+    pub fn has_include(&self) -> bool {
+        self.include.is_some()
+    }
+
+    /// Whether the lists allow `subject`, and which term says so.
+    pub fn judge(&self, subject: &Subject) -> Verdict<'_> {
+        let included = self.include.as_ref().map(|list| (list, list.find(subject)));
+        let excluded = self
+            .exclude
+            .as_ref()
+            .and_then(|list| Some((list, list.find(subject)?)));
+        Verdict(match (included, excluded) {
+            (Some((wanted, Some(_))), Some((list, term))) => Ruling::Excluded {
+                list,
+                term,
+                despite: Some(wanted),
+            },
+            (_, Some((list, term))) => Ruling::Excluded {
+                list,
+                term,
+                despite: None,
+            },
+            (Some((list, Some(term))), None) => Ruling::Included { list, term },
+            (Some((list, None)), None) => Ruling::LeftOut { list },
+            (None, None) => Ruling::Unlisted,
+        })
+    }
+}
+
+fn entry<'a>(params: &'a Params, name: &str) -> Result<&'a Entry, ListError> {
+    params
+        .entry(name)
+        .ok_or_else(|| ListError::Invalid(format!("no parameter {name} is declared")))
+}
+
+/// What a [`Filter`] says of one subject. Displays as the reason, with the list and its source.
+#[derive(Debug, Clone, Copy)]
+pub struct Verdict<'a>(Ruling<'a>);
+
+#[derive(Debug, Clone, Copy)]
+enum Ruling<'a> {
+    Unlisted,
+    Included {
+        list: &'a List,
+        term: &'a Term,
+    },
+    LeftOut {
+        list: &'a List,
+    },
+    Excluded {
+        list: &'a List,
+        term: &'a Term,
+        despite: Option<&'a List>,
+    },
+}
+
+impl<'a> Verdict<'a> {
+    /// Whether the subject may be used.
+    pub fn is_allowed(&self) -> bool {
+        matches!(self.0, Ruling::Unlisted | Ruling::Included { .. })
+    }
+
+    /// Whether it is allowed and an include term names it.
+    pub fn is_included(&self) -> bool {
+        matches!(self.0, Ruling::Included { .. })
+    }
+
+    /// The term that decided, if one matched.
+    pub fn term(&self) -> Option<&'a str> {
+        match self.0 {
+            Ruling::Included { term, .. } | Ruling::Excluded { term, .. } => Some(term.text()),
+            Ruling::Unlisted | Ruling::LeftOut { .. } => None,
+        }
+    }
+
+    /// The source of the list that decided, if one did.
+    pub fn source(&self) -> Option<&'a Source> {
+        match self.0 {
+            Ruling::Included { list, .. }
+            | Ruling::LeftOut { list }
+            | Ruling::Excluded { list, .. } => Some(list.source()),
+            Ruling::Unlisted => None,
+        }
+    }
+}
+
+impl fmt::Display for Verdict<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut by = |verb: &str, list: &List, term: &Term| match list.terms.len() {
+            1 => write!(f, "{verb} by {list}"),
+            _ => write!(f, "{verb} by `{}` in {list}", term.text()),
+        };
+        match self.0 {
+            Ruling::Unlisted => f.write_str("no list names it"),
+            Ruling::Included { list, term } => by("included", list, term),
+            Ruling::LeftOut { list } => write!(f, "not in {list}"),
+            Ruling::Excluded {
+                list,
+                term,
+                despite,
+            } => {
+                by("excluded", list, term)?;
+                despite.map_or(Ok(()), |wanted| write!(f, ", which outranks {wanted}"))
+            }
+        }
+    }
+}
