@@ -1,0 +1,76 @@
+//! The host that this process runs on.
+
+mod cpus;
+mod hwloc;
+mod identity;
+mod interfaces;
+mod netlink;
+mod rdma;
+mod sysfs;
+
+use std::path::Path;
+
+use mca_core::machine::{Machine, Nic, PortState, Process};
+
+use crate::Error;
+use crate::outline::Outline;
+use netlink::Link;
+
+/// How much of the host [`discover`] describes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Detail {
+    /// Enough to choose a NIC for a process with no GPU. Cores and GPUs are left out, and hwloc is
+    /// not started, on a host with no RDMA port and at most one physical NIC up.
+    Quick,
+    /// Everything.
+    Full,
+}
+
+/// Describes this host, with the interfaces of the calling thread's network namespace.
+pub fn discover(detail: Detail) -> Result<Machine, Error> {
+    let root = Path::new("/");
+    let links = netlink::links().map_err(|error| Error::Host {
+        problem: format!("listing interfaces failed: {error}; allow AF_NETLINK sockets"),
+    })?;
+    let nics = nics(root, &links);
+    let thorough = detail == Detail::Full || locality_matters(&nics);
+    let outline = thorough.then(hwloc::outline).flatten();
+    let mut machine = assemble(outline.unwrap_or_else(|| cpus::outline(root)), nics);
+    identity::fill(root, &mut machine)?;
+    Ok(machine)
+}
+
+/// The calling thread's binding and its cgroup's CPUs. The GPU and local rank are the caller's to fill.
+pub fn this_process(machine: &Machine) -> Process {
+    cpus::process(Path::new("/"), &machine.cpus)
+}
+
+fn nics(root: &Path, links: &[Link]) -> Vec<Nic> {
+    rdma::join_ports(root, interfaces::describe(root, links))
+}
+
+fn locality_matters(nics: &[Nic]) -> bool {
+    let usable = |nic: &&Nic| !nic.is_virtual && nic.state != PortState::Down;
+    nics.iter().any(|nic| nic.rdma.is_some()) || nics.iter().filter(usable).count() > 1
+}
+
+fn assemble(mut outline: Outline, mut nics: Vec<Nic>) -> Machine {
+    outline.tidy();
+    for nic in nics.iter_mut().filter(|nic| nic.location.pci.is_some()) {
+        let mut places = outline.functions.iter().map(|function| &function.location);
+        // hwloc corrects firmware that is known to misplace devices. A bond keeps its wider place.
+        if let Some(place) = places.find(|place| place.pci == nic.location.pci)
+            && place.bridges.len() <= nic.location.bridges.len()
+        {
+            nic.location.bridges.clone_from(&place.bridges);
+            if !place.cpus.is_empty() && !outline.cpus.is_subset(&place.cpus) {
+                nic.location.cpus = place.cpus.clone();
+            }
+        }
+    }
+    let mut machine = outline.into_machine();
+    machine.nics = nics;
+    machine.addresses_known = true;
+    machine
+}

@@ -1,0 +1,86 @@
+//! Small files under `/sys`. One that is missing or unreadable is simply unknown.
+
+use std::fs;
+use std::path::Path;
+use std::str::FromStr;
+
+use mca_core::machine::{Location, PciAddress};
+
+use crate::pci::{self, PciId};
+
+pub(super) fn text(file: impl AsRef<Path>) -> Option<String> {
+    Some(fs::read_to_string(file).ok()?.trim().to_owned())
+}
+
+pub(super) fn value<T: FromStr>(file: impl AsRef<Path>) -> Option<T> {
+    text(file)?.parse().ok()
+}
+
+/// The number that begins a line such as `100 Gb/sec (4X EDR)`.
+pub(super) fn quantity(file: impl AsRef<Path>) -> Option<f64> {
+    let number = text(file)?.split(' ').next()?.parse().ok();
+    number.filter(|number| *number > 0.0)
+}
+
+/// The names in a folder, sorted.
+pub(super) fn entries(folder: impl AsRef<Path>) -> Vec<String> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    let mut names: Vec<_> = entries
+        .filter_map(|entry| entry.file_name().into_string().ok())
+        .collect();
+    names.sort();
+    names
+}
+
+/// The numbers of the entries named `prefix` and a number, in order.
+pub(super) fn numbered<T: FromStr + Ord>(folder: impl AsRef<Path>, prefix: &str) -> Vec<T> {
+    let mut numbers: Vec<T> = entries(folder)
+        .iter()
+        .filter_map(|name| name.strip_prefix(prefix)?.parse().ok())
+        .collect();
+    numbers.sort();
+    numbers
+}
+
+/// The kind and place of the PCI function at or above `device`, a path with no links in it.
+pub(super) fn pci_function(device: &Path) -> Option<(PciId, Location)> {
+    let (folder, address) = device
+        .ancestors()
+        .find_map(|folder| Some((folder, name(folder)?.parse::<PciAddress>().ok()?)))?;
+    let hex = |file| u32::from_str_radix(text(folder.join(file))?.strip_prefix("0x")?, 16).ok();
+    let id = PciId {
+        class: (hex("class").unwrap_or(0) >> 8) as u16,
+        vendor: hex("vendor").unwrap_or(0) as u16,
+        device: hex("device").unwrap_or(0) as u16,
+    };
+    let mut location = Location::default();
+    location.pci = Some(address);
+    let above = folder.ancestors().skip(1).filter_map(name);
+    location.bridges = above.filter(|n| is_bridge(n)).map(str::to_owned).collect();
+    location.bridges.reverse();
+    // With no node, the kernel lists every CPU as local.
+    if value::<u32>(folder.join("numa_node")).is_some() {
+        location.cpus = value(folder.join("local_cpulist")).unwrap_or_default();
+    }
+    location.slot_bandwidth = slot_bandwidth(folder);
+    Some((id, location))
+}
+
+fn name(path: &Path) -> Option<&str> {
+    path.file_name()?.to_str()
+}
+
+fn is_bridge(name: &str) -> bool {
+    (name.starts_with("pci") && name.contains(':')) || name.parse::<PciAddress>().is_ok()
+}
+
+fn slot_bandwidth(function: &Path) -> Option<u64> {
+    let transfers = quantity(function.join("current_link_speed"))?;
+    let lanes = quantity(function.join("current_link_width"))?;
+    let payload = match transfers {
+        ..8.0 => 8.0 / 10.0,
+        ..64.0 => 128.0 / 130.0,
+        _ => 242.0 / 256.0,
+    };
+    pci::slot_bandwidth((transfers * lanes * payload / 8.0) as f32)
+}

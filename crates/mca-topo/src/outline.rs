@@ -1,0 +1,88 @@
+//! A machine's CPUs and PCI functions, as hwloc or its XML gives them.
+
+use mca_core::CpuSet;
+use mca_core::machine::{Domain, Gpu, Location, Machine, PortState};
+
+use crate::pci::PciId;
+
+#[derive(Debug, Default)]
+pub(crate) struct Outline {
+    pub(crate) name: String,
+    pub(crate) cpus: CpuSet,
+    pub(crate) cores: Vec<CpuSet>,
+    pub(crate) numa_nodes: Vec<Domain>,
+    pub(crate) packages: Vec<Domain>,
+    pub(crate) functions: Vec<Function>,
+}
+
+/// A PCI function, or the stand-in parent of a device that is not on PCI.
+#[derive(Debug, Default)]
+pub(crate) struct Function {
+    pub(crate) id: PciId,
+    pub(crate) model: Option<String>,
+    pub(crate) location: Location,
+    /// Whether a GPU runtime claims it.
+    pub(crate) computes: bool,
+}
+
+impl Outline {
+    /// Drops what holds no CPUs of its own, and forgets locality that says nothing.
+    pub(crate) fn tidy(&mut self) {
+        self.cores.retain(|cpus| !cpus.is_empty());
+        keep_owners(&mut self.numa_nodes);
+        keep_owners(&mut self.packages);
+        // hwloc hangs a device from the whole machine when the firmware gives it no node.
+        if self.numa_nodes.len() > 1 || self.packages.len() > 1 {
+            for function in &mut self.functions {
+                if self.cpus.is_subset(&function.location.cpus) {
+                    function.location.cpus = CpuSet::default();
+                }
+            }
+        }
+    }
+
+    /// The machine, without its NICs.
+    pub(crate) fn into_machine(self) -> Machine {
+        let mut machine = Machine::default();
+        machine.name = self.name;
+        machine.cpus = self.cpus;
+        machine.cores = self.cores;
+        machine.numa_nodes = self.numa_nodes;
+        machine.packages = self.packages;
+        machine.gpus = self.functions.into_iter().filter_map(gpu).collect();
+        machine.gpus.sort_by_key(|gpu| gpu.location.pci);
+        machine
+    }
+}
+
+fn gpu(function: Function) -> Option<Gpu> {
+    let address = function.location.pci?;
+    (function.computes || function.id.is_gpu(address)).then(|| {
+        let mut gpu = Gpu::default();
+        gpu.name = function.model.unwrap_or_else(|| function.id.gpu_name());
+        gpu.location = function.location;
+        gpu
+    })
+}
+
+/// HBM, CXL and GPU memory appear as further NUMA nodes that repeat the CPUs of others.
+fn keep_owners(domains: &mut Vec<Domain>) {
+    let mut owned = std::collections::HashSet::new();
+    domains.sort_by_cached_key(|domain| (domain.cpus.len(), domain.id));
+    domains.retain(|domain| {
+        let before = owned.len();
+        owned.extend(domain.cpus.iter());
+        owned.len() > before
+    });
+    domains.sort_by_key(|domain| domain.id);
+}
+
+/// The state of an RDMA port, from the number that verbs gives it.
+pub(crate) fn port_state(number: &str) -> PortState {
+    match number {
+        "1" => PortState::Down,
+        "2" | "3" => PortState::Initializing,
+        "4" | "5" => PortState::Up,
+        _ => PortState::Unknown,
+    }
+}

@@ -1,0 +1,88 @@
+//! What a PCI function is, told from its class and vendor.
+
+use mca_core::machine::{Fabric, PciAddress};
+
+const AMAZON: u16 = 0x1d0f;
+const AMD: u16 = 0x1002;
+const CHELSIO: u16 = 0x1425;
+const CISCO: u16 = 0x1137;
+const CORNELIS: u16 = 0x434e;
+const CRAY: u16 = 0x17db;
+const HABANA: u16 = 0x1da3;
+const HPE: u16 = 0x1590;
+const INTEL: u16 = 0x8086;
+const NVIDIA: u16 = 0x10de;
+const QLOGIC: u16 = 0x1077;
+
+const INFINIBAND: [u16; 2] = [0x0207, 0x0c06];
+const FABRIC: u16 = 0x0208;
+const VGA: u16 = 0x0300;
+const DISPLAY_3D: u16 = 0x0302;
+const DISPLAY_OTHER: u16 = 0x0380;
+const ACCELERATOR: u16 = 0x1200;
+
+/// The numbers by which a PCI function names its kind. All zero for a device that is not on PCI.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct PciId {
+    pub(crate) class: u16,
+    pub(crate) vendor: u16,
+    pub(crate) device: u16,
+}
+
+impl PciId {
+    /// The network of a card that would otherwise pass for Ethernet, InfiniBand or RoCE.
+    pub(crate) fn own_fabric(self) -> Option<Fabric> {
+        match (self.vendor, self.device) {
+            (CRAY, _) | (HPE, 0x0371) => Some(Fabric::Slingshot),
+            (AMAZON, 0xefa0..=0xefaf) => Some(Fabric::Efa),
+            (INTEL, 0x24f0 | 0x24f1) | (CORNELIS, _) => Some(Fabric::OmniPath),
+            (INTEL, _) if self.class == FABRIC => Some(Fabric::OmniPath),
+            // usNIC has a verbs device, but sends plain UDP.
+            (CISCO, _) => Some(Fabric::Ethernet),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn is_infiniband(self) -> bool {
+        INFINIBAND.contains(&self.class)
+    }
+
+    pub(crate) fn may_speak_iwarp(self) -> bool {
+        matches!(self.vendor, CHELSIO | INTEL | QLOGIC)
+    }
+
+    /// Whether it computes. A management controller's VGA and a CPU's own graphics do not.
+    pub(crate) fn is_gpu(self, address: PciAddress) -> bool {
+        match (self.vendor, self.class) {
+            (NVIDIA, VGA | DISPLAY_3D | DISPLAY_OTHER) => true,
+            (AMD, DISPLAY_3D | DISPLAY_OTHER | ACCELERATOR) | (HABANA, ACCELERATOR) => true,
+            // Lower numbers are the ATI chips of server boards, and the graphics in APUs.
+            (AMD, VGA) => self.device >= 0x6600,
+            (INTEL, DISPLAY_3D | DISPLAY_OTHER) => address != PciAddress::new(0, 0, 2, 0),
+            _ => false,
+        }
+    }
+
+    pub(crate) fn gpu_name(self) -> String {
+        let device = self.device;
+        match self.vendor {
+            NVIDIA => format!("NVIDIA {device:04x}"),
+            AMD => format!("AMD {device:04x}"),
+            INTEL | HABANA => format!("Intel {device:04x}"),
+            vendor => format!("{vendor:04x}:{device:04x}"),
+        }
+    }
+}
+
+/// A host bridge's name, as in sysfs.
+pub(crate) fn host_bridge(domain: u32, bus: u8) -> String {
+    format!("pci{domain:04x}:{bus:02x}")
+}
+
+/// Bits per second from hwloc's gigabytes per second, in which 0 is unknown.
+pub(crate) fn slot_bandwidth(gigabytes: f32) -> Option<u64> {
+    let megabits = (f64::from(gigabytes) * 8e3).round();
+    (1.0..1e9)
+        .contains(&megabits)
+        .then(|| megabits as u64 * 1_000_000)
+}
