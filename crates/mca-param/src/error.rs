@@ -26,6 +26,13 @@ impl Problem {
         }
     }
 
+    pub(crate) fn labelled(self, label: &str) -> Self {
+        Self {
+            message: format!("{} ({label})", self.message),
+            ..self
+        }
+    }
+
     /// Where the offending setting was made, if it concerns one.
     pub fn source(&self) -> Option<&Source> {
         self.source.as_ref()

@@ -85,7 +85,7 @@ impl Kind {
     /// `None` unless the whole of `text` is a value of this kind.
     pub(crate) fn parse(&self, text: &str) -> Option<Value> {
         let text = text.trim();
-        if text.contains(char::is_control) {
+        if text.contains(|c: char| c.is_control() && c != '\t') {
             return None;
         }
         Some(match self {

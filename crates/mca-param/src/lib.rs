@@ -17,7 +17,10 @@
 //! ```
 
 mod error;
+mod file;
+mod gather;
 mod kind;
+mod open_mpi;
 mod param;
 mod params;
 mod quantity;

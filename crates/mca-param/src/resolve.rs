@@ -4,11 +4,15 @@ use std::collections::BTreeMap;
 
 use crate::error::quoted;
 use crate::params::Checked;
-use crate::registry::{COMPONENT_PATH, STRICT, Spellings, Target, normalize};
+use crate::registry::{COMPAT, STRICT, Spellings, Target, normalize};
 use crate::value::Value;
 use crate::{
-    Entry, Error, Kind, Layer, Params, Problem, Registry, Setting, Source, quantity, unknown,
+    Entry, Error, Kind, Layer, Params, Problem, Registry, Setting, Source, open_mpi, quantity,
+    unknown,
 };
+
+/// Finding the nearest name is slow, and a file with more unknown names than this is the wrong file.
+const MOST_UNKNOWN_NAMES: usize = 200;
 
 /// A setting as it was written.
 #[derive(Clone, Debug)]
@@ -16,6 +20,27 @@ pub(crate) struct Raw {
     pub(crate) name: String,
     pub(crate) text: String,
     pub(crate) source: Source,
+    /// What to call a setting that nobody wrote under its name.
+    pub(crate) shown_as: Option<String>,
+}
+
+impl Raw {
+    pub(crate) fn new(name: &str, text: &str, source: Source) -> Self {
+        Self {
+            name: name.to_owned(),
+            text: text.to_owned(),
+            source,
+            shown_as: None,
+        }
+    }
+}
+
+/// What some sources say, before it is checked.
+#[derive(Debug, Default)]
+pub(crate) struct Reading {
+    pub(crate) settings: Vec<Raw>,
+    pub(crate) errors: Vec<Problem>,
+    pub(crate) warnings: Vec<Problem>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -24,104 +49,177 @@ pub(crate) enum Unknown {
     Ignore,
 }
 
+struct Resolver<'a> {
+    registry: &'a Registry,
+    spellings: Spellings<'a>,
+    /// The settings of each parameter, by real name.
+    stacks: BTreeMap<&'a str, Vec<Checked>>,
+    errors: Vec<Problem>,
+    warnings: Vec<Problem>,
+    inactive: Vec<Setting>,
+}
+
 pub(crate) fn resolve(
-    settings: Vec<Raw>,
+    reading: Reading,
     registry: &Registry,
     unknown: Unknown,
 ) -> Result<Params, Error> {
-    let mut errors = Vec::new();
-    let mut warnings = Vec::new();
-    let mut inactive = Vec::new();
+    let Reading {
+        settings,
+        mut errors,
+        warnings,
+    } = reading;
     let spellings = registry.spellings(&mut errors);
-    let mut stacks: BTreeMap<&str, Vec<Checked>> = BTreeMap::new();
-
+    let mut resolver = Resolver {
+        registry,
+        spellings,
+        stacks: BTreeMap::new(),
+        errors,
+        warnings,
+        inactive: Vec::new(),
+    };
     for (name, declared) in &registry.declared {
-        let text = declared.param.default_text().to_owned();
-        let default = Raw {
-            name: name.clone(),
-            text,
-            source: Source::new(Layer::Default, 0),
-        };
-        match check(
-            &default,
-            Target {
-                name,
-                param: &declared.param,
-                synonym: None,
-            },
-        ) {
-            Ok(checked) => stacks.entry(name).or_default().push(checked),
-            Err(problem) => errors.push(problem),
+        resolver.apply(&Raw::new(
+            name,
+            declared.param.default_text(),
+            Source::new(Layer::Default, 0),
+        ));
+    }
+    let mut strangers: Vec<&Raw> = settings.iter().filter(|raw| !resolver.apply(raw)).collect();
+    if resolver.holds(COMPAT, "ompi") {
+        let lists: Vec<&Raw> = strangers
+            .extract_if(.., |raw| open_mpi::LISTS.contains(&&*normalize(&raw.name)))
+            .collect();
+        let translated = open_mpi::translate(&lists, registry, unknown == Unknown::Ignore);
+        resolver.errors.extend(translated.errors);
+        resolver.warnings.extend(translated.warnings);
+        for raw in &translated.settings {
+            resolver.apply(raw);
         }
     }
-    for raw in &settings {
-        let name = normalize(&raw.name);
-        let Some(&target) = spellings.get(name.as_str()) else {
-            if unknown == Unknown::Ignore {
-            } else if unknown::is_inactive(&name, registry) {
-                inactive.push(Setting::new(name, raw.text.clone(), raw.source.clone()));
-            } else {
-                warnings.push(unknown_name(raw, &name, &spellings));
-            }
-            continue;
+    if unknown == Unknown::Report {
+        // Open MPI has hundreds of parameters that mean nothing here.
+        strangers.retain(|raw| !raw.source.is_open_mpi());
+        resolver.report(&strangers);
+    }
+    resolver.finish(unknown)
+}
+
+impl<'a> Resolver<'a> {
+    /// Checks and stacks a setting. False if its name is not known.
+    fn apply(&mut self, raw: &Raw) -> bool {
+        let Some(target) = self.target(raw) else {
+            return false;
         };
-        if target
-            .synonym
-            .is_some_and(|synonym| synonym.is_deprecated())
-        {
-            warnings.push(Problem::at(
+        if let Some(old) = target.synonym.filter(|synonym| synonym.is_deprecated()) {
+            self.warnings.push(Problem::at(
                 &raw.source,
-                format!("{name} is deprecated; use {}", target.name),
+                format!("{} is deprecated; use {}", old.name(), target.name),
             ));
         }
         match check(raw, target) {
-            Ok(checked) => stacks.entry(target.name).or_default().push(checked),
-            Err(problem) => errors.push(problem),
+            Ok(checked) => self.stacks.entry(target.name).or_default().push(checked),
+            Err(problem) => self.errors.push(problem),
+        }
+        true
+    }
+
+    fn target(&self, raw: &Raw) -> Option<Target<'a>> {
+        let name = normalize(&raw.name);
+        // Open MPI also takes each of its names with the project in front.
+        let long_form = || {
+            let short = name.strip_prefix("opal_").or(name.strip_prefix("ompi_"))?;
+            self.spellings
+                .get(short)
+                .filter(|target| target.synonym.is_some() && !target.name.starts_with("mca_"))
+        };
+        let target = self.spellings.get(name.as_str()).or_else(long_form)?;
+        // Open MPI's `mca_component_path` and `mca_param_files` lead to its own plugins and files.
+        (!(raw.source.is_open_mpi() && target.name.starts_with("mca_"))).then_some(*target)
+    }
+
+    fn holds(&self, name: &str, text: &str) -> bool {
+        let settings = self.stacks.get(name).into_iter().flatten();
+        settings
+            .max_by_key(|checked| precedence(checked, name))
+            .is_some_and(|winner| winner.setting.text() == text)
+    }
+
+    fn report(&mut self, strangers: &[&Raw]) {
+        for raw in strangers.iter().take(MOST_UNKNOWN_NAMES) {
+            let name = normalize(&raw.name);
+            if unknown::is_inactive(&name, self.registry) {
+                self.inactive
+                    .push(Setting::new(name, raw.text.clone(), raw.source.clone()));
+            } else {
+                self.warnings
+                    .push(unknown_name(raw, &name, &self.spellings));
+            }
+        }
+        if let Some(next) = strangers.get(MOST_UNKNOWN_NAMES) {
+            let message = format!(
+                "{} more names are unknown, from here on",
+                strangers.len() - MOST_UNKNOWN_NAMES
+            );
+            self.warnings.push(Problem::at(&next.source, message));
         }
     }
 
-    let mut entries = Vec::new();
-    for (name, mut stack) in stacks {
-        // Variables have no order, so among them the real name wins; elsewhere the last setting does.
-        stack.sort_by_key(|Checked { setting, .. }| {
-            (
-                setting.source().rank(),
-                setting.source().layer() == Layer::Environment && setting.name() == name,
-            )
+    fn finish(self, unknown: Unknown) -> Result<Params, Error> {
+        let strict = self.holds(STRICT, "true");
+        let Self {
+            registry,
+            stacks,
+            mut errors,
+            mut warnings,
+            inactive,
+            ..
+        } = self;
+        let mut entries = Vec::new();
+        for (name, mut stack) in stacks {
+            stack.sort_by_key(|checked| precedence(checked, name));
+            stack.reverse();
+            warnings.extend(
+                stack[1..]
+                    .iter()
+                    .filter_map(|loser| surprise(name, &stack[0], loser)),
+            );
+            entries.push(Entry::new(name, registry.declared[name].clone(), stack));
+        }
+        errors.sort_by_key(|problem| {
+            problem
+                .source()
+                .map(|source| (source.rank(), source.line()))
         });
-        stack.reverse();
-        warnings.extend(
-            stack[1..]
-                .iter()
-                .filter_map(|loser| surprise(name, &stack[0], loser)),
-        );
-        entries.push(Entry::new(name, registry.declared[name].clone(), stack));
-    }
-
-    let strict = entries
-        .iter()
-        .any(|entry| entry.name() == STRICT && entry.text() == "true");
-    if unknown == Unknown::Report && (strict || !errors.is_empty()) {
-        // Beside an error, a mistyped name may be its cause, and would otherwise cost a second run to find.
-        let label = if strict {
-            "an error under mca_strict"
+        if unknown == Unknown::Report && (strict || !errors.is_empty()) {
+            // Beside an error, a mistyped name would otherwise cost a second run to find.
+            let label = if strict {
+                "an error under mca_strict"
+            } else {
+                "a warning"
+            };
+            errors.extend(warnings.drain(..).map(|warning| warning.labelled(label)));
+        }
+        if errors.is_empty() {
+            Ok(Params::new(entries, warnings, inactive))
         } else {
-            "only a warning"
-        };
-        errors.extend(warnings.drain(..).map(|warning| match warning.source() {
-            Some(source) => Problem::at(source, format!("{} ({label})", warning.message())),
-            None => warning,
-        }));
-    }
-    if errors.is_empty() {
-        Ok(Params::new(entries, warnings, inactive))
-    } else {
-        Err(Error::new(errors))
+            Err(Error::new(errors))
+        }
     }
 }
 
+fn precedence(checked: &Checked, real_name: &str) -> impl Ord + use<> {
+    checked
+        .setting
+        .source()
+        .precedence(checked.setting.name() == real_name)
+}
+
 fn check(raw: &Raw, target: Target<'_>) -> Result<Checked, Problem> {
-    let spelling = target.synonym.map_or(target.name, |synonym| synonym.name());
+    let spelling = raw
+        .shown_as
+        .as_deref()
+        .unwrap_or(target.synonym.map_or(target.name, |synonym| synonym.name()));
     let refuse = |expected: String| {
         let alias = if spelling == target.name {
             String::new()
@@ -136,7 +234,10 @@ fn check(raw: &Raw, target: Target<'_>) -> Result<Checked, Problem> {
             ),
         )
     };
-    let mut text = raw.text.trim().to_owned();
+    let mut text = raw.text.trim();
+    if text.contains(char::REPLACEMENT_CHARACTER) {
+        return Err(refuse("text in UTF-8".to_owned()));
+    }
     if let Some(values) = target
         .synonym
         .map(|synonym| synonym.values())
@@ -144,21 +245,18 @@ fn check(raw: &Raw, target: Target<'_>) -> Result<Checked, Problem> {
     {
         let Some((_, ours)) = values
             .iter()
-            .find(|(theirs, _)| theirs.eq_ignore_ascii_case(&text))
+            .find(|(theirs, _)| theirs.eq_ignore_ascii_case(text))
         else {
             return Err(refuse(
                 Kind::OneOf(values.iter().map(|(theirs, _)| theirs.clone()).collect()).to_string(),
             ));
         };
-        text.clone_from(ours);
-    }
-    if target.name == COMPONENT_PATH {
-        text = text.replace(':', ",");
+        text = ours;
     }
     let kind = target.param.kind();
-    let value = kind.parse(&text).ok_or_else(|| {
+    let value = kind.parse(text).ok_or_else(|| {
         let octal = matches!(kind, Kind::Int { .. } | Kind::Size { .. } | Kind::Verbosity)
-            && quantity::looks_octal(&text);
+            && quantity::looks_octal(text);
         refuse(format!(
             "{kind}{}",
             if octal {
@@ -176,6 +274,9 @@ fn check(raw: &Raw, target: Target<'_>) -> Result<Checked, Problem> {
 
 fn unknown_name(raw: &Raw, name: &str, spellings: &Spellings<'_>) -> Problem {
     let remedy = match unknown::nearest(name, spellings) {
+        _ if open_mpi::LISTS.contains(&name) => {
+            "it is Open MPI's list, which mca_compat=ompi translates".to_owned()
+        }
         Some(nearest) => format!("did you mean {nearest}?"),
         None => "`mca-info --all` lists those that exist".to_owned(),
     };

@@ -34,6 +34,7 @@ pub struct Source {
     place: i32,
     path: Option<Arc<Path>>,
     line: Option<usize>,
+    open_mpi: bool,
 }
 
 impl Source {
@@ -43,11 +44,44 @@ impl Source {
             place,
             path: None,
             line: None,
+            open_mpi: false,
         }
     }
 
     pub(crate) fn rank(&self) -> (Layer, i32) {
         (self.layer, self.place)
+    }
+
+    /// Orders the settings of one parameter. Variables have no order, so among them the real name wins; elsewhere
+    /// the last setting does.
+    pub(crate) fn precedence(&self, real_name: bool) -> impl Ord + use<> {
+        (self.rank(), self.layer == Layer::Environment && real_name)
+    }
+
+    pub(crate) fn in_file(self, path: &Path) -> Self {
+        Self {
+            path: Some(path.into()),
+            ..self
+        }
+    }
+
+    pub(crate) fn at_line(&self, line: usize) -> Self {
+        Self {
+            line: Some(line),
+            ..self.clone()
+        }
+    }
+
+    pub(crate) fn of_open_mpi(self) -> Self {
+        Self {
+            open_mpi: true,
+            ..self
+        }
+    }
+
+    /// Whether it is one of Open MPI's files or `OMPI_MCA_*` variables, read under `mca_compat=ompi`.
+    pub fn is_open_mpi(&self) -> bool {
+        self.open_mpi
     }
 
     /// The kind of source.

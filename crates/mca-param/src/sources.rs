@@ -4,17 +4,18 @@ use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
-use crate::resolve::{self, Raw, Unknown};
-use crate::{Error, Layer, Params, Registry, Source};
+use crate::gather::gather;
+use crate::resolve::{self, Unknown};
+use crate::{Error, Params, Registry};
 
 /// Where to look for settings. Nothing is read until [`resolve`](Self::resolve).
 #[derive(Clone, Debug)]
 pub struct Sources {
-    standard: bool,
-    environment: Option<BTreeMap<OsString, OsString>>,
-    defaults: Vec<(String, String)>,
-    command_line: Vec<(String, String)>,
-    tune: Vec<PathBuf>,
+    pub(crate) standard: bool,
+    pub(crate) environment: Option<BTreeMap<OsString, OsString>>,
+    pub(crate) defaults: Vec<(String, String)>,
+    pub(crate) command_line: Vec<(String, String)>,
+    pub(crate) tune: Vec<PathBuf>,
 }
 
 impl Sources {
@@ -81,7 +82,7 @@ impl Sources {
     /// # Errors
     /// Every bad value and unreadable file, together; under `mca_strict`, every warning too.
     pub fn resolve(&self, registry: &Registry) -> Result<Params, Error> {
-        resolve::resolve(self.read(), registry, Unknown::Report)
+        resolve::resolve(gather(self), registry, Unknown::Report)
     }
 
     /// As [`resolve`](Self::resolve), but passes over unknown names and ignores `mca_strict`: a first pass, to
@@ -90,39 +91,6 @@ impl Sources {
     /// # Errors
     /// Every bad value of a known parameter and every unreadable file, together.
     pub fn resolve_lenient(&self, registry: &Registry) -> Result<Params, Error> {
-        resolve::resolve(self.read(), registry, Unknown::Ignore)
-    }
-
-    fn read(&self) -> Vec<Raw> {
-        let environment = match &self.environment {
-            Some(given) => given.clone(),
-            None if self.standard => std::env::vars_os().collect(),
-            None => BTreeMap::new(),
-        };
-        let raw = |layer, name: &str, text: &str| Raw {
-            name: name.to_owned(),
-            text: text.to_owned(),
-            source: Source::new(layer, 0),
-        };
-        let mut all: Vec<Raw> = self
-            .defaults
-            .iter()
-            .map(|(name, text)| raw(Layer::Runtime, name, text))
-            .collect();
-        for (name, text) in &environment {
-            if let Some(name) = name
-                .to_string_lossy()
-                .strip_prefix("MCA_")
-                .filter(|name| *name != "SYSCONFDIR")
-            {
-                all.push(raw(Layer::Environment, name, &text.to_string_lossy()));
-            }
-        }
-        all.extend(
-            self.command_line
-                .iter()
-                .map(|(name, text)| raw(Layer::CommandLine, name, text)),
-        );
-        all
+        resolve::resolve(gather(self), registry, Unknown::Ignore)
     }
 }

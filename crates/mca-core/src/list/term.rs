@@ -40,7 +40,7 @@ impl Term {
             Pattern::Subnet(text.parse().map_err(malformed)?)
         } else if let Some(odd) = text
             .chars()
-            .find(|c| !c.is_ascii_graphic() || "[]{}\"'=!$".contains(*c))
+            .find(|c| !c.is_ascii_graphic() || "[]{}\"'=!$#".contains(*c))
         {
             return Err(format!(
                 "`{text}` holds {odd:?}; an item is a name, a glob with * or ?, or a subnet"

@@ -1,0 +1,144 @@
+//! Open MPI's file syntax: `name = value` and `--mca name value`.
+
+use crate::error::quoted;
+use crate::resolve::{Raw, Reading};
+use crate::{Problem, Source};
+
+pub(super) fn parse(text: &str, file: &Source, reading: &mut Reading) {
+    let mut open_comment = None;
+    for (line, number) in text.lines().zip(1..) {
+        let source = file.at_line(number);
+        let mut rest = line;
+        loop {
+            if open_comment.is_some() {
+                let Some((_, after)) = rest.split_once("*/") else {
+                    break;
+                };
+                (open_comment, rest) = (None, after);
+            }
+            rest = rest.trim_start();
+            if let Some(inside) = rest.strip_prefix("/*") {
+                (open_comment, rest) = (Some(number), inside);
+            } else if rest.is_empty() || rest.starts_with('#') || rest.starts_with("//") {
+                break;
+            } else {
+                match statement(rest, &source, reading) {
+                    Ok(after) => rest = after,
+                    Err(message) => break reading.errors.push(Problem::at(&source, message)),
+                }
+            }
+        }
+    }
+    if let Some(number) = open_comment {
+        reading.errors.push(Problem::at(
+            &file.at_line(number),
+            "this /* comment is never closed with */",
+        ));
+    }
+}
+
+/// Reads one statement from the start of `text`, and returns what follows it.
+fn statement<'a>(text: &'a str, source: &Source, reading: &mut Reading) -> Result<&'a str, String> {
+    let (first, rest) = word(text)?;
+    let (name, value, rest) = match &*first.to_ascii_lowercase() {
+        "--mca" | "-mca" => {
+            let (name, rest) = word(rest)?;
+            if !is_name(name) || ends_statement(rest) || word(rest)?.0.eq_ignore_ascii_case("--mca")
+            {
+                return Err(format!(
+                    "expected `--mca NAME VALUE`, found {}",
+                    quoted(text)
+                ));
+            }
+            let (value, rest) = word(rest)?;
+            (name, value, rest)
+        }
+        "-x" => {
+            let (variable, rest) = word(rest)?;
+            let message = format!(
+                "-x {} is for mpirun, and has no effect here",
+                quoted(variable)
+            );
+            reading.warnings.push(Problem::at(source, message));
+            return Ok(rest);
+        }
+        _ if text.starts_with('[') => {
+            return Err(format!(
+                "{} is a TOML table; give the file a name that ends in .toml",
+                quoted(text)
+            ));
+        }
+        _ => match text
+            .split_once('=')
+            .map(|(name, value)| (name.trim(), value))
+        {
+            Some((name, value)) if is_name(name) => {
+                let (value, rest) = assigned(value)?;
+                (name, value, rest)
+            }
+            _ => {
+                return Err(format!(
+                    "expected `NAME = VALUE`, `--mca NAME VALUE` or a # comment, found {}",
+                    quoted(text)
+                ));
+            }
+        },
+    };
+    if value.starts_with(['“', '”', '„', '‘', '’']) {
+        return Err(format!(
+            "the value of {name} is in curly quotes; use straight ones"
+        ));
+    }
+    reading.settings.push(Raw::new(name, value, source.clone()));
+    Ok(rest)
+}
+
+fn is_name(text: &str) -> bool {
+    text.starts_with(|c: char| c.is_ascii_alphabetic())
+        && text
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c))
+}
+
+/// Whether nothing but a comment is left. `//` and `/*` need a blank after them, or they could begin a path.
+fn ends_statement(text: &str) -> bool {
+    let text = text.trim_start();
+    text.is_empty()
+        || ["#", "// ", "/* "]
+            .iter()
+            .any(|opener| text.starts_with(opener))
+}
+
+/// The value after `=`, and the comment that may follow it.
+fn assigned(text: &str) -> Result<(&str, &str), String> {
+    let text = text.trim_start();
+    if text.starts_with(['"', '\'']) {
+        let (value, rest) = word(text)?;
+        return match ends_statement(rest) {
+            true => Ok((value, rest)),
+            false => Err(format!(
+                "{} follows the closing quote; quote the whole value or none of it",
+                quoted(rest)
+            )),
+        };
+    }
+    let word_starts = text.char_indices().filter(|&(at, c)| {
+        !c.is_whitespace() && (at == 0 || text[..at].ends_with(char::is_whitespace))
+    });
+    let end = word_starts
+        .map(|(at, _)| at)
+        .find(|&at| ends_statement(&text[at..]))
+        .unwrap_or(text.len());
+    Ok((text[..end].trim_end(), &text[end..]))
+}
+
+/// The next word without its quotes, and what follows it.
+fn word(text: &str) -> Result<(&str, &str), String> {
+    let text = text.trim_start();
+    match text.chars().next() {
+        Some(quote @ ('"' | '\'')) => text[1..]
+            .split_once(quote)
+            .ok_or_else(|| format!("the quote in {} is never closed", quoted(text))),
+        _ => Ok(text.split_at(text.find(char::is_whitespace).unwrap_or(text.len()))),
+    }
+}
