@@ -1,0 +1,106 @@
+//! Which of a machine's ports libfabric drives, told without asking it.
+
+use mca_core::machine::{Fabric, Machine, Nic};
+use mca_core::{Offer, Offers, Reason, Refusal};
+
+/// The providers that run over any IP interface, the usual one first.
+const SOCKET_DRIVERS: [&str; 5] = ["tcp;ofi_rxm", "tcp", "net", "sockets", "udp;ofi_rxd"];
+
+/// The providers for a port's own fabric, the usual one first.
+pub(crate) fn native_drivers(nic: &Nic) -> &'static [&'static str] {
+    let is_usnic = nic
+        .rdma
+        .as_ref()
+        .is_some_and(|port| port.device.starts_with("usnic"));
+    match nic.fabric {
+        Fabric::Efa => &["efa"],
+        Fabric::Slingshot => &["cxi"],
+        Fabric::OmniPath => &["opx", "psm2", "verbs;ofi_rxm"],
+        Fabric::InfiniBand | Fabric::Roce => &["verbs;ofi_rxm", "verbs;ofi_rxd", "psm3"],
+        Fabric::Iwarp => &["verbs;ofi_rxm"],
+        _ if is_usnic => &["usnic"],
+        _ => &[],
+    }
+}
+
+/// The network that sockets see on this port.
+pub(crate) fn socket_fabric(nic: &Nic) -> Fabric {
+    match nic.fabric {
+        Fabric::Loopback => Fabric::Loopback,
+        _ => Fabric::Ethernet,
+    }
+}
+
+/// With `every_driver`, a port is also offered under the providers that one must ask for by name.
+pub(crate) fn predict(machine: &Machine, every_driver: bool) -> Offers {
+    let mut all = Offers::default();
+    let wanted = if every_driver { usize::MAX } else { 1 };
+    for nic in &machine.nics {
+        let drivers = native_drivers(nic);
+        let mut refuse = |reason, detail: &str| {
+            all.refusals
+                .push(Refusal::new(Some(&nic.name), reason, detail));
+        };
+        if let Some(cause) = nic.rdma.as_ref().and_then(|port| port.unopenable.as_ref()) {
+            refuse(Reason::CannotOpen, cause);
+        } else if !drivers.is_empty() {
+            let mut offer = Offer::new(nic, &nic.name, nic.fabric);
+            offer.needs_registration = true;
+            offer.binds_device = true;
+            add(&mut all, machine, nic, &offer, drivers.iter().take(wanted));
+        } else if nic.rdma.is_some() {
+            refuse(Reason::NoDevice, "its link layer is unknown");
+        }
+        if let Some(interface) = &nic.interface {
+            let offer = Offer::new(nic, interface, socket_fabric(nic));
+            add(
+                &mut all,
+                machine,
+                nic,
+                &offer,
+                SOCKET_DRIVERS.iter().take(wanted),
+            );
+        }
+    }
+    if machine.nics.is_empty() {
+        return Offers::none(Reason::NoDevice, "this host has no network port");
+    }
+    all
+}
+
+/// Adds `offer` under each driver, and once for each address where its fabric speaks IP.
+fn add<'a>(
+    all: &mut Offers,
+    machine: &Machine,
+    nic: &Nic,
+    offer: &Offer,
+    drivers: impl Iterator<Item = &'a &'a str>,
+) {
+    let speaks_ip = matches!(
+        offer.fabric,
+        Fabric::Roce | Fabric::Iwarp | Fabric::Ethernet | Fabric::Loopback
+    );
+    let addresses = if speaks_ip && machine.addresses_known {
+        nic.addresses.iter().copied().map(Some).collect()
+    } else {
+        vec![None]
+    };
+    if addresses.is_empty() {
+        let refusal = Refusal::new(
+            Some(&offer.device),
+            Reason::NoAddress,
+            "it has no IP address",
+        );
+        all.refusals.push(refusal);
+    }
+    for &driver in drivers {
+        all.offers.extend(addresses.iter().map(|&address| {
+            let mut offer = offer.clone();
+            offer.driver = driver.to_owned();
+            offer.address = address;
+            offer.remote_memory = true;
+            offer.predicted = true;
+            offer
+        }));
+    }
+}

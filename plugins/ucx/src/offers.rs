@@ -1,0 +1,118 @@
+//! Which of a machine's ports UCX drives.
+
+use mca_core::machine::{Fabric, Machine, Nic};
+use mca_core::{Offer, Offers, Reason, Refusal};
+
+use crate::grammar::VERBS;
+use crate::settings::Settings;
+
+/// The [`Offer::driver`] of an RDMA port. UCX picks among rc, dc and ud for each peer.
+pub(crate) const RDMA: &str = "ib";
+/// The [`Offer::driver`] of a network interface.
+pub(crate) const TCP: &str = "tcp";
+
+pub(crate) fn predict(machine: &Machine, settings: &Settings) -> Offers {
+    let mut all = Offers::default();
+    all.warnings.clone_from(&settings.warnings);
+    let mut devices = Vec::new();
+    for nic in &machine.nics {
+        let verbs = nic.rdma.as_ref().map(|_| (&*nic.name, RDMA, &VERBS[..]));
+        let sockets = nic.interface.as_deref().map(|name| (name, TCP, &[TCP][..]));
+        for (device, driver, transports) in verbs.into_iter().chain(sockets) {
+            devices.push(device);
+            let offers = match settings.rules_out(device, transports) {
+                Some(setting) => Err((Reason::Excluded, format!("ruled out by {setting}"))),
+                None => offers_of(machine, nic, device, driver),
+            };
+            match offers {
+                Ok(offers) => all.offers.extend(offers),
+                Err((reason, detail)) => {
+                    all.refusals
+                        .push(Refusal::new(Some(device), reason, detail))
+                }
+            }
+        }
+    }
+    check_lists(&mut all, settings, &devices);
+    all
+}
+
+fn offers_of(
+    machine: &Machine,
+    nic: &Nic,
+    device: &str,
+    driver: &str,
+) -> Result<Vec<Offer>, (Reason, String)> {
+    let fabric = match (driver, nic.fabric) {
+        (TCP, Fabric::Loopback) => Fabric::Loopback,
+        (TCP, _) => Fabric::Ethernet,
+        (_, Fabric::InfiniBand | Fabric::Roce) => nic.fabric,
+        (_, Fabric::Unknown) => {
+            return Err((Reason::NoDevice, "its link layer is unknown".to_owned()));
+        }
+        _ => {
+            let detail = "ucx drives InfiniBand and RoCE ports; this one is for ofi";
+            return Err((Reason::NoDevice, detail.to_owned()));
+        }
+    };
+    let rdma = nic.rdma.as_ref().filter(|_| driver == RDMA);
+    if let Some(cause) = rdma.and_then(|port| port.unopenable.clone()) {
+        return Err((Reason::CannotOpen, cause));
+    }
+    let mut offer = Offer::new(nic, device, fabric);
+    offer.driver = driver.to_owned();
+    offer.remote_memory = true;
+    offer.needs_registration = rdma.is_some();
+    offer.binds_device = rdma.is_some();
+    offer.predicted = true;
+    if fabric == Fabric::InfiniBand || !machine.addresses_known {
+        return Ok(vec![offer]);
+    }
+    if nic.addresses.is_empty() {
+        return Err((Reason::NoAddress, "it has no IP address".to_owned()));
+    }
+    let at = |&address| {
+        let mut offer = offer.clone();
+        offer.address = Some(address);
+        offer
+    };
+    Ok(nic.addresses.iter().map(at).collect())
+}
+
+/// Reports the parts of the user's settings that came to nothing.
+fn check_lists(all: &mut Offers, settings: &Settings, devices: &[&str]) {
+    if let Some(list) = &settings.transports {
+        let unknown = list.unknown_transports();
+        all.warnings.extend(unknown.map(|name| {
+            format!(
+                "`{name}` in {} is no UCX transport: `ucx_info -d` lists them",
+                list.origin
+            )
+        }));
+    }
+    if let Some(list) = &settings.devices {
+        let absent = list.absent_devices(devices);
+        if !absent.is_empty() {
+            let (names, origin, known) = (absent.join(", "), &list.origin, devices.join(", "));
+            let detail = format!("{origin} names {names}, which this host lacks; it has {known}");
+            if list.wants_only(&absent) {
+                *all = Offers::none(Reason::Misconfigured, detail);
+                return;
+            }
+            all.warnings.push(detail);
+        }
+    }
+    let has_rdma = all.offers.iter().any(|offer| offer.driver == RDMA);
+    if settings.switches.infiniband == Some(true) && settings.switches.tcp.is_none() && !has_rdma {
+        let warning = "transport_ucx_enable_infiniband is true, but ucx has no InfiniBand or RoCE port \
+                       and uses TCP: set transport_ucx_enable_tcp to true to allow that, or false to forbid it";
+        all.warnings.push(warning.to_owned());
+    }
+    if devices.is_empty() {
+        all.refusals.push(Refusal::new(
+            None,
+            Reason::NoDevice,
+            "this host has no network port",
+        ));
+    }
+}

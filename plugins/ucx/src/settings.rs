@@ -1,0 +1,137 @@
+//! The parameters of `ucx`, and what they allow.
+
+use mca_core::param::{Kind, Param, Params};
+
+use crate::dask::{self, NET_DEVICES, Switches};
+use crate::grammar::List;
+
+const TLS: &str = "transport_ucx_tls";
+pub(crate) const LIBRARY: &str = "transport_ucx_library";
+pub(crate) const MEMORY_HOOKS: &str = "transport_ucx_memory_hooks";
+
+pub(crate) fn params() -> Vec<Param> {
+    let switch = |name, help| Param::new(name, Kind::TriState, "auto", help).level(2);
+    let tls =
+        "UCX transports to allow, as in UCX_TLS: `rc,tcp` or `^ud`. Empty: those of the chosen NIC";
+    let devices = "Devices to choose from, as in UCX_NET_DEVICES, or `auto` for the RDMA port nearest the GPU";
+    let hooks = "Let UCX cache memory registrations, for which it hooks mmap and its kin. \
+                 Faster for large messages over RDMA";
+    vec![
+        Param::new("tls", Kind::Text, "", tls).level(2),
+        Param::new("net_devices", Kind::Text, "", devices).level(2),
+        switch("enable_tcp", "Dask-CUDA's switch for TCP over UCX"),
+        switch(
+            "enable_infiniband",
+            "Dask-CUDA's switch for InfiniBand and RoCE",
+        ),
+        switch("enable_nvlink", "Dask-CUDA's switch for NVLink"),
+        switch(
+            "enable_rdmacm",
+            "Dask-CUDA's switch for the RDMA connection manager",
+        ),
+        Param::new("memory_hooks", Kind::Bool, "false", hooks).level(4),
+        Param::new(
+            "library",
+            Kind::Text,
+            "libucp.so.0",
+            "The name or path of libucp",
+        )
+        .level(4),
+    ]
+}
+
+/// What the parameters allow UCX to use.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Settings {
+    /// Completed, and all unset where `transport_ucx_tls` outranks them.
+    pub(crate) switches: Switches,
+    pub(crate) transports: Option<List>,
+    pub(crate) devices: Option<List>,
+    pub(crate) warnings: Vec<String>,
+}
+
+impl Settings {
+    /// An error says how the parameters contradict each other.
+    pub(crate) fn read(params: &Params) -> Result<Self, String> {
+        let list = |name| List::parse(params.text(name).unwrap_or_default(), cite(params, name));
+        let given = Switches::read(params).map_err(|error| error.to_string())?;
+        let devices = params.text(NET_DEVICES).unwrap_or_default();
+        let nearest = given
+            .wants_nearest(devices)
+            .map_err(|error| error.to_string())?;
+        let mut settings = Self {
+            switches: given.completed(),
+            transports: list(TLS),
+            // Selection takes the nearest port anyway.
+            devices: list(NET_DEVICES).filter(|_| !nearest),
+            warnings: Vec::new(),
+        };
+        settings.apply_switches(params)?;
+        Ok(settings)
+    }
+
+    /// The switches and `tls` each give a whole transport list, so the higher source wins.
+    fn apply_switches(&mut self, params: &Params) -> Result<(), String> {
+        let Some(transports) = self.switches.transports() else {
+            return Ok(());
+        };
+        let set = [dask::TCP, dask::INFINIBAND, dask::NVLINK];
+        let set = set.into_iter().filter(|name| params.is_set(name));
+        let cited: Vec<_> = set.clone().map(|name| cite(params, name)).collect();
+        let origin = cited.join(", ");
+        if let (Some(tls), Some(source)) = (&self.transports, params.source(TLS)) {
+            let tls = &tls.origin;
+            let mut sources = set.filter_map(|name| params.source(name));
+            if sources.clone().all(|switch| source.outranks(switch)) {
+                self.warnings
+                    .push(format!("{tls} overrides {origin}: unset one of them"));
+                self.switches = Switches {
+                    rdmacm: self.switches.rdmacm,
+                    ..Switches::default()
+                };
+                return Ok(());
+            }
+            if !sources.any(|switch| switch.outranks(source)) {
+                return Err(format!(
+                    "{tls} and {origin} both choose UCX's transports: unset one of them"
+                ));
+            }
+            self.warnings
+                .push(format!("{origin} overrides {tls}: unset one of them"));
+        }
+        let text = if transports.is_empty() {
+            "^ib,tcp".to_owned()
+        } else {
+            transports.join(",")
+        };
+        self.transports = List::parse(&text, origin);
+        Ok(())
+    }
+
+    /// The setting that keeps data off `device`, which has `transports`, if one does.
+    pub(crate) fn rules_out(&self, device: &str, transports: &[&str]) -> Option<&str> {
+        // Where tcp is off, it is in the list only to set connections up.
+        let carries = |list: &List, name| {
+            list.allows_transport(name) && (name != "tcp" || self.switches.tcp != Some(false))
+        };
+        let by_transport = self.transports.iter();
+        let by_transport =
+            by_transport.filter(|list| !transports.iter().any(|name| carries(list, name)));
+        let by_device = self
+            .devices
+            .iter()
+            .filter(|list| !list.allows_device(device));
+        by_transport
+            .chain(by_device)
+            .next()
+            .map(|list| &*list.origin)
+    }
+}
+
+/// A setting and its source, for messages.
+pub(crate) fn cite(params: &Params, name: &str) -> String {
+    match params.entry(name) {
+        Some(entry) => format!("{name}={} from {}", entry.text(), entry.source()),
+        None => name.to_owned(),
+    }
+}
