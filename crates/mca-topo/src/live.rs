@@ -7,6 +7,8 @@ mod interfaces;
 mod netlink;
 mod rdma;
 mod sysfs;
+#[cfg(test)]
+mod tests;
 
 use std::path::Path;
 

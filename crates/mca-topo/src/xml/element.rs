@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use mca_core::CpuSet;
 use mca_core::machine::PciAddress;
+use quick_xml::XmlVersion;
 use quick_xml::events::BytesStart;
 
 use crate::pci::{self, PciId};
@@ -13,15 +14,18 @@ const WORD_LIMIT: usize = 2048;
 const ATTRIBUTE_LIMIT: usize = 64;
 
 pub(super) struct Element<'a> {
-    name: &'a [u8],
-    attributes: Vec<(&'a [u8], Cow<'a, str>)>,
+    name: &'a str,
+    attributes: Vec<(&'a str, Cow<'a, str>)>,
 }
 
 impl<'a> Element<'a> {
     pub(super) fn new(start: &'a BytesStart<'_>) -> Result<Self, String> {
         let attributes = start.attributes().take(ATTRIBUTE_LIMIT).map(|attribute| {
             let attribute = attribute?;
-            Ok((attribute.key.0, attribute.unescape_value()?))
+            Ok((
+                attribute.key.0,
+                attribute.normalized_value(XmlVersion::Implicit1_0)?,
+            ))
         });
         let attributes: Result<_, quick_xml::Error> = attributes.collect();
         Ok(Self {
@@ -31,11 +35,11 @@ impl<'a> Element<'a> {
     }
 
     pub(super) fn is(&self, name: &str) -> bool {
-        self.name == name.as_bytes()
+        self.name == name
     }
 
     pub(super) fn get(&self, key: &str) -> Option<&str> {
-        let found = self.attributes.iter().find(|(k, _)| *k == key.as_bytes());
+        let found = self.attributes.iter().find(|(k, _)| *k == key);
         found.map(|(_, value)| value.as_ref())
     }
 
