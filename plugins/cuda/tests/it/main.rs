@@ -1,0 +1,116 @@
+//! A process loads one driver for life, so each question is asked in a fresh copy of this program.
+
+use std::path::Path;
+use std::process::Command;
+
+use mca_accelerator_cuda::Cuda;
+use mca_core::param::Sources;
+use mca_core::{Accelerator, Catalog};
+use tempfile::TempDir;
+
+const ANSWER: &str = "answer: ";
+
+#[test]
+#[ignore = "run by the other tests"]
+fn child() {
+    let Ok(gpu) = std::env::var("MCATEST_GPU") else {
+        return;
+    };
+    let params = Sources::none().resolve(&Catalog::linked().registry());
+    let answer = Cuda.locate(&gpu, &params.unwrap());
+    println!("\n{ANSWER}{}", answer.map_or_else(|e| e, |a| a.to_string()));
+}
+
+fn ask(driver: Option<&TempDir>, visible: Option<&str>, gpu: &str) -> String {
+    let mut command = Command::new(std::env::current_exe().unwrap());
+    command.args(["--exact", "child", "--ignored", "--nocapture"]);
+    command.env("MCATEST_GPU", gpu);
+    command.env_remove("CUDA_VISIBLE_DEVICES");
+    command.envs(driver.map(|folder| ("LD_LIBRARY_PATH", folder.path())));
+    command.envs(visible.map(|list| ("CUDA_VISIBLE_DEVICES", list)));
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+    let text = String::from_utf8(output.stdout).unwrap();
+    let answer = text.lines().find_map(|line| line.strip_prefix(ANSWER));
+    answer.unwrap().to_owned()
+}
+
+fn stand_in(defines: &[&str]) -> Option<TempDir> {
+    let folder = TempDir::new().unwrap();
+    let built = Command::new(mca_testkit::program("cc")?)
+        .args(["-shared", "-fPIC", "-o"])
+        .arg(folder.path().join("libcuda.so"))
+        .arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/it/libcuda.c"))
+        .args(defines)
+        .status();
+    assert!(built.unwrap().success());
+    Some(folder)
+}
+
+#[track_caller]
+fn assert_says(answer: String, expected: &str) {
+    assert!(answer.contains(expected), "{answer}");
+}
+
+#[test]
+fn ordinals_and_uuids_follow_the_visible_devices() {
+    let Some(driver) = stand_in(&[]) else { return };
+    let whole = "f3ababab-abab-abab-abab-abababababab";
+    for (visible, gpu, address) in [
+        (None, "0", "0000:1a:00.0"),
+        (None, "3", "0000:ba:00.0"),
+        (Some("2"), "0", "0000:9a:00.0"),
+        (Some("3"), "0", "0000:ba:00.0"),
+        (Some("3,1"), "1", "0000:3a:00.0"),
+        (Some("GPU-f2ababab"), "0", "0000:9a:00.0"),
+        (Some("GPU-f3ababab"), "GPU-F3AB", "0000:ba:00.0"),
+        (None, &format!("GPU-{whole}"), "0000:ba:00.0"),
+        (None, whole, "0000:ba:00.0"),
+    ] {
+        assert_eq!(ask(Some(&driver), visible, gpu), address, "{visible:?}");
+    }
+}
+
+#[test]
+fn a_name_that_fits_no_single_device_is_explained() {
+    let Some(driver) = stand_in(&[]) else { return };
+    let ask = |visible, gpu| ask(Some(&driver), visible, gpu);
+    let hidden = r#"among the 1 that this process sees (CUDA_VISIBLE_DEVICES="2")"#;
+    assert_says(ask(Some("2"), "2"), hidden);
+    assert_says(ask(Some("2"), "GPU-f0"), hidden);
+    assert_says(ask(Some(""), "0"), "sees no device (CUDA_VISIBLE_DEVICES");
+    assert_says(ask(None, "GPU-f"), "several devices");
+    for garbage in ["", "-1", "f0", "GPU-", "GPU-xyz", "99999999999"] {
+        assert_says(ask(None, garbage), "neither a CUDA ordinal nor a UUID");
+    }
+}
+
+#[test]
+fn a_broken_driver_is_an_error_and_no_panic() {
+    for (define, expected) in [
+        ("-DWITHOUT_BUS_ID", "lacks cuDeviceGetPCIBusId"),
+        ("-DINIT_RESULT=34", "toolkit's stub"),
+        ("-DINIT_RESULT=4321", "cuInit failed with CUDA error 4321"),
+    ] {
+        let Some(driver) = stand_in(&[define]) else {
+            return;
+        };
+        assert_says(ask(Some(&driver), None, "0"), expected);
+    }
+}
+
+#[test]
+fn the_installed_driver_agrees_with_nvidia_smi() {
+    let query = ["--query-gpu=uuid,pci.bus_id", "--format=csv,noheader"];
+    let listing = Command::new("nvidia-smi").args(query).output();
+    let Some(listing) = listing.ok().filter(|output| output.status.success()) else {
+        assert_says(ask(None, None, "0"), "a PCI address such as");
+        return mca_testkit::skip("an NVIDIA GPU");
+    };
+    for line in String::from_utf8(listing.stdout).unwrap().lines() {
+        let (uuid, address) = line.split_once(", ").unwrap();
+        let address: mca_core::machine::PciAddress = address.parse().unwrap();
+        assert_eq!(ask(None, None, uuid), address.to_string());
+        assert_eq!(ask(None, Some(uuid), "0"), address.to_string());
+    }
+}
