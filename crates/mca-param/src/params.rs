@@ -110,18 +110,10 @@ impl Params {
         let entry = self
             .entry(name)
             .ok_or_else(|| Problem::new(format!("no parameter {name} is declared")))?;
-        self.0.figment.extract_inner(&entry.name).map_err(|error| {
-            Problem::at(
-                entry.source(),
-                format!(
-                    "{} = {:?} does not fit: {}",
-                    entry.name,
-                    entry.text(),
-                    error.kind
-                ),
-            )
-            .into()
-        })
+        self.0
+            .figment
+            .extract_inner(&entry.name)
+            .map_err(|error| entry.misfit(&error))
     }
 
     /// Where the value came from.
@@ -198,6 +190,29 @@ impl Entry {
     /// Its declaration.
     pub fn param(&self) -> &Param {
         &self.declared.param
+    }
+
+    /// The value, as [`Params::get`] gives it.
+    ///
+    /// # Errors
+    /// If `T` cannot hold it.
+    pub fn get<T: DeserializeOwned>(&self) -> Result<T, Error> {
+        figment::value::Value::from(&self.stack[0].value)
+            .deserialize()
+            .map_err(|error| self.misfit(&error))
+    }
+
+    fn misfit(&self, error: &figment::Error) -> Error {
+        Problem::at(
+            self.source(),
+            format!(
+                "{} = {:?} does not fit: {}",
+                self.name,
+                self.text(),
+                error.kind
+            ),
+        )
+        .into()
     }
 
     /// The value as canonical text.

@@ -13,8 +13,6 @@ pub(crate) const PARAM_FILES: &str = "mca_param_files";
 #[derive(Clone, Debug)]
 pub struct Registry {
     pub(crate) declared: BTreeMap<String, Declared>,
-    /// Framework and component.
-    pub(crate) components: BTreeSet<(String, String)>,
     pub(crate) open_mpi_names: BTreeSet<OpenMpiName>,
     duplicates: BTreeSet<String>,
 }
@@ -49,7 +47,6 @@ impl Registry {
     pub fn new() -> Self {
         let mut registry = Self {
             declared: BTreeMap::new(),
-            components: BTreeSet::new(),
             open_mpi_names: BTreeSet::new(),
             duplicates: BTreeSet::new(),
         };
@@ -90,10 +87,6 @@ impl Registry {
         component: Option<&str>,
         params: impl IntoIterator<Item = Param>,
     ) {
-        if let Some(component) = component {
-            self.components
-                .insert((normalize(framework), normalize(component)));
-        }
         for param in params {
             let parts = [framework, component.unwrap_or_default(), param.name()];
             let name = normalize(

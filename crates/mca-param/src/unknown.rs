@@ -9,43 +9,32 @@ use crate::registry::Spellings;
 const LONGEST_NAME: usize = 200;
 
 /// Whether `name` reads as `framework_component_parameter` of a known framework and an absent component.
+///
+/// An inactive setting draws no warning, so any likeness to a name that does exist counts against it.
 pub(crate) fn is_inactive(name: &str, registry: &Registry) -> bool {
-    let own_part = |framework: &str| name.strip_prefix(framework)?.strip_prefix('_');
-    let frameworks = registry
-        .components
-        .iter()
-        .map(|(framework, _)| framework)
-        .chain(registry.declared.values().map(|d| &d.framework));
-    let Some((framework, rest)) = frameworks
-        .filter(|f| *f != "mca")
-        .find_map(|f| Some((f, own_part(f)?)))
-    else {
+    let [framework, component, own] = name.splitn(3, '_').collect::<Vec<_>>()[..] else {
         return false;
     };
-    let Some((component, _)) = rest.split_once('_').filter(|_| name.len() <= LONGEST_NAME) else {
+    if framework == "mca" || component.is_empty() || own.is_empty() || name.len() > LONGEST_NAME {
         return false;
-    };
-    let siblings = || {
-        registry
-            .declared
-            .iter()
-            .filter(|(_, declared)| declared.framework == *framework)
-    };
+    }
+    let rest = &name[framework.len() + 1..];
     // Short names such as `tcp` and `ucx` are only two slips apart, so they are allowed just one.
     let slips = if component.len() < 6 { 1 } else { 2 };
-    let mistyped = registry
-        .components
+    let mut siblings = registry
+        .declared
         .iter()
-        .filter(|(owner, _)| owner == framework)
-        .map(|(_, component)| component.as_str())
-        .chain(siblings().filter_map(|(known, _)| known.get(framework.len() + 1..)))
-        .any(|known| {
-            distance(component, known.split('_').next().unwrap_or(known)) <= slips
-                || distance(rest, known) <= 1
-        });
-    let component_left_out =
-        siblings().any(|(_, declared)| distance(rest, declared.param.name()) <= 2);
-    !mistyped && !component_left_out
+        .filter(|(_, declared)| declared.framework == framework)
+        .peekable();
+    siblings.peek().is_some()
+        && !siblings.any(|(full_name, declared)| {
+            let known = full_name.get(framework.len() + 1..).unwrap_or_default();
+            let (head, tail) = known.split_once('_').unwrap_or((known, ""));
+            let mistyped = distance(component, head) <= slips || distance(rest, known) <= 1;
+            let component_left_out = distance(rest, declared.param.name()) <= 2;
+            let misremembered = declared.component.is_none() && head != "base" && tail == own;
+            mistyped || component_left_out || misremembered
+        })
 }
 
 /// The known name that was most likely meant, if any is close.
@@ -58,14 +47,21 @@ pub(crate) fn nearest<'a>(name: &str, spellings: &Spellings<'a>) -> Option<&'a s
         .iter()
         .find_map(|prefix| name.strip_prefix(prefix))
         .unwrap_or(name);
-    let suffix = format!("_{}", bare.split_once('_').map_or(bare, |(_, rest)| rest));
+    let (head, tail) = bare.split_once('_').unwrap_or((bare, bare));
+    let (whole, ending, in_base) = (
+        format!("_{bare}"),
+        format!("_{tail}"),
+        format!("{head}_base_{tail}"),
+    );
     let scored = spellings.iter().map(|(&spelling, target)| {
         let slips = distance(name, spelling).min(distance(bare, spelling));
+        // A word left out or exchanged is many slips, but one mistake.
         let score = if slips <= 2 {
             slips
-        } else if spelling.ends_with(&format!("_{bare}")) {
+        } else if spelling.ends_with(&whole) || spelling == in_base {
             3
-        } else if spelling.ends_with(&suffix) && suffix[1..].contains('_') {
+        } else if spelling.ends_with(&ending) && (tail.contains('_') || spelling.starts_with(head))
+        {
             4
         } else {
             slips + 2

@@ -34,7 +34,16 @@ pub(super) fn parse(text: &str, file: &Source, reading: &mut Reading) {
                 error.message().trim_end(),
                 quoted(line)
             );
-            reading.errors.push(Problem::at(&source, message));
+            // The natural way to write both a framework's list and its parameters.
+            let remedy = match error.message().contains("cannot extend")
+                || error.message().contains("duplicate key")
+            {
+                true => {
+                    "; a name may appear once, and not as both a value and a table, so beside a list such as `a = \"x\"` write flat names, `a_b_c = 1`"
+                }
+                false => "",
+            };
+            reading.errors.push(Problem::at(&source, message + remedy));
         }
     }
     // Tables come sorted by key, but the last setting in the file is to win.

@@ -1,0 +1,128 @@
+use mca_param::{Error, Params, Registry, Sources};
+
+use crate::support::{self, Host, mentions, warnings};
+
+fn registry() -> Registry {
+    let mut registry = support::registry();
+    for (component, list, name) in [
+        ("shm", "btl", "sm"),
+        ("shm", "btl", "vader"),
+        ("tcp", "btl", "tcp"),
+        ("ucx", "pml", "ucx"),
+        ("ofi", "mtl", "ofi"),
+        ("ofi", "btl", "ofi"),
+    ] {
+        registry.add_open_mpi_name("net", component, list, name);
+    }
+    registry
+}
+
+fn translate(settings: &str) -> Result<Params, Error> {
+    let variables = settings
+        .split(' ')
+        .map(|setting| setting.split_once('=').unwrap());
+    let sources = Sources::none()
+        .environment(variables.map(|(name, value)| (format!("OMPI_MCA_{name}"), value)));
+    sources
+        .environment([("MCA_compat", "OMPI")])
+        .resolve(&registry())
+}
+
+#[test]
+fn the_usual_recipes_translate() {
+    for (settings, list) in [
+        ("btl=tcp,self", "tcp"),
+        ("btl=self,vader,tcp", "shm,tcp"),
+        ("pml=ob1 btl=self,sm", "shm"),
+        ("pml=ucx", "ucx"),
+        ("pml=ucx btl=^openib,tcp", "ucx"),
+        ("pml=ucx btl=self,tcp", "ucx"),
+        ("pml=cm mtl=ofi", "ofi"),
+        ("mtl=ofi btl=^ofi", "ofi"),
+        ("pml=ob1", "^ucx"),
+        ("pml=^cm btl=tcp,self", "tcp"),
+        ("btl=^tcp", "^tcp"),
+        ("mtl=^ofi btl=^uct,openib,ofi pml=^ucx", "^ofi,ucx"),
+        ("btl=^usnic", ""),
+        ("btl=", ""),
+    ] {
+        let params = translate(settings).unwrap();
+        assert_eq!(
+            (params.text("net"), params.warnings()),
+            (Some(list), &[][..]),
+            "{settings}"
+        );
+    }
+}
+
+#[test]
+fn what_cannot_be_translated_is_said() {
+    mentions(
+        &warnings(&translate("btl=usnic,tcp").unwrap())[0],
+        &["usnic", "no counterpart"],
+    );
+    mentions(
+        translate("pml=cm mtl=psm2").unwrap_err(),
+        &["no net component is left", "mtl=psm2 from environment"],
+    );
+    mentions(translate("btl=tcp,^sm").unwrap_err(), &["a,b or ^a,b"]);
+}
+
+#[test]
+fn without_compat_open_mpis_settings_are_left_alone() {
+    let host = Host::new();
+    host.write("ompi/openmpi-mca-params.conf", "btl = ^tcp\nbroken line\n");
+    host.write("home/.openmpi/mca-params.conf", "btl_fast_label = file");
+    let sources = host
+        .sources()
+        .environment([("OMPI_MCA_btl_fast_if_include", "eth0")]);
+    let params = sources.resolve(&registry()).unwrap();
+    assert!(params.iter().all(|entry| !entry.is_set()) && params.warnings().is_empty());
+    mentions(
+        &warnings(
+            &sources
+                .clone()
+                .set("btl", "tcp")
+                .resolve(&registry())
+                .unwrap(),
+        )[0],
+        &["mca_compat=ompi"],
+    );
+
+    host.write("etc/params.toml", "mca_compat = 'ompi'");
+    let params = sources.resolve(&registry()).unwrap();
+    let texts =
+        ["net", "net_fast_label", "net_fast_if_include"].map(|name| params.text(name).unwrap());
+    assert_eq!(texts, ["^tcp", "file", "eth0"]);
+    mentions(
+        params.source("net").unwrap(),
+        &["openmpi-mca-params.conf:1"],
+    );
+    mentions(&warnings(&params)[0], &["openmpi-mca-params.conf:2"]);
+}
+
+#[test]
+fn open_mpis_other_parameters_are_not_ours() {
+    let params = translate(
+        "coll_tuned_priority=1 mca_component_path=/usr/lib/openmpi opal_btl_fast_label=long",
+    )
+    .unwrap();
+    assert!(params.warnings().is_empty() && !params.is_set("mca_component_path"));
+    assert_eq!(params.text("net_fast_label"), Some("long"));
+}
+
+#[test]
+fn mca_base_param_files_replaces_the_usual_files_but_not_the_override() {
+    let host = Host::new();
+    host.write("ompi/openmpi-mca-params.conf", "btl_fast_label = usual");
+    host.write("ompi/openmpi-mca-params-override.conf", "btl = ^tcp");
+    let sources = host
+        .sources()
+        .set("mca_compat", "ompi")
+        .environment([("OMPI_MCA_mca_base_param_files", "none")]);
+    let params = sources.resolve(&registry()).unwrap();
+    assert_eq!(
+        (params.text("net_fast_label"), params.text("net")),
+        (Some(""), Some("^tcp"))
+    );
+}
