@@ -14,6 +14,8 @@ pub(crate) struct Cli {
     #[command(subcommand)]
     pub(crate) command: Option<Command>,
     #[command(flatten)]
+    pub(crate) params: crate::params::ParamArgs,
+    #[command(flatten)]
     pub(crate) common: Common,
 }
 

@@ -4,6 +4,7 @@
 mod cli;
 mod failure;
 mod output;
+mod params;
 
 use std::process::ExitCode;
 
@@ -15,7 +16,11 @@ fn main() -> ExitCode {
     let cli = Cli::from_arguments();
     output::forward_logs();
     let mut out = Output::new(cli.common.json);
-    let result = run(cli.command, &cli.common, &mut out);
+    let result = match (cli.params.is_given(), cli.command) {
+        (true, None) => params::show(&cli.params, &cli.common, &mut out),
+        (true, Some(_)) => Err(Failure::usage("the parameter views take no command")),
+        (false, command) => run(command, &cli.common, &mut out),
+    };
     out.finish(result)
 }
 
