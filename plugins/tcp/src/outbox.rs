@@ -1,0 +1,193 @@
+//! The bytes for one peer that its socket has not taken yet.
+
+// Bulk bodies are written straight from the memory that the caller lends.
+#![allow(unsafe_code)]
+
+use std::collections::VecDeque;
+use std::io::{self, IoSlice};
+use std::os::fd::BorrowedFd;
+
+use mca_core::link::{Head, Span};
+use rustix::io::Errno;
+use rustix::net::{self, SendAncillaryBuffer, SendFlags};
+
+use crate::wire::{HELLO, Header};
+
+/// How many copied bytes may wait before the caller is told that there is no room.
+const MAX_COPIED: usize = 128 * 1024;
+const MAX_BULKS: usize = 64;
+const BULKS_PER_WRITE: usize = 8;
+
+#[derive(Debug)]
+struct Bulk {
+    /// How many bytes of [`Outbox::copied`] go between the bulk before this one and this one.
+    after: usize,
+    rest: Span,
+    token: u64,
+}
+
+/// One stream of frames, which may move to another socket at any byte.
+#[derive(Debug)]
+pub(crate) struct Outbox {
+    hello: [u8; HELLO],
+    hello_sent: usize,
+    /// Headers and the bodies of ordinary frames. Those before `start` are written.
+    copied: Vec<u8>,
+    start: usize,
+    bulks: VecDeque<Bulk>,
+    /// How many bytes of the stream are queued, and how many have been written.
+    queued: usize,
+    written: u64,
+}
+
+impl Outbox {
+    pub(crate) fn new() -> Self {
+        Self {
+            hello: [0; HELLO],
+            hello_sent: 0,
+            copied: Vec::new(),
+            start: 0,
+            bulks: VecDeque::new(),
+            queued: 0,
+            written: 0,
+        }
+    }
+
+    /// The stream goes on in a new socket, after this hello.
+    pub(crate) fn begin_socket(&mut self, hello: [u8; HELLO]) {
+        self.hello = hello;
+        self.hello_sent = 0;
+    }
+
+    pub(crate) fn socket_untouched(&self) -> bool {
+        self.hello_sent == 0
+    }
+
+    pub(crate) fn written(&self) -> u64 {
+        self.written
+    }
+
+    #[inline]
+    pub(crate) fn queued(&self) -> usize {
+        self.queued
+    }
+
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.queued == 0 && self.hello_sent == HELLO
+    }
+
+    #[inline]
+    pub(crate) fn is_full(&self) -> bool {
+        self.copied.len() - self.start >= MAX_COPIED || self.bulks.len() >= MAX_BULKS
+    }
+
+    #[inline]
+    pub(crate) fn push(&mut self, bytes: &[u8]) {
+        self.copied.extend_from_slice(bytes);
+        self.queued += bytes.len();
+    }
+
+    /// # Safety
+    ///
+    /// `body` must stay readable and unchanged until `token` is reported or this is dropped.
+    pub(crate) unsafe fn push_bulk(&mut self, head: Head, body: Span, token: u64) {
+        let (len, bulk) = (body.len(), true);
+        self.push(&Header { head, len, bulk }.encode());
+        let claimed: usize = self.bulks.iter().map(|bulk| bulk.after).sum();
+        self.bulks.push_back(Bulk {
+            after: self.copied.len() - self.start - claimed,
+            rest: body,
+            token,
+        });
+        self.queued += len;
+    }
+
+    /// Writes once: what is queued, then `tail`, whose unwritten part is copied. Tells `done` of
+    /// each bulk body that has left.
+    #[inline]
+    pub(crate) fn write(
+        &mut self,
+        socket: BorrowedFd<'_>,
+        tail: &[u8],
+        done: impl FnMut(u64),
+    ) -> io::Result<()> {
+        let outcome = if self.hello_sent == HELLO && self.bulks.is_empty() && tail.is_empty() {
+            net::send(socket, &self.copied[self.start..], SendFlags::NOSIGNAL)
+        } else {
+            self.write_parts(socket, tail)
+        };
+        let of_tail = self.consume(outcome.unwrap_or(0), done);
+        self.push(&tail[of_tail..]);
+        match outcome {
+            Ok(_) | Err(Errno::AGAIN | Errno::INTR) => Ok(()),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// Gives back the memory of a peer that has gone quiet.
+    pub(crate) fn trim(&mut self) {
+        if self.queued == 0 {
+            self.copied = Vec::new();
+            self.bulks = VecDeque::new();
+        }
+    }
+
+    fn write_parts(&self, socket: BorrowedFd<'_>, tail: &[u8]) -> Result<usize, Errno> {
+        let mut parts = [IoSlice::new(&[]); 2 * BULKS_PER_WRITE + 3];
+        let mut count = 0;
+        let mut add = |bytes| {
+            parts[count] = IoSlice::new(bytes);
+            count += usize::from(!parts[count].is_empty());
+        };
+        add(&self.hello[self.hello_sent..]);
+        let mut copied = &self.copied[self.start..];
+        for bulk in self.bulks.iter().take(BULKS_PER_WRITE) {
+            let (before, after) = copied.split_at(bulk.after);
+            copied = after;
+            add(before);
+            if !bulk.rest.is_empty() {
+                // SAFETY: by the contract of `push_bulk`, as its token has not been reported.
+                add(unsafe { std::slice::from_raw_parts(bulk.rest.start(), bulk.rest.len()) });
+            }
+        }
+        if self.bulks.len() <= BULKS_PER_WRITE {
+            add(copied);
+            add(tail);
+        }
+        let mut control = SendAncillaryBuffer::default();
+        net::sendmsg(socket, &parts[..count], &mut control, SendFlags::NOSIGNAL)
+    }
+
+    /// Drops the first `count` bytes. Returns how many of them lay beyond the queue.
+    #[inline]
+    fn consume(&mut self, mut count: usize, mut done: impl FnMut(u64)) -> usize {
+        let take = |count: &mut usize, most: usize| {
+            let taken = most.min(*count);
+            *count -= taken;
+            taken
+        };
+        self.hello_sent += take(&mut count, HELLO - self.hello_sent);
+        self.written += count as u64;
+        let mut of_queue = take(&mut count, self.queued);
+        self.queued -= of_queue;
+        while let Some(bulk) = self.bulks.front_mut() {
+            let before = take(&mut of_queue, bulk.after);
+            self.start += before;
+            bulk.after -= before;
+            let sent = take(&mut of_queue, bulk.rest.len());
+            bulk.rest = Span::new(bulk.rest.start().wrapping_add(sent), bulk.rest.len() - sent);
+            if bulk.after > 0 || !bulk.rest.is_empty() {
+                break;
+            }
+            done(bulk.token);
+            self.bulks.pop_front();
+        }
+        self.start += of_queue;
+        if self.start == self.copied.len() || self.start >= MAX_COPIED {
+            self.copied.drain(..self.start);
+            self.start = 0;
+        }
+        count
+    }
+}

@@ -1,0 +1,54 @@
+//! The socket calls that neither rustix nor socket2 wraps.
+
+#![allow(unsafe_code)]
+
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::time::Duration;
+
+/// How many written bytes the peer's kernel has not acknowledged.
+pub(crate) fn unacknowledged(socket: BorrowedFd<'_>) -> usize {
+    let mut count: libc::c_int = 0;
+    // SAFETY: on a socket this request is SIOCOUTQ, which writes one int.
+    unsafe { libc::ioctl(socket.as_raw_fd(), libc::TIOCOUTQ, &raw mut count) };
+    usize::try_from(count).unwrap_or(0)
+}
+
+/// Lets connections to different peers share a source port. Without it they only run out sooner.
+pub(crate) fn choose_port_at_connect(socket: BorrowedFd<'_>) {
+    let on: libc::c_int = 1;
+    // SAFETY: the option reads one int.
+    unsafe {
+        libc::setsockopt(
+            socket.as_raw_fd(),
+            libc::IPPROTO_IP,
+            libc::IP_BIND_ADDRESS_NO_PORT,
+            (&raw const on).cast(),
+            size_of_val(&on) as libc::socklen_t,
+        )
+    };
+}
+
+/// Whether the peer's host has answered nothing for `limit`, though it was asked.
+///
+/// `TCP_USER_TIMEOUT` would also end a connection to a live receiver that does not read for a
+/// while. Such a receiver's kernel answers every window probe, so it passes this test.
+pub(crate) fn is_cut(socket: BorrowedFd<'_>, limit: Duration) -> bool {
+    // SAFETY: the struct holds only integers.
+    let mut info: libc::tcp_info = unsafe { std::mem::zeroed() };
+    let mut len = size_of_val(&info) as libc::socklen_t;
+    // SAFETY: the kernel writes at most `len` bytes.
+    unsafe {
+        libc::getsockopt(
+            socket.as_raw_fd(),
+            libc::IPPROTO_TCP,
+            libc::TCP_INFO,
+            (&raw mut info).cast(),
+            &raw mut len,
+        )
+    };
+    // An answer to the very latest packet may still be on its way.
+    let overdue_ms = 100..info.tcpi_last_ack_recv;
+    let resent_in_vain = info.tcpi_retransmits > 0 && overdue_ms.contains(&info.tcpi_last_data_sent);
+    let silence = Duration::from_millis(info.tcpi_last_ack_recv.into());
+    silence >= limit && (resent_in_vain || info.tcpi_probes > 1)
+}
