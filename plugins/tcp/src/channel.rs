@@ -295,7 +295,8 @@ impl Channel {
         let mut sockets = self.main.iter().chain(&self.retired);
         // A hello with no frame after it is no loss.
         let unused = self.outbox.written() == 0;
-        self.outbox.queued() == 0 && (unused || sockets.all(|it| sys::unacknowledged(it.as_fd()) == 0))
+        self.outbox.queued() == 0
+            && (unused || sockets.all(|it| sys::unacknowledged(it.as_fd()) == 0))
     }
 
     /// Applies the deadlines, and frees an idle peer's buffers. Says whether to check again.
@@ -338,7 +339,10 @@ impl Channel {
                      this endpoint, or its card is out of date"
                 .to_owned(),
         };
-        LinkError::new(format!("tcp to {} by {}: {why}", self.address, local.interface))
+        LinkError::new(format!(
+            "tcp to {} by {}: {why}",
+            self.address, local.interface
+        ))
     }
 }
 

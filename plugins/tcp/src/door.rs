@@ -97,7 +97,10 @@ impl Door {
                 self.hear(stranger, &mut admitted);
             }
         }
-        if self.resting_since.is_some_and(|since| since.elapsed() < REST) {
+        if self
+            .resting_since
+            .is_some_and(|since| since.elapsed() < REST)
+        {
             return admitted;
         }
         if let Err(error) = self.accept(&mut admitted) {

@@ -46,7 +46,11 @@ impl Inbox {
         peer: PeerIndex,
         sink: &mut dyn Sink,
     ) -> io::Result<usize> {
-        let room = if self.after_bulk { LOOK_AHEAD } else { shared.len() };
+        let room = if self.after_bulk {
+            LOOK_AHEAD
+        } else {
+            shared.len()
+        };
         let shared = &mut shared[..room];
         let outcome = match self.unfinished {
             None => net::recv(socket, shared, RecvFlags::empty()).map(|((got, _), _)| (0, &*got)),
@@ -99,7 +103,9 @@ impl Inbox {
             .map_err(|_| Errno::from_io_error(&io::Error::last_os_error()).unwrap_or(Errno::IO))?;
         let direct = count.min(missing);
         // SAFETY: the kernel has written this many bytes of `shared`.
-        Ok((direct, unsafe { shared[..count - direct].assume_init_ref() }))
+        Ok((direct, unsafe {
+            shared[..count - direct].assume_init_ref()
+        }))
     }
 
     /// Notes that `count` more bytes of the unfinished body are in place.

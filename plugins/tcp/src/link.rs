@@ -79,7 +79,11 @@ pub(crate) struct TcpLink {
 }
 
 fn channel(peers: &mut [Option<Peer>], peer: PeerIndex) -> Option<&mut Channel> {
-    peers.get_mut(peer as usize)?.as_mut()?.channel.as_deref_mut()
+    peers
+        .get_mut(peer as usize)?
+        .as_mut()?
+        .channel
+        .as_deref_mut()
 }
 
 impl TcpLink {
@@ -129,7 +133,13 @@ impl TcpLink {
         };
         let shared = &mut self.shared;
         let channel = peer.channel.get_or_insert_with(|| {
-            Box::new(Channel::new(index, peer.identity, peer.address, None, shared))
+            Box::new(Channel::new(
+                index,
+                peer.identity,
+                peer.address,
+                None,
+                shared,
+            ))
         });
         if channel.outbox.is_full() {
             return false;
@@ -244,8 +254,16 @@ impl TcpLink {
     fn ask_epoll(&mut self, sink: &mut dyn Sink) {
         self.ready.clear();
         let count = self.shared.poller.ready(|owner| self.ready.push(owner));
-        let longest = if self.hot.is_empty() { IDLE_PAUSE } else { BUSY_PAUSE };
-        self.pause = if count > 0 { 0 } else { (self.pause * 2 + 1).min(longest) };
+        let longest = if self.hot.is_empty() {
+            IDLE_PAUSE
+        } else {
+            BUSY_PAUSE
+        };
+        self.pause = if count > 0 {
+            0
+        } else {
+            (self.pause * 2 + 1).min(longest)
+        };
         self.polls_until_epoll = self.pause;
         if self.ready.contains(&Owner::Door) {
             self.admit();
@@ -346,11 +364,13 @@ impl Link for TcpLink {
         let address = wire::decode_address(address).ok_or_else(damaged)?;
         if address.is_ipv4() != self.address.is_ipv4() {
             let own = self.address.ip();
-            let why = format!("tcp cannot reach {address} from {own}, an address of another family");
+            let why =
+                format!("tcp cannot reach {address} from {own}, an address of another family");
             return Err(LinkError::new(why));
         }
         let slot = peer as usize;
-        self.peers.resize_with(self.peers.len().max(slot + 1), || None);
+        self.peers
+            .resize_with(self.peers.len().max(slot + 1), || None);
         self.peers[slot] = Some(Peer {
             identity,
             address,

@@ -21,8 +21,20 @@ pub(crate) fn declare() -> impl Iterator<Item = Param> {
         let min = format!("First IPv{v} port to listen on; 0 lets the kernel choose");
         let range = format!("How many IPv{v} ports to try; 0 means all that follow the first");
         [
-            shared(&format!("port_min_v{v}"), Kind::int(0..=65535), "0", &min, 2),
-            shared(&format!("port_range_v{v}"), Kind::int(0..=65535), "0", &range, 2),
+            shared(
+                &format!("port_min_v{v}"),
+                Kind::int(0..=65535),
+                "0",
+                &min,
+                2,
+            ),
+            shared(
+                &format!("port_range_v{v}"),
+                Kind::int(0..=65535),
+                "0",
+                &range,
+                2,
+            ),
         ]
     };
     let buffer = |name, which| {

@@ -70,7 +70,8 @@ impl Local {
     /// Listens on the first free port of the range.
     pub(crate) fn listen(&self) -> Result<(Vec<Socket>, SocketAddr), LinkError> {
         let Self { ip, interface, .. } = self;
-        let failed = |why| LinkError::new(format!("tcp cannot listen on {ip} ({interface}): {why}"));
+        let failed =
+            |why| LinkError::new(format!("tcp cannot listen on {ip} ({interface}): {why}"));
         let ports = &self.settings.ports;
         for port in ports.clone() {
             match self.listen_on(port) {

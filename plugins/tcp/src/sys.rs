@@ -48,7 +48,8 @@ pub(crate) fn is_cut(socket: BorrowedFd<'_>, limit: Duration) -> bool {
     };
     // An answer to the very latest packet may still be on its way.
     let overdue_ms = 100..info.tcpi_last_ack_recv;
-    let resent_in_vain = info.tcpi_retransmits > 0 && overdue_ms.contains(&info.tcpi_last_data_sent);
+    let resent_in_vain =
+        info.tcpi_retransmits > 0 && overdue_ms.contains(&info.tcpi_last_data_sent);
     let silence = Duration::from_millis(info.tcpi_last_ack_recv.into());
     silence >= limit && (resent_in_vain || info.tcpi_probes > 1)
 }
