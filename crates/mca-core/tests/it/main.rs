@@ -1,0 +1,4 @@
+//! The crate as plugins and runtimes use it.
+
+mod frameworks;
+mod lists;
