@@ -20,7 +20,45 @@ pub enum Selection {
     Multiple,
 }
 
-/// A job that interchangeable components can do.
+/// A job that interchangeable components can do. A runtime may declare its own:
+///
+/// ```
+/// use mca_core::param::{Kind, Param, Sources};
+/// use mca_core::{Catalog, Component, Description, Framework, Selection};
+///
+/// trait Store: Component {
+///     fn available(&self) -> Result<(), String>;
+/// }
+///
+/// enum Checkpoint {}
+/// impl Framework for Checkpoint {
+///     const NAME: &'static str = "checkpoint";
+///     const SELECTION: Selection = Selection::Single;
+///     type Component = dyn Store;
+/// }
+///
+/// struct Disk;
+/// impl Component for Disk {
+///     fn describe(&self) -> Description {
+///         Description::new("disk", "1.0", 10, "Checkpoints in local files")
+///             .param(Param::new("folder", Kind::Text, "/tmp", "Where to write them"))
+///     }
+/// }
+/// impl Store for Disk {
+///     fn available(&self) -> Result<(), String> {
+///         Ok(())
+///     }
+/// }
+/// mca_core::register!(Checkpoint, Disk);
+///
+/// let catalog = Catalog::linked();
+/// let sources = Sources::none().environment([("MCA_checkpoint_disk_folder", "/scratch")]);
+/// let params = sources.resolve(&catalog.registry())?;
+/// let selected = catalog.select::<Checkpoint>(&params, |member| member.component.available())?;
+/// assert_eq!(selected.chosen[0].name, "disk");
+/// assert_eq!(params.get::<String>("checkpoint_disk_folder")?, "/scratch");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub trait Framework: 'static {
     /// The name of its selection list and the prefix of its parameters. It holds no `_`.
     const NAME: &'static str;
