@@ -36,6 +36,11 @@ impl Component for Ofi {
         let library = "The name or path of libfabric";
         let summary = "libfabric, over EFA, Slingshot, Omni-Path, verbs or TCP";
         Description::new("ofi", env!("CARGO_PKG_VERSION"), 50, summary)
+            .open_mpi_name("mtl", "ofi")
+            .open_mpi_name("btl", "ofi")
+            .verbose_synonym("opal_common_ofi_verbose")
+            .verbose_synonym("mtl_ofi_verbose")
+            .verbose_synonym("btl_ofi_verbose")
             .param(list("provider_include", "", include))
             .param(list(
                 "provider_exclude",

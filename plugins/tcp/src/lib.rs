@@ -28,7 +28,8 @@ mca_core::register!(TransportFramework, Tcp);
 impl Component for Tcp {
     fn describe(&self) -> Description {
         let summary = "TCP sockets over any IP interface";
-        let description = Description::new("tcp", env!("CARGO_PKG_VERSION"), 30, summary);
+        let description = Description::new("tcp", env!("CARGO_PKG_VERSION"), 30, summary)
+            .open_mpi_name("btl", "tcp");
         settings::declare().fold(description, Description::param)
     }
 }

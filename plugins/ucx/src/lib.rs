@@ -25,7 +25,10 @@ mca_core::register!(TransportFramework, Ucx);
 impl Component for Ucx {
     fn describe(&self) -> Description {
         let summary = "UCX, over InfiniBand, RoCE or TCP";
-        let description = Description::new("ucx", env!("CARGO_PKG_VERSION"), 60, summary);
+        let description = Description::new("ucx", env!("CARGO_PKG_VERSION"), 60, summary)
+            .open_mpi_name("pml", "ucx")
+            .verbose_synonym("opal_common_ucx_verbose")
+            .verbose_synonym("pml_ucx_verbose");
         settings::params()
             .into_iter()
             .fold(description, Description::param)
