@@ -1,1 +1,70 @@
-//! Exchanges mca cards through a shared folder.
+//! The `dir` bootstrap: ranks meet in a folder that all of them can write.
+
+mod folder;
+mod meeting;
+
+use std::path::Path;
+
+use mca_core::machine::Launch;
+use mca_core::param::{Kind, Param, Params};
+use mca_core::{Bootstrap, BootstrapError, BootstrapFramework, Component, Description, Exchange};
+
+/// The `dir` component of the `bootstrap` framework.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Dir;
+
+mca_core::register!(BootstrapFramework, Dir);
+
+impl Component for Dir {
+    fn describe(&self) -> Description {
+        let path = "A folder that every rank can write, used by one starting job at a time";
+        let number = |name, help| Param::new(name, Kind::int(-1..=i32::MAX.into()), "-1", help);
+        // Above pmix, since it applies only when someone has named a folder.
+        Description::new("dir", env!("CARGO_PKG_VERSION"), 60, "A shared folder")
+            .param(Param::new("path", Kind::Text, "", path).level(1))
+            .param(number("rank", "This process's rank; -1 takes the launcher's").level(2))
+            .param(
+                number(
+                    "size",
+                    "How many ranks the job has; -1 takes the launcher's",
+                )
+                .level(2),
+            )
+    }
+}
+
+impl Bootstrap for Dir {
+    fn join(
+        &self,
+        launch: Option<&Launch>,
+        params: &Params,
+    ) -> Result<Box<dyn Exchange>, BootstrapError> {
+        let path = params.text("bootstrap_dir_path").unwrap_or_default();
+        if path.is_empty() {
+            let why = "set bootstrap_dir_path to a folder that every rank can write";
+            return Err(BootstrapError::Unavailable(why.to_owned()));
+        }
+        let number = |name: &str, launchers: Option<u32>| {
+            let given = params.get::<i64>(&format!("bootstrap_dir_{name}")).ok();
+            let given = given.and_then(|number| u32::try_from(number).ok());
+            given.or(launchers).ok_or_else(|| {
+                BootstrapError::Failed(format!(
+                    "no launcher has told this process the job's {name}: set bootstrap_dir_{name}"
+                ))
+            })
+        };
+        let rank = number("rank", launch.and_then(|launch| launch.rank))?;
+        let size = number("size", launch.and_then(|launch| launch.size))?;
+        if rank >= size {
+            return Err(BootstrapError::Failed(format!(
+                "a job of size {size} has no rank {rank}: ranks count from 0 \
+                 (bootstrap_dir_rank, bootstrap_dir_size)"
+            )));
+        }
+        Ok(Box::new(meeting::Meeting::new(
+            Path::new(path),
+            rank,
+            size,
+        )?))
+    }
+}

@@ -11,6 +11,7 @@ use std::os::fd::AsFd;
 use std::time::Instant;
 
 use mca_core::link::{Identity, LinkError, PeerIndex, Sink};
+use mca_core::log;
 use rustix::io::Errno;
 use rustix::net::{self, RecvFlags};
 
@@ -110,6 +111,7 @@ impl Channel {
 
     fn dial(&mut self, shared: &Shared) {
         self.main = None;
+        log!(shared.local.log, DEBUG, "connecting to {}", self.address);
         self.waiting_since = Instant::now();
         match shared.local.dial(self.address) {
             Ok(socket) => self.begin_socket(shared.poller.adopt(socket), shared),

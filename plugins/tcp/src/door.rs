@@ -5,12 +5,13 @@ use std::io::{self, ErrorKind};
 use std::time::{Duration, Instant};
 
 use mca_core::link::Identity;
+use mca_core::{Log, log};
 use rustix::io::Errno;
 use rustix::net::{self, RecvFlags, SocketFlags};
 use socket2::Socket;
 
 use crate::poller::{Owner, Poller, Watched};
-use crate::sockets::explain;
+use crate::sockets::{Local, explain};
 use crate::wire::{HELLO, Hello};
 
 /// How many connections may be waiting to say hello. The oldest makes way for a new one.
@@ -55,6 +56,7 @@ struct Stranger {
 #[derive(Debug)]
 pub(crate) struct Door {
     me: Identity,
+    log: Log,
     poller: Poller,
     listeners: Vec<Watched>,
     /// Oldest first.
@@ -69,14 +71,15 @@ impl Door {
         listeners: Vec<Socket>,
         poller: &Poller,
         me: Identity,
-        hello_timeout: Option<Duration>,
+        local: &Local,
     ) -> io::Result<Self> {
         let mut door = Self {
             me,
             poller: poller.clone(),
             listeners: listeners.into_iter().map(|it| poller.adopt(it)).collect(),
             strangers: VecDeque::new(),
-            hello_timeout,
+            log: local.log.clone(),
+            hello_timeout: local.settings.hello_timeout,
             resting_since: None,
             warned: false,
         };
@@ -109,7 +112,12 @@ impl Door {
             self.resting_since = Some(Instant::now());
             let freed_one = self.strangers.pop_front().is_some();
             if !freed_one && !std::mem::replace(&mut self.warned, true) {
-                tracing::warn!("tcp cannot accept a connection: {}", explain(&error));
+                log!(
+                    self.log,
+                    WARN,
+                    "cannot accept a connection: {}",
+                    explain(&error)
+                );
             }
         }
         admitted
@@ -158,7 +166,8 @@ impl Door {
         if let Err(error) = waiting {
             let from = stranger.socket.socket.peer_addr().ok();
             let from = from.and_then(|address| address.as_socket());
-            return tracing::debug!(?from, "tcp dropped a connection before its hello: {error}");
+            let from = from.map_or("an unknown address".to_owned(), |it| it.to_string());
+            return log!(self.log, INFO, "dropped a connection from {from}: {error}");
         }
         if self.strangers.len() == MAX_STRANGERS {
             self.strangers.pop_front();

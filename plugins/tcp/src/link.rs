@@ -6,8 +6,8 @@ use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
-use mca_core::Opening;
 use mca_core::link::{Abilities, Head, Identity, Link, LinkError, PeerIndex, Sink, Sleep, Span};
+use mca_core::{Opening, log};
 
 use crate::channel::{Channel, Shared};
 use crate::door::Door;
@@ -92,8 +92,13 @@ impl TcpLink {
         let (local, me) = (Local::new(opening)?, opening.identity);
         let (listeners, address) = local.listen()?;
         let poller = Poller::new().map_err(failed)?;
-        let door = Door::new(listeners, &poller, me, local.settings.hello_timeout);
-        tracing::debug!("tcp listens on {address} ({})", local.interface);
+        let door = Door::new(listeners, &poller, me, &local);
+        log!(
+            local.log,
+            INFO,
+            "listens on {address} ({})",
+            local.interface
+        );
         Ok(Self {
             door: door.map_err(failed)?,
             shared: Shared {

@@ -5,9 +5,9 @@ use std::net::{IpAddr, SocketAddr};
 use std::os::fd::AsFd;
 use std::time::Duration;
 
-use mca_core::Opening;
 use mca_core::link::LinkError;
 use mca_core::machine::Fabric;
+use mca_core::{Log, Opening};
 use rustix::net::netdevice;
 use socket2::{Domain, Socket, TcpKeepalive, Type};
 
@@ -41,6 +41,7 @@ pub(crate) fn explain(error: &io::Error) -> String {
 #[derive(Debug)]
 pub(crate) struct Local {
     pub(crate) settings: Settings,
+    pub(crate) log: Log,
     pub(crate) interface: String,
     pub(crate) ip: IpAddr,
     binds_device: bool,
@@ -60,6 +61,7 @@ impl Local {
         });
         Ok(Self {
             settings: Settings::read(opening.params, ip_version(ip))?,
+            log: Log::component(opening.params, "transport", "tcp"),
             interface: offer.device.clone(),
             ip,
             binds_device: offer.binds_device && offer.fabric != Fabric::Loopback,

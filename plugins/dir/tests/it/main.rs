@@ -1,0 +1,155 @@
+//! Jobs of threads that meet in a temporary folder.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::thread;
+use std::time::Duration;
+
+use mca_bootstrap_dir::Dir;
+use mca_core::machine::Launch;
+use mca_core::param::{Registry, Sources};
+use mca_core::{Bootstrap, BootstrapError, Component, Exchange};
+
+const LONG: Duration = Duration::from_secs(30);
+const SHORT: Duration = Duration::from_millis(30);
+
+fn join(sources: Sources, launch: Option<&Launch>) -> Result<Box<dyn Exchange>, BootstrapError> {
+    let mut registry = Registry::new();
+    registry.add("bootstrap", Some("dir"), Dir.describe().params);
+    Dir.join(launch, &sources.resolve(&registry).unwrap())
+}
+
+fn in_folder(path: &Path) -> Sources {
+    Sources::none().set("bootstrap_dir_path", path.display())
+}
+
+fn member(path: &Path, rank: u32, size: u32) -> Box<dyn Exchange> {
+    let sources = in_folder(path).set("bootstrap_dir_rank", rank);
+    join(sources.set("bootstrap_dir_size", size), None).unwrap()
+}
+
+fn everything_in(path: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(path).into_iter().flatten();
+    let paths = entries.map(|entry| entry.unwrap().path());
+    paths
+        .flat_map(|path| [everything_in(&path), vec![path]].concat())
+        .collect()
+}
+
+/// Runs three rounds, with the ranks starting in this order, and checks what each one gathers.
+fn run_job(path: &Path, order: &[u32]) {
+    let size = order.len() as u32;
+    let data = |rank: u32, round: u8| vec![round; (rank * u32::from(round)) as usize * 1000];
+    thread::scope(|scope| {
+        for &rank in order {
+            scope.spawn(move || {
+                let mut member = member(path, rank, size);
+                for round in 0..3 {
+                    let all = member.all_gather(&data(rank, round), LONG).unwrap();
+                    assert!(all.into_iter().eq((0..size).map(|rank| data(rank, round))));
+                }
+            });
+            thread::sleep(Duration::from_millis(10));
+        }
+    });
+}
+
+#[test]
+fn every_round_gathers_in_rank_order_and_nothing_is_left() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("not/made yet");
+    for order in [&[0][..], &[0, 1], &[4, 2, 0, 3, 1], &[2, 1, 0]] {
+        run_job(&path, order);
+        assert_eq!(everything_in(&path), [] as [PathBuf; 0]);
+    }
+}
+
+#[test]
+fn what_a_crashed_job_left_is_private_harmless_and_cleared_away() {
+    for order in [[1, 2, 0], [0, 2, 1]] {
+        let folder = tempfile::tempdir().unwrap();
+        for rank in 0..3 {
+            member(folder.path(), rank, 3)
+                .all_gather(b"stale", SHORT)
+                .unwrap_err();
+        }
+        let left = everything_in(folder.path());
+        assert_eq!(left.len(), 5);
+        for path in left {
+            assert_eq!(fs::metadata(path).unwrap().permissions().mode() & 0o077, 0);
+        }
+        run_job(folder.path(), &order);
+        assert_eq!(everything_in(folder.path()), [] as [PathBuf; 0]);
+    }
+}
+
+#[test]
+fn a_damaged_call_and_the_users_own_files_do_no_harm() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("notes"), "mine").unwrap();
+    for call in ["", "8 bytes!", "something longer"] {
+        fs::write(folder.path().join("mca1-call"), call).unwrap();
+        run_job(folder.path(), &[1, 0]);
+        assert_eq!(everything_in(folder.path()), [folder.path().join("notes")]);
+    }
+}
+
+#[test]
+fn a_timeout_names_the_missing_ranks() {
+    let folder = tempfile::tempdir().unwrap();
+    let complaint = |rank| {
+        let outcome = member(folder.path(), rank, 7).all_gather(b"", SHORT);
+        outcome.unwrap_err().to_string()
+    };
+    for (rank, missing) in [(2, "rank 0."), (0, "ranks 1-6."), (2, "ranks 1, 3-6.")] {
+        let complaint = complaint(rank);
+        assert!(complaint.contains(missing), "{complaint}");
+    }
+}
+
+#[test]
+fn ranks_that_disagree_on_the_size_get_the_same_error() {
+    let folder = tempfile::tempdir().unwrap();
+    let [mut first, mut second] = [(0, 2), (1, 3)].map(|it| member(folder.path(), it.0, it.1));
+    let second = thread::spawn(move || second.all_gather(b"", LONG).unwrap_err());
+    let error = first.all_gather(b"", LONG).unwrap_err();
+    assert!(
+        error.to_string().contains("rank 1 that it has 3"),
+        "{error}"
+    );
+    assert_eq!(error, second.join().unwrap());
+}
+
+#[test]
+fn the_launcher_fills_in_rank_and_size_and_each_gap_is_named() {
+    let folder = tempfile::tempdir().unwrap();
+    let here = || in_folder(folder.path());
+    let mut launch = Launch::default();
+    (launch.rank, launch.size) = (Some(3), Some(4));
+    let member = join(here().set("bootstrap_dir_rank", 1), Some(&launch)).unwrap();
+    assert_eq!((member.rank(), member.size()), (1, 4));
+
+    let unset = join(Sources::none(), Some(&launch));
+    assert!(matches!(unset, Err(BootstrapError::Unavailable(_))));
+    fs::write(folder.path().join("file"), "").unwrap();
+    for (sources, launch, named) in [
+        (here(), None, "set bootstrap_dir_rank"),
+        (
+            here().set("bootstrap_dir_size", 3),
+            Some(&launch),
+            "has no rank 3",
+        ),
+        (
+            in_folder(&folder.path().join("file")),
+            Some(&launch),
+            "bootstrap_dir_path",
+        ),
+    ] {
+        let error = join(sources, launch).err().unwrap();
+        assert!(
+            matches!(&error, BootstrapError::Failed(why) if why.contains(named)),
+            "{error}"
+        );
+    }
+}

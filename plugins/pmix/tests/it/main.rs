@@ -1,0 +1,94 @@
+//! Each test runs itself again as the ranks of a real `mpirun`, the first on `PATH`.
+
+use std::time::{Duration, Instant};
+
+use mca_bootstrap_pmix::Pmix;
+use mca_core::param::{Registry, Sources};
+use mca_core::{Bootstrap, BootstrapError, Component, Exchange};
+use mca_testkit::Namespace;
+
+fn join(sources: Sources) -> Result<Box<dyn Exchange>, BootstrapError> {
+    let mut registry = Registry::new();
+    registry.add("bootstrap", Some("pmix"), Pmix.describe().params);
+    Pmix.join(None, &sources.resolve(&registry).unwrap())
+}
+
+/// Runs `body` in each of `ranks` processes.
+fn under_mpirun(ranks: usize, body: impl FnOnce()) {
+    if std::env::var_os("PMIX_RANK").is_some() {
+        return body();
+    }
+    let Some(mpirun) = mca_testkit::program("mpirun") else {
+        return;
+    };
+    let Some(host) = Namespace::new() else { return };
+    // Open MPI 5 refuses a host that has only loopback.
+    host.join("idle0", &host, "idle1");
+    host.address("idle0", "10.9.0.1/24");
+    let test = std::thread::current();
+    let output = host
+        .command("timeout")
+        .arg("60")
+        .arg(mpirun)
+        .args([
+            "--allow-run-as-root",
+            "--oversubscribe",
+            "-n",
+            &ranks.to_string(),
+        ])
+        .arg(std::env::current_exe().unwrap())
+        .args(["--exact", test.name().unwrap()])
+        .output()
+        .unwrap();
+    let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    assert!(output.status.success(), "{said}");
+    assert_eq!(said.matches("1 passed").count(), ranks, "{said}");
+}
+
+#[test]
+fn it_does_not_apply_outside_a_launcher() {
+    assert!(matches!(
+        join(Sources::none()),
+        Err(BootstrapError::Unavailable(_))
+    ));
+}
+
+#[test]
+fn rounds_gather_in_rank_order_in_two_memberships_at_once() {
+    under_mpirun(3, || {
+        let mut members = [0, 1].map(|_| join(Sources::none()).unwrap());
+        let data = |rank: u32, round: u8| vec![round; rank as usize * 5000];
+        for round in 0..4 {
+            let member = &mut members[usize::from(round % 2)];
+            assert_eq!(member.size(), 3);
+            let all = member.all_gather(&data(member.rank(), round), Duration::from_secs(30));
+            assert_eq!(all.unwrap(), [0, 1, 2].map(|rank| data(rank, round)));
+        }
+    });
+}
+
+#[test]
+fn the_timeout_fires_when_a_rank_stays_away() {
+    under_mpirun(2, || {
+        let mut member = join(Sources::none()).unwrap();
+        if member.rank() == 1 {
+            return std::thread::sleep(Duration::from_secs(2));
+        }
+        let start = Instant::now();
+        let error = member
+            .all_gather(b"", Duration::from_millis(100))
+            .unwrap_err();
+        assert!(error.to_string().contains("bootstrap_timeout"), "{error}");
+        assert!(start.elapsed() >= Duration::from_millis(100));
+    });
+}
+
+#[test]
+fn a_missing_library_is_an_error_with_its_remedy() {
+    under_mpirun(1, || {
+        let error = join(Sources::none().set("bootstrap_pmix_library", "libabsent.so")).err();
+        let names_both =
+            |why: &str| why.contains("libabsent") && why.contains("bootstrap_pmix_library");
+        assert!(matches!(error, Some(BootstrapError::Failed(why)) if names_both(&why)));
+    });
+}
