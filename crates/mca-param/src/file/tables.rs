@@ -34,20 +34,26 @@ pub(super) fn parse(text: &str, file: &Source, reading: &mut Reading) {
                 error.message().trim_end(),
                 quoted(line)
             );
-            // The natural way to write both a framework's list and its parameters.
-            let remedy = match error.message().contains("cannot extend")
-                || error.message().contains("duplicate key")
-            {
-                true => {
-                    "; a name may appear once, and not as both a value and a table, so beside a list such as `a = \"x\"` write flat names, `a_b_c = 1`"
-                }
-                false => "",
-            };
+            let remedy = remedy(error.message(), line);
             reading.errors.push(Problem::at(&source, message + remedy));
         }
     }
     // Tables come sorted by key, but the last setting in the file is to win.
     reading.settings.sort_by_key(|raw| raw.source.line());
+}
+
+/// Explains the mistakes that the TOML parser's own words do not.
+fn remedy(message: &str, line: &str) -> &'static str {
+    if line.contains('\u{a0}') {
+        "; replace the no-break space with a plain one"
+    } else if line.contains(['“', '”', '‘', '’']) {
+        "; replace the curly quotes with straight ones"
+    } else if message.contains("cannot extend") || message.contains("duplicate key") {
+        "; a name may appear once, and not as both a value and a table, \
+         so beside a list such as `a = \"x\"` write flat names, `a_b_c = 1`"
+    } else {
+        ""
+    }
 }
 
 impl Document<'_> {

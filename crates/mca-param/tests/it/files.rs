@@ -92,6 +92,7 @@ fn what_cannot_be_read_is_named_with_its_line() {
             b"x = { net = 1, net.fast.on = 1 }",
             "write flat names",
         ),
+        ("a.toml", "net =\u{a0}1".as_bytes(), "no-break space"),
         ("a.toml", b"net = [[1]]", "plain values"),
     ] {
         mentions(
