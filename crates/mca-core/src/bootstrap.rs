@@ -39,8 +39,11 @@ pub trait Exchange: Send {
     /// How many ranks the job has.
     fn size(&self) -> u32;
     /// Publishes `mine` and returns every rank's, in rank order. Every rank calls it equally often.
-    fn all_gather(&mut self, mine: &[u8], timeout: Duration)
-    -> Result<Vec<Vec<u8>>, BootstrapError>;
+    fn all_gather(
+        &mut self,
+        mine: &[u8],
+        timeout: Duration,
+    ) -> Result<Vec<Vec<u8>>, BootstrapError>;
 }
 
 /// Why a job could not be joined. The text names the cause and the remedy.

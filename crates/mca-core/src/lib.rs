@@ -7,11 +7,13 @@ mod accelerator;
 mod bootstrap;
 mod cpuset;
 mod framework;
+pub mod job;
 pub mod link;
 mod list;
 pub mod machine;
 mod offer;
 mod provider;
+pub mod select;
 
 pub use accelerator::{Accelerator, AcceleratorFramework};
 pub use bootstrap::{Bootstrap, BootstrapError, BootstrapFramework, Exchange};

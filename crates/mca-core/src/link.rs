@@ -165,7 +165,13 @@ pub trait Link: Send {
     /// # Safety
     ///
     /// `body` must stay readable and unchanged until then, or until the peer is removed.
-    unsafe fn send_bulk(&mut self, _peer: PeerIndex, _head: Head, _body: Span, _token: u64) -> bool {
+    unsafe fn send_bulk(
+        &mut self,
+        _peer: PeerIndex,
+        _head: Head,
+        _body: Span,
+        _token: u64,
+    ) -> bool {
         false
     }
 

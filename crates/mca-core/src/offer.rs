@@ -1,5 +1,7 @@
 //! What a provider reports: the devices it can drive, and why it cannot drive others.
 
+use std::fmt;
+
 use serde::{Deserialize, Serialize};
 
 use crate::machine::{Cidr, Fabric, Nic, PciAddress};
@@ -13,6 +15,15 @@ pub enum Family {
     Ipv4,
     /// IPv6.
     Ipv6,
+}
+
+impl fmt::Display for Family {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Ipv4 => "IPv4",
+            Self::Ipv6 => "IPv6",
+        })
+    }
 }
 
 /// One way to use one port: a device and, where the transport speaks IP, one address.
@@ -44,6 +55,8 @@ pub struct Offer {
     pub binds_device: bool,
     /// Whether it was told from the machine alone, without asking the library.
     pub predicted: bool,
+    /// Orders the drivers that one provider has for a port: the lower wins.
+    pub preference: u8,
 }
 
 impl Offer {
@@ -125,4 +138,46 @@ pub enum Reason {
     Excluded,
     /// Its settings contradict each other or the host, so selection fails.
     Misconfigured,
+    /// It reaches only this host or its own link.
+    Scope,
+    /// Its address format is not the one in use.
+    Family,
+    /// No other host of the job can be reached by it.
+    Unreachable,
+    /// It falls short of `transport_require` or `transport_min_bandwidth`.
+    Requirement,
+    /// There is a better fabric.
+    Fabric,
+    /// Another NIC is many times faster.
+    Slower,
+    /// Another transport or driver comes first.
+    Priority,
+    /// Another NIC is nearer.
+    Farther,
+    /// It is as good as the chosen one, which other ranks may be given in its place.
+    Spread,
+}
+
+impl fmt::Display for Reason {
+    /// The word that JSON has for it.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Library => "library",
+            Self::NoDevice => "no_device",
+            Self::CannotOpen => "cannot_open",
+            Self::Down => "down",
+            Self::NoAddress => "no_address",
+            Self::Excluded => "excluded",
+            Self::Misconfigured => "misconfigured",
+            Self::Scope => "scope",
+            Self::Family => "family",
+            Self::Unreachable => "unreachable",
+            Self::Requirement => "requirement",
+            Self::Fabric => "fabric",
+            Self::Slower => "slower",
+            Self::Priority => "priority",
+            Self::Farther => "farther",
+            Self::Spread => "spread",
+        })
+    }
 }

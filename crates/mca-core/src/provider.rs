@@ -1,6 +1,6 @@
 //! The `transport` framework. Providers report, and the core decides.
 
-use mca_param::Params;
+use mca_param::{Param, Params};
 
 use crate::link::{Identity, Link, LinkError};
 use crate::machine::Machine;
@@ -14,6 +14,10 @@ impl Framework for TransportFramework {
     const NAME: &'static str = "transport";
     const SELECTION: Selection = Selection::Multiple;
     type Component = dyn Provider;
+
+    fn params() -> Vec<Param> {
+        crate::select::settings::declared()
+    }
 }
 
 /// A transport plugin.
@@ -34,6 +38,13 @@ pub trait Provider: Component {
     /// Its own include and exclude parameters, which the core applies.
     fn lists(&self) -> Vec<ListRule> {
         Vec::new()
+    }
+
+    /// Whether the user's settings ask for it, short of naming it in the `transport` list.
+    ///
+    /// It then comes before every other way to reach other hosts.
+    fn asked_for(&self, _params: &Params) -> bool {
+        false
     }
 
     /// Opens one of its offers.

@@ -7,6 +7,8 @@ use std::str::FromStr;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
+use crate::Family;
+
 /// An address that could not be read.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("`{text}` is not {expected}")]
@@ -51,7 +53,12 @@ impl PciAddress {
         let (rest, device) = rest.rsplit_once(':')?;
         let (domain, bus) = rest.split_once(':').unwrap_or(("0", rest));
         let domain = u32::from_str_radix(domain, 16).ok()?;
-        Some(Self::new(domain, byte(bus)?, byte(device)?, byte(function)?))
+        Some(Self::new(
+            domain,
+            byte(bus)?,
+            byte(device)?,
+            byte(function)?,
+        ))
     }
 }
 
@@ -114,6 +121,22 @@ impl Cidr {
     #[must_use]
     pub fn subnet(self) -> Self {
         Self(self.0.trunc())
+    }
+
+    /// The address format.
+    pub fn family(self) -> Family {
+        match self.0 {
+            IpNet::V4(_) => Family::Ipv4,
+            IpNet::V6(_) => Family::Ipv6,
+        }
+    }
+
+    /// Whether the address means something only on its own link.
+    pub fn is_link_local(self) -> bool {
+        match self.address() {
+            IpAddr::V4(address) => address.is_link_local(),
+            IpAddr::V6(address) => address.is_unicast_link_local(),
+        }
     }
 
     /// Whether `address` lies in the subnet.

@@ -1,6 +1,7 @@
 //! Network ports.
 
-use std::net::Ipv6Addr;
+use std::fmt;
+use std::net::{IpAddr, Ipv6Addr};
 
 use serde::{Deserialize, Serialize};
 
@@ -86,6 +87,42 @@ pub enum Fabric {
     Unknown,
 }
 
+impl Fabric {
+    /// Whether it moves data between hosts without the kernel.
+    pub fn is_rdma(self) -> bool {
+        matches!(self.tier(false), 1 | 2)
+    }
+
+    /// Lower is better. Loopback beats Ethernet for peers on this host.
+    pub(crate) fn tier(self, this_host: bool) -> u8 {
+        match self {
+            Self::Memory => 0,
+            Self::InfiniBand | Self::Efa | Self::Slingshot | Self::OmniPath => 1,
+            Self::Roce | Self::Iwarp => 2,
+            Self::Loopback if this_host => 3,
+            Self::Ethernet => 4,
+            Self::Loopback | Self::Unknown => 5,
+        }
+    }
+}
+
+impl fmt::Display for Fabric {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::InfiniBand => "InfiniBand",
+            Self::Efa => "EFA",
+            Self::Slingshot => "Slingshot",
+            Self::OmniPath => "Omni-Path",
+            Self::Roce => "RoCE",
+            Self::Iwarp => "iWARP",
+            Self::Ethernet => "Ethernet",
+            Self::Loopback => "loopback",
+            Self::Memory => "shared memory",
+            Self::Unknown => "unknown",
+        })
+    }
+}
+
 /// Whether a port can carry traffic.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -115,6 +152,26 @@ pub struct RdmaPort {
     pub gids: Vec<Gid>,
     /// Why this process cannot open the device, if that is known.
     pub unopenable: Option<String>,
+}
+
+impl RdmaPort {
+    /// The slot that holds `address`, RoCE version 2 first. Slots differ from host to host.
+    ///
+    /// With no address, the best slot there is: a routable GID before a link-local one.
+    pub fn gid_for(&self, address: Option<IpAddr>) -> Option<Gid> {
+        let holds = |gid: &&Gid| match address {
+            Some(address) => gid.value.to_canonical() == address.to_canonical(),
+            None => !gid.value.is_unspecified(),
+        };
+        let order = |gid: &&Gid| {
+            (
+                gid.kind != GidKind::V2,
+                gid.value.is_unicast_link_local(),
+                gid.index,
+            )
+        };
+        self.gids.iter().filter(holds).min_by_key(order).copied()
+    }
 }
 
 /// One slot of a GID table.

@@ -18,6 +18,8 @@ pub struct Process {
     pub gpu: Option<PciAddress>,
     /// Its position among the job's processes on this host.
     pub local_rank: u32,
+    /// Nothing said what `local_rank` is, so the place of its GPU spreads it over NICs instead.
+    pub rank_unknown: bool,
 }
 
 /// What one launcher's variables say.

@@ -1,0 +1,156 @@
+//! One open offer, as a peer sees it.
+
+use std::fmt;
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Family;
+use crate::machine::{Cidr, Fabric, Route};
+
+/// The most routes that a port lists.
+pub(super) const ROUTE_LIMIT: usize = 32;
+
+/// One open offer, as a peer sees it.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Port {
+    /// The provider's name.
+    pub transport: String,
+    /// The library's driver, if there is one.
+    pub driver: String,
+    /// The network, as this transport uses it.
+    pub fabric: Fabric,
+    /// The interface's name for sockets, else the port's.
+    pub nic: String,
+    /// The address, where peers are reached by IP.
+    pub address: Option<Cidr>,
+    /// The routes that leave by it, besides its own subnet.
+    pub routes: Vec<Route>,
+    /// Bits per second.
+    pub bandwidth: Option<u64>,
+    /// Its [`Link::address`](crate::link::Link::address). Empty until it is opened.
+    pub link: Vec<u8>,
+    /// The subnet prefix of an InfiniBand port.
+    pub(crate) plane: Option<u64>,
+    pub(crate) standing: Standing,
+    pub(crate) claim: Claim,
+    pub(crate) native: bool,
+    pub(crate) is_virtual: bool,
+    pub(crate) remote_memory: bool,
+    pub(crate) binds_device: bool,
+}
+
+/// What a port is to its owner.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Standing {
+    /// A lane of its own choice.
+    Chosen,
+    /// Among the nearest of its kind, so fit to be a further lane.
+    Near,
+    /// There only for a peer that nothing nearer reaches.
+    Far,
+    /// A lane that needs no registration, beside the chosen ones.
+    Companion,
+}
+
+/// How much its owner wants a port's transport.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Claim {
+    Asked,
+    Ordinary,
+    /// Only for a peer that has nothing else.
+    Reserve,
+}
+
+impl Port {
+    pub(super) fn family(&self) -> Option<Family> {
+        self.address.map(Cidr::family)
+    }
+
+    /// Whether it can reach another host at all.
+    pub(super) fn leaves_host(&self) -> bool {
+        !matches!(self.fabric, Fabric::Memory | Fabric::Loopback)
+    }
+
+    /// Two ends must have this in common.
+    pub(super) fn kind(&self) -> (Fabric, &str, &str) {
+        (self.fabric, &self.transport, &self.driver)
+    }
+
+    /// Whether two ports of one process reach the same peers.
+    pub(super) fn is_on_network_of(&self, other: &Self) -> bool {
+        let network = |port: &Self| (port.address.map(Cidr::subnet), port.plane);
+        self.kind() == other.kind()
+            && network(self) == network(other)
+            && self.routes == other.routes
+    }
+
+    /// Whether a route through this port leads to `address`, and if so whether by a gateway.
+    pub(super) fn way_to(&self, address: IpAddr) -> Option<bool> {
+        if self.address?.contains(address) {
+            return Some(false);
+        }
+        let ways = self
+            .routes
+            .iter()
+            .filter(|route| route.destination.contains(address));
+        ways.map(|route| route.by_gateway).min()
+    }
+}
+
+impl fmt::Debug for Port {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Port({self})")
+    }
+}
+
+impl fmt::Display for Port {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.transport)?;
+        if !self.driver.is_empty() {
+            write!(f, " ({})", self.driver)?;
+        }
+        if self.fabric != Fabric::Memory {
+            write!(f, " on {}", self.nic)?;
+        }
+        self.address
+            .map_or(Ok(()), |address| write!(f, " {address}"))
+    }
+}
+
+/// Whether every address of `inner` lies in `outer`.
+pub(super) fn covers(outer: Cidr, inner: Cidr) -> bool {
+    outer.prefix() <= inner.prefix() && outer.contains(inner.address())
+}
+
+/// The routes of `own`'s family that no wider one makes needless.
+pub(crate) fn needed_routes(own: Cidr, routes: &[Route]) -> Vec<Route> {
+    let mut all: Vec<_> = routes
+        .iter()
+        .filter(|route| route.destination.family() == own.family())
+        .collect();
+    all.sort_by_key(|route| {
+        (
+            route.destination.prefix(),
+            route.destination,
+            route.by_gateway,
+        )
+    });
+    let mut needed: Vec<Route> = Vec::new();
+    for &route in all {
+        let subsumes = |wider: &Route| {
+            covers(wider.destination, route.destination) && wider.by_gateway <= route.by_gateway
+        };
+        if covers(own, route.destination) || needed.iter().any(subsumes) {
+            continue;
+        }
+        if needed.len() == ROUTE_LIMIT {
+            // With so many, better to try a peer than to refuse one that a route left out would reach.
+            let everywhere = Cidr::new(own.address(), 0).map(|all| Route::new(all.subnet(), true));
+            return everywhere.into_iter().collect();
+        }
+        needed.push(route);
+    }
+    needed
+}

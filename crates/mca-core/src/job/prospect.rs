@@ -1,0 +1,222 @@
+//! Which of a host's offers a process opens, and the card that it then publishes.
+
+use foldhash::HashMap;
+
+use super::card::{Contents, HELD_LIMIT, PORT_LIMIT, Trouble, shortened};
+use super::route::lanes;
+use super::{Card, Claim, Port, Standing};
+use crate::link::Identity;
+use crate::machine::{Fabric, Process};
+use crate::select::{Host, Peers, SelectError};
+use crate::{Family, Offer};
+
+/// How many alternates of one transport a process opens while its peers are unknown.
+const ALTERNATE_LIMIT: usize = 8;
+
+/// An offer to open, and the port that it becomes.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct Prospect {
+    /// What to give its provider.
+    pub offer: Offer,
+    /// What goes on the card, once [`Port::link`] is filled in.
+    pub port: Port,
+}
+
+impl Prospect {
+    /// Whether it is part of the process's own choice, rather than an alternate.
+    pub fn is_chosen(&self) -> bool {
+        self.port.standing == Standing::Chosen
+    }
+}
+
+impl Host<'_> {
+    /// The card of a process that has opened these ports.
+    pub fn card(&self, identity: Identity, process: &Process, ports: Vec<Port>) -> Card {
+        let trouble = match self.choose(process, Peers::OtherHosts) {
+            Ok(choice) => choice
+                .degraded()
+                .map(|cause| Trouble::Degraded(shortened(cause))),
+            Err(error) if error.spares_this_host() => {
+                Some(Trouble::Confined(shortened(&error.to_string())))
+            }
+            Err(error) => Some(Trouble::Fatal(shortened(&error.to_string()))),
+        };
+        self.card_with(identity, process, ports, trouble)
+    }
+
+    pub(super) fn card_with(
+        &self,
+        identity: Identity,
+        process: &Process,
+        ports: Vec<Port>,
+        trouble: Option<Trouble>,
+    ) -> Card {
+        let (machine, settings) = (self.machine, &self.selector.settings);
+        let addresses = machine.nics.iter().flat_map(|nic| &nic.addresses);
+        let addresses = addresses.filter(|at| !at.is_link_local() && !at.address().is_loopback());
+        let mut held: Vec<_> = addresses.map(|at| at.address()).collect();
+        held.sort_unstable();
+        held.dedup();
+        held.truncate(HELD_LIMIT);
+        Card(Box::new(Contents {
+            identity,
+            host: machine.name.clone(),
+            host_id: machine.host_id.clone(),
+            memory_id: machine.memory_id.clone(),
+            process: process.clone(),
+            job_wide: settings.job_wide.clone(),
+            requires_rdma: settings.rdma,
+            min_bandwidth: settings.min_bandwidth,
+            limits: settings.limits,
+            fabric: self.best_fabric(),
+            held,
+            ports,
+            trouble,
+        }))
+    }
+
+    /// A card with every port that the process could open, and no secret. `id` tells it from others.
+    pub fn introduction(&self, id: u64, process: &Process) -> Card {
+        let ports = self
+            .prospects(std::slice::from_ref(process), 0)
+            .into_iter()
+            .map(|prospect| prospect.port);
+        self.card(Identity::new(id, [0; 16]), process, ports.collect())
+    }
+
+    pub(super) fn prospects(&self, ranks: &[Process], me: usize) -> Vec<Prospect> {
+        let mut lineup = self.lineup(ranks, me);
+        // Native ports are the last to go: they are what a stranger most likely has too.
+        while lineup.len() > PORT_LIMIT {
+            let spare = lineup
+                .iter()
+                .rposition(|prospect| !prospect.port.native && !prospect.is_chosen());
+            lineup.remove(spare.unwrap_or(lineup.len() - 1));
+        }
+        lineup
+    }
+
+    /// What to open for peers that are not known yet.
+    ///
+    /// That is shared memory, the chosen lanes, and a few alternates that cost no further library:
+    /// other subnets and address formats, a native transport, and loopback.
+    ///
+    /// # Errors
+    /// If a requirement is not met, or nothing at all is usable.
+    pub fn to_open_alone(&self, process: &Process) -> Result<Vec<Prospect>, SelectError> {
+        let choice = match self.choose(process, Peers::OtherHosts) {
+            Err(error) if error.spares_this_host() => {
+                self.choose(process, Peers::ThisHost).map_err(|_| error)?
+            }
+            other => other?,
+        };
+        let mut lineup = self.prospects(std::slice::from_ref(process), 0);
+        let has_native_loopback = lineup
+            .iter()
+            .any(|p| p.port.fabric == Fabric::Loopback && p.port.native);
+        let mut counts: HashMap<(String, bool), usize> = HashMap::default();
+        lineup.retain(|Prospect { port, .. }| {
+            let is_like_chosen =
+                port.transport == choice.transport() && port.driver == choice.nic().offer.driver;
+            let mut is_within = |limit| {
+                let count = counts
+                    .entry((port.transport.clone(), port.leaves_host()))
+                    .or_default();
+                *count += 1;
+                *count <= limit
+            };
+            match port.fabric {
+                Fabric::Memory => port.standing == Standing::Chosen,
+                Fabric::Loopback if port.claim == Claim::Reserve && has_native_loopback => false,
+                Fabric::Loopback => (port.native || is_like_chosen) && is_within(1),
+                _ if matches!(port.standing, Standing::Chosen | Standing::Companion) => true,
+                _ => (port.native || is_like_chosen) && is_within(ALTERNATE_LIMIT),
+            }
+        });
+        Ok(lineup)
+    }
+
+    /// What to open in a job, given every rank's introduction and their agreed `family`.
+    ///
+    /// The process is balanced against its neighbours as in a plan, and opens only what some peer
+    /// needs. Both ends of a pair work that out from the same two introductions, so they meet.
+    pub fn to_open_among(
+        &self,
+        introductions: &[Card],
+        rank: usize,
+        family: Option<Family>,
+    ) -> Vec<Prospect> {
+        let Some(published) = introductions.get(rank) else {
+            return Vec::new();
+        };
+        let is_neighbour =
+            |&other: &usize| other == rank || published.shares_host(&introductions[other]);
+        let mut neighbours: Vec<_> = (0..introductions.len()).filter(is_neighbour).collect();
+        neighbours.sort_by_key(|&other| introductions[other].process().local_rank);
+        let me = neighbours
+            .iter()
+            .position(|&other| other == rank)
+            .unwrap_or(0);
+        let ranks: Vec<_> = neighbours
+            .iter()
+            .map(|&other| introductions[other].process().clone())
+            .collect();
+
+        // What has failed to open since the introduction is made up for by what the peers may fall to.
+        let current = self.introduction(published.identity().id, published.process());
+        let changed = Some(&current).filter(|current| current.ports() != published.ports());
+        let cards = [published].into_iter().chain(changed);
+        let needs: Vec<_> = cards
+            .map(|own| needed_ports(own, introductions, rank, family))
+            .collect();
+        let mut unmet = needs.clone();
+        let mut lineup = self.prospects(&ranks, me);
+        lineup.retain(|prospect| {
+            let port = &prospect.port;
+            // Any port of the same network will do, so the balanced one stands in.
+            let mut is_needed = false;
+            for ports in &mut unmet {
+                let met = ports
+                    .iter()
+                    .position(|needed| needed.is_on_network_of(port));
+                is_needed |= met.map(|met| ports.swap_remove(met)).is_some();
+            }
+            // The balanced lanes may lie on other planes than the introduction's.
+            let is_alike =
+                |needed: &&Port| needed.kind() == port.kind() && needed.family() == port.family();
+            is_needed
+                || (prospect.is_chosen()
+                    && port.leaves_host()
+                    && needs.iter().flatten().any(is_alike))
+        });
+        lineup
+    }
+}
+
+/// The ports of `own` that carry a lane to some peer.
+fn needed_ports<'a>(
+    own: &'a Card,
+    introductions: &[Card],
+    rank: usize,
+    family: Option<Family>,
+) -> Vec<&'a Port> {
+    let mut needed = vec![false; own.ports().len()];
+    for (_, peer) in introductions
+        .iter()
+        .enumerate()
+        .filter(|&(other, _)| other != rank)
+    {
+        let mut used = lanes(own, peer, family, |_| true);
+        // A library can still fail to open at either end, so one native lane stands by.
+        if used.first().is_some_and(|am| !own.ports()[am.local].native) {
+            used.extend(lanes(own, peer, family, |port| port.native).first());
+        }
+        used.iter().for_each(|lane| needed[lane.local] = true);
+    }
+    own.ports()
+        .iter()
+        .zip(needed)
+        .filter_map(|(port, needed)| needed.then_some(port))
+        .collect()
+}

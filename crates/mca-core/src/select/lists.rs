@@ -1,0 +1,113 @@
+//! Applies the include and exclude lists to ports and drivers.
+
+use std::net::IpAddr;
+
+use mca_param::{Layer, Params};
+
+use super::candidate::Candidate;
+use crate::machine::{Cidr, Machine, Nic};
+use crate::{Filter, ListError, ListSubject, Review, Subject};
+
+/// One pair of include and exclude parameters.
+#[derive(Debug, Clone)]
+pub(super) struct List {
+    stem: String,
+    pub(super) subject: ListSubject,
+    filter: Filter,
+    includes_a_subnet: bool,
+}
+
+fn is_subnet(term: &str) -> bool {
+    term.parse::<Cidr>().is_ok() || term.parse::<IpAddr>().is_ok()
+}
+
+impl List {
+    pub(super) fn read(
+        params: &Params,
+        stem: String,
+        subject: ListSubject,
+    ) -> Result<Self, ListError> {
+        let filter = Filter::from_pair(params, &stem)?;
+        let includes_a_subnet = filter.unmatched(&[]).into_iter().any(is_subnet);
+        Ok(Self {
+            stem,
+            subject,
+            filter,
+            includes_a_subnet,
+        })
+    }
+
+    /// Whether this machine lacks the addresses to judge the include list by.
+    fn is_moot(&self, machine: &Machine) -> bool {
+        self.includes_a_subnet && !machine.addresses_known
+    }
+
+    pub(super) fn review(
+        &self,
+        machine: &Machine,
+        subjects: &[Subject],
+    ) -> Result<Review, ListError> {
+        let reviewed = self.filter.review(subjects);
+        // A file without addresses cannot show which drivers a library has either.
+        let is_guess = self.subject == ListSubject::Driver && !machine.addresses_known;
+        if self.is_moot(machine) || (is_guess && reviewed.is_err()) {
+            return Ok(Review::default());
+        }
+        reviewed
+    }
+
+    /// Whether it asks for the candidate in so many words, or why it rules the candidate out.
+    pub(super) fn judge(&self, machine: &Machine, candidate: &Candidate) -> Result<bool, String> {
+        let verdict = self.filter.judge(&subject(candidate, self.subject));
+        if verdict.is_allowed() {
+            // Naming an interface asks for its link-local address only if it has no other.
+            let has_wider = || {
+                candidate
+                    .nic
+                    .is_some_and(|nic| nic.addresses.iter().any(|at| !at.is_link_local()))
+            };
+            let means_this = |term| is_subnet(term) || !candidate.is_link_local() || !has_wider();
+            return Ok(self.subject == ListSubject::Port && verdict.term().is_some_and(means_this));
+        }
+        match (
+            verdict.term(),
+            verdict.source().map(|source| source.layer()),
+        ) {
+            (None, _) if self.is_moot(machine) => Ok(false),
+            (Some(term), Some(Layer::Default)) => Err(format!(
+                "{verdict}; to use it, set {}_include={term}",
+                self.stem
+            )),
+            _ => Err(verdict.to_string()),
+        }
+    }
+}
+
+fn names(nic: &Nic) -> impl Iterator<Item = &str> {
+    let device = nic.rdma.as_ref().map(|port| &*port.device);
+    [Some(&*nic.name), device, nic.interface.as_deref()]
+        .into_iter()
+        .flatten()
+}
+
+pub(super) fn port_subject(nic: &Nic) -> Subject {
+    Subject::new(names(nic)).addresses(nic.addresses.iter().map(|at| at.address()))
+}
+
+pub(super) fn subject(candidate: &Candidate, kind: ListSubject) -> Subject {
+    let offer = candidate.offer;
+    if kind == ListSubject::Driver {
+        return Subject::new([&offer.driver]);
+    }
+    let subject = Subject::new(
+        candidate
+            .nic
+            .into_iter()
+            .flat_map(names)
+            .chain([&*offer.device]),
+    );
+    // A port reached without IP still answers to its interface's subnets.
+    let of_port = candidate.nic.map_or(&[][..], |nic| &nic.addresses);
+    let addresses = offer.address.as_ref().map_or(of_port, std::slice::from_ref);
+    subject.addresses(addresses.iter().map(|at| at.address()))
+}

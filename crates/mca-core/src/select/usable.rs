@@ -1,0 +1,187 @@
+//! The first step: what could be used at all.
+
+use std::collections::BTreeMap;
+
+use foldhash::HashMap;
+
+use super::candidate::Candidate;
+use super::error::Kind;
+use super::lists::{List, port_subject, subject};
+use super::near::Layout;
+use super::words::natural;
+use super::{Host, Rejection, SelectError, Selector};
+use crate::machine::{Fabric, Machine, Nic, PortState};
+use crate::{ListSubject, Offers, Reason};
+
+pub(super) fn host<'a>(
+    selector: &'a Selector,
+    machine: &'a Machine,
+    offers: &'a BTreeMap<String, Offers>,
+) -> Result<Host<'a>, SelectError> {
+    let nics: HashMap<_, _> = machine.nics.iter().map(|nic| (&*nic.name, nic)).collect();
+    let mut all = Vec::new();
+    let mut rejected = selector.ruled_out.clone();
+    for transport in &selector.transports {
+        let name = &transport.name;
+        let Some(report) = offers
+            .get(name)
+            .filter(|r| !r.offers.is_empty() || !r.refusals.is_empty())
+        else {
+            rejected.push(Rejection::unoffered(
+                name,
+                None,
+                Reason::NoDevice,
+                "it finds no device that it drives",
+            ));
+            continue;
+        };
+        let has_library = report.library.is_some();
+        all.extend(report.offers.iter().map(|offer| {
+            Candidate::new(
+                transport,
+                offer,
+                nics.get(&*offer.nic).copied(),
+                has_library,
+            )
+        }));
+        let mut refusals: Vec<_> = report.refusals.iter().collect();
+        refusals.sort_by(|a, b| {
+            let [first, second] =
+                [a, b].map(|refusal| refusal.device.as_deref().unwrap_or_default());
+            natural(first, second).then_with(|| a.detail.cmp(&b.detail))
+        });
+        rejected.extend(
+            refusals
+                .iter()
+                .map(|r| Rejection::unoffered(name, r.device.as_deref(), r.reason, &r.detail)),
+        );
+    }
+    if let Some(wrong) = rejected
+        .iter()
+        .find(|lost| lost.reason == Reason::Misconfigured)
+    {
+        return Err(SelectError::usage(wrong.to_string()));
+    }
+    all.sort_by(Candidate::order);
+
+    let mut host = Host {
+        selector,
+        machine,
+        offers,
+        layout: Layout::new(machine),
+        has_native_sockets: all.iter().any(Candidate::is_native_socket),
+        candidates: Vec::new(),
+        rejected,
+        warnings: selector.warnings.clone(),
+        notes: selector.notes.clone(),
+    };
+    let reviewed = review(&mut host, &all);
+    for mut candidate in all {
+        match admit(selector, machine, &candidate) {
+            Ok(included) => {
+                candidate.included = included;
+                host.candidates.push(candidate);
+            }
+            Err((reason, detail)) => host.rejected.push(candidate.rejected(reason, detail)),
+        }
+    }
+    if let Err(error) = reviewed {
+        return Err(SelectError::new(
+            Kind::Unmet,
+            error.to_string(),
+            host.rejected,
+        ));
+    }
+    for asked in selector
+        .transports
+        .iter()
+        .filter(|transport| transport.asked_for)
+    {
+        let name = &asked.name;
+        if !host.candidates.iter().any(|c| c.transport.name == *name) {
+            let cause = host.rejected.iter().find(|lost| lost.transport == *name);
+            let cause = cause.map_or("it offers nothing", |lost| &lost.detail);
+            host.warnings.push(format!(
+                "the settings ask for {name}, which cannot be used: {cause}"
+            ));
+        }
+    }
+    Ok(host)
+}
+
+/// Holds each list against all that it could have named.
+fn review(host: &mut Host, all: &[Candidate]) -> Result<(), crate::ListError> {
+    let unlisted = all
+        .iter()
+        .filter(|c| c.nic.is_none() && c.fabric != Fabric::Memory);
+    let ports = host.machine.nics.iter().map(port_subject);
+    let ports: Vec<_> = ports
+        .chain(unlisted.map(|c| subject(c, ListSubject::Port)))
+        .collect();
+    let mut reviews = vec![host.selector.nics.review(host.machine, &ports)?];
+    for transport in &host.selector.transports {
+        for list in &transport.lists {
+            let own = all.iter().filter(|c| c.transport.name == transport.name);
+            reviews.push(match list.subject {
+                ListSubject::Port => list.review(host.machine, &ports)?,
+                ListSubject::Driver => {
+                    match own.map(|c| subject(c, list.subject)).collect::<Vec<_>>() {
+                        // Its own refusal says why there is nothing to match.
+                        drivers if drivers.is_empty() => continue,
+                        drivers => list.review(host.machine, &drivers)?,
+                    }
+                }
+            });
+        }
+    }
+    for review in reviews {
+        host.warnings.extend(review.warnings);
+        host.notes.extend(review.notes);
+    }
+    Ok(())
+}
+
+/// Whether an include list names the candidate, or why it is not usable.
+fn admit(
+    selector: &Selector,
+    machine: &Machine,
+    candidate: &Candidate,
+) -> Result<bool, (Reason, String)> {
+    let applies =
+        |list: &&List| list.subject != ListSubject::Port || candidate.fabric != Fabric::Memory;
+    let mut included = false;
+    for list in [&selector.nics]
+        .into_iter()
+        .chain(&candidate.transport.lists)
+        .filter(applies)
+    {
+        included |= list
+            .judge(machine, candidate)
+            .map_err(|why| (Reason::Excluded, why))?;
+    }
+    if let Some(fault) = candidate
+        .nic
+        .and_then(|nic| port_fault(nic, candidate.fabric.is_rdma()))
+    {
+        return Err(fault);
+    }
+    if candidate.fabric == Fabric::Unknown {
+        return Err((Reason::NoDevice, "its link layer is unknown".to_owned()));
+    }
+    Ok(included)
+}
+
+/// What keeps any transport off this port, or off its RDMA device.
+pub(super) fn port_fault(nic: &Nic, for_rdma: bool) -> Option<(Reason, String)> {
+    let down = |detail: &str| Some((Reason::Down, detail.to_owned()));
+    match nic.state {
+        PortState::Down => down("the port is down; check its cable, switch port and `ip link`"),
+        PortState::Initializing => {
+            down("the port has a link but is not active; start a subnet manager")
+        }
+        PortState::Up | PortState::Unknown => {
+            let cause = nic.rdma.as_ref()?.unopenable.clone().filter(|_| for_rdma)?;
+            Some((Reason::CannotOpen, cause))
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! What the providers offer: predicted at first, and asked for only when it matters.
+
+use std::borrow::Cow;
+use std::collections::{BTreeMap, BTreeSet};
+
+use mca_core::machine::Machine;
+use mca_core::{Offers, Reason, Refusal, job::Prospect};
+
+use super::{Context, Origin, locked};
+use crate::guard::keeping_signals;
+
+#[derive(Debug, Default)]
+pub(super) struct Inventory {
+    pub(super) offers: BTreeMap<String, Offers>,
+    asked: BTreeSet<String>,
+}
+
+impl Inventory {
+    /// Withdraws an offer that would not open.
+    pub(super) fn withdraw(&mut self, prospect: &Prospect, cause: &str) {
+        if let Some(offers) = self.offers.get_mut(&prospect.port.transport) {
+            offers.offers.retain(|offer| *offer != prospect.offer);
+            offers.refusals.push(Refusal::new(
+                Some(&prospect.port.nic),
+                Reason::CannotOpen,
+                cause,
+            ));
+        }
+    }
+}
+
+fn marked(mut offers: Offers, predicted: bool) -> Offers {
+    offers
+        .offers
+        .iter_mut()
+        .for_each(|offer| offer.predicted = predicted);
+    offers
+}
+
+impl Context {
+    /// `known`, and a prediction for each provider that it lacks.
+    pub(super) fn completed<'a>(
+        &self,
+        machine: &Machine,
+        known: &'a BTreeMap<String, Offers>,
+    ) -> Cow<'a, BTreeMap<String, Offers>> {
+        let mut all = Cow::Borrowed(known);
+        for provider in self
+            .providers
+            .iter()
+            .filter(|provider| !known.contains_key(&provider.name))
+        {
+            let offers = marked(provider.component.predict(machine, &self.params), true);
+            all.to_mut().insert(provider.name.clone(), offers);
+        }
+        all
+    }
+
+    pub(super) fn predict(&self, known: &BTreeMap<String, Offers>) -> Inventory {
+        Inventory {
+            offers: self.completed(&self.machine, known).into_owned(),
+            asked: BTreeSet::new(),
+        }
+    }
+
+    /// Replaces the predictions of these providers by their answers. False if there was none left.
+    pub(super) fn ask(&self, inventory: &mut Inventory, names: &[String]) -> bool {
+        let mut changed = false;
+        for provider in self
+            .providers
+            .iter()
+            .filter(|_| self.origin != Origin::Replayed)
+        {
+            let is_wanted =
+                names.contains(&provider.name) || provider.component.asked_for(&self.params);
+            if is_wanted && inventory.asked.insert(provider.name.clone()) {
+                let offers =
+                    keeping_signals(|| provider.component.offer(&self.machine, &self.params));
+                inventory
+                    .offers
+                    .insert(provider.name.clone(), marked(offers, false));
+                changed = true;
+            }
+        }
+        changed
+    }
+
+    pub(super) fn ask_all(&self) -> BTreeMap<String, Offers> {
+        let names: Vec<_> = self
+            .providers
+            .iter()
+            .map(|provider| provider.name.clone())
+            .collect();
+        let mut inventory = locked(&self.inventory);
+        self.ask(&mut inventory, &names);
+        inventory.offers.clone()
+    }
+}

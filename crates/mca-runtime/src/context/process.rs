@@ -1,0 +1,147 @@
+//! Places processes on the machine, and refuses places that it does not have.
+
+use mca_core::machine::{Machine, PciAddress, Process};
+use mca_core::select::{self, MapBy};
+use mca_core::{AcceleratorFramework, CpuSet};
+
+use super::{Context, Origin};
+use crate::Error;
+use crate::guard::keeping_signals;
+
+impl Context {
+    /// The PCI address of a GPU, given as one, or as an ordinal or UUID that this process sees.
+    ///
+    /// On a replayed machine an ordinal counts its GPUs in order of PCI address.
+    ///
+    /// # Errors
+    /// If the machine has no such GPU.
+    pub fn locate_gpu(&self, gpu: &str) -> Result<PciAddress, Error> {
+        if let Ok(pci) = gpu.parse() {
+            return Ok(pci);
+        }
+        if self.origin == Origin::Replayed {
+            let gpus = gpus(&self.machine);
+            let located = gpu
+                .trim()
+                .parse()
+                .ok()
+                .and_then(|ordinal: usize| gpus.get(ordinal).copied());
+            return located.ok_or_else(|| no_such_gpu(&self.machine, gpu));
+        }
+        let selected = self
+            .catalog
+            .candidates::<AcceleratorFramework>(&self.params)?;
+        let mut causes = Vec::new();
+        for member in &selected.chosen {
+            match keeping_signals(|| member.component.locate(gpu, &self.params)) {
+                Ok(pci) => return Ok(pci),
+                Err(cause) => causes.push(format!("{}: {cause}", member.name)),
+            }
+        }
+        causes.extend(
+            selected
+                .losers
+                .iter()
+                .map(|loser| format!("{}: {}", loser.name, loser.detail)),
+        );
+        if causes.is_empty() {
+            causes.push(
+                "there is no accelerator plugin; give its PCI address, like 0000:3b:00.0"
+                    .to_owned(),
+            );
+        }
+        Err(Error::Usage(format!(
+            "cannot find GPU {gpu:?}: {}",
+            causes.join("; ")
+        )))
+    }
+
+    /// A rank for [`Self::plan`], bound to `cpus` and working with `gpu`.
+    ///
+    /// # Errors
+    /// If `cpus` is empty or out of range, or there is no such GPU.
+    pub fn process_on(
+        &self,
+        cpus: Option<CpuSet>,
+        gpu: Option<&str>,
+        local_rank: u32,
+    ) -> Result<Process, Error> {
+        let mut process = Process::default();
+        process.allowed_cpus = self.process.allowed_cpus.clone();
+        process.local_rank = local_rank;
+        self.place(process, cpus, gpu)
+    }
+
+    /// The ranks that a launcher would start on this machine, for [`Self::plan`].
+    ///
+    /// # Errors
+    /// If `ranks` is not from 1 to 4,096, or the machine has nothing of the kind to map by.
+    pub fn bindings(&self, map_by: MapBy, ranks: u32) -> Result<Vec<Process>, Error> {
+        Ok(select::bindings(
+            &*self.full_machine()?,
+            &self.process.allowed_cpus,
+            map_by,
+            ranks,
+        )?)
+    }
+
+    pub(super) fn place(
+        &self,
+        mut process: Process,
+        cpus: Option<CpuSet>,
+        gpu: Option<&str>,
+    ) -> Result<Process, Error> {
+        if let Some(cpus) = cpus {
+            if cpus.is_empty() {
+                return Err(Error::Usage(
+                    "the list of CPUs is empty; write one like 0-3,8".into(),
+                ));
+            }
+            process.cpus = cpus;
+            validate(&self.machine, &process)?;
+        }
+        if let Some(gpu) = gpu {
+            process.gpu = Some(self.locate_gpu(gpu)?);
+            validate(&*self.full_machine()?, &process)?;
+        }
+        Ok(process)
+    }
+}
+
+pub(super) fn validate(machine: &Machine, process: &Process) -> Result<(), Error> {
+    if !process.cpus.is_subset(&machine.cpus) {
+        let missing: CpuSet = process
+            .cpus
+            .iter()
+            .filter(|&cpu| !machine.cpus.contains(cpu))
+            .collect();
+        let all = &machine.cpus;
+        return Err(Error::Usage(format!(
+            "CPU {missing} is out of range: the machine has CPUs {all}"
+        )));
+    }
+    match process.gpu {
+        Some(gpu) if !gpus(machine).contains(&gpu) => Err(no_such_gpu(machine, &gpu.to_string())),
+        _ => Ok(()),
+    }
+}
+
+fn gpus(machine: &Machine) -> Vec<PciAddress> {
+    let mut gpus: Vec<_> = machine
+        .gpus
+        .iter()
+        .filter_map(|gpu| gpu.location.pci)
+        .collect();
+    gpus.sort_unstable();
+    gpus
+}
+
+fn no_such_gpu(machine: &Machine, gpu: &str) -> Error {
+    let known: Vec<_> = gpus(machine).iter().map(PciAddress::to_string).collect();
+    let known = if known.is_empty() {
+        "none".to_owned()
+    } else {
+        known.join(", ")
+    };
+    Error::Usage(format!("there is no GPU {gpu:?}: the machine has {known}"))
+}
