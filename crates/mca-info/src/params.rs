@@ -7,6 +7,7 @@ mod rows;
 use clap::{ArgGroup, Args};
 use mca_core::Catalog;
 use mca_core::param::{Params, Setting};
+use mca_runtime::Context;
 use serde_json::{Value, json};
 
 use crate::cli::Common;
@@ -53,8 +54,8 @@ impl ParamArgs {
 }
 
 pub(crate) fn show(args: &ParamArgs, common: &Common, out: &mut Output) -> Result<(), Failure> {
-    let catalog = Catalog::linked();
-    let params = common.sources().resolve(&catalog.registry())?;
+    let builder = Context::builder().sources(common.sources());
+    let (catalog, params) = builder.parameters().map_err(Failure::usage)?;
     write(args, &catalog, &params, out)
 }
 

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use mca_core::machine::{Launch, Machine, Process};
-use mca_core::param::{Registry, Sources};
+use mca_core::param::{Params, Registry, Sources};
 use mca_core::select::Selector;
 use mca_core::{Catalog, CpuSet, Log, Provider, TransportFramework};
 use mca_topo::{Detail, Snapshot};
@@ -114,20 +114,26 @@ impl Builder {
         self
     }
 
-    /// Reads the parameters and the machine. No transport's library is loaded yet.
+    /// Reads only the components and the parameters, for a listing: no machine, and no list is judged.
     ///
     /// # Errors
-    /// If a parameter, a file, the CPUs or the GPU is wrong.
-    pub fn build(self) -> Result<Context, Error> {
-        let mut sources = self.sources.unwrap_or_else(Sources::standard);
-        for (name, value) in self.defaults {
+    /// If a parameter or a parameter file is wrong.
+    pub fn parameters(mut self) -> Result<(Catalog, Params), Error> {
+        let (catalog, params, _) = self.resolve()?;
+        Ok((catalog, params))
+    }
+
+    /// The components, the parameters, and the warnings that were logged on the way.
+    fn resolve(&mut self) -> Result<(Catalog, Params, Vec<String>), Error> {
+        let mut sources = self.sources.take().unwrap_or_else(Sources::standard);
+        for (name, value) in self.defaults.drain(..) {
             sources = sources.default_value(name, value);
         }
-        for (name, value) in self.settings {
+        for (name, value) in self.settings.drain(..) {
             sources = sources.set(name, value);
         }
-        let mut catalog = self.catalog.unwrap_or_else(Catalog::linked);
-        for provider in self.providers {
+        let mut catalog = self.catalog.take().unwrap_or_else(Catalog::linked);
+        for provider in self.providers.drain(..) {
             let added = catalog.add::<TransportFramework>(provider, mca_core::Origin::Linked);
             added.map_err(|error| Error::Usage(error.to_string()))?;
         }
@@ -136,6 +142,15 @@ impl Builder {
         for warning in &warned {
             tracing::warn!(target: Log::TARGET, "{warning}");
         }
+        Ok((catalog, params, warned))
+    }
+
+    /// Reads the parameters and the machine. No transport's library is loaded yet.
+    ///
+    /// # Errors
+    /// If a parameter, a file, the CPUs or the GPU is wrong.
+    pub fn build(mut self) -> Result<Context, Error> {
+        let (catalog, params, warned) = self.resolve()?;
         let selector = Selector::new(&catalog, &params)?;
 
         let detail = if self.gpu.is_some() || selector.needs_locality() {
