@@ -25,6 +25,7 @@ mod param;
 mod params;
 mod quantity;
 mod registry;
+mod replay;
 mod resolve;
 mod source;
 mod sources;
@@ -36,5 +37,7 @@ pub use kind::Kind;
 pub use param::{Param, Synonym};
 pub use params::{Entry, Params, Setting};
 pub use registry::Registry;
+#[doc(hidden)]
+pub use replay::Replay;
 pub use source::{Layer, Source};
 pub use sources::Sources;

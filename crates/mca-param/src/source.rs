@@ -48,6 +48,30 @@ impl Source {
         }
     }
 
+    /// For [`Replay`](crate::Replay).
+    #[doc(hidden)]
+    pub fn from_parts(
+        layer: Layer,
+        place: i32,
+        path: Option<&Path>,
+        line: Option<usize>,
+        open_mpi: bool,
+    ) -> Self {
+        Self {
+            layer,
+            place,
+            path: path.map(Arc::from),
+            line,
+            open_mpi,
+        }
+    }
+
+    /// For [`Replay`](crate::Replay).
+    #[doc(hidden)]
+    pub fn place(&self) -> i32 {
+        self.place
+    }
+
     pub(crate) fn rank(&self) -> (Layer, i32) {
         (self.layer, self.place)
     }

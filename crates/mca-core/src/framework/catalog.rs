@@ -205,6 +205,12 @@ impl Catalog {
         Ok(())
     }
 
+    /// Takes a component out, if it is there, so that another can have its name.
+    pub fn remove<F: Framework>(&mut self, name: &str) {
+        self.listings
+            .retain(|listing| listing.framework != F::NAME || listing.description.name != name);
+    }
+
     /// Records a plugin that is not loaded, so that listings show it and asking for it by name says why.
     pub fn add_unloaded(&mut self, framework: &str, name: &str, origin: Origin, reason: &str) {
         self.unloaded.push(Unloaded {

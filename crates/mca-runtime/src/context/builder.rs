@@ -12,6 +12,7 @@ use mca_topo::{Detail, Snapshot};
 
 use super::{Context, Origin};
 use crate::Error;
+use crate::guard::keeping_signals;
 
 /// Makes a [`Context`]. What is not given is found out: from the standard parameter sources, the
 /// linked plugins, this host, this process's binding and the launcher's variables.
@@ -137,8 +138,8 @@ impl Builder {
             let added = catalog.add::<TransportFramework>(provider, mca_core::Origin::Linked);
             added.map_err(|error| Error::Usage(error.to_string()))?;
         }
-        let params = sources.resolve(&declare(&catalog))?;
-        let warned: Vec<_> = params.warnings().iter().map(ToString::to_string).collect();
+        let (params, mut warned) = load_plugins(&mut catalog, &sources)?;
+        warned.extend(params.warnings().iter().map(ToString::to_string));
         for warning in &warned {
             tracing::warn!(target: Log::TARGET, "{warning}");
         }
@@ -199,6 +200,26 @@ impl Builder {
         context.process = context.place(process, self.cpus, self.gpu.as_deref())?;
         Ok(context)
     }
+}
+
+/// Adds the plugins on `mca_component_path`. Returns the parameters, and a warning for each file that failed.
+fn load_plugins(catalog: &mut Catalog, sources: &Sources) -> Result<(Params, Vec<String>), Error> {
+    let has_path = |params: &Params| params.text("mca_component_path") != Some("");
+    let first = match sources.resolve(&declare(catalog)) {
+        Ok(params) if !has_path(&params) => return Ok((params, Vec::new())),
+        Ok(params) => params,
+        // The fault may be only a name that a plugin has yet to declare.
+        Err(error) => {
+            let lenient = sources.resolve_lenient(&declare(catalog));
+            lenient.ok().filter(has_path).ok_or(error)?
+        }
+    };
+    let warnings = keeping_signals(|| mca_abi::load(catalog, &first));
+    let params = sources.resolve(&declare(catalog))?;
+    if !warnings.is_empty() && params.get("mca_strict")? {
+        return Err(Error::Strict(warnings.join("; ")));
+    }
+    Ok((params, warnings))
 }
 
 /// Every parameter: the components', and the runtime's own.

@@ -1,0 +1,153 @@
+//! A plugin's `mca_memory_ops` as [`RemoteMemory`].
+
+use std::os::fd::AsRawFd;
+
+use mca_core::link::{
+    Access, Atomic, Imported, LinkError, Outcome, PeerIndex, Registered, RemoteMemory, Span, Target,
+};
+
+use super::link::fallible;
+use crate::table::{self, State};
+
+/// The remote memory extension of an open link.
+pub(super) struct Memory {
+    state: State,
+    put: table::Transfer,
+    get: table::Transfer,
+    atomic: Option<table::Atomic>,
+    register: table::Register,
+    deregister: table::Deregister,
+    export: table::ExportKey,
+    import: table::ImportKey,
+    release: table::ReleaseKey,
+}
+
+impl Memory {
+    pub(super) fn new(state: State, ops: &table::MemoryOps) -> Option<Self> {
+        Some(Self {
+            state,
+            put: ops.put?,
+            get: ops.get?,
+            atomic: ops.atomic,
+            register: ops.register_memory?,
+            deregister: ops.deregister?,
+            export: ops.export_key?,
+            import: ops.import_key?,
+            release: ops.release_key?,
+        })
+    }
+}
+
+fn outcome(code: u32, found: u64) -> Outcome {
+    match code {
+        table::OUTCOME_DONE => Outcome::Done(found),
+        table::OUTCOME_STARTED => Outcome::Started,
+        _ => Outcome::Full,
+    }
+}
+
+impl RemoteMemory for Memory {
+    unsafe fn register(&mut self, span: Span, access: Access<'_>) -> Result<Registered, LinkError> {
+        let (access, file) = match access {
+            Access::Read => (table::ACCESS_READ, -1),
+            Access::Write => (table::ACCESS_WRITE, -1),
+            Access::Region(file) => (table::ACCESS_REGION, file.as_raw_fd()),
+            _ => return Err(LinkError::new("plugins do not have this kind of access")),
+        };
+        // SAFETY: the link is open, and the caller lends the span on the header's terms.
+        Ok(fallible(|reply| unsafe {
+            (self.register)(self.state, span.start(), span.len(), access, file, reply)
+        })?
+        .0)
+    }
+
+    fn deregister(&mut self, registered: Registered) {
+        // SAFETY: the link is open.
+        unsafe { (self.deregister)(self.state, registered) }
+    }
+
+    fn export(
+        &mut self,
+        registered: Registered,
+        peer: PeerIndex,
+        key: &mut Vec<u8>,
+    ) -> Result<(), LinkError> {
+        // SAFETY: the link is open.
+        let ((), answer) =
+            fallible(|reply| unsafe { (self.export)(self.state, registered, peer, reply) })?;
+        if answer.bytes.len() > 900 {
+            return Err(LinkError::new("the plugin's key is longer than 900 bytes"));
+        }
+        key.extend_from_slice(&answer.bytes);
+        Ok(())
+    }
+
+    fn import(&mut self, peer: PeerIndex, key: &[u8]) -> Result<Imported, LinkError> {
+        // SAFETY: the link is open, and the key outlives the call.
+        Ok(fallible(|reply| unsafe {
+            (self.import)(self.state, peer, key.as_ptr(), key.len(), reply)
+        })?
+        .0)
+    }
+
+    fn release(&mut self, peer: PeerIndex, key: Imported) {
+        // SAFETY: the link is open.
+        unsafe { (self.release)(self.state, peer, key) }
+    }
+
+    unsafe fn put(&mut self, from: Span, to: Target, token: u64) -> Outcome {
+        // SAFETY: the link is open, and the caller lends the span on the header's terms.
+        outcome(
+            unsafe {
+                (self.put)(
+                    self.state,
+                    from.start(),
+                    from.len(),
+                    to.peer,
+                    to.key,
+                    to.offset,
+                    token,
+                )
+            },
+            0,
+        )
+    }
+
+    unsafe fn get(&mut self, into: Span, from: Target, token: u64) -> Outcome {
+        // SAFETY: the link is open, and the caller lends the span on the header's terms.
+        outcome(
+            unsafe {
+                (self.get)(
+                    self.state,
+                    into.start(),
+                    into.len(),
+                    from.peer,
+                    from.key,
+                    from.offset,
+                    token,
+                )
+            },
+            0,
+        )
+    }
+
+    fn atomic(&mut self, operation: Atomic, at: Target, token: u64) -> Outcome {
+        let Some(atomic) = self.atomic else {
+            return Outcome::Full;
+        };
+        let (operation, operand, expected) = match operation {
+            Atomic::Add(operand) => (table::ATOMIC_ADD, operand, 0),
+            Atomic::Swap(operand) => (table::ATOMIC_SWAP, operand, 0),
+            Atomic::CompareSwap { expected, new } => (table::ATOMIC_COMPARE_SWAP, new, expected),
+        };
+        let mut found = 0;
+        // SAFETY: the link is open, and `found` outlives the call.
+        let code = unsafe {
+            atomic(
+                self.state, operation, operand, expected, at.peer, at.key, at.offset, token,
+                &mut found,
+            )
+        };
+        outcome(code, found)
+    }
+}

@@ -1,0 +1,136 @@
+//! What the host tells a plugin: the machine, the parameters, and where to log.
+
+use std::os::unix::ffi::OsStrExt;
+use std::ptr;
+use std::time::Duration;
+
+use mca_core::Log;
+use mca_core::machine::Machine;
+use mca_core::param::{Entry, Kind, Params};
+use tracing::Level;
+use tracing::level_filters::LevelFilter;
+
+use crate::table::{self, Arena, FABRICS, Growing, LAYERS, LEVELS, Text, decode, encode};
+
+pub(super) static HOST: table::Host = table::Host {
+    size: size_of::<table::Host>() as u32,
+    log,
+    log_enabled,
+};
+
+pub(super) fn new(
+    plugin: &str,
+    machine: &Machine,
+    params: &Params,
+    arena: &mut Arena,
+) -> table::Query {
+    let log = Log::component(params, "transport", plugin);
+    let entries: Vec<_> = params.iter().collect();
+    table::Query {
+        size: table::Query::SIZE,
+        log_level: LEVELS.iter().filter(|&&level| log.enabled(level)).count() as u32,
+        host: &HOST,
+        values: arena.chain(entries.into_iter(), |arena, entry, next| {
+            value(entry, params, next, arena)
+        }),
+        nics: arena.chain(machine.nics.iter(), |arena, nic, next| {
+            let addresses = nic
+                .addresses
+                .iter()
+                .map(|address| arena.text(address.to_string()));
+            let addresses = addresses.chain([ptr::null()]).collect();
+            table::Nic {
+                size: table::Nic::SIZE,
+                fabric: encode(&FABRICS, nic.fabric),
+                next,
+                name: arena.text(&nic.name),
+                interface: arena.optional(nic.interface.as_ref()),
+                pci: arena.optional(nic.location.pci),
+                addresses: arena.array(addresses),
+                rdma_device: arena.optional(nic.rdma.as_ref().map(|rdma| &rdma.device)),
+                rdma_port: nic.rdma.as_ref().map_or(0, |rdma| rdma.port),
+            }
+        }),
+        machine_json: arena.text(serde_json::to_vec(machine).unwrap_or_default()),
+    }
+}
+
+fn value(
+    entry: &Entry,
+    params: &Params,
+    next: *const table::Value,
+    arena: &mut Arena,
+) -> table::Value {
+    let param = table::Param::new(entry.param(), arena);
+    table::Value {
+        size: table::Value::SIZE,
+        next,
+        name: arena.text(entry.name()),
+        text: arena.text(entry.text()),
+        number: number(entry, params).unwrap_or(0),
+        settings: arena.chain(entry.settings(), |arena, setting, next| {
+            let source = setting.source();
+            table::Setting {
+                size: table::Setting::SIZE,
+                layer: encode(&LAYERS, source.layer()),
+                next,
+                name: arena.text(setting.name()),
+                text: arena.text(setting.text()),
+                source: arena.text(source.to_string()),
+                path: source
+                    .path()
+                    .map_or(ptr::null(), |path| arena.text(path.as_os_str().as_bytes())),
+                line: source
+                    .line()
+                    .and_then(|line| line.try_into().ok())
+                    .unwrap_or(0),
+                place: source.place(),
+                open_mpi: source.is_open_mpi(),
+            }
+        }),
+        framework: arena.text(entry.framework()),
+        component: arena.optional(entry.component()),
+        param: arena.array(vec![param]),
+    }
+}
+
+fn number(entry: &Entry, params: &Params) -> Option<i64> {
+    let name = entry.name();
+    Some(match entry.param().kind() {
+        Kind::Bool | Kind::TriState => params.get::<Option<bool>>(name).ok()?.map_or(-1, i64::from),
+        Kind::Int { .. } | Kind::Verbosity => params.get(name).ok()?,
+        Kind::Size { .. } | Kind::Bandwidth => {
+            params.get::<u64>(name).ok()?.try_into().unwrap_or(i64::MAX)
+        }
+        Kind::Duration => params
+            .get::<Duration>(name)
+            .ok()?
+            .as_nanos()
+            .try_into()
+            .unwrap_or(i64::MAX),
+        _ => return None,
+    })
+}
+
+fn level(code: u32) -> Level {
+    decode(&LEVELS, code.saturating_sub(1))
+}
+
+extern "C" fn log_enabled(code: u32) -> bool {
+    level(code) <= LevelFilter::current()
+}
+
+unsafe extern "C" fn log(code: u32, module: Text, message: Text) {
+    // SAFETY: the header asks for text.
+    let (module, message) = unsafe { (table::optional(module), table::string(message)) };
+    // An event's level and target must be constants.
+    macro_rules! emit {
+        ($($level:ident),+) => {
+            match (level(code), &module) {
+                $((Level::$level, None) => tracing::event!(target: Log::TARGET, Level::$level, "{message}"),
+                (Level::$level, Some(module)) => tracing::event!(target: "mca_abi", Level::$level, "{module}: {message}"),)+
+            }
+        };
+    }
+    emit!(ERROR, WARN, INFO, DEBUG, TRACE);
+}

@@ -1,0 +1,79 @@
+//! The header's enumerations. A value's code is its position.
+
+use mca_core::machine::Fabric;
+use mca_core::param::Layer;
+use mca_core::{ListSubject, Reason};
+use tracing::Level;
+
+/// Codes count from 1 here, so that 0 can mean no logging.
+pub(crate) const LEVELS: [Level; 5] = [
+    Level::ERROR,
+    Level::WARN,
+    Level::INFO,
+    Level::DEBUG,
+    Level::TRACE,
+];
+
+pub(crate) const LAYERS: [Layer; 8] = [
+    Layer::Default,
+    Layer::Runtime,
+    Layer::System,
+    Layer::User,
+    Layer::NamedFile,
+    Layer::Environment,
+    Layer::CommandLine,
+    Layer::Override,
+];
+
+pub(crate) const FABRICS: [Fabric; 10] = [
+    Fabric::Unknown,
+    Fabric::Memory,
+    Fabric::Loopback,
+    Fabric::Ethernet,
+    Fabric::Iwarp,
+    Fabric::Roce,
+    Fabric::InfiniBand,
+    Fabric::Efa,
+    Fabric::Slingshot,
+    Fabric::OmniPath,
+];
+
+pub(crate) const REASONS: [Reason; 7] = [
+    Reason::Library,
+    Reason::NoDevice,
+    Reason::CannotOpen,
+    Reason::Down,
+    Reason::NoAddress,
+    Reason::Excluded,
+    Reason::Misconfigured,
+];
+
+pub(crate) const SUBJECTS: [ListSubject; 2] = [ListSubject::Port, ListSubject::Driver];
+
+pub(crate) const ALIAS_PRIORITY: u32 = 0;
+pub(crate) const ALIAS_VERBOSE: u32 = 1;
+pub(crate) const ALIAS_OPEN_MPI: u32 = 2;
+
+pub(crate) const ACCESS_READ: u32 = 0;
+pub(crate) const ACCESS_WRITE: u32 = 1;
+pub(crate) const ACCESS_REGION: u32 = 2;
+
+pub(crate) const ATOMIC_ADD: u32 = 0;
+pub(crate) const ATOMIC_SWAP: u32 = 1;
+pub(crate) const ATOMIC_COMPARE_SWAP: u32 = 2;
+
+pub(crate) const OUTCOME_FULL: u32 = 0;
+pub(crate) const OUTCOME_STARTED: u32 = 1;
+pub(crate) const OUTCOME_DONE: u32 = 2;
+
+pub(crate) const SLEEP_UNTIL_READABLE: u64 = u64::MAX;
+
+/// The code of `value`, or 0 if it has none.
+pub(crate) fn encode<T: PartialEq>(all: &[T], value: T) -> u32 {
+    all.iter().position(|known| *known == value).unwrap_or(0) as u32
+}
+
+/// The value with this code. One from a later release reads as the first.
+pub(crate) fn decode<T: Copy>(all: &[T], code: u32) -> T {
+    *all.get(code as usize).unwrap_or(&all[0])
+}

@@ -1,0 +1,43 @@
+//! Makes a copy of resolved values from their parts, for a plugin that shares no Rust types with its host.
+
+use crate::params::Checked;
+use crate::registry::Declared;
+use crate::{Entry, Param, Params, Setting, Source};
+
+/// The entries so far.
+#[derive(Default)]
+pub struct Replay(Vec<Entry>);
+
+impl Replay {
+    /// Adds a parameter, with the name, text and source of each setting as [`Entry::settings`] gives them.
+    ///
+    /// It is left out if one of them is not of its kind.
+    pub fn add(
+        &mut self,
+        name: &str,
+        framework: String,
+        component: Option<String>,
+        param: Param,
+        settings: impl Iterator<Item = (String, String, Source)>,
+    ) {
+        let check = |(name, text, source): (String, String, Source)| {
+            let value = param.kind().parse(&text)?;
+            let setting = Setting::new(name, text, source);
+            Some(Checked { setting, value })
+        };
+        let stack: Option<Vec<_>> = settings.map(check).collect();
+        if let Some(stack) = stack.filter(|stack| !stack.is_empty()) {
+            let declared = Declared {
+                framework,
+                component,
+                param,
+            };
+            self.0.push(Entry::new(name, declared, stack));
+        }
+    }
+
+    /// The values. Warnings stay with the host.
+    pub fn finish(self) -> Params {
+        Params::new(self.0, Vec::new(), Vec::new())
+    }
+}

@@ -1,0 +1,5 @@
+//! Loads real plugin files, built from C and from Rust.
+
+mod alike;
+mod loading;
+mod support;
