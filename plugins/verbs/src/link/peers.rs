@@ -1,0 +1,297 @@
+//! Making and ending connections.
+//!
+//! An end that wants to send repeats a [`Hello`] until it is [`Stage::Open`]. Every hello from an end that is not yet
+//! open is answered. Both ends may start at once. A hello from a stranger is ignored, so its frames wait with it.
+
+use std::time::{Duration, Instant};
+
+use mca_core::link::{Identity, LinkError, PeerIndex};
+use mca_core::log;
+
+use super::VerbsLink;
+use super::slots::{PER_PEER, Task, Ticket};
+use super::wire::{Address, Hello, Stage};
+use crate::sys::{AddressHandle, Path, QueuePair, Work};
+
+const FIRST_RETRY: Duration = Duration::from_millis(10);
+const LAST_RETRY: Duration = Duration::from_millis(250);
+/// How long a halted queue pair is kept. Destroying it sooner could discard completions that return shared buffers.
+const LINGER: Duration = Duration::from_millis(100);
+
+pub(super) struct Peer {
+    pub(super) identity: Identity,
+    pub(super) address: Address,
+    pub(super) connection: Option<Box<Connection>>,
+    pub(super) failed: bool,
+}
+
+pub(super) struct Connection {
+    pub(super) queue: QueuePair,
+    pub(super) stage: Stage,
+    /// Slots taken for frames and transfers.
+    pub(super) held: u32,
+    handle: AddressHandle,
+    calling: bool,
+}
+
+/// A hello that will be repeated.
+pub(super) struct Call {
+    peer: PeerIndex,
+    due: Instant,
+    wait: Duration,
+}
+
+pub(super) struct Halted {
+    _connection: Box<Connection>,
+    tickets: Vec<Ticket>,
+    due: Instant,
+}
+
+/// A connection's first packet number. It differs from that of an earlier connection with the same queue number.
+fn first_sequence(identity: Identity, queue: u32) -> u32 {
+    (identity.id as u32 ^ queue.wrapping_mul(0x9e37_79b9)) >> 8
+}
+
+impl VerbsLink {
+    pub(super) fn peer(&mut self, peer: PeerIndex) -> Option<&mut Peer> {
+        self.peers.get_mut(peer as usize)?.as_mut()
+    }
+
+    pub(super) fn connection(&mut self, peer: PeerIndex) -> Option<&mut Connection> {
+        self.peer(peer)?.connection.as_deref_mut()
+    }
+
+    /// Whether work can be posted to `peer` now. If it is not connected, this starts to connect.
+    #[inline]
+    pub(super) fn has_room(&mut self, peer: PeerIndex) -> bool {
+        match self.connection(peer) {
+            Some(&mut Connection {
+                stage: Stage::Open,
+                held,
+                ..
+            }) => self.slots.has_room(held),
+            Some(Connection { calling: true, .. }) => false,
+            _ => {
+                self.call(peer);
+                false
+            }
+        }
+    }
+
+    #[cold]
+    fn call(&mut self, peer: PeerIndex) {
+        if let Some(connection) = self.prepare(peer) {
+            connection.calling = true;
+            self.calls.push(Call {
+                peer,
+                due: Instant::now() + FIRST_RETRY,
+                wait: FIRST_RETRY,
+            });
+            self.greet(peer);
+        }
+    }
+
+    /// This end of the connection to a peer that has not failed, made if need be.
+    fn prepare(&mut self, peer: PeerIndex) -> Option<&mut Connection> {
+        let known = self.peer(peer).filter(|known| !known.failed)?;
+        if known.connection.is_none() {
+            let address = known.address;
+            let made = AddressHandle::new(&self.device, self.path(&address)).and_then(|handle| {
+                // A write and the read that follows it share a slot.
+                let queue = QueuePair::reliable(
+                    &self.completions,
+                    &self.receives,
+                    &self.port,
+                    &self.settings,
+                    2 * PER_PEER,
+                )?;
+                Ok(Connection {
+                    queue,
+                    stage: Stage::Calling,
+                    held: 0,
+                    handle,
+                    calling: false,
+                })
+            });
+            let connection = made.map_err(|why| self.fail(peer, &why)).ok()?;
+            self.by_queue.insert(connection.queue.number(), peer);
+            self.peer(peer)?.connection = Some(Box::new(connection));
+        }
+        self.connection(peer)
+    }
+
+    fn path(&self, to: &Address) -> Path {
+        let other_subnet = to.gid[..8] != self.address.gid[..8];
+        let global = self.port.always_global || to.always_global || other_subnet;
+        Path::new(
+            &self.port,
+            &self.settings,
+            to.lid,
+            global.then_some((self.gid_slot, to.gid)),
+        )
+    }
+
+    /// Sends a hello if there is room. One that is not sent is as one that is lost.
+    fn greet(&mut self, peer: PeerIndex) {
+        let Some(Some(Peer {
+            identity,
+            address,
+            connection: Some(connection),
+            ..
+        })) = self.peers.get(peer as usize)
+        else {
+            return;
+        };
+        let Some(ticket) = self.slots.take(peer, Task::Hello) else {
+            return;
+        };
+        let (queue, stage) = (connection.queue.number(), connection.stage);
+        let hello = Hello {
+            sender: self.identity.id,
+            secret: identity.secret,
+            queue,
+            stage,
+        }
+        .to_bytes();
+        self.outgoing.bytes(ticket.index())[..hello.len()].copy_from_slice(&hello);
+        let piece = self.outgoing.piece(ticket.index(), hello.len());
+        if let Err(why) = self.datagrams.post(
+            ticket.0,
+            Work::Datagram(&connection.handle, address.queue),
+            piece,
+        ) {
+            self.fail(peer, &why);
+        }
+    }
+
+    pub(super) fn hear(&mut self, hello: Hello) {
+        if !self.identity.accepts(&hello.secret) {
+            return log!(self.log, DEBUG, "ignoring a datagram with the wrong secret");
+        }
+        let Some(&peer) = self.by_id.get(&hello.sender) else {
+            return;
+        };
+        let Some(stage) = self.prepare(peer).map(|connection| connection.stage) else {
+            return;
+        };
+        let Some(Some(Peer {
+            identity,
+            address,
+            connection: Some(connection),
+            ..
+        })) = self.peers.get(peer as usize)
+        else {
+            return;
+        };
+        if stage == Stage::Calling {
+            let queue = &connection.queue;
+            let sequences = [
+                first_sequence(self.identity, queue.number()),
+                first_sequence(*identity, hello.queue),
+            ];
+            let (mtu, reads) = (
+                self.address.mtu.min(address.mtu),
+                self.address.reads.min(address.reads),
+            );
+            if let Err(why) = queue.connect(
+                self.path(address),
+                hello.queue,
+                sequences,
+                mtu,
+                reads,
+                self.settings.retry_timeout,
+            ) {
+                return self.fail(peer, &why);
+            }
+            log!(
+                self.log,
+                DEBUG,
+                "queue pair {} is connected to {} of peer {peer}",
+                queue.number(),
+                hello.queue
+            );
+        }
+        if let Some(connection) = self.connection(peer) {
+            connection.stage = stage.max(if hello.stage == Stage::Calling {
+                Stage::Listening
+            } else {
+                Stage::Open
+            });
+        }
+        if hello.stage != Stage::Open {
+            self.greet(peer);
+        }
+    }
+
+    /// Repeats the hellos that are due, and destroys old queue pairs. The completion queue must be empty.
+    #[cold]
+    pub(super) fn run_timers(&mut self) {
+        let now = Instant::now();
+        for mut call in std::mem::take(&mut self.calls) {
+            if self
+                .connection(call.peer)
+                .is_none_or(|connection| connection.stage == Stage::Open)
+            {
+                continue;
+            }
+            if call.due <= now {
+                self.greet(call.peer);
+                call.wait = LAST_RETRY.min(2 * call.wait);
+                call.due = now + call.wait;
+            }
+            self.calls.push(call);
+        }
+        while let Some(Halted {
+            _connection: connection,
+            tickets,
+            ..
+        }) = self.halted.pop_front_if(|halted| halted.due <= now)
+        {
+            drop(connection);
+            tickets
+                .into_iter()
+                .for_each(|ticket| self.slots.release(ticket));
+        }
+    }
+
+    pub(super) fn next_timer(&self) -> Option<Instant> {
+        self.calls
+            .iter()
+            .map(|call| call.due)
+            .chain(self.halted.front().map(|halted| halted.due))
+            .min()
+    }
+
+    /// Ends the connection, and has the next poll report why.
+    #[cold]
+    pub(super) fn fail(&mut self, peer: PeerIndex, why: &str) {
+        if let Some(known) = self.peer(peer).filter(|known| !known.failed) {
+            known.failed = true;
+            self.disconnect(peer);
+            self.failures
+                .push((peer, LinkError::new(format!("{}: {why}", self.name))));
+        }
+    }
+
+    /// After this the device touches no memory that was lent for `peer`.
+    pub(super) fn disconnect(&mut self, peer: PeerIndex) {
+        let Some(connection) = self.peer(peer).and_then(|known| known.connection.take()) else {
+            return;
+        };
+        self.by_queue.remove(&connection.queue.number());
+        if connection.queue.halt().is_ok() {
+            let tickets = self.slots.abandon(peer);
+            self.halted.push_back(Halted {
+                _connection: connection,
+                tickets,
+                due: Instant::now() + LINGER,
+            });
+        } else {
+            drop(connection);
+            self.slots
+                .abandon(peer)
+                .into_iter()
+                .for_each(|ticket| self.slots.release(ticket));
+        }
+    }
+}

@@ -1,0 +1,305 @@
+//! Remote memory. A registration lasts exactly as long as its owner asks: none is cached.
+
+#![allow(unsafe_code)]
+
+use std::ptr;
+
+use mca_core::link::{
+    Access, Atomic, Imported, LinkError, Outcome, PeerIndex, Registered, RemoteMemory, Sink, Span,
+    Target,
+};
+use mca_core::log;
+
+use super::VerbsLink;
+use super::slots::{Task, Ticket};
+use super::wire::Key;
+use crate::sys::{Place, Registration, Rights, Work};
+
+/// A put, get or atomic, as a series of steps that share one slot.
+pub(super) struct Transfer {
+    token: u64,
+    place: Place,
+    kind: Kind,
+}
+
+enum Kind {
+    Bytes(Bytes),
+    /// Verbs has no swap, so that is a compare-and-swap, repeated with the value last found.
+    Atomic {
+        operation: Atomic,
+        guess: u64,
+    },
+}
+
+struct Bytes {
+    put: bool,
+    /// Lent until the transfer is dropped.
+    local: Span,
+    /// Without one, the bytes pass through the slot's buffer.
+    registration: Option<Registration>,
+    moved: usize,
+    step: usize,
+}
+
+impl VerbsLink {
+    /// `local` must be valid for the put or get until it finishes or the peer is removed.
+    unsafe fn copy(&mut self, put: bool, local: Span, target: Target, token: u64) -> Outcome {
+        if local.is_empty() {
+            return Outcome::Done(0);
+        }
+        self.begin(target, local.len(), token, |link| {
+            let rights = if put {
+                Rights::Source
+            } else {
+                Rights::Destination
+            };
+            // SAFETY: the registration goes with the transfer, for which the caller lends the span.
+            let registration = (local.len() > link.settings.frame_size)
+                .then(|| unsafe { Registration::new(&link.device, local, rights) });
+            let registration =
+                registration.and_then(|made| made.map_err(|why| link.warn_of_copying(&why)).ok());
+            Kind::Bytes(Bytes {
+                put,
+                local,
+                registration,
+                moved: 0,
+                step: 0,
+            })
+        })
+    }
+
+    fn warn_of_copying(&mut self, why: &str) {
+        if !std::mem::replace(&mut self.warned_of_copying, true) {
+            log!(
+                self.log,
+                WARN,
+                "{}: large transfers are copied, which is slower: {why}",
+                self.name
+            );
+        }
+    }
+
+    fn begin(
+        &mut self,
+        target: Target,
+        len: usize,
+        token: u64,
+        kind: impl FnOnce(&mut Self) -> Kind,
+    ) -> Outcome {
+        let peer = target.peer;
+        if !self.has_room(peer) {
+            return Outcome::Full;
+        }
+        let Some(place) = self
+            .keys
+            .get(&(peer, target.key))
+            .and_then(|key| key.place(target.offset, len))
+        else {
+            self.fail(peer, "its key does not cover the memory that it offered");
+            return Outcome::Started;
+        };
+        let transfer = Transfer {
+            token,
+            place,
+            kind: kind(self),
+        };
+        let Some(ticket) = self.take_slot(peer, Task::Transfer(transfer)) else {
+            return Outcome::Full;
+        };
+        self.post_step(ticket);
+        Outcome::Started
+    }
+
+    fn post_step(&mut self, ticket: Ticket) {
+        let Some(&mut (peer, Task::Transfer(ref mut transfer))) = self.slots.get(ticket) else {
+            return;
+        };
+        let (index, place) = (ticket.index(), transfer.place);
+        let (work, piece) = match transfer.kind {
+            Kind::Atomic { operation, guess } => {
+                let work = match operation {
+                    Atomic::Add(operand) => Work::Add(place, operand),
+                    Atomic::Swap(new) => Work::CompareSwap(place, guess, new),
+                    Atomic::CompareSwap { expected, new } => {
+                        Work::CompareSwap(place, expected, new)
+                    }
+                };
+                (work, self.outgoing.piece(index, 8))
+            }
+            Kind::Bytes(Bytes {
+                put,
+                local,
+                ref registration,
+                moved,
+                ref mut step,
+            }) => {
+                let limit = if registration.is_some() {
+                    self.port.max_transfer
+                } else {
+                    self.settings.frame_size
+                };
+                *step = limit.min(local.len() - moved);
+                if put && registration.is_none() {
+                    // SAFETY: the span is lent, and the step lies in both it and the buffer.
+                    unsafe {
+                        ptr::copy_nonoverlapping(
+                            local.start().add(moved),
+                            self.outgoing.bytes(index).as_mut_ptr(),
+                            *step,
+                        )
+                    };
+                }
+                let place = Place {
+                    address: place.address + moved as u64,
+                    ..place
+                };
+                let work = match put {
+                    false => Work::Read(place),
+                    true if moved + *step < local.len() => Work::Write(place),
+                    true => Work::WriteThrough(place, self.scratch.piece(0, 1)),
+                };
+                (
+                    work,
+                    registration
+                        .as_ref()
+                        .map_or(self.outgoing.piece(index, *step), |own| {
+                            own.piece(moved, *step)
+                        }),
+                )
+            }
+        };
+        self.post(peer, ticket, work, piece);
+    }
+
+    /// Goes on from a step that has succeeded.
+    pub(super) fn step_done(&mut self, ticket: Ticket, sink: &mut dyn Sink) {
+        let Some(&mut (peer, Task::Transfer(ref mut transfer))) = self.slots.get(ticket) else {
+            return;
+        };
+        let buffer = self.outgoing.bytes(ticket.index());
+        let result = match &mut transfer.kind {
+            Kind::Atomic { operation, guess } => {
+                let found = buffer
+                    .first_chunk()
+                    .map_or(0, |&word| u64::from_ne_bytes(word));
+                let missed = matches!(operation, Atomic::Swap(_))
+                    && std::mem::replace(guess, found) != found;
+                (!missed).then_some(found)
+            }
+            Kind::Bytes(bytes) => {
+                if !bytes.put && bytes.registration.is_none() {
+                    // SAFETY: the span is lent, and the step lies in both it and the buffer.
+                    unsafe {
+                        ptr::copy_nonoverlapping(
+                            buffer.as_ptr(),
+                            bytes.local.start().add(bytes.moved),
+                            bytes.step,
+                        )
+                    };
+                }
+                bytes.moved += bytes.step;
+                (bytes.moved == bytes.local.len()).then_some(0)
+            }
+        };
+        let token = transfer.token;
+        match result {
+            None => self.post_step(ticket),
+            Some(value) => {
+                // This ends the registration, before the caller may free the memory.
+                self.release_slot(peer, ticket);
+                sink.done(token, value);
+            }
+        }
+    }
+
+    fn next_name(&mut self) -> u64 {
+        self.names += 1;
+        self.names
+    }
+}
+
+impl RemoteMemory for VerbsLink {
+    unsafe fn register(&mut self, span: Span, access: Access<'_>) -> Result<Registered, LinkError> {
+        let rights = match access {
+            Access::Read => Rights::PeersRead,
+            Access::Region(_) if self.address.atomics => Rights::PeersDoAtomics,
+            Access::Write | Access::Region(_) => Rights::PeersWrite,
+            _ => return Err(LinkError::new("verbs does not know this kind of access")),
+        };
+        // SAFETY: the caller lends the span until `deregister` drops this.
+        let registration =
+            unsafe { Registration::new(&self.device, span, rights) }.map_err(|why| {
+                self.warn_of_copying(&why);
+                LinkError::new(why)
+            })?;
+        let name = self.next_name();
+        self.registrations
+            .insert(name, (registration, matches!(access, Access::Region(_))));
+        Ok(name)
+    }
+
+    fn deregister(&mut self, registered: Registered) {
+        self.registrations.remove(&registered);
+    }
+
+    fn export(
+        &mut self,
+        registered: Registered,
+        _: PeerIndex,
+        key: &mut Vec<u8>,
+    ) -> Result<(), LinkError> {
+        let (registration, region) = self
+            .registrations
+            .get(&registered)
+            .ok_or_else(|| LinkError::new("no such registration"))?;
+        let span = registration.span();
+        let (address, len) = (span.start().addr() as u64, span.len() as u64);
+        key.extend(
+            Key {
+                address,
+                len,
+                key: registration.remote_key(),
+                region: *region,
+            }
+            .to_bytes(),
+        );
+        Ok(())
+    }
+
+    fn import(&mut self, peer: PeerIndex, key: &[u8]) -> Result<Imported, LinkError> {
+        let key = Key::parse(key)
+            .ok_or_else(|| LinkError::new("the key is damaged, or from a newer release"))?;
+        if key.region
+            && self.address.atomics
+            && self.peer(peer).is_some_and(|known| !known.address.atomics)
+        {
+            return Err(LinkError::new(
+                "the peer's device has no atomics that are atomic with its CPUs",
+            ));
+        }
+        let name = self.next_name();
+        self.keys.insert((peer, name), key);
+        Ok(name)
+    }
+
+    fn release(&mut self, peer: PeerIndex, key: Imported) {
+        self.keys.remove(&(peer, key));
+    }
+
+    unsafe fn put(&mut self, from: Span, to: Target, token: u64) -> Outcome {
+        // SAFETY: the contracts are the same.
+        unsafe { self.copy(true, from, to, token) }
+    }
+
+    unsafe fn get(&mut self, into: Span, from: Target, token: u64) -> Outcome {
+        // SAFETY: the contracts are the same.
+        unsafe { self.copy(false, into, from, token) }
+    }
+
+    fn atomic(&mut self, operation: Atomic, at: Target, token: u64) -> Outcome {
+        self.begin(at, 8, token, |_| Kind::Atomic {
+            operation,
+            guess: 0,
+        })
+    }
+}

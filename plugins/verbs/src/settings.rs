@@ -1,0 +1,78 @@
+//! The plugin's parameters.
+
+use std::time::Duration;
+
+use mca_core::param::{Error, Kind, Param, Params};
+
+pub(crate) fn params() -> Vec<Param> {
+    let tuning = |name, kind, default, help| Param::new(name, kind, default, help).level(5);
+    vec![
+        Param::new("if_include", Kind::List, "", "Use only these ports: names, globs or subnets").level(1),
+        Param::new("if_exclude", Kind::List, "", "Use all ports but these: names, globs or subnets").level(1),
+        tuning("frame_size", Kind::size(1024..=1 << 20), "8k", "Bytes in each send and receive buffer").job_wide(),
+        tuning("receive_buffers", Kind::int(8..=16384), "256", "Receive buffers of a port, shared by all peers"),
+        tuning("send_buffers", Kind::int(8..=4096), "256", "Sends and transfers that a port has under way at most"),
+        tuning("retry_timeout", Kind::Duration, "1s", "Wait for an acknowledgement; a peer that misses 8 has failed"),
+        tuning("service_level", Kind::int(0..=15), "0", "InfiniBand service level"),
+        tuning("traffic_class", Kind::int(0..=255), "0", "RoCE traffic class: four times the DSCP value"),
+        tuning("pkey_index", Kind::int(0..=65535), "0", "Slot of the InfiniBand partition key to use"),
+        Param::new(
+            "atomics",
+            Kind::TriState,
+            "auto",
+            "Do atomics in the device; auto does so only if it reports that they are atomic with the CPU's",
+        )
+        .level(8),
+    ]
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Settings {
+    pub(crate) frame_size: usize,
+    pub(crate) receive_buffers: u32,
+    pub(crate) send_buffers: u32,
+    /// In the device's terms: 4.096 µs times two to this power.
+    pub(crate) retry_timeout: u8,
+    pub(crate) service_level: u8,
+    pub(crate) traffic_class: u8,
+    pub(crate) pkey_index: u16,
+    pub(crate) atomics: Option<bool>,
+}
+
+impl Settings {
+    pub(crate) fn read(params: &Params) -> Result<Self, Error> {
+        Ok(Self {
+            frame_size: params.get("transport_verbs_frame_size")?,
+            receive_buffers: params.get("transport_verbs_receive_buffers")?,
+            send_buffers: params.get("transport_verbs_send_buffers")?,
+            retry_timeout: exponent(params.get("transport_verbs_retry_timeout")?),
+            service_level: params.get("transport_verbs_service_level")?,
+            traffic_class: params.get("transport_verbs_traffic_class")?,
+            pkey_index: params.get("transport_verbs_pkey_index")?,
+            atomics: params.get("transport_verbs_atomics")?,
+        })
+    }
+}
+
+/// The shortest timeout of at least `time`. Never 0, which would mean for ever.
+fn exponent(time: Duration) -> u8 {
+    (1..31)
+        .find(|power| 4096 << power >= time.as_nanos())
+        .unwrap_or(31)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn timeouts_round_up_and_are_never_endless() {
+        let times = [
+            Duration::ZERO,
+            Duration::from_millis(67),
+            Duration::from_secs(1),
+            Duration::MAX,
+        ];
+        assert_eq!(times.map(exponent), [1, 14, 18, 31]);
+    }
+}

@@ -1,0 +1,178 @@
+//! Owners of libibverbs' objects. Each keeps alive whatever it was made from. All may be used from any thread.
+
+#![allow(unsafe_code)]
+
+mod completions;
+mod memory;
+mod queues;
+
+use std::ffi::{CStr, c_int};
+use std::io::{self, ErrorKind};
+use std::mem::zeroed;
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use rdma_sys as ibv;
+
+pub(crate) use completions::{Completion, Completions};
+pub(crate) use memory::{Buffers, Piece, Registration, Rights};
+pub(crate) use queues::{AddressHandle, Path, Place, QueuePair, SharedReceives, Work};
+
+/// An object of libibverbs, and the function that destroys it.
+struct Owned<T>(NonNull<T>, unsafe extern "C" fn(*mut T) -> c_int);
+
+// SAFETY: libibverbs is thread-safe.
+unsafe impl<T> Send for Owned<T> {}
+// SAFETY: libibverbs is thread-safe.
+unsafe impl<T> Sync for Owned<T> {}
+
+impl<T> Owned<T> {
+    /// Takes what a call has just returned: an object for `destroy`, or null with `errno` set.
+    unsafe fn new(
+        made: *mut T,
+        destroy: unsafe extern "C" fn(*mut T) -> c_int,
+        doing: &str,
+    ) -> Result<Self, String> {
+        NonNull::new(made)
+            .map(|made| Self(made, destroy))
+            .ok_or_else(|| failure(doing, &io::Error::last_os_error()))
+    }
+
+    fn raw(&self) -> *mut T {
+        self.0.as_ptr()
+    }
+}
+
+impl<T> Drop for Owned<T> {
+    fn drop(&mut self) {
+        // SAFETY: it is ours, and whatever was made from it has gone.
+        unsafe { (self.1)(self.raw()) };
+    }
+}
+
+fn failure(doing: &str, error: &io::Error) -> String {
+    let remedy = match error.kind() {
+        ErrorKind::OutOfMemory => "; raise the limit on locked memory (`ulimit -l`)",
+        ErrorKind::PermissionDenied => "; this user needs access to /dev/infiniband",
+        ErrorKind::TimedOut => "; check that the two ports can reach each other",
+        _ => "",
+    };
+    format!("cannot {doing}: {error}{remedy}")
+}
+
+/// The result of a call that returns an error number.
+fn checked(code: c_int, doing: &str) -> Result<(), String> {
+    match code {
+        0 => Ok(()),
+        -1 => Err(failure(doing, &io::Error::last_os_error())),
+        _ => Err(failure(doing, &io::Error::from_raw_os_error(code.abs()))),
+    }
+}
+
+/// An open device and its protection domain.
+pub(crate) struct Device {
+    domain: Owned<ibv::ibv_pd>,
+    context: Owned<ibv::ibv_context>,
+}
+
+/// What a port can do.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Port {
+    pub(crate) number: u8,
+    pub(crate) lid: u16,
+    /// In verbs' terms: 1 for 256 bytes, up to 5 for 4,096.
+    pub(crate) mtu: u8,
+    pub(crate) max_transfer: usize,
+    /// Whether every packet must carry GIDs.
+    pub(crate) always_global: bool,
+    /// How many reads and atomics a connection may have under way.
+    pub(crate) reads: u8,
+    pub(crate) has_atomics: bool,
+    pub(crate) atomic_with_cpu: bool,
+}
+
+impl Device {
+    pub(crate) fn open(name: &str) -> Result<Arc<Self>, String> {
+        // SAFETY: the list holds `count` devices until it is freed, and an open device outlives it.
+        unsafe {
+            let mut count = 0;
+            let list = ibv::ibv_get_device_list(&mut count);
+            if list.is_null() {
+                let error = io::Error::last_os_error();
+                return Err(format!(
+                    "cannot list devices: {error}; load the ib_uverbs kernel module"
+                ));
+            }
+            let mut devices = (0..count as usize).map(|index| *list.add(index));
+            let context = match devices.find(|&device| {
+                CStr::from_ptr(ibv::ibv_get_device_name(device)).to_bytes() == name.as_bytes()
+            }) {
+                Some(device) => Owned::new(
+                    ibv::ibv_open_device(device),
+                    ibv::ibv_close_device,
+                    "open the device",
+                ),
+                None => Err(format!(
+                    "libibverbs does not list {name}: its node in /dev/infiniband or its driver library is missing"
+                )),
+            };
+            ibv::ibv_free_device_list(list);
+            let context = context?;
+            let domain = Owned::new(
+                ibv::ibv_alloc_pd(context.raw()),
+                ibv::ibv_dealloc_pd,
+                "make a protection domain",
+            )?;
+            Ok(Arc::new(Self { domain, context }))
+        }
+    }
+
+    pub(crate) fn port(&self, number: u8) -> Result<Port, String> {
+        const LINK_LAYER_ETHERNET: u8 = 2;
+        const GRH_REQUIRED: u8 = 1;
+        // SAFETY: the device is open, and zeroes are valid for both structs.
+        let (device, port) = unsafe {
+            let (mut device, mut port) = (
+                zeroed::<ibv::ibv_device_attr>(),
+                zeroed::<ibv::ibv_port_attr>(),
+            );
+            checked(
+                ibv::ibv_query_device(self.context.raw(), &mut device),
+                "query the device",
+            )?;
+            checked(
+                ibv::___ibv_query_port(self.context.raw(), number, &mut port),
+                "query the port",
+            )?;
+            (device, port)
+        };
+        if device.max_srq == 0 {
+            return Err("the device has no shared receive queues; use ucx or ofi".to_owned());
+        }
+        Ok(Port {
+            number,
+            lid: port.lid,
+            mtu: port.active_mtu as u8,
+            max_transfer: (port.max_msg_sz as usize).max(1024),
+            always_global: port.link_layer == LINK_LAYER_ETHERNET || port.flags & GRH_REQUIRED != 0,
+            reads: device
+                .max_qp_rd_atom
+                .min(device.max_qp_init_rd_atom)
+                .clamp(1, 16) as u8,
+            has_atomics: device.atomic_cap != ibv::ibv_atomic_cap::IBV_ATOMIC_NONE,
+            atomic_with_cpu: device.atomic_cap == ibv::ibv_atomic_cap::IBV_ATOMIC_GLOB,
+        })
+    }
+
+    pub(crate) fn gid(&self, port: u8, slot: u8) -> Result<[u8; 16], String> {
+        let mut gid = ibv::ibv_gid { raw: [0; 16] };
+        // SAFETY: the device is open, and any bytes are valid for the union.
+        unsafe {
+            checked(
+                ibv::ibv_query_gid(self.context.raw(), port, slot.into(), &mut gid),
+                "read the GID",
+            )?;
+            Ok(gid.raw)
+        }
+    }
+}

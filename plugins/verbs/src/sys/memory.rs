@@ -1,0 +1,149 @@
+//! Registered memory.
+
+use std::sync::Arc;
+use std::{io, ptr, slice};
+
+use mca_core::link::Span;
+use rdma_sys::{self as ibv, ibv_access_flags as Flags};
+
+use super::{Device, Owned, failure};
+
+/// What the device may do to registered memory, besides reading it for this process.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Rights {
+    Source,
+    Destination,
+    PeersRead,
+    /// They may read it too, which is how a writer learns that its bytes have landed.
+    PeersWrite,
+    PeersDoAtomics,
+}
+
+/// Registered bytes, as a work request names them.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Piece {
+    pub(super) address: u64,
+    pub(super) len: u32,
+    pub(super) key: u32,
+}
+
+/// Memory that the device can reach until this is dropped.
+pub(crate) struct Registration {
+    region: Owned<ibv::ibv_mr>,
+    span: Span,
+    _device: Arc<Device>,
+}
+
+impl Registration {
+    /// `span` must stay valid for `rights` until the result is dropped.
+    pub(crate) unsafe fn new(
+        device: &Arc<Device>,
+        span: Span,
+        rights: Rights,
+    ) -> Result<Self, String> {
+        let writes = Flags::IBV_ACCESS_LOCAL_WRITE
+            | Flags::IBV_ACCESS_REMOTE_WRITE
+            | Flags::IBV_ACCESS_REMOTE_READ;
+        let flags = match rights {
+            Rights::Source => Flags(0),
+            Rights::Destination => Flags::IBV_ACCESS_LOCAL_WRITE,
+            Rights::PeersRead => Flags::IBV_ACCESS_REMOTE_READ,
+            Rights::PeersWrite => writes,
+            Rights::PeersDoAtomics => writes | Flags::IBV_ACCESS_REMOTE_ATOMIC,
+        };
+        // SAFETY: as the caller promises.
+        let region = unsafe {
+            let made = ibv::ibv_reg_mr(
+                device.domain.raw(),
+                span.start().cast(),
+                span.len(),
+                flags.0 as i32,
+            );
+            Owned::new(made, ibv::ibv_dereg_mr, "register memory")?
+        };
+        Ok(Self {
+            region,
+            span,
+            _device: Arc::clone(device),
+        })
+    }
+
+    pub(crate) fn span(&self) -> Span {
+        self.span
+    }
+
+    pub(crate) fn remote_key(&self) -> u32 {
+        // SAFETY: the region is live.
+        unsafe { (*self.region.raw()).rkey }
+    }
+
+    /// The device checks the bounds.
+    pub(crate) fn piece(&self, offset: usize, len: usize) -> Piece {
+        // SAFETY: the region is live.
+        let key = unsafe { (*self.region.raw()).lkey };
+        Piece {
+            address: (self.span.start().addr() + offset) as u64,
+            len: len as u32,
+            key,
+        }
+    }
+}
+
+/// Equal buffers in one registration. The caller looks at a buffer only while no work request names it.
+pub(crate) struct Buffers {
+    // Dropped first, so that the device lets go before the pages do.
+    registration: Registration,
+    mapping: Mapping,
+    stride: usize,
+}
+
+struct Mapping(Span);
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: `Buffers::new` mapped exactly this.
+        unsafe { libc::munmap(self.0.start().cast(), self.0.len()) };
+    }
+}
+
+impl Buffers {
+    pub(crate) fn new(device: &Arc<Device>, count: u32, size: usize) -> Result<Self, String> {
+        let stride = size.next_multiple_of(64);
+        let len = stride * count as usize;
+        let (rights, kind) = (
+            libc::PROT_READ | libc::PROT_WRITE,
+            libc::MAP_PRIVATE | libc::MAP_ANONYMOUS,
+        );
+        // SAFETY: a new mapping, which outlives its registration.
+        unsafe {
+            let start = libc::mmap(ptr::null_mut(), len, rights, kind, -1, 0);
+            if start == libc::MAP_FAILED {
+                return Err(failure("allocate buffers", &io::Error::last_os_error()));
+            }
+            // On older kernels a fork would otherwise move this process off the pages that the device knows.
+            libc::madvise(start, len, libc::MADV_DONTFORK);
+            let mapping = Mapping(Span::new(start.cast(), len));
+            Ok(Self {
+                registration: Registration::new(device, mapping.0, Rights::Destination)?,
+                mapping,
+                stride,
+            })
+        }
+    }
+
+    /// The first `len` bytes of a buffer.
+    pub(crate) fn piece(&self, index: u32, len: usize) -> Piece {
+        self.registration
+            .piece(index as usize * self.stride, len.min(self.stride))
+    }
+
+    pub(crate) fn bytes(&mut self, index: u32) -> &mut [u8] {
+        let span = self
+            .mapping
+            .0
+            .part(index as usize * self.stride, self.stride)
+            .expect("a buffer of this pool");
+        // SAFETY: it lies in the mapping, and the device has finished with it.
+        unsafe { slice::from_raw_parts_mut(span.start(), span.len()) }
+    }
+}
