@@ -7,9 +7,19 @@ use clap_complete::Shell;
 use mca_core::CpuSet;
 use mca_core::param::Sources;
 
+const EXAMPLES: &str = "\
+Examples:
+  mca-info                                  the components, and this process's choice
+  mca-info select                           why that NIC, and why no other
+  mca-info plan --ranks 8 --map-by gpu      a whole node
+  mca-info check hosts/*.json               a whole cluster, from `mca-info snapshot` files
+  mca-info --param transport tcp --level 9  one component's parameters
+
+Exit status: 0 done; 1 no usable choice, or a check failed; 2 wrong usage, value or file.";
+
 /// Shows which transport and NIC a process gets, and why, before any job runs.
 #[derive(Debug, Parser)]
-#[command(name = "mca-info", version, max_term_width = 110)]
+#[command(name = "mca-info", version, max_term_width = 110, after_help = EXAMPLES)]
 pub(crate) struct Cli {
     #[command(subcommand)]
     pub(crate) command: Option<Command>,
@@ -21,7 +31,44 @@ pub(crate) struct Cli {
 
 #[derive(Debug, Subcommand)]
 pub(crate) enum Command {
+    /// List the host's ports, and each transport's offers or its reason for none
+    #[command(after_help = "\
+Examples:
+  mca-info devices                        ask the installed libraries
+  mca-info devices --machine node.xml     predict the offers from an lstopo file")]
+    Devices(MachineArgs),
+    /// Choose for one process, and say why every other candidate lost
+    #[command(after_help = "\
+Examples:
+  mca-info select                                  this process, as it is bound now
+  mca-info select --gpu 0                          beside CUDA device 0
+  mca-info select --machine node.xml --cpus 0-3    on another machine
+  mca-info select --mca transport_require rdma     exit 1 rather than fall to TCP")]
+    Select(ProcessArgs),
+    /// Choose for every rank of a node, and show the load on each NIC
+    #[command(after_help = "\
+Examples:
+  mca-info plan --ranks 8 --map-by gpu --svg plan.svg
+  mca-info plan --machine node.xml --ranks 64 --map-by core
+  mca-info plan --cpus 0-15 --cpus 16-31           two ranks, bound by hand
+  mca-info plan --gpu 0000:1a:00.0 --gpu 0000:9a:00.0")]
+    Plan(crate::plan::PlanArgs),
+    /// Print the host and its offers as JSON, for `--machine` and `check`
+    #[command(after_help = "\
+Examples:
+  mca-info snapshot > host.json
+  srun --ntasks-per-node=1 sh -c 'mca-info snapshot > \"hosts/$(hostname).json\"'")]
+    Snapshot(MachineArgs),
+    /// Say whether hosts would agree, on what, and which is the odd one
+    #[command(after_help = "\
+Examples:
+  mca-info check hosts/*.json
+  mca-info check hosts/*.json --tune job.conf      with a job's settings")]
+    Check(crate::check::CheckArgs),
     /// Print a completion script for a shell
+    #[command(after_help = "\
+Example:
+  mca-info completions bash > ~/.local/share/bash-completion/completions/mca-info")]
     Completions {
         /// The shell that will read it
         shell: Shell,
@@ -80,7 +127,7 @@ impl Common {
 }
 
 // Which host to look at.
-#[derive(Debug, Default, Args)]
+#[derive(Debug, Clone, Default, Args)]
 pub(crate) struct MachineArgs {
     /// Look at a snapshot or an lstopo XML file instead of this host
     #[arg(long, value_name = "FILE")]
@@ -104,7 +151,7 @@ pub(crate) struct ProcessArgs {
 }
 
 /// An empty set means "unbound" to the library, which nobody who types `--cpus "$UNSET"` wants.
-fn cpu_list(text: &str) -> Result<CpuSet, String> {
+pub(crate) fn cpu_list(text: &str) -> Result<CpuSet, String> {
     match text.parse::<CpuSet>() {
         Ok(cpus) if cpus.is_empty() => Err("it names no CPU; write a list like 0-3,8".into()),
         parsed => parsed.map_err(|error| error.to_string()),

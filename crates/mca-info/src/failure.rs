@@ -33,3 +33,13 @@ impl From<mca_core::param::Error> for Failure {
         Self::usage(error)
     }
 }
+
+impl From<mca_runtime::Error> for Failure {
+    fn from(error: mca_runtime::Error) -> Self {
+        if error.is_usage() {
+            Self::usage(error)
+        } else {
+            Self::unusable(error)
+        }
+    }
+}

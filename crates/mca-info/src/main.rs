@@ -1,10 +1,17 @@
 //! Lists, explains, plans and checks transport and NIC choices.
-#![allow(dead_code, unused_imports)]
 
+mod check;
 mod cli;
+mod devices;
 mod failure;
+mod host;
 mod output;
+mod overview;
 mod params;
+mod plan;
+mod select;
+mod svg;
+mod words;
 
 use std::process::ExitCode;
 
@@ -24,12 +31,21 @@ fn main() -> ExitCode {
     out.finish(result)
 }
 
-fn run(command: Option<Command>, _common: &Common, out: &mut Output) -> Result<(), Failure> {
+fn run(command: Option<Command>, common: &Common, out: &mut Output) -> Result<(), Failure> {
     match command {
+        None => overview::run(common, out),
+        Some(Command::Devices(args)) => devices::run(&args, common, out),
+        Some(Command::Select(args)) => select::run(&args, common, out),
+        Some(Command::Plan(args)) => plan::run(&args, common, out),
+        Some(Command::Snapshot(args)) => {
+            let snapshot = host::whole(common, &args)?.snapshot()?;
+            out.verbatim(&(snapshot.to_json() + "\n"));
+            Ok(())
+        }
+        Some(Command::Check(args)) => check::run(&args, common, out),
         Some(Command::Completions { shell }) => {
             out.verbatim(&cli::completions(shell));
             Ok(())
         }
-        None => Err(Failure::usage("give a command; see `mca-info --help`")),
     }
 }

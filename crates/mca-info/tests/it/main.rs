@@ -1,4 +1,9 @@
 //! Runs the `mca-info` binary as a user would.
-#![allow(dead_code)]
 
+mod bad_input;
+mod cluster;
+mod commands;
+mod live;
+mod plans;
+mod real_machines;
 mod support;

@@ -11,7 +11,7 @@ use crate::guard::keeping_signals;
 impl Context {
     /// The PCI address of a GPU, given as one, or as an ordinal or UUID that this process sees.
     ///
-    /// On a replayed machine an ordinal counts its GPUs in order of PCI address.
+    /// A machine file does not say how a process would number the GPUs, so there it takes only an address.
     ///
     /// # Errors
     /// If the machine has no such GPU.
@@ -20,13 +20,11 @@ impl Context {
             return Ok(pci);
         }
         if self.origin == Origin::Replayed {
-            let gpus = gpus(&self.machine);
-            let located = gpu
-                .trim()
-                .parse()
-                .ok()
-                .and_then(|ordinal: usize| gpus.get(ordinal).copied());
-            return located.ok_or_else(|| no_such_gpu(&self.machine, gpu));
+            return Err(Error::Usage(format!(
+                "cannot find GPU {gpu:?} in a machine file, as numbers depend on the driver and on \
+                 CUDA_VISIBLE_DEVICES; give its PCI address: the machine has {}",
+                known_gpus(&self.machine)
+            )));
         }
         let selected = self
             .catalog
@@ -136,12 +134,16 @@ fn gpus(machine: &Machine) -> Vec<PciAddress> {
     gpus
 }
 
-fn no_such_gpu(machine: &Machine, gpu: &str) -> Error {
+fn known_gpus(machine: &Machine) -> String {
     let known: Vec<_> = gpus(machine).iter().map(PciAddress::to_string).collect();
-    let known = if known.is_empty() {
+    if known.is_empty() {
         "none".to_owned()
     } else {
         known.join(", ")
-    };
+    }
+}
+
+fn no_such_gpu(machine: &Machine, gpu: &str) -> Error {
+    let known = known_gpus(machine);
     Error::Usage(format!("there is no GPU {gpu:?}: the machine has {known}"))
 }

@@ -1,0 +1,250 @@
+//! `check`: would these hosts agree, on what, and which is the odd one.
+
+mod profile;
+
+use std::cmp::Reverse;
+use std::collections::HashSet;
+use std::path::PathBuf;
+
+use clap::Args;
+use mca_core::Family;
+use mca_core::job::Check;
+use mca_core::select::Choice;
+use mca_runtime::Context;
+use mca_topo::Snapshot;
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::cli::Common;
+use crate::failure::Failure;
+use crate::output::{BAD, Cell, FAINT, GOOD, NOTABLE, Output, Table};
+use crate::select;
+use crate::words::{self, count, grouped};
+use profile::{Difference, Profile};
+
+/// How many groups, problems or unreadable files the text lists. The JSON has them all.
+const SHOWN: usize = 20;
+
+#[derive(Debug, Args)]
+pub(crate) struct CheckArgs {
+    /// One file for each host, made there by `mca-info snapshot`
+    #[arg(value_name = "SNAPSHOT", required = true)]
+    files: Vec<PathBuf>,
+}
+
+/// Hosts that are alike.
+struct Group<'a> {
+    files: Vec<&'a str>,
+    profile: Profile<'a>,
+    /// From the largest group.
+    differences: Vec<Difference>,
+}
+
+pub(crate) fn run(args: &CheckArgs, common: &Common, out: &mut Output) -> Result<(), Failure> {
+    let hosts = read(&args.files)?;
+    // Replaying one of the hosts keeps the machine that runs the check out of it.
+    let context = Context::builder()
+        .sources(common.sources())
+        .snapshot(hosts[0].clone())
+        .build()?;
+    let check = context.check(&hosts)?;
+    let groups = groups(&hosts, &check);
+    let problems = problems(&check, &groups);
+    if out.wants_json() {
+        out.json(&Report::new(&hosts, &check, &groups, &problems));
+    } else {
+        print(&check, &groups, &problems, out);
+    }
+    match problems.len() {
+        0 => Ok(()),
+        found => Err(Failure::unusable(format!(
+            "the check found {}",
+            count(found, "problem")
+        ))),
+    }
+}
+
+/// Each host takes its file's name, which is what every message then calls it.
+fn read(files: &[PathBuf]) -> Result<Vec<Snapshot>, Failure> {
+    let (mut hosts, mut errors) = (Vec::new(), Vec::new());
+    for file in files {
+        match Snapshot::read(file) {
+            Ok(mut host) => {
+                host.machine.name = file.display().to_string();
+                hosts.push(host);
+            }
+            Err(error) => errors.push(error.to_string()),
+        }
+    }
+    match errors.as_slice() {
+        [] => Ok(hosts),
+        [only] => Err(Failure::usage(only)),
+        _ => Err(Failure::usage(format!(
+            "{} files cannot be used{}:\n  {}",
+            errors.len(),
+            words::shown((errors.len() > SHOWN).then_some(", among them")),
+            errors[..errors.len().min(SHOWN)].join("\n  ")
+        ))),
+    }
+}
+
+/// The largest group first.
+fn groups<'a>(hosts: &'a [Snapshot], check: &'a Check) -> Vec<Group<'a>> {
+    let usable = check.hosts.iter().flatten().flat_map(Choice::usable);
+    let used_anywhere: HashSet<&str> = usable.map(|nic| &*nic.port).collect();
+    let profiles = hosts.iter().zip(&check.hosts).map(|(host, choice)| {
+        (
+            Profile::new(host, choice.as_ref().ok(), &used_anywhere),
+            &*host.machine.name,
+        )
+    });
+    let mut groups = grouped(profiles);
+    groups.sort_by(|(a, a_files), (b, b_files)| {
+        Reverse((a_files.len(), a.health())).cmp(&Reverse((b_files.len(), b.health())))
+    });
+    let usual = groups[0].0.clone();
+    let group = |(profile, files): (Profile<'a>, _)| Group {
+        differences: profile.differences(&usual),
+        files,
+        profile,
+    };
+    groups.into_iter().map(group).collect()
+}
+
+/// What is wrong with each odd group, then what the agreement itself objects to.
+fn problems(check: &Check, groups: &[Group<'_>]) -> Vec<String> {
+    let faults = groups.iter().filter_map(|group| {
+        let faults = group
+            .differences
+            .iter()
+            .filter(|difference| difference.is_fault);
+        let faults: Vec<&str> = faults.map(|fault| &*fault.text).collect();
+        (!faults.is_empty())
+            .then(|| format!("{}: {}", words::some_of(&group.files, 8), faults.join("; ")))
+    });
+    let objections = check.problems.iter().chain(&check.degraded);
+    faults
+        .chain(objections.map(|problem| problem.text.clone()))
+        .collect()
+}
+
+fn print(check: &Check, groups: &[Group<'_>], problems: &[String], out: &mut Output) {
+    let hosts = count(check.hosts.len(), "host");
+    let way = words::shown(groups[0].profile.way.as_ref().map(|way| &way.text));
+    let family = words::shown(check.family.map(|family| format!(", {family}")));
+    match (problems.is_empty(), check.problems.is_empty()) {
+        (true, _) if check.hosts.len() == 1 => {
+            out.styled(GOOD.bold(), format!("{hosts} uses {way}{family}"))
+        }
+        (true, _) => out.styled(GOOD.bold(), format!("{hosts} agree on {way}{family}")),
+        (false, true) => out.styled(
+            NOTABLE.bold(),
+            format!("A job on {hosts} would run, but not at its best"),
+        ),
+        (false, false) => out.styled(BAD.bold(), format!("A job on {hosts} would fail")),
+    }
+
+    for group in groups.iter().take(SHOWN) {
+        out.heading(format!(
+            "{}: {}",
+            count(group.files.len(), "host"),
+            words::some_of(&group.files, 4)
+        ));
+        let mut table = Table::default();
+        let way = group
+            .profile
+            .way
+            .as_ref()
+            .map_or(Cell::new(BAD, "nothing"), |way| {
+                format!("{} on {}", way.text, words::some_of(&way.ports, 4)).into()
+            });
+        table.row([Cell::new(FAINT, "uses"), way]);
+        for Difference { text, is_fault } in &group.differences {
+            table.row(match is_fault {
+                true => [Cell::new(BAD, "fault"), Cell::new(BAD, text)],
+                false => [Cell::new(FAINT, "differs"), text.into()],
+            });
+        }
+        out.table(&table);
+    }
+    say_how_many_more(groups.len(), "group", out);
+
+    if !problems.is_empty() {
+        out.heading("Problems");
+    }
+    for line in problems
+        .iter()
+        .take(SHOWN)
+        .flat_map(|problem| problem.lines())
+    {
+        out.line(format!("  {line}"));
+    }
+    say_how_many_more(problems.len(), "problem", out);
+}
+
+fn say_how_many_more(total: usize, noun: &str, out: &mut Output) {
+    if total > SHOWN {
+        let more = count(total - SHOWN, &format!("more {noun}"));
+        out.styled(FAINT, format!("and {more}; --json lists all"));
+    }
+}
+
+#[derive(Serialize)]
+struct Report<'a> {
+    ok: bool,
+    family: Option<Family>,
+    problems: &'a [String],
+    groups: Vec<GroupReport<'a>>,
+    hosts: Vec<HostReport<'a>>,
+}
+
+#[derive(Serialize)]
+struct GroupReport<'a> {
+    files: &'a [&'a str],
+    differences: Vec<&'a str>,
+}
+
+#[derive(Serialize)]
+struct HostReport<'a> {
+    file: &'a str,
+    #[serde(flatten)]
+    choice: Option<&'a Choice>,
+    #[serde(flatten)]
+    failure: Option<Value>,
+}
+
+impl<'a> Report<'a> {
+    fn new(
+        hosts: &'a [Snapshot],
+        check: &'a Check,
+        groups: &'a [Group<'_>],
+        problems: &'a [String],
+    ) -> Self {
+        let groups = groups.iter().map(|group| GroupReport {
+            files: &group.files,
+            differences: group
+                .differences
+                .iter()
+                .map(|difference| &*difference.text)
+                .collect(),
+        });
+        let hosts = hosts
+            .iter()
+            .zip(&check.hosts)
+            .map(|(host, choice)| HostReport {
+                file: &host.machine.name,
+                choice: choice.as_ref().ok(),
+                failure: choice
+                    .as_ref()
+                    .err()
+                    .map(|error| select::no_choice(error, error.rejected())),
+            });
+        Self {
+            ok: problems.is_empty(),
+            family: check.family,
+            problems,
+            groups: groups.collect(),
+            hosts: hosts.collect(),
+        }
+    }
+}

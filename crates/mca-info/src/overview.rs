@@ -1,0 +1,118 @@
+//! Bare `mca-info`: the components, and this process's choice.
+
+use mca_runtime::Context;
+use serde_json::{Value, json};
+
+use crate::cli::{Common, ProcessArgs};
+use crate::failure::Failure;
+use crate::output::{Cell, FAINT, NOTABLE, Output, Table};
+use crate::{host, select};
+
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+pub(crate) fn run(common: &Common, out: &mut Output) -> Result<(), Failure> {
+    let context = host::context(common, &ProcessArgs::default())?;
+    // A laptop with no network can still run a job of its own.
+    let (choice, reach) = match context.choose() {
+        Ok(choice) => (Ok(choice), ""),
+        Err(error) => (
+            context.choose_on_one_host().map_err(|_| error),
+            ", which reaches this host only",
+        ),
+    };
+    let components = components(&context)?;
+    if out.wants_json() {
+        let unloaded = context.catalog().unloaded().map(|plugin| {
+            json!({
+                "framework": plugin.framework,
+                "name": plugin.name,
+                "origin": plugin.origin.to_string(),
+                "reason": plugin.reason,
+            })
+        });
+        out.json(&json!({
+            "version": VERSION,
+            "components": components,
+            "unloaded": unloaded.collect::<Vec<_>>(),
+            "choice": match &choice {
+                Ok(choice) => json!(choice),
+                Err(error) => select::no_choice(error, error.rejected()),
+            },
+        }));
+        return Ok(choice.map(drop)?);
+    }
+
+    out.heading(format!("Components of mca-info {VERSION}"));
+    let mut table = Table::new(&[
+        "FRAMEWORK",
+        "NAME",
+        "PRIORITY",
+        "VERSION",
+        "ORIGIN",
+        "SUMMARY",
+    ]);
+    for component in &components {
+        let keys = [
+            "framework",
+            "name",
+            "priority",
+            "version",
+            "origin",
+            "summary",
+        ];
+        table.row(keys.map(|key| match &component[key] {
+            Value::String(text) => text.into(),
+            number => number.to_string().into(),
+        }));
+    }
+    out.table(&table);
+
+    let mut table = Table::default();
+    for plugin in context.catalog().unloaded() {
+        table.row([
+            plugin.origin.to_string().into(),
+            Cell::new(NOTABLE, &plugin.reason),
+        ]);
+    }
+    if !table.is_empty() {
+        out.heading("Plugin files not loaded");
+        out.table(&table);
+    }
+
+    let choice = choice?;
+    out.heading(format!(
+        "Choice for this process ({}){reach}",
+        select::process(context.process())
+    ));
+    select::summary(&choice, out);
+    out.line("");
+    out.styled(
+        FAINT,
+        "`mca-info select` says why the others lost; `mca-info --help` lists the commands.",
+    );
+    Ok(())
+}
+
+/// By framework, then from the highest priority in force.
+fn components(context: &Context) -> Result<Vec<Value>, Failure> {
+    let mut listings = Vec::new();
+    for listing in context.catalog().listings() {
+        let parameter = format!(
+            "{}_{}_priority",
+            listing.framework, listing.description.name
+        );
+        listings.push((listing, context.params().get::<i32>(&parameter)?));
+    }
+    listings.sort_by_key(|&(listing, priority)| (listing.framework, std::cmp::Reverse(priority)));
+    let components = listings.into_iter().map(|(listing, priority)| {
+        json!({
+            "framework": listing.framework,
+            "name": listing.description.name,
+            "priority": priority,
+            "version": listing.description.version,
+            "origin": listing.origin.to_string(),
+            "summary": listing.description.summary,
+        })
+    });
+    Ok(components.collect())
+}

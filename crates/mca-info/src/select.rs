@@ -1,0 +1,180 @@
+//! `select`: one choice, with reasons.
+
+use std::fmt::Display;
+
+use mca_core::Reason;
+use mca_core::machine::Process;
+use mca_core::select::{Choice, Nearness, NicUse, Rejection};
+use serde_json::{Value, json};
+
+use crate::cli::{Common, ProcessArgs};
+use crate::failure::Failure;
+use crate::host;
+use crate::output::{BAD, Cell, FAINT, GOOD, NOTABLE, Output, PLAIN, Table};
+use crate::words::{self, grouped};
+
+pub(crate) const PREDICTED: &str =
+    "Offers are predicted from the hardware: no library was asked. A snapshot has the real ones.";
+
+pub(crate) fn run(args: &ProcessArgs, common: &Common, out: &mut Output) -> Result<(), Failure> {
+    let context = host::context(common, args)?;
+    let choice = context.choose().inspect_err(|error| {
+        if out.wants_json() && !error.is_usage() {
+            out.json(&no_choice(error, error.rejected()));
+        }
+    })?;
+    if out.wants_json() {
+        out.json(&choice);
+        return Ok(());
+    }
+    let name = host::name(context.machine(), &args.host);
+    out.heading(format!(
+        "Choice on {name} for {}",
+        process(context.process())
+    ));
+    summary(&choice, out);
+    lanes(&choice, out);
+    rejections(choice.rejected(), out);
+    if choice.is_predicted() {
+        out.line("");
+        out.styled(FAINT, PREDICTED);
+    }
+    Ok(())
+}
+
+/// A failed selection, with the keys of a choice.
+pub(crate) fn no_choice(error: &impl Display, rejected: &[Rejection]) -> Value {
+    json!({
+        "transport": null,
+        "nic": null,
+        "degraded": false,
+        "lanes": [],
+        "rejected": rejected,
+        "error": error.to_string(),
+    })
+}
+
+/// `local rank 0, CPUs 0-3`.
+pub(crate) fn process(process: &Process) -> String {
+    let gpu = process
+        .gpu
+        .map(|gpu| format!(", GPU {gpu}"))
+        .unwrap_or_default();
+    format!(
+        "local rank {}, {}{gpu}",
+        process.local_rank,
+        words::binding(&process.cpus)
+    )
+}
+
+/// What was chosen and why, in a few lines.
+pub(crate) fn summary(choice: &Choice, out: &mut Output) {
+    let label = |text| Cell::new(FAINT, text);
+    let mut table = Table::default();
+    let transport = match choice.is_degraded() {
+        true => Cell::new(NOTABLE.bold(), format!("{} (degraded)", transport(choice))),
+        false => Cell::new(GOOD.bold(), transport(choice)),
+    };
+    table.row([label("transport"), transport]);
+    table.row([label("NIC"), describe(choice.nic()).into()]);
+    for (index, note) in choice.notes().iter().enumerate() {
+        table.row([label(if index == 0 { "why" } else { "note" }), note.into()]);
+    }
+    out.table(&table);
+}
+
+/// `ofi (efa)`, or `tcp` where the transport has no drivers.
+pub(crate) fn transport(choice: &Choice) -> String {
+    match choice.nic().offer.driver.as_str() {
+        "" => choice.transport().to_owned(),
+        driver => format!("{} ({driver})", choice.transport()),
+    }
+}
+
+/// Whether traffic between the process and its NIC leaves their NUMA node.
+pub(crate) fn is_far(choice: &Choice) -> bool {
+    matches!(choice.nearness(), Nearness::Package | Nearness::Remote)
+}
+
+fn describe(nic: &NicUse) -> String {
+    let facts = [
+        match nic
+            .interface
+            .as_ref()
+            .filter(|&interface| *interface != nic.name)
+        {
+            Some(interface) => format!("{} ({interface})", nic.name),
+            None => nic.name.clone(),
+        },
+        words::shown(nic.address),
+        nic.fabric.to_string(),
+        words::speed(nic.bandwidth),
+        words::shown(nic.pci.map(|pci| format!("PCI {pci}"))),
+    ];
+    words::joined(facts)
+}
+
+fn lanes(choice: &Choice, out: &mut Output) {
+    let mut table = Table::new(&["TRANSPORT", "NIC", "ADDRESS", "SPEED", "ROLES"]);
+    let by_port = grouped(
+        choice
+            .lanes()
+            .iter()
+            .map(|lane| ((&lane.transport, &lane.nic.name), lane)),
+    );
+    for ((transport, name), lanes) in &by_port {
+        let nic = &lanes[0].nic;
+        let roles = words::joined(lanes.iter().map(|lane| lane.role.to_string()));
+        let (address, speed) = (words::shown(nic.address), words::speed(nic.bandwidth));
+        table.row([
+            transport.into(),
+            name.into(),
+            address.into(),
+            speed.into(),
+            roles.into(),
+        ]);
+    }
+    match choice.bandwidth().filter(|_| by_port.len() > 1) {
+        Some(bits) => out.heading(format!("Lanes, {} together", words::speed(Some(bits)))),
+        None => out.heading("Lanes"),
+    }
+    out.table(&table);
+}
+
+/// One row for each cause, however many ports and transports share it.
+fn rejections<'a>(rejected: impl Iterator<Item = &'a Rejection>, out: &mut Output) {
+    let by_cause =
+        grouped(rejected.map(|lost| ((lost.reason, &lost.detail, &lost.transport), lost)));
+    let rows = by_cause
+        .into_iter()
+        .map(|((reason, detail, transport), lost)| {
+            let nics = words::in_order(lost.iter().filter_map(|lost| lost.nic.as_deref()));
+            ((reason, detail, nics), transport.as_str())
+        });
+    let mut table = Table::new(&["TRANSPORT", "NIC", "WHY"]);
+    for ((reason, detail, nics), transports) in grouped(rows) {
+        let nics = match nics.as_slice() {
+            [first, .., last] if nics.len() > 3 => format!("{first} .. {last} ({})", nics.len()),
+            _ => nics.join(", "),
+        };
+        table.row([
+            transports.join(", ").into(),
+            nics.into(),
+            cause(reason, detail),
+        ]);
+    }
+    if !table.is_empty() {
+        out.heading("Not chosen");
+        out.table(&table);
+    }
+}
+
+/// A reason, coloured if it is a fault that someone could repair.
+pub(crate) fn cause(reason: Reason, detail: &str) -> Cell {
+    let style = match reason {
+        Reason::Down | Reason::CannotOpen | Reason::Misconfigured => BAD,
+        Reason::Library | Reason::Excluded => NOTABLE,
+        _ => PLAIN,
+    };
+    Cell::new(style, detail)
+}

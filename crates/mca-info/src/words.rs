@@ -1,0 +1,158 @@
+//! Short ways to say amounts and long lists.
+
+use std::fmt::Display;
+
+use mca_core::CpuSet;
+use mca_core::machine::{Nic, PortState};
+
+/// `1 rank`, `3 ranks`.
+pub(crate) fn count(amount: usize, noun: &str) -> String {
+    let ending = if amount == 1 { "" } else { "s" };
+    format!("{amount} {noun}{ending}")
+}
+
+/// `200 Gb/s`, `2.5 Gb/s`, `100 Mb/s`; empty when unknown.
+pub(crate) fn speed(bits_per_second: Option<u64>) -> String {
+    match bits_per_second {
+        None => String::new(),
+        Some(bits @ 1_000_000_000..) => format!("{} Gb/s", (bits as f64 / 1e8).round() / 10.0),
+        Some(bits) => format!("{} Mb/s", (bits as f64 / 1e5).round() / 10.0),
+    }
+}
+
+/// Why a port carries nothing, in a word or two.
+pub(crate) fn trouble(nic: &Nic) -> Option<&'static str> {
+    let unopenable = nic
+        .rdma
+        .as_ref()
+        .is_some_and(|port| port.unopenable.is_some());
+    match nic.state {
+        PortState::Down => Some("down"),
+        PortState::Initializing => Some("not active"),
+        _ => unopenable.then_some("unopenable"),
+    }
+}
+
+/// Rising numbers with runs and strides folded: `0-3,8` or `0,4,..,28`.
+pub(crate) fn numbers(mut rest: &[usize]) -> String {
+    let mut terms = Vec::new();
+    while let [first, following @ ..] = rest {
+        let stride = following.first().map_or(0, |second| second - first);
+        let run = 1 + rest
+            .windows(2)
+            .take_while(|pair| pair[1] - pair[0] == stride)
+            .count();
+        let last = rest[run - 1];
+        let (term, used) = match (stride, run) {
+            (1, _) => (format!("{first}-{last}"), run),
+            (_, 5..) => (format!("{first},{},..,{last}", first + stride), run),
+            _ => (first.to_string(), 1),
+        };
+        terms.push(term);
+        rest = &rest[used..];
+    }
+    terms.join(",")
+}
+
+/// `0-3,8`, or `any` for a process that is not bound.
+pub(crate) fn cpus(cpus: &CpuSet) -> String {
+    match cpus
+        .iter()
+        .map(|cpu| cpu as usize)
+        .collect::<Vec<_>>()
+        .as_slice()
+    {
+        [] => "any".to_owned(),
+        list => numbers(list),
+    }
+}
+
+/// `CPU 3`, `CPUs 0-3` or `unbound`.
+pub(crate) fn binding(set: &CpuSet) -> String {
+    match set.len() {
+        0 => "unbound".to_owned(),
+        1 => format!("CPU {set}"),
+        _ => format!("CPUs {}", cpus(set)),
+    }
+}
+
+/// The value, or nothing.
+pub(crate) fn shown(value: Option<impl Display>) -> String {
+    value.map(|value| value.to_string()).unwrap_or_default()
+}
+
+/// The parts that are not empty, between commas.
+pub(crate) fn joined(parts: impl IntoIterator<Item = String>) -> String {
+    let parts: Vec<String> = parts.into_iter().filter(|part| !part.is_empty()).collect();
+    parts.join(", ")
+}
+
+/// The distinct names, `mlx5_2` before `mlx5_10`.
+pub(crate) fn in_order<'a>(names: impl IntoIterator<Item = &'a str>) -> Vec<&'a str> {
+    let mut names: Vec<&str> = names.into_iter().collect();
+    names.sort_by_key(|name| (name.split(char::is_numeric).next(), name.len(), *name));
+    names.dedup();
+    names
+}
+
+/// Up to `limit` names, and how many more there are.
+pub(crate) fn some_of(names: &[impl AsRef<str>], limit: usize) -> String {
+    // "and 1 more" is as long as the name it hides.
+    let shown = if names.len() > limit + 1 {
+        limit
+    } else {
+        names.len()
+    };
+    let list: Vec<&str> = names[..shown].iter().map(AsRef::as_ref).collect();
+    match names.len() - shown {
+        0 => list.join(", "),
+        more => format!("{} and {more} more", list.join(", ")),
+    }
+}
+
+/// At most `limit` characters of `text`.
+pub(crate) fn shortened(text: &str, limit: usize) -> String {
+    if text.chars().count() <= limit {
+        return text.to_owned();
+    }
+    text.chars()
+        .take(limit.saturating_sub(1))
+        .chain(['…'])
+        .collect()
+}
+
+/// The items under each key, keys in order of first appearance.
+pub(crate) fn grouped<K: Eq + std::hash::Hash + Clone, T>(
+    items: impl IntoIterator<Item = (K, T)>,
+) -> Vec<(K, Vec<T>)> {
+    let mut positions = std::collections::HashMap::new();
+    let mut groups: Vec<(K, Vec<T>)> = Vec::new();
+    for (key, item) in items {
+        let position = *positions.entry(key).or_insert_with_key(|key| {
+            groups.push((key.clone(), Vec::new()));
+            groups.len() - 1
+        });
+        groups[position].1.push(item);
+    }
+    groups
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn numbers_fold_runs_and_strides() {
+        assert_eq!(numbers(&[]), "");
+        assert_eq!(numbers(&[0, 1, 2, 3, 8]), "0-3,8");
+        assert_eq!(numbers(&[0, 4, 8, 12, 16, 17]), "0,4,..,16,17");
+        assert_eq!(numbers(&[0, 2, 3, 4]), "0,2-4");
+    }
+
+    #[test]
+    fn speeds_keep_one_decimal() {
+        assert_eq!(speed(Some(2_500_000_000)), "2.5 Gb/s");
+        assert_eq!(speed(Some(200_000_000_000)), "200 Gb/s");
+        assert_eq!(speed(Some(100_000_000)), "100 Mb/s");
+    }
+}
