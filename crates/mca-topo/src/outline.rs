@@ -29,8 +29,13 @@ impl Outline {
     /// Drops what holds no CPUs of its own, and forgets locality that says nothing.
     pub(crate) fn tidy(&mut self) {
         self.cores.retain(|cpus| !cpus.is_empty());
-        keep_owners(&mut self.numa_nodes);
-        keep_owners(&mut self.packages);
+        for domains in [&mut self.numa_nodes, &mut self.packages] {
+            keep_owners(domains);
+            // A machine that has only one need not list it.
+            if domains.is_empty() {
+                domains.push(Domain::new(0, self.cpus.clone()));
+            }
+        }
         // hwloc hangs a device from the whole machine when the firmware gives it no node.
         if self.numa_nodes.len() > 1 || self.packages.len() > 1 {
             for function in &mut self.functions {

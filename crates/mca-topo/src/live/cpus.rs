@@ -17,12 +17,8 @@ pub(super) fn outline(root: &Path) -> Outline {
         Some(Domain::new(id, cpus))
     };
     let nodes = sysfs::numbered(system.join("node"), "node").into_iter();
-    let mut numa_nodes: Vec<_> = nodes.filter_map(node).collect();
-    if numa_nodes.is_empty() {
-        numa_nodes.push(Domain::new(0, cpus.clone()));
-    }
     Outline {
-        numa_nodes,
+        numa_nodes: nodes.filter_map(node).collect(),
         packages: packages(&system, &cpus),
         cpus,
         ..Outline::default()

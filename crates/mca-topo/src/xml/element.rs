@@ -61,6 +61,9 @@ impl<'a> Element<'a> {
 
     /// From `0207 [15b3:1019] [1014:0617] 00`.
     pub(super) fn pci_id(&self) -> Result<PciId, String> {
+        if self.get("pci_type").is_none() {
+            return Ok(PciId::default());
+        }
         self.parsed("pci_type", |text| {
             let mut numbers = hex_fields(text).map(|number| u16::try_from(number?).ok());
             Some(PciId {
