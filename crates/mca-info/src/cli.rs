@@ -65,6 +65,20 @@ Examples:
   mca-info check hosts/*.json
   mca-info check hosts/*.json --tune job.conf      with a job's settings")]
     Check(crate::check::CheckArgs),
+    /// Print the choice in the settings of UCX, libfabric, Open MPI, NCCL, Gloo or Dask
+    #[command(after_help = "\
+Examples:
+  eval \"$(mca-info env --for nccl,gloo)\"
+  mca-info env --for dask --json --mca transport_ucx_enable_nvlink false")]
+    Env(crate::export::EnvArgs),
+    /// Run an unchanged program with those settings
+    #[command(after_help = "\
+A variable that is already set is kept. The exit code is the program's, or 126 or 127 if it cannot be run.
+
+Examples:
+  mpirun -n 8 mca-info exec -- ./app               each rank gets its nearest NIC
+  srun mca-info exec --for nccl,gloo -- python train.py")]
+    Exec(crate::export::ExecArgs),
     /// Print a completion script for a shell
     #[command(after_help = "\
 Example:

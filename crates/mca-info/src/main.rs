@@ -3,6 +3,7 @@
 mod check;
 mod cli;
 mod devices;
+mod export;
 mod failure;
 mod host;
 mod output;
@@ -43,6 +44,8 @@ fn run(command: Option<Command>, common: &Common, out: &mut Output) -> Result<()
             Ok(())
         }
         Some(Command::Check(args)) => check::run(&args, common, out),
+        Some(Command::Env(args)) => export::env(&args, common, out),
+        Some(Command::Exec(args)) => export::exec(&args, common),
         Some(Command::Completions { shell }) => {
             out.verbatim(&cli::completions(shell));
             Ok(())

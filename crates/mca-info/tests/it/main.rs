@@ -3,6 +3,7 @@
 mod bad_input;
 mod cluster;
 mod commands;
+mod export;
 mod live;
 mod plans;
 mod real_machines;

@@ -1,0 +1,125 @@
+//! The real libraries' own programs under `exec`, on hosts with three interfaces.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::process::Command;
+
+use mca_testkit::{Namespace, program};
+
+use crate::support::{BINARY, Run, mca_info_in};
+
+/// The second name begins with the first, which a library that matches by prefix would confuse.
+const INTERFACES: [&str; 3] = ["fab1", "fab10", "fab2"];
+
+fn hosts() -> Option<(Namespace, Namespace)> {
+    let (ash, elm) = (Namespace::new()?, Namespace::new()?);
+    for (subnet, name) in (1..).zip(INTERFACES) {
+        ash.join(name, &elm, name);
+        ash.address(name, &format!("10.60.{subnet}.1/24"));
+        elm.address(name, &format!("10.60.{subnet}.2/24"));
+    }
+    Some((ash, elm))
+}
+
+fn interfaces_in(text: &str) -> Vec<&str> {
+    let words = text.split(|c: char| !c.is_ascii_alphanumeric());
+    let named: BTreeSet<_> = words.filter(|word| INTERFACES.contains(word)).collect();
+    named.into_iter().collect()
+}
+
+fn sees_only_the_chosen_interface(command: &str) {
+    let name = command.split(' ').next().unwrap();
+    let (Some(_), Some((ash, _elm))) = (program(name), hosts()) else {
+        return;
+    };
+    let alone = ash.command("env").run(command).exits(0);
+    assert_eq!(interfaces_in(&alone.stdout), INTERFACES);
+    for (arguments, chosen) in [
+        ("", "fab1"),
+        ("--local-rank 1", "fab2"),
+        ("--mca transport_nic_exclude fab1,fab2", "fab10"),
+    ] {
+        let ran = mca_info_in(&ash).run(&format!("exec {arguments} -- {command}"));
+        assert_eq!(interfaces_in(&ran.exits(0).stdout), [chosen]);
+    }
+}
+
+#[test]
+fn ucx_info_uses_the_chosen_interface() {
+    sees_only_the_chosen_interface("ucx_info -p -w -e -u t -P inter");
+}
+
+#[test]
+fn fi_info_lists_the_chosen_interface() {
+    sees_only_the_chosen_interface("fi_info");
+}
+
+fn mpirun(host: &Namespace) -> Command {
+    let mut command = host.command("timeout");
+    command.args("60 mpirun --allow-run-as-root --oversubscribe --bind-to none".split(' '));
+    command
+}
+
+#[test]
+fn under_mpirun_each_rank_gets_its_own_interface() {
+    let (Some(_), Some((ash, _elm))) = (program("mpirun"), hosts()) else {
+        return;
+    };
+    let report = "echo $OMPI_COMM_WORLD_RANK $UCX_NET_DEVICES $OMPI_MCA_btl_tcp_if_include";
+    let job = ["-n", "3", BINARY, "exec", "--", "sh", "-c", report];
+    let ran = mpirun(&ash).args(job).run("").exits(0);
+    let lines: BTreeSet<_> = ran.stdout.lines().collect();
+    assert_eq!(
+        lines,
+        ["0 fab1 fab1", "1 fab2 fab2", "2 fab10 fab10"].into()
+    );
+}
+
+#[test]
+fn an_mpi_programs_messages_cross_the_chosen_interface() {
+    let (Some(mpicc), Some((ash, elm))) = (program("mpicc"), hosts()) else {
+        return;
+    };
+    let folder = tempfile::tempdir().unwrap();
+    let exchange = folder.path().join("exchange");
+    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/it/export/exchange.c");
+    Command::new(mpicc)
+        .arg(source)
+        .arg("-o")
+        .arg(&exchange)
+        .run("")
+        .exits(0);
+
+    // Stands in for ssh: it drops the host name, and runs the rest on the other host.
+    let agent = folder.path().join("agent");
+    let enter = format!(
+        "shift; exec ip netns exec {} unshare -u sh -c \"hostname elm; $*\"",
+        elm.name()
+    );
+    std::fs::write(&agent, enter).unwrap();
+    let mut job = mpirun(&ash);
+    for name in ["OMPI_MCA_plm_rsh_agent", "PRTE_MCA_plm_ssh_agent"] {
+        job.env(name, format!("sh {}", agent.display()));
+    }
+    job.args("--host localhost,10.60.1.2 --mca pml ob1 --mca btl self,tcp".split(' '));
+    // mpirun would take an `--mca` among the program's arguments for its own.
+    job.args([
+        "-x",
+        "MCA_transport_nic_exclude=fab1",
+        BINARY,
+        "exec",
+        "--for",
+        "ompi",
+        "--",
+    ]);
+    let ran = job.arg(exchange).run("").exits(0);
+    ran.prints("0 heard from 1").prints("1 heard from 0");
+
+    let carried_it = |name: &&str| {
+        let counter = format!("/sys/class/net/{name}/statistics/tx_bytes");
+        let bytes = ash.command("cat").run(&counter).stdout;
+        bytes.trim().parse::<u64>().unwrap() > 200_000
+    };
+    let used: Vec<_> = INTERFACES.into_iter().filter(carried_it).collect();
+    assert_eq!(used, ["fab2"]);
+}
