@@ -79,6 +79,18 @@ pub(crate) fn run(common: &Common, out: &mut Output) -> Result<(), Failure> {
         out.table(&table);
     }
 
+    let mut table = Table::default();
+    for setting in context.params().inactive() {
+        table.row([
+            Cell::new(NOTABLE, format!("{}={}", setting.name(), setting.text())),
+            setting.source().to_string().into(),
+        ]);
+    }
+    if !table.is_empty() {
+        out.heading("Settings that are inactive, as their component is not loaded");
+        out.table(&table);
+    }
+
     let choice = choice?;
     out.heading(format!(
         "Choice for this process ({}){reach}",

@@ -14,6 +14,9 @@ use crate::{
 /// Finding the nearest name is slow, and a file with more unknown names than this is the wrong file.
 const MOST_UNKNOWN_NAMES: usize = 200;
 
+/// Room for a list of hundreds of names; each is matched against every port, and quoted in messages.
+const LONGEST_VALUE: usize = 8 << 10;
+
 /// A setting as it was written.
 #[derive(Clone, Debug)]
 pub(crate) struct Raw {
@@ -235,6 +238,9 @@ fn check(raw: &Raw, target: Target<'_>) -> Result<Checked, Problem> {
         )
     };
     let mut text = raw.text.trim();
+    if text.len() > LONGEST_VALUE {
+        return Err(refuse("at most 8 KiB of text".to_owned()));
+    }
     if text.contains(char::REPLACEMENT_CHARACTER) {
         return Err(refuse("text in UTF-8".to_owned()));
     }

@@ -48,23 +48,21 @@ pub(crate) fn nearest<'a>(name: &str, spellings: &Spellings<'a>) -> Option<&'a s
         .find_map(|prefix| name.strip_prefix(prefix))
         .unwrap_or(name);
     let (head, tail) = bare.split_once('_').unwrap_or((bare, bare));
-    let (whole, ending, in_base) = (
-        format!("_{bare}"),
-        format!("_{tail}"),
-        format!("{head}_base_{tail}"),
-    );
+    let (ending, in_base) = (format!("_{tail}"), format!("{head}_base_{tail}"));
     let scored = spellings.iter().map(|(&spelling, target)| {
         let slips = distance(name, spelling).min(distance(bare, spelling));
         // A word left out or exchanged is many slips, but one mistake.
-        let score = if slips <= 2 {
-            slips
-        } else if spelling.ends_with(&whole) || spelling == in_base {
-            3
-        } else if spelling.ends_with(&ending) && (tail.contains('_') || spelling.starts_with(head))
-        {
-            4
-        } else {
-            slips + 2
+        let score = match slips {
+            0 | 1 => slips,
+            _ if spelling == in_base => 2,
+            _ if lacks_one_word(bare, spelling) => 3,
+            2 => 4,
+            _ if spelling.ends_with(&ending)
+                && (tail.contains('_') || spelling.starts_with(head)) =>
+            {
+                5
+            }
+            _ => slips + 3,
         };
         let retired = target
             .synonym
@@ -78,6 +76,14 @@ pub(crate) fn nearest<'a>(name: &str, spellings: &Spellings<'a>) -> Option<&'a s
     });
     scored
         .min()
-        .filter(|(score, ..)| *score <= 2 + name.len() / 3)
+        .filter(|(score, ..)| *score <= 3 + name.len() / 3)
         .map(|(.., spelling)| spelling)
+}
+
+fn lacks_one_word(name: &str, known: &str) -> bool {
+    let words: Vec<&str> = known.split('_').collect();
+    (0..words.len()).any(|gap| {
+        name.split('_')
+            .eq(words[..gap].iter().chain(&words[gap + 1..]).copied())
+    })
 }

@@ -48,6 +48,7 @@ fn a_slip_anywhere_in_a_name_finds_the_name() {
         ("net_fastif_include", "net_fast_if_include"),
         ("net_nic_inclde", "net_nic_include"),
         ("net_nics_include", "net_nic_include"),
+        ("net_fast_include", "net_fast_if_include"),
         ("net_lanes", "net_fast_lanes"),
         ("net_device_include", "net_nic_include"),
         ("fast_lanes", "net_fast_lanes"),

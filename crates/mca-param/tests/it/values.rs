@@ -67,6 +67,7 @@ fn no_text_is_half_read() {
         ("rate", &["100", "100GBPS", "100/s", "fast"], "unit"),
         ("mode", &["", "0", "get,put"], "one of get, put, rkey_ptr"),
         ("flags", &["a,d"], "any of a, b, c"),
+        ("if_include", &[&"a,".repeat(5000)], "8 KiB"),
         ("label", &["two\nlines"], "line of text"),
     ] {
         let name = format!("net_fast_{name}");
