@@ -4,6 +4,8 @@ mod profile;
 
 use std::cmp::Reverse;
 use std::collections::HashSet;
+use std::fmt::Display;
+use std::hash::Hash;
 use std::path::PathBuf;
 
 use clap::Args;
@@ -17,13 +19,15 @@ use serde_json::Value;
 
 use crate::cli::Common;
 use crate::failure::Failure;
-use crate::output::{BAD, Cell, FAINT, GOOD, NOTABLE, Output, Table};
+use crate::output::{BAD, Cell, FAINT, GOOD, NOTABLE, Output, Table, warn};
 use crate::select;
 use crate::words::{self, count, grouped};
 use profile::{Difference, Profile};
 
 /// How many groups, problems or unreadable files the text lists. The JSON has them all.
 const SHOWN: usize = 20;
+/// How many files a message names before it counts the rest.
+const NAMED: usize = 8;
 
 #[derive(Debug, Args)]
 pub(crate) struct CheckArgs {
@@ -34,9 +38,11 @@ pub(crate) struct CheckArgs {
 
 /// Hosts that are alike.
 struct Group<'a> {
+    /// Their positions among the arguments.
+    hosts: Vec<usize>,
     files: Vec<&'a str>,
     profile: Profile<'a>,
-    /// From the largest group.
+    /// From the first group.
     differences: Vec<Difference>,
 }
 
@@ -49,7 +55,13 @@ pub(crate) fn run(args: &CheckArgs, common: &Common, out: &mut Output) -> Result
         .build()?;
     let check = context.check(&hosts)?;
     let groups = groups(&hosts, &check);
-    let problems = problems(&check, &groups);
+    let mut problems = problems(&hosts, &check, &groups);
+    let warnings = warnings(&hosts, &check);
+    if context.params().get("mca_strict")? {
+        problems.extend(warnings);
+    } else {
+        warnings.iter().take(SHOWN).for_each(warn);
+    }
     if out.wants_json() {
         out.json(&Report::new(&hosts, &check, &groups, &problems));
     } else {
@@ -88,61 +100,119 @@ fn read(files: &[PathBuf]) -> Result<Vec<Snapshot>, Failure> {
     }
 }
 
-/// The largest group first.
+/// First comes the group that the others are measured against: the largest that is in working order.
 fn groups<'a>(hosts: &'a [Snapshot], check: &'a Check) -> Vec<Group<'a>> {
     let usable = check.hosts.iter().flatten().flat_map(Choice::usable);
     let used_anywhere: HashSet<&str> = usable.map(|nic| &*nic.port).collect();
-    let profiles = hosts.iter().zip(&check.hosts).map(|(host, choice)| {
-        (
-            Profile::new(host, choice.as_ref().ok(), &used_anywhere),
-            &*host.machine.name,
+    let profile = |index: usize| {
+        Profile::new(
+            &hosts[index],
+            check.hosts[index].as_ref().ok(),
+            &used_anywhere,
         )
-    });
-    let mut groups = grouped(profiles);
-    groups.sort_by(|(a, a_files), (b, b_files)| {
-        Reverse((a_files.len(), a.health())).cmp(&Reverse((b_files.len(), b.health())))
-    });
+    };
+    let mut groups = grouped((0..hosts.len()).map(|index| (profile(index), index)));
+    groups.sort_by_cached_key(|(profile, members)| Reverse(profile.standing(members.len())));
     let usual = groups[0].0.clone();
-    let group = |(profile, files): (Profile<'a>, _)| Group {
+    let group = |(profile, members): (Profile<'a>, Vec<usize>)| Group {
         differences: profile.differences(&usual),
-        files,
+        files: members
+            .iter()
+            .map(|&index| &*hosts[index].machine.name)
+            .collect(),
+        hosts: members,
         profile,
     };
     groups.into_iter().map(group).collect()
 }
 
-/// What is wrong with each odd group, then what the agreement itself objects to.
-fn problems(check: &Check, groups: &[Group<'_>]) -> Vec<String> {
-    let faults = groups.iter().filter_map(|group| {
+/// What is wrong with each odd group, with hosts that have no choice, and with pairs.
+fn problems(hosts: &[Snapshot], check: &Check, groups: &[Group<'_>]) -> Vec<String> {
+    let mut problems = Vec::new();
+    let mut explained: HashSet<usize> = HashSet::new();
+    for group in groups {
         let faults = group
             .differences
             .iter()
             .filter(|difference| difference.is_fault);
         let faults: Vec<&str> = faults.map(|fault| &*fault.text).collect();
-        (!faults.is_empty())
-            .then(|| format!("{}: {}", words::some_of(&group.files, 8), faults.join("; ")))
+        if !faults.is_empty() {
+            problems.push(format!(
+                "{}: {}",
+                words::some_of(&group.files, NAMED),
+                faults.join("; ")
+            ));
+        }
+        if !faults.is_empty() || group.profile.is_degraded() {
+            explained.extend(&group.hosts);
+        }
+    }
+    let failures = hosts.iter().zip(&check.hosts);
+    problems.extend(once_for_all(failures.filter_map(|(host, choice)| {
+        Some((choice.as_ref().err()?.to_string(), host))
+    })));
+    let apart = check
+        .problems
+        .iter()
+        .filter(|problem| problem.hosts.len() > 1);
+    // A pair is worth a line only if neither host is already known to be the cause.
+    let slow = check
+        .degraded
+        .iter()
+        .filter(|pair| !pair.hosts.iter().any(|host| explained.contains(host)));
+    problems.extend(apart.map(|pair| pair.text.clone()));
+    problems.extend(once_for_all(
+        slow.flat_map(|pair| Some((&pair.text, &hosts[*pair.hosts.last()?]))),
+    ));
+    problems
+}
+
+/// What the hosts' own choices would warn of.
+fn warnings(hosts: &[Snapshot], check: &Check) -> Vec<String> {
+    let said = hosts.iter().zip(&check.hosts).flat_map(|(host, choice)| {
+        choice
+            .iter()
+            .flat_map(Choice::warnings)
+            .map(move |warning| (warning, host))
     });
-    let objections = check.problems.iter().chain(&check.degraded);
-    faults
-        .chain(objections.map(|problem| problem.text.clone()))
-        .collect()
+    once_for_all(said)
+}
+
+/// Each distinct message, after the files that it concerns.
+fn once_for_all<'a, M: Display + Eq + Hash + Clone>(
+    messages: impl Iterator<Item = (M, &'a Snapshot)>,
+) -> Vec<String> {
+    let by_message = grouped(messages.map(|(message, host)| (message, &host.machine.name)));
+    let line =
+        |(message, files): (M, Vec<_>)| format!("{}: {message}", words::some_of(&files, NAMED));
+    by_message.into_iter().map(line).collect()
 }
 
 fn print(check: &Check, groups: &[Group<'_>], problems: &[String], out: &mut Output) {
     let hosts = count(check.hosts.len(), "host");
     let way = words::shown(groups[0].profile.way.as_ref().map(|way| &way.text));
     let family = words::shown(check.family.map(|family| format!(", {family}")));
-    match (problems.is_empty(), check.problems.is_empty()) {
-        (true, _) if check.hosts.len() == 1 => {
-            out.styled(GOOD.bold(), format!("{hosts} uses {way}{family}"))
-        }
-        (true, _) => out.styled(GOOD.bold(), format!("{hosts} agree on {way}{family}")),
-        (false, true) => out.styled(
-            NOTABLE.bold(),
+    let verb = if check.hosts.len() == 1 {
+        "uses"
+    } else {
+        "agree on"
+    };
+    let (style, verdict) = if !check.problems.is_empty() {
+        (BAD, format!("A job on {hosts} would fail"))
+    } else if !problems.is_empty() {
+        (
+            NOTABLE,
             format!("A job on {hosts} would run, but not at its best"),
-        ),
-        (false, false) => out.styled(BAD.bold(), format!("A job on {hosts} would fail")),
-    }
+        )
+    } else if groups[0].profile.is_degraded() {
+        (
+            NOTABLE,
+            format!("{hosts} {verb} {way}{family}, which is degraded"),
+        )
+    } else {
+        (GOOD, format!("{hosts} {verb} {way}{family}"))
+    };
+    out.styled(style.bold(), verdict);
 
     for group in groups.iter().take(SHOWN) {
         out.heading(format!(
@@ -156,7 +226,7 @@ fn print(check: &Check, groups: &[Group<'_>], problems: &[String], out: &mut Out
             .way
             .as_ref()
             .map_or(Cell::new(BAD, "nothing"), |way| {
-                format!("{} on {}", way.text, words::some_of(&way.ports, 4)).into()
+                format!("{} on {}", way.text, words::folded(&way.ports)).into()
             });
         table.row([Cell::new(FAINT, "uses"), way]);
         for Difference { text, is_fault } in &group.differences {

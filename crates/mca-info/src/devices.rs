@@ -141,7 +141,7 @@ fn offers(transport: &Transport<'_>, out: &mut Output) {
         );
         let subject = match devices.as_slice() {
             [] => "no offer:".to_owned(),
-            _ => format!("not {}:", words::some_of(&devices, 3)),
+            _ => format!("not {}:", words::folded(&devices)),
         };
         table.row([Cell::new(FAINT, subject), select::cause(reason, detail)]);
     }

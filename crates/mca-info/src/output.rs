@@ -32,6 +32,8 @@ pub(crate) struct Output {
     text: String,
     wants_json: bool,
     coloured: bool,
+    /// The terminal's width. Into a pipe a row stays one line, for `grep`.
+    width: Option<usize>,
 }
 
 impl Output {
@@ -40,6 +42,7 @@ impl Output {
             text: String::new(),
             wants_json,
             coloured: AutoStream::choice(&io::stdout()) != ColorChoice::Never,
+            width: terminal_size::terminal_size_of(io::stdout()).map(|(width, _)| width.0.into()),
         }
     }
 

@@ -1,5 +1,6 @@
 //! `plan`: a choice for every rank of a node.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
@@ -124,6 +125,7 @@ pub(crate) fn run(args: &PlanArgs, common: &Common, out: &mut Output) -> Result<
     rank_table(&ranks, out);
     out.heading("Load");
     load_table(machine, &ranks, out);
+    advise_on_idle_nics(&ranks, out);
     if first.is_predicted() {
         out.line("");
         out.styled(FAINT, select::PREDICTED);
@@ -158,6 +160,8 @@ impl PlanArgs {
         match self.ranks.map(|_| self.mapping()) {
             None => ranks,
             Some(MapBy::None) => format!("{ranks}, unbound,"),
+            Some(MapBy::Gpu) => format!("{ranks} by GPU"),
+            Some(MapBy::Numa) => format!("{ranks} by NUMA node"),
             Some(unit) => format!("{ranks} by {unit}"),
         }
     }
@@ -203,17 +207,12 @@ fn rank_table(ranks: &[Rank<'_>], out: &mut Output) {
         let alone = (ranks.len() <= ROWS).then_some(rank.local_rank);
         let choice = rank.choice;
         (
-            (
-                alone,
-                rank.gpu,
-                &choice.nic().name,
-                choice.nearness(),
-                rank.extra_ports(),
-            ),
+            (alone, rank.gpu, &choice.nic().name, choice.nearness()),
             rank,
         )
     });
-    for ((_, gpu, nic, nearness, extra), ranks) in grouped(rows) {
+    for ((_, gpu, nic, nearness), ranks) in grouped(rows) {
+        let extra = words::in_order(ranks.iter().flat_map(|rank| rank.extra_ports()));
         let numbers: Vec<usize> = ranks.iter().map(|rank| rank.local_rank).collect();
         let cpus: CpuSet = ranks.iter().flat_map(|rank| rank.cpus.iter()).collect();
         let path = match nearness {
@@ -229,10 +228,28 @@ fn rank_table(ranks: &[Rank<'_>], out: &mut Output) {
             nic.into(),
             words::shown(ranks[0].choice.nic().address).into(),
             path,
-            words::some_of(&extra, 3).into(),
+            words::folded(&extra).into(),
         ]);
     }
     out.table(&table);
+}
+
+fn advise_on_idle_nics(ranks: &[Rank<'_>], out: &mut Output) {
+    let lanes = ranks.iter().flat_map(|rank| rank.choice.lanes());
+    let used: HashSet<&str> = lanes.map(|lane| &*lane.nic.port).collect();
+    let nearest = ranks.iter().flat_map(|rank| rank.choice.nearest());
+    let idle = words::in_order(
+        nearest
+            .map(|nic| &*nic.port)
+            .filter(|port| !used.contains(port)),
+    );
+    if !idle.is_empty() {
+        out.line("");
+        out.styled(FAINT, format!(
+            "Idle, though as near as those in use: {}. Raise transport_max_rndv_lanes and transport_max_lanes to stripe over more.",
+            count(idle.len(), "NIC")
+        ));
+    }
 }
 
 /// Every NIC that a rank could have had, and those of its fabric that are out of order.
@@ -264,7 +281,7 @@ fn load_table(machine: &Machine, ranks: &[Rank<'_>], out: &mut Output) {
         };
         table.row([
             (&nic.name).into(),
-            words::speed(nic.bandwidth).into(),
+            select::speed(machine, nic).into(),
             beside(&nic.port).into(),
             words::shown((as_extra > 0).then_some(as_extra)).into(),
             load.to_string().into(),

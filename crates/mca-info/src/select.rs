@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use mca_core::Reason;
-use mca_core::machine::Process;
+use mca_core::machine::{Machine, Process};
 use mca_core::select::{Choice, Nearness, NicUse, Rejection};
 use serde_json::{Value, json};
 
@@ -32,8 +32,8 @@ pub(crate) fn run(args: &ProcessArgs, common: &Common, out: &mut Output) -> Resu
         "Choice on {name} for {}",
         process(context.process())
     ));
-    summary(&choice, out);
-    lanes(&choice, out);
+    summary(context.machine(), &choice, out);
+    lanes(context.machine(), &choice, out);
     rejections(choice.rejected(), out);
     if choice.is_predicted() {
         out.line("");
@@ -68,7 +68,7 @@ pub(crate) fn process(process: &Process) -> String {
 }
 
 /// What was chosen and why, in a few lines.
-pub(crate) fn summary(choice: &Choice, out: &mut Output) {
+pub(crate) fn summary(machine: &Machine, choice: &Choice, out: &mut Output) {
     let label = |text| Cell::new(FAINT, text);
     let mut table = Table::default();
     let transport = match choice.is_degraded() {
@@ -76,7 +76,7 @@ pub(crate) fn summary(choice: &Choice, out: &mut Output) {
         false => Cell::new(GOOD.bold(), transport(choice)),
     };
     table.row([label("transport"), transport]);
-    table.row([label("NIC"), describe(choice.nic()).into()]);
+    table.row([label("NIC"), describe(machine, choice.nic()).into()]);
     for (index, note) in choice.notes().iter().enumerate() {
         table.row([label(if index == 0 { "why" } else { "note" }), note.into()]);
     }
@@ -96,7 +96,21 @@ pub(crate) fn is_far(choice: &Choice) -> bool {
     matches!(choice.nearness(), Nearness::Package | Nearness::Remote)
 }
 
-fn describe(nic: &NicUse) -> String {
+/// Where the line rate is unknown, the figure is the PCI link's and only an upper bound.
+pub(crate) fn speed(machine: &Machine, nic: &NicUse) -> String {
+    let line_rate = machine
+        .nic(&nic.port)
+        .and_then(|port| port.bandwidth)
+        .or(nic.offer.bandwidth);
+    let bound = if line_rate.is_none() && nic.bandwidth.is_some() {
+        "up to "
+    } else {
+        ""
+    };
+    format!("{bound}{}", words::speed(nic.bandwidth))
+}
+
+fn describe(machine: &Machine, nic: &NicUse) -> String {
     let facts = [
         match nic
             .interface
@@ -108,13 +122,13 @@ fn describe(nic: &NicUse) -> String {
         },
         words::shown(nic.address),
         nic.fabric.to_string(),
-        words::speed(nic.bandwidth),
+        speed(machine, nic),
         words::shown(nic.pci.map(|pci| format!("PCI {pci}"))),
     ];
     words::joined(facts)
 }
 
-fn lanes(choice: &Choice, out: &mut Output) {
+fn lanes(machine: &Machine, choice: &Choice, out: &mut Output) {
     let mut table = Table::new(&["TRANSPORT", "NIC", "ADDRESS", "SPEED", "ROLES"]);
     let by_port = grouped(
         choice
@@ -125,7 +139,7 @@ fn lanes(choice: &Choice, out: &mut Output) {
     for ((transport, name), lanes) in &by_port {
         let nic = &lanes[0].nic;
         let roles = words::joined(lanes.iter().map(|lane| lane.role.to_string()));
-        let (address, speed) = (words::shown(nic.address), words::speed(nic.bandwidth));
+        let (address, speed) = (words::shown(nic.address), speed(machine, nic));
         table.row([
             transport.into(),
             name.into(),
@@ -135,13 +149,16 @@ fn lanes(choice: &Choice, out: &mut Output) {
         ]);
     }
     match choice.bandwidth().filter(|_| by_port.len() > 1) {
-        Some(bits) => out.heading(format!("Lanes, {} together", words::speed(Some(bits)))),
+        Some(bits) => out.heading(format!(
+            "Lanes, up to {} together",
+            words::speed(Some(bits))
+        )),
         None => out.heading("Lanes"),
     }
     out.table(&table);
 }
 
-/// One row for each cause, however many ports and transports share it.
+/// One row for each cause, however many ports and transports share it. The runners-up come first.
 fn rejections<'a>(rejected: impl Iterator<Item = &'a Rejection>, out: &mut Output) {
     let by_cause =
         grouped(rejected.map(|lost| ((lost.reason, &lost.detail, &lost.transport), lost)));
@@ -152,11 +169,8 @@ fn rejections<'a>(rejected: impl Iterator<Item = &'a Rejection>, out: &mut Outpu
             ((reason, detail, nics), transport.as_str())
         });
     let mut table = Table::new(&["TRANSPORT", "NIC", "WHY"]);
-    for ((reason, detail, nics), transports) in grouped(rows) {
-        let nics = match nics.as_slice() {
-            [first, .., last] if nics.len() > 3 => format!("{first} .. {last} ({})", nics.len()),
-            _ => nics.join(", "),
-        };
+    for ((reason, detail, nics), transports) in grouped(rows).into_iter().rev() {
+        let nics = words::folded(&nics);
         table.row([
             transports.join(", ").into(),
             nics.into(),

@@ -6,13 +6,13 @@
 mod canvas;
 mod sections;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use mca_core::CpuSet;
 use mca_core::machine::{Domain, Gpu, Machine, Nic, PciAddress};
 
 use crate::words::{self, count};
-use canvas::{Canvas, Rect};
+use canvas::{Canvas, Point, Rect};
 use sections::{Branch, Bundle, Section};
 
 const WIDTH: u32 = 1100;
@@ -96,7 +96,8 @@ struct Picture<'a> {
     loads: HashMap<&'a str, usize>,
     nic_boxes: HashMap<&'a str, Rect>,
     gpu_boxes: HashMap<PciAddress, Rect>,
-    rank_boxes: Vec<(&'a Path, Rect)>,
+    /// Each with the ports that it is joined to, its own NIC first.
+    rank_boxes: Vec<(&'a Path, Vec<&'a str>, Rect)>,
     packages: Canvas,
     nodes: Canvas,
     branches: Canvas,
@@ -277,7 +278,13 @@ impl<'a> Picture<'a> {
             free = rect.y + ROW;
             let (cpus, binding) = (&bundle.cpus, words::binding(&bundle.cpus));
             let ranks = ranks_label(&bundle.ranks);
-            let class = if bundle.path.far { "far-rank" } else { "rank" };
+            let class = if bundle.path.far {
+                "far-rank"
+            } else if bundle.roams {
+                "roaming"
+            } else {
+                "rank"
+            };
             self.boxes.rect(
                 class,
                 rect,
@@ -290,7 +297,16 @@ impl<'a> Picture<'a> {
                 count(cpus.len(), "CPU")
             };
             self.labels(rect, &ranks, &note);
-            self.rank_boxes.push((bundle.path, rect));
+            // An extra lane to a NIC that has ranks of its own would only hide their paths.
+            let lanes = bundle
+                .ranks
+                .iter()
+                .flat_map(|&rank| &self.paths[rank].lanes);
+            let lanes = lanes
+                .map(String::as_str)
+                .filter(|port| !self.loads.contains_key(port));
+            let ports = [vec![&*bundle.path.nic], words::in_order(lanes)].concat();
+            self.rank_boxes.push((bundle.path, ports, rect));
         }
     }
 
@@ -306,21 +322,43 @@ impl<'a> Picture<'a> {
     }
 
     fn connect(&mut self) {
-        for &(path, rank) in &self.rank_boxes {
+        let (mut to_ranks, mut to_gpus) = (Vec::new(), Vec::new());
+        for (path, ports, rank) in &self.rank_boxes {
             let gpu = path.gpu.and_then(|gpu| self.gpu_boxes.get(&gpu));
-            for (index, port) in path.ports().enumerate() {
-                let Some(nic) = self.nic_boxes.get(port.as_str()) else {
+            for (index, port) in ports.iter().enumerate() {
+                let Some(nic) = self.nic_boxes.get(port) else {
                     continue;
                 };
-                let (layer, from_rank, from_gpu) = match index {
-                    0 if path.far => (&mut self.lines, "far", "far"),
-                    0 => (&mut self.lines, "near", "feed"),
-                    _ => (&mut self.lanes, "lane", "lane"),
+                let (of_rank, of_gpu) = match index {
+                    0 if path.far => ("far", "far"),
+                    0 => ("near", "feed"),
+                    _ => ("lane", "lane"),
                 };
-                layer.curve(from_rank, rank.right(), nic.left());
-                if let Some(gpu) = gpu {
-                    layer.curve(from_gpu, nic.right(), gpu.left());
-                }
+                to_ranks.push((of_rank, nic.left(), rank.right()));
+                to_gpus.extend(gpu.map(|gpu| (of_gpu, nic.right(), gpu.left())));
+            }
+        }
+        self.wire(&to_ranks, RANK_X + RANK_WIDTH, BRANCH_X);
+        self.wire(&to_gpus, NIC_X + NIC_WIDTH, GPU_X);
+    }
+
+    /// Draws lines from NICs across the gap from `left` to `right`. The long ones of one NIC share a
+    /// vertical track, where slanting curves would make a knot.
+    fn wire(&mut self, lines: &[(&str, Point, Point)], left: u32, right: u32) {
+        let long = lines.iter().filter(|&&(_, nic, end)| is_long(nic, end));
+        let tracks: BTreeSet<Point> = long.map(|&(_, nic, _)| nic).collect();
+        for &(class, nic, end) in lines {
+            let layer = if class == "lane" {
+                &mut self.lanes
+            } else {
+                &mut self.lines
+            };
+            if is_long(nic, end) {
+                let place = tracks.range(nic..).count() as u32;
+                let track = left + 6 + (right - left - 12) * place / (tracks.len() as u32 + 1);
+                layer.elbow(class, nic, track, end);
+            } else {
+                layer.curve(class, nic, end);
             }
         }
     }
@@ -330,19 +368,26 @@ impl<'a> Picture<'a> {
         for (class, meaning) in [
             ("near", "rank to NIC"),
             ("feed", "GPU to NIC"),
-            ("lane", "extra lane"),
+            ("lane", "extra lane only"),
             ("far", "far: another NUMA node"),
-            ("nic", "NIC in use"),
+            ("nic", "in use"),
             ("idle", "idle"),
             ("down", "down"),
+            ("roaming", "bound more widely"),
         ] {
             match class {
-                "nic" | "idle" | "down" => self.boxes.rect(class, Rect::new(x, y - 7, 26, 14), ""),
+                "nic" | "idle" | "down" | "roaming" => {
+                    self.boxes.rect(class, Rect::new(x, y - 7, 26, 14), "")
+                }
                 _ => self.boxes.curve(class, (x, y), (x + 26, y)),
             }
-            x += 56 + self.boxes.text("quiet", (x + 33, y), WIDTH, meaning);
+            x += 50 + self.boxes.text("quiet", (x + 33, y), WIDTH, meaning);
         }
     }
+}
+
+fn is_long((_, from): Point, (_, to): Point) -> bool {
+    from.abs_diff(to) > 2 * ROW
 }
 
 fn ranks_label(ranks: &[usize]) -> String {

@@ -15,6 +15,7 @@ pub(crate) fn count(amount: usize, noun: &str) -> String {
 pub(crate) fn speed(bits_per_second: Option<u64>) -> String {
     match bits_per_second {
         None => String::new(),
+        Some(bits @ 10_000_000_000..) => format!("{} Gb/s", (bits as f64 / 1e9).round()),
         Some(bits @ 1_000_000_000..) => format!("{} Gb/s", (bits as f64 / 1e8).round() / 10.0),
         Some(bits) => format!("{} Mb/s", (bits as f64 / 1e5).round() / 10.0),
     }
@@ -95,6 +96,50 @@ pub(crate) fn in_order<'a>(names: impl IntoIterator<Item = &'a str>) -> Vec<&'a 
     names
 }
 
+/// Names in order, those that differ in one number folded as host lists are: `eno1, mlx5_[0-3]:1`.
+pub(crate) fn folded(names: &[&str]) -> String {
+    let mut terms = Vec::new();
+    let mut rest = names;
+    while let [first, following @ ..] = rest {
+        let frame = following.first().and_then(|second| frame(first, second));
+        let number = |name: &&str| number_in(name, frame?);
+        let mut run: Vec<usize> = rest.iter().map_while(number).collect();
+        run.sort_unstable();
+        let Some((before, after)) = frame.filter(|_| run.len() > 2) else {
+            terms.push((*first).to_owned());
+            rest = following;
+            continue;
+        };
+        terms.push(match numbers(&run) {
+            list if list.len() > 16 => format!("{} of {before}*{after}", run.len()),
+            list => format!("{before}[{list}]{after}"),
+        });
+        rest = &rest[run.len()..];
+    }
+    some_of(&terms, 4)
+}
+
+/// What is before and after the one number in which two names differ.
+fn frame<'a>(first: &'a str, second: &str) -> Option<(&'a str, &'a str)> {
+    let is_digit = |c: char| c.is_ascii_digit();
+    let ((at, _), _) = first
+        .char_indices()
+        .zip(second.chars())
+        .find(|((_, a), b)| a != b)?;
+    Some((
+        first[..at].trim_end_matches(is_digit),
+        first[at..].trim_start_matches(is_digit),
+    ))
+}
+
+fn number_in(name: &str, (before, after): (&str, &str)) -> Option<usize> {
+    let digits = name.strip_prefix(before)?.strip_suffix(after)?;
+    digits
+        .parse()
+        .ok()
+        .filter(|number: &usize| number.to_string() == digits)
+}
+
 /// Up to `limit` names, and how many more there are.
 pub(crate) fn some_of(names: &[impl AsRef<str>], limit: usize) -> String {
     // "and 1 more" is as long as the name it hides.
@@ -147,6 +192,15 @@ mod tests {
         assert_eq!(numbers(&[0, 1, 2, 3, 8]), "0-3,8");
         assert_eq!(numbers(&[0, 4, 8, 12, 16, 17]), "0,4,..,16,17");
         assert_eq!(numbers(&[0, 2, 3, 4]), "0,2-4");
+    }
+
+    #[test]
+    fn names_fold_like_host_lists() {
+        let fold = |names: &str| folded(&in_order(names.split(' ')));
+        assert_eq!(fold("lo ib2 ib0 eno1 ib1"), "eno1, ib[0-2], lo");
+        assert_eq!(fold("mlx5_10:1 mlx5_9:1 mlx5_2:1"), "mlx5_[2,9-10]:1");
+        assert_eq!(fold("ib0 ib1"), "ib0, ib1");
+        assert_eq!(fold("n01 n02 n03"), "n01, n02, n03");
     }
 
     #[test]

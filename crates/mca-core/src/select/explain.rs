@@ -158,6 +158,7 @@ impl Host<'_> {
         }
         let origin = match process.gpu {
             Some(gpu) => format!("GPU {gpu}"),
+            None if place.cpus.len() == 1 => format!("CPU {}", place.cpus),
             None => format!("CPUs {}", place.cpus),
         };
         let mut why = match nearness {

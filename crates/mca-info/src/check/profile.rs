@@ -26,6 +26,7 @@ pub(super) struct Way<'a> {
     /// The transport, its driver and the fabric, in words.
     pub(super) text: String,
     pub(super) ports: Vec<&'a str>,
+    is_degraded: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -67,6 +68,7 @@ impl<'a> Profile<'a> {
         Self {
             way: choice.map(|choice| Way {
                 transport: choice.transport(),
+                is_degraded: choice.is_degraded(),
                 text: format!("{} over {}", select::transport(choice), choice.nic().fabric),
                 ports: words::in_order(choice.usable().iter().map(|nic| &*nic.port)),
             }),
@@ -77,15 +79,27 @@ impl<'a> Profile<'a> {
         }
     }
 
-    /// Greater for a host in better order. Between groups of one size, it decides which is the odd one.
-    pub(super) fn health(&self) -> impl Ord {
+    pub(super) fn is_degraded(&self) -> bool {
+        self.way.as_ref().is_some_and(|way| way.is_degraded)
+    }
+
+    /// Greater for the better yardstick. A broken majority is no yardstick, and between groups of
+    /// one size the one in worse order is the odd one.
+    pub(super) fn standing(&self, hosts: usize) -> impl Ord + use<> {
         let working = || self.ports.values().filter(|port| port.trouble.is_none());
         let bandwidth: u128 = working()
             .filter_map(|port| port.bandwidth)
             .map(u128::from)
             .sum();
         let libraries = self.libraries.values().flatten().count();
-        (self.way.is_some(), working().count(), bandwidth, libraries)
+        (
+            self.way.is_some(),
+            !self.is_degraded(),
+            hosts,
+            working().count(),
+            bandwidth,
+            libraries,
+        )
     }
 
     pub(super) fn differences(&self, usual: &Self) -> Vec<Difference> {

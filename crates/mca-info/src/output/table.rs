@@ -66,23 +66,70 @@ impl Table {
 }
 
 impl Output {
-    /// Writes a table, indented.
+    /// Writes a table, indented. On a terminal the last column wraps within itself.
     pub(crate) fn table(&mut self, table: &Table) {
         const GAP: usize = 2;
+        const NARROWEST: usize = 24;
         let columns = table.columns();
         let titles = (!table.titles.is_empty() && !table.is_empty()).then_some(&table.titles);
         for row in titles.into_iter().chain(&table.rows) {
             let mut padding = GAP;
+            let mut indent = GAP;
             for &(column, width) in &columns {
+                let start = indent;
+                indent += width + GAP;
                 let Some(cell) = row.get(column).filter(|cell| !cell.text.is_empty()) else {
                     padding += width + GAP;
                     continue;
                 };
                 self.text.push_str(&" ".repeat(padding));
-                self.span(cell.style, &cell.text);
+                let is_last = columns.last().is_some_and(|&(last, _)| last == column);
+                let room = self
+                    .width
+                    .filter(|_| is_last)
+                    .map(|width| width.saturating_sub(start));
+                match room.filter(|&room| room >= NARROWEST) {
+                    Some(room) => self.span(cell.style, &wrapped(&cell.text, room, start)),
+                    None => self.span(cell.style, &cell.text),
+                }
                 padding = width - cell.width() + GAP;
             }
             self.text.push('\n');
         }
+    }
+}
+
+fn wrapped(text: &str, room: usize, indent: usize) -> String {
+    let mut lines: Vec<String> = Vec::new();
+    for word in text.split(' ') {
+        match lines.last_mut() {
+            Some(line) if line.chars().count() + word.chars().count() < room => {
+                line.extend([" ", word])
+            }
+            _ => lines.push(word.to_owned()),
+        }
+    }
+    lines.join(&format!("\n{:indent$}", ""))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_last_column_wraps_within_itself() {
+        let mut out = Output {
+            text: String::new(),
+            wants_json: false,
+            coloured: false,
+            width: Some(34),
+        };
+        let mut table = Table::new(&["NIC", "UNUSED", "WHY"]);
+        table.row(["eth0", "", "the port is down; check its cable"].map(Cell::from));
+        out.table(&table);
+        assert_eq!(
+            out.text,
+            "  NIC   WHY\n  eth0  the port is down; check\n        its cable\n"
+        );
     }
 }

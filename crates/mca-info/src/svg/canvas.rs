@@ -14,7 +14,8 @@ text{font:12px 'DejaVu Sans Mono',Menlo,Consolas,monospace;fill:#1f2933}
 .small{font-size:10px;fill:#5f6b7a}.alarm{fill:#b42318}.caution{fill:#a15c00}.end{text-anchor:end}
 .page{fill:#fff}.package{fill:#eef1f5;stroke:#c5ccd6}.numa{fill:#fff;stroke:#d5dae1}
 .switch{fill:#f6f3fc;stroke:#c4b5e6}.bridge{fill:#f8f9fb;stroke:#dde1e7}
-.rank{fill:#e3effd;stroke:#5b93d6}.far-rank{fill:#fff3df;stroke:#e08a00}
+.rank{fill:#e3effd;stroke:#5b93d6}.roaming{fill:#f3f8fe;stroke:#5b93d6;stroke-dasharray:3 2}
+.far-rank{fill:#fff3df;stroke:#e08a00}
 .nic{fill:#dcf3ef;stroke:#1d8f7f}.idle{fill:#fff;stroke:#b4bcc7}
 .down{fill:#fdecea;stroke:#d92d20;stroke-dasharray:4 2}.gpu{fill:#ebe3fb;stroke:#7f5ad0}
 .load{fill:#1d8f7f}.track{fill:#fff;stroke:#9fd3ca}
@@ -86,6 +87,18 @@ impl Canvas {
             );
         }
         (text.chars().count() as f32 * CHARACTER_WIDTH) as u32
+    }
+
+    /// A line that leaves and arrives level, and climbs or falls along the vertical at `track`.
+    pub(super) fn elbow(&mut self, class: &str, (x1, y1): Point, track: u32, (x2, y2): Point) {
+        const BEND: u32 = 6;
+        let towards = |from: u32, to: u32| if to > from { from + BEND } else { from - BEND };
+        let (before, after) = (towards(track, x1), towards(track, x2));
+        let (start, end) = (towards(y1, y2), towards(y2, y1));
+        let _ = writeln!(
+            self.0,
+            r#"<path class="{class}" d="M{x1} {y1}H{before}Q{track} {y1} {track} {start}V{end}Q{track} {y2} {after} {y2}H{x2}"/>"#
+        );
     }
 
     /// A curve that leaves and arrives level.

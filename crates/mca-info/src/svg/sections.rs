@@ -21,6 +21,8 @@ pub(super) struct Section<'a> {
 pub(super) struct Bundle<'a> {
     pub(super) ranks: Vec<usize>,
     pub(super) cpus: CpuSet,
+    /// Whether they may also run outside the section.
+    pub(super) roams: bool,
     pub(super) path: &'a Path,
 }
 
@@ -37,6 +39,10 @@ pub(super) struct Branch<'a> {
 }
 
 impl Section<'_> {
+    fn encloses(&self, other: &Self) -> bool {
+        self.numa.is_none() && (self.package.is_none() || self.package == other.package)
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         self.bundles.is_empty() && self.branches.is_empty()
     }
@@ -47,16 +53,27 @@ pub(super) fn sections<'a>(machine: &'a Machine, paths: &'a [Path]) -> Vec<Secti
     let mut sections = outline(machine);
 
     let placed = paths.iter().enumerate().map(|(rank, path)| {
-        let section = home(&sections, &path.cpus);
-        ((section, &path.nic, &path.lanes, path.gpu, path.far), rank)
+        let own = home(&sections, &path.cpus);
+        let nic = machine
+            .nic(&path.nic)
+            .map_or(own, |nic| home(&sections, &nic.location.cpus));
+        // A rank that may run beside its NIC and elsewhere too is drawn beside it.
+        let roams = nic != own && sections[own].encloses(&sections[nic]);
+        let section = if roams { nic } else { own };
+        ((section, roams, &path.nic, path.gpu, path.far), rank)
     });
-    for ((section, ..), ranks) in grouped(placed) {
+    for ((section, roams, ..), ranks) in grouped(placed) {
         let cpus = ranks
             .iter()
             .flat_map(|&rank| paths[rank].cpus.iter())
             .collect();
         let path = &paths[ranks[0]];
-        sections[section].bundles.push(Bundle { ranks, cpus, path });
+        sections[section].bundles.push(Bundle {
+            ranks,
+            cpus,
+            roams,
+            path,
+        });
     }
 
     let used: HashSet<&String> = paths.iter().flat_map(Path::ports).collect();

@@ -87,7 +87,7 @@ fn mapping_by_gpu_needs_a_gpu() {
     mca_info()
         .run_on(&file, "plan --ranks 2 --map-by gpu")
         .exits(2)
-        .complains("GPU");
+        .complains("cannot map by gpu");
 }
 
 #[test]

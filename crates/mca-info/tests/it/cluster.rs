@@ -105,6 +105,34 @@ fn a_port_that_trained_at_a_lower_rate_is_named() {
 }
 
 #[test]
+fn hosts_that_are_all_degraded_alike_pass_with_one_warning() {
+    let ran = check("--mca transport tcp", |_| ())
+        .exits(0)
+        .prints("degraded");
+    assert_eq!(ran.stderr.matches("warning:").count(), 1, "{}", ran.stderr);
+    check("--mca transport tcp --mca mca_strict true", |_| ()).exits(1);
+}
+
+#[test]
+fn a_broken_majority_is_not_taken_for_the_norm() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut hosts = [1, 2, 3].map(cluster_host);
+    hosts[..2].iter_mut().for_each(lose_rdma_libraries);
+    let files = [0, 1, 2].map(|index| save(folder.path(), &format!("{index}.json"), &hosts[index]));
+    let report = mca_info()
+        .args(["check", "--json"])
+        .args(files)
+        .run("")
+        .exits(1)
+        .json();
+    let problems = report["problems"].to_string();
+    assert!(
+        problems.contains("0.json") && !problems.contains("2.json"),
+        "{problems}"
+    );
+}
+
+#[test]
 fn a_difference_that_changes_nothing_is_no_problem() {
     let renamed = |host: &mut Snapshot| {
         host.machine.nics[2].name = "eth0".to_owned();

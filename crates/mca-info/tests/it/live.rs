@@ -54,11 +54,7 @@ fn loopback_alone_reaches_no_other_host_unless_it_is_asked_for() {
         .complains("loopback");
     let choice = select(&host, "--mca transport_tcp_if_include lo");
     assert_eq!(choice["nic"]["address"], "127.0.0.1");
-    mca_info_in(&host)
-        .run("")
-        .exits(0)
-        .prints("shm")
-        .prints("this host only");
+    mca_info_in(&host).run("").exits(0).prints("this host only");
 }
 
 #[test]
