@@ -11,7 +11,6 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use clap::{Args, ValueEnum};
-use mca_runtime::Context;
 
 use crate::cli::{Common, ProcessArgs};
 use crate::failure::Failure;
@@ -69,10 +68,10 @@ pub(crate) struct ExecArgs {
 pub(crate) fn env(args: &EnvArgs, common: &Common, out: &mut Output) -> Result<(), Failure> {
     let context = host::context(common, &args.process)?;
     if out.wants_json() && args.libraries == [Library::Dask] {
-        out.json(&dask::json(&dask::config(&Picks::new(&context)?)?));
+        out.json(&dask::json(&dask::config(&Picks::new(&context, common)?)?));
         return Ok(());
     }
-    let variables = gather(&args.libraries, &context)?;
+    let variables = gather(&args.libraries, &Picks::new(&context, common)?)?;
     if out.wants_json() {
         out.json(variables.values());
     } else {
@@ -84,7 +83,7 @@ pub(crate) fn env(args: &EnvArgs, common: &Common, out: &mut Output) -> Result<(
 /// Returns only if the program could not be started, with the exit code that a shell would give.
 pub(crate) fn exec(args: &ExecArgs, common: &Common) -> Result<(), Failure> {
     let context = host::context(common, &args.settings.process)?;
-    let variables = gather(&args.settings.libraries, &context)?;
+    let variables = gather(&args.settings.libraries, &Picks::new(&context, common)?)?;
     let (program, arguments) = args.command.split_first().expect("clap requires one");
     let mut command = Command::new(program);
     let error = command.args(arguments).envs(variables.changes()).exec();
@@ -97,8 +96,7 @@ pub(crate) fn exec(args: &ExecArgs, common: &Common) -> Result<(), Failure> {
     Err(Failure::with_code(code, message))
 }
 
-fn gather(named: &[Library], context: &Context) -> Result<Variables, Failure> {
-    let picks = Picks::new(context)?;
+fn gather(named: &[Library], picks: &Picks) -> Result<Variables, Failure> {
     let mut variables = Variables::default();
     let mut wanted = if named.is_empty() { &USUAL } else { named }.to_vec();
     wanted.sort();
@@ -108,12 +106,12 @@ fn gather(named: &[Library], context: &Context) -> Result<Variables, Failure> {
     for library in wanted {
         let is_named = !named.is_empty();
         let added = match library {
-            Library::Ucx => libraries::ucx(&picks, is_named, &mut variables),
-            Library::Ofi => libraries::ofi(&picks, &mut variables),
-            Library::Ompi => libraries::ompi(&picks, &mut variables),
-            Library::Nccl => libraries::nccl(&picks, is_named, &mut variables),
-            Library::Gloo => libraries::gloo(&picks, &mut variables),
-            Library::Dask => dask::add(&picks, &mut variables),
+            Library::Ucx => libraries::ucx(picks, is_named, &mut variables),
+            Library::Ofi => libraries::ofi(picks, &mut variables),
+            Library::Ompi => libraries::ompi(picks, &mut variables),
+            Library::Nccl => libraries::nccl(picks, is_named, &mut variables),
+            Library::Gloo => libraries::gloo(picks, &mut variables),
+            Library::Dask => dask::add(picks, &mut variables),
         };
         if is_named {
             added?;
@@ -123,7 +121,7 @@ fn gather(named: &[Library], context: &Context) -> Result<Variables, Failure> {
         }
     }
     variables.keep_users_own(|name| std::env::var_os(name));
-    if context.params().get("mca_strict")? && !variables.warnings.is_empty() {
+    if picks.params.get("mca_strict")? && !variables.warnings.is_empty() {
         let warnings = Vec::from_iter(variables.warnings).join("\n");
         return Err(Failure::unusable(format!("{warnings} (mca_strict is set)")));
     }

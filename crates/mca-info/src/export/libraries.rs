@@ -6,12 +6,18 @@ use std::net::IpAddr;
 use mca_core::machine::{Fabric, RdmaPort};
 use mca_core::select::NicUse;
 
-use super::picks::Picks;
+use super::picks::{Picks, is_sockets};
 use super::variables::{OMPI_OPENIB_INCLUDE, OMPI_TCP_INCLUDE, Variables, list};
 use crate::failure::Failure;
 
 pub(super) const UCX_DEVICES: &str = "UCX_NET_DEVICES";
-const UCX_PARAMETERS: [&str; 2] = ["net_devices", "tls"];
+const UCX_PARAMETERS: [&str; 5] = [
+    "net_devices",
+    "tls",
+    "enable_tcp",
+    "enable_infiniband",
+    "enable_nvlink",
+];
 const OFI_PARAMETERS: [&str; 2] = ["provider_include", "provider_exclude"];
 
 /// NCCL drops the rest of a longer list without a word.
@@ -27,7 +33,9 @@ pub(super) fn ucx(picks: &Picks, is_named: bool, out: &mut Variables) -> Result<
         set_gid_index(picks, &rails, "UCX_IB_GID_INDEX", out);
     } else {
         out.set(UCX_DEVICES, interfaces(&picks.sockets(&choice, "UCX")?)?);
-        if is_named && !matches!(nic.fabric, Fabric::Ethernet | Fabric::Loopback) {
+        if is_sockets(nic) {
+            warn_if_held_back(picks, "UCX", "ucx", out);
+        } else if is_named {
             let name = &nic.name;
             out.warn(format!(
                 "UCX is given TCP, since {name} is for libfabric; use that if you can"
@@ -49,6 +57,9 @@ pub(super) fn ofi(picks: &Picks, out: &mut Variables) -> Result<(), Failure> {
         Fabric::Ethernet | Fabric::Loopback => "tcp",
         _ => "verbs",
     };
+    if is_sockets(nic) {
+        warn_if_held_back(picks, "libfabric", "ofi", out);
+    }
     let core = provider.split(';').next().unwrap_or(provider);
     // The bare name lets the program pick its own layers, unless the user has picked them.
     let layers_matter = OFI_PARAMETERS.iter().any(|name| {
@@ -57,12 +68,12 @@ pub(super) fn ofi(picks: &Picks, out: &mut Variables) -> Result<(), Failure> {
     });
     out.set("FI_PROVIDER", if layers_matter { provider } else { core });
     // These take one name, never a list.
-    if let Some(first) = picks.sockets(&choice, "libfabric").ok().as_deref() {
+    if let Ok(sockets) = picks.sockets(&choice, "libfabric") {
         let over_ip = ["net", "sockets", "udp"]
             .into_iter()
             .find(|name| *name == core);
         let name = format!("FI_{}_IFACE", over_ip.unwrap_or("tcp").to_uppercase());
-        out.set(&name, interfaces(&first[..1])?);
+        out.set(&name, interfaces(&sockets[..1])?);
     }
     let device = device(picks, nic);
     match core {
@@ -78,11 +89,23 @@ pub(super) fn ofi(picks: &Picks, out: &mut Variables) -> Result<(), Failure> {
     Ok(())
 }
 
+/// For a library that is given TCP: says so if its own parameters are the only reason.
+fn warn_if_held_back(picks: &Picks, library: &str, transport: &str, out: &mut Variables) {
+    if let Ok(better) = picks.choice().map(|choice| choice.nic())
+        && !is_sockets(better)
+    {
+        out.warn(format!(
+            "{library} is given TCP although {} is usable; see the transport_{transport}_* parameters",
+            better.name
+        ));
+    }
+}
+
 fn ofi_verbs(picks: &Picks, nic: &NicUse, out: &mut Variables) -> Result<(), Failure> {
     let device = device(picks, nic);
     out.set("FI_VERBS_DEVICE_NAME", list([device])?);
     if nic.interface.is_some() {
-        out.set("FI_VERBS_IFACE", interfaces(&[nic])?);
+        out.set("FI_VERBS_IFACE", interfaces([nic])?);
     }
     set_gid_index(picks, &[nic], "FI_VERBS_GID_IDX", out);
     let mut ports = picks
@@ -176,14 +199,10 @@ pub(super) fn nccl(picks: &Picks, is_named: bool, out: &mut Variables) -> Result
             ));
         }
     }
-    let best = picks.sockets(&choice, "NCCL")?[0];
-    let mut sockets = match choice.nic().fabric {
-        Fabric::Ethernet | Fabric::Loopback => usable,
-        _ => choice.ip_interfaces().iter().collect(),
-    };
+    let mut sockets = picks.node_sockets(&choice, "NCCL")?;
     sockets.truncate(NCCL_INTERFACE_LIMIT);
     out.set("NCCL_SOCKET_IFNAME", format!("={}", interfaces(&sockets)?));
-    match best.address {
+    match sockets[0].address {
         Some(IpAddr::V4(_)) => out.set("NCCL_SOCKET_FAMILY", "AF_INET"),
         Some(IpAddr::V6(_)) => out.set("NCCL_SOCKET_FAMILY", "AF_INET6"),
         None => {}
@@ -210,9 +229,9 @@ fn is_nccl_hca(fabric: Fabric) -> bool {
     )
 }
 
-fn interfaces(nics: &[&NicUse]) -> Result<String, Failure> {
+fn interfaces<'a>(nics: impl IntoIterator<Item = &'a NicUse>) -> Result<String, Failure> {
     list(
-        nics.iter()
+        nics.into_iter()
             .map(|nic| nic.interface.as_ref().unwrap_or(&nic.name)),
     )
 }

@@ -5,12 +5,13 @@
 
 use std::collections::BTreeMap;
 
-use mca_core::machine::{Fabric, Machine, Nic, Process};
+use mca_core::machine::{Cidr, Fabric, Machine, Nic, Process};
 use mca_core::param::Params;
 use mca_core::select::{Choice, NicUse, Peers, SelectError, Selector};
-use mca_core::{Offer, Offers, TransportFramework};
+use mca_core::{Filter, Offer, Offers, Reason, Refusal, Subject, TransportFramework};
 use mca_runtime::Context;
 
+use crate::cli::Common;
 use crate::failure::Failure;
 
 const LANE_COUNTS: [&str; 3] = [
@@ -19,32 +20,74 @@ const LANE_COUNTS: [&str; 3] = [
     "transport_max_rma_lanes",
 ];
 
+/// What there is to choose from under one set of parameters.
+struct Field {
+    selector: Selector,
+    offers: BTreeMap<String, Offers>,
+}
+
+impl Field {
+    fn new(context: &Context, params: &Params) -> Result<Self, Failure> {
+        let (catalog, machine) = (context.catalog(), context.machine());
+        let selector = Selector::new(catalog, params).map_err(|error| failure(&error))?;
+        let allowed = catalog.candidates::<TransportFramework>(params);
+        let providers = allowed.map_err(Failure::usage)?.chosen.into_iter();
+        let interfaces = Filter::from_pair(params, "transport_tcp_if").unwrap_or_default();
+        let mut offers = BTreeMap::new();
+        for provider in providers {
+            let name = provider.name;
+            let mut own = provider.component.predict(machine, params);
+            if name != "tcp" && !params.is_set(&format!("transport_{name}_net_devices")) {
+                refuse_sockets(&mut own, &interfaces, machine);
+            }
+            offers.insert(name, own);
+        }
+        Ok(Self { selector, offers })
+    }
+
+    /// Sockets alone. NCCL and Gloo need them even where the `transport` list has no tcp.
+    fn of_sockets(context: &Context, common: &Common) -> Option<Self> {
+        let sources = common.sources().set("transport", "tcp");
+        let sources = sources
+            .set("transport_require", "")
+            .set("transport_min_bandwidth", 0);
+        Self::new(
+            context,
+            &sources.resolve(&context.catalog().registry()).ok()?,
+        )
+        .ok()
+    }
+
+    fn choose(&self, machine: &Machine, process: &Process) -> Result<Choice, SelectError> {
+        let host = self.selector.host(machine, &self.offers)?;
+        host.choose(process, Peers::OtherHosts)
+    }
+}
+
 pub(super) struct Picks<'a> {
     context: &'a Context,
     pub(super) machine: &'a Machine,
     pub(super) params: &'a Params,
-    selector: Selector,
-    offers: BTreeMap<String, Offers>,
+    field: Field,
+    /// Only if `field` lacks tcp.
+    sockets: Option<Field>,
     choice: Result<Choice, SelectError>,
 }
 
 impl<'a> Picks<'a> {
-    pub(super) fn new(context: &'a Context) -> Result<Self, Failure> {
+    pub(super) fn new(context: &'a Context, common: &Common) -> Result<Self, Failure> {
         let (machine, params) = (context.machine(), context.params());
-        let catalog = context.catalog();
-        let selector = Selector::new(catalog, params).map_err(|error| failure(&error))?;
-        let allowed = catalog.candidates::<TransportFramework>(params);
-        let providers = allowed.map_err(Failure::usage)?.chosen.into_iter();
-        let offers = providers
-            .map(|member| (member.name, member.component.predict(machine, params)))
-            .collect();
+        let field = Field::new(context, params)?;
+        let lacks_tcp = !field.offers.contains_key("tcp");
         Ok(Self {
-            choice: choose(&selector, machine, &offers, context.process()),
+            choice: field.choose(machine, context.process()),
+            sockets: lacks_tcp
+                .then(|| Field::of_sockets(context, common))
+                .flatten(),
             context,
             machine,
             params,
-            selector,
-            offers,
+            field,
         })
     }
 
@@ -61,7 +104,7 @@ impl<'a> Picks<'a> {
         parameters: &[&str],
     ) -> Result<Choice, Failure> {
         let is_set = |name| self.params.is_set(&format!("transport_{transport}_{name}"));
-        match self.offers.get(transport) {
+        match self.field.offers.get(transport) {
             Some(offers) if parameters.iter().any(is_set) => {
                 self.choose_from(transport, offers.clone())
             }
@@ -69,26 +112,20 @@ impl<'a> Picks<'a> {
         }
     }
 
+    /// The choice if `transport` offered just these, and every other library nothing.
     fn choose_from(&self, transport: &str, offers: Offers) -> Result<Choice, Failure> {
-        let offers = BTreeMap::from([(transport.to_owned(), offers)]);
-        let choice = choose(
-            &self.selector,
-            self.machine,
-            &offers,
-            self.context.process(),
-        );
+        let field = Field {
+            selector: self.field.selector.clone(),
+            offers: BTreeMap::from([(transport.to_owned(), offers)]),
+        };
+        let choice = field.choose(self.machine, self.context.process());
         choice.map_err(|error| failure(&error))
     }
 
     /// The choice of an unbound first rank, which every rank of the node works out alike.
     pub(super) fn node_choice(&self) -> Result<Choice, Failure> {
-        choose(
-            &self.selector,
-            self.machine,
-            &self.offers,
-            &Process::default(),
-        )
-        .or_else(|_| self.choice().cloned())
+        let choice = self.field.choose(self.machine, &Process::default());
+        choice.or_else(|_| self.choice().cloned())
     }
 
     /// The nearest RDMA port that is up and that the lists allow, whatever UCX's switches say.
@@ -113,21 +150,53 @@ impl<'a> Picks<'a> {
         rails
     }
 
-    /// The interfaces for `library`'s sockets.
-    pub(super) fn sockets<'c>(
-        &self,
-        choice: &'c Choice,
-        library: &str,
-    ) -> Result<Vec<&'c NicUse>, Failure> {
-        if matches!(choice.nic().fabric, Fabric::Ethernet | Fabric::Loopback) {
-            return Ok(self.rails(choice));
+    /// This rank's interfaces for `library`'s sockets. There is at least one.
+    pub(super) fn sockets(&self, choice: &Choice, library: &str) -> Result<Vec<NicUse>, Failure> {
+        if is_sockets(choice.nic()) {
+            return Ok(self.rails(choice).into_iter().cloned().collect());
         }
-        let best = choice.ip_interfaces().first();
-        best.map(|nic| vec![nic]).ok_or_else(|| {
-            Failure::unusable(format!(
-                "no IP interface is usable, so {library} is given none; `mca-info select` says why"
-            ))
-        })
+        let mut beside = self.sockets_beside(choice, self.context.process(), library)?;
+        beside.truncate(1);
+        Ok(beside)
+    }
+
+    /// The interfaces that are as good as the best one for [`Self::node_choice`].
+    pub(super) fn node_sockets(
+        &self,
+        choice: &Choice,
+        library: &str,
+    ) -> Result<Vec<NicUse>, Failure> {
+        if is_sockets(choice.nic()) {
+            return Ok(choice.usable().to_vec());
+        }
+        let mut all = self.sockets_beside(choice, &Process::default(), library)?;
+        let network = |nic: &NicUse| self.machine.nic(&nic.port).map(|nic| nic.fabric);
+        let best = network(&all[0]);
+        all.retain(|nic| network(nic) == best);
+        Ok(all)
+    }
+
+    /// The interfaces to use beside an RDMA choice, its own first.
+    fn sockets_beside(
+        &self,
+        choice: &Choice,
+        process: &Process,
+        library: &str,
+    ) -> Result<Vec<NicUse>, Failure> {
+        let mut all = match &self.sockets {
+            Some(field) => field
+                .choose(self.machine, process)
+                .map_or(Vec::new(), |tcp| tcp.ip_interfaces().to_vec()),
+            None => choice.ip_interfaces().to_vec(),
+        };
+        all.sort_by_key(|nic| nic.port != choice.nic().port);
+        if all.is_empty() {
+            return Err(Failure::unusable(format!(
+                "no IP interface is usable, so {library} is given none; \
+                 `mca-info select --mca transport tcp` says why"
+            )));
+        }
+        Ok(all)
     }
 
     /// The choice's own warnings, and one for ranks that may be unable to reach each other.
@@ -166,15 +235,30 @@ impl<'a> Picks<'a> {
     }
 }
 
-fn choose(
-    selector: &Selector,
-    machine: &Machine,
-    offers: &BTreeMap<String, Offers>,
-    process: &Process,
-) -> Result<Choice, SelectError> {
-    selector
-        .host(machine, offers)?
-        .choose(process, Peers::OtherHosts)
+/// Holds another library's sockets to tcp's interface lists.
+fn refuse_sockets(all: &mut Offers, interfaces: &Filter, machine: &Machine) {
+    all.offers.retain(|offer| {
+        let device = machine.nic(&offer.nic).and_then(|nic| nic.rdma.as_ref());
+        let names = [&offer.device, &offer.nic].into_iter();
+        let subject = Subject::new(
+            names
+                .chain(device.map(|port| &port.device))
+                .map(String::as_str),
+        )
+        .addresses(offer.address.map(Cidr::address));
+        let verdict = interfaces.judge(&subject);
+        let is_socket = matches!(offer.fabric, Fabric::Ethernet | Fabric::Loopback);
+        let is_refused = is_socket && !verdict.is_allowed();
+        if is_refused {
+            let refusal = Refusal::new(Some(&offer.device), Reason::Excluded, verdict.to_string());
+            all.refusals.push(refusal);
+        }
+        !is_refused
+    });
+}
+
+pub(super) fn is_sockets(nic: &NicUse) -> bool {
+    matches!(nic.fabric, Fabric::Ethernet | Fabric::Loopback)
 }
 
 fn failure(error: &SelectError) -> Failure {

@@ -111,6 +111,30 @@ fn an_exclusion_reaches_every_library() {
 }
 
 #[test]
+fn sockets_are_chosen_even_where_tcp_is_not_a_transport() {
+    for transport in ["ofi", "ucx"] {
+        let lists = "--mca transport_tcp_if_exclude ib0 --mca transport_require rdma";
+        let arguments = format!("--cpus 0 --mca transport {transport} {lists}");
+        let given = settings(&example_machine(), &arguments);
+        assert_eq!(given["GLOO_SOCKET_IFNAME"], "ib1");
+        assert_eq!(given["NCCL_SOCKET_IFNAME"], "=ib1,ib2,ib3");
+    }
+}
+
+#[test]
+fn a_library_that_its_parameters_keep_on_tcp_is_pointed_out() {
+    for (setting, variable) in [
+        ("ucx_enable_infiniband false", "UCX_NET_DEVICES=ib1"),
+        ("ofi_provider_exclude verbs,psm3", "FI_PROVIDER=tcp"),
+    ] {
+        let arguments = format!("env --mca transport_tcp_if_exclude ib0 --mca transport_{setting}");
+        let ran = mca_info().run_on(&example_machine(), &arguments).exits(0);
+        let ran = ran.prints(variable).prints("FI_TCP_IFACE=ib1");
+        ran.complains("given TCP although mlx5_0:1 is usable");
+    }
+}
+
+#[test]
 fn a_librarys_own_parameters_count_even_where_tcp_wins() {
     let host = host_with([
         ethernet("eth0", "10.20.0.1/24"),

@@ -102,14 +102,12 @@ fn an_mpi_programs_messages_cross_the_chosen_interface() {
         job.env(name, format!("sh {}", agent.display()));
     }
     job.args("--host localhost,10.60.1.2 --mca pml ob1 --mca btl self,tcp".split(' '));
-    // mpirun would take an `--mca` among the program's arguments for its own.
     job.args([
-        "-x",
-        "MCA_transport_nic_exclude=fab1",
         BINARY,
         "exec",
-        "--for",
-        "ompi",
+        "--mca",
+        "transport_nic_exclude",
+        "fab1",
         "--",
     ]);
     let ran = job.arg(exchange).run("").exits(0);
