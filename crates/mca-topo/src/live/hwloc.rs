@@ -47,7 +47,10 @@ pub(super) fn outline() -> Option<Outline> {
 /// Operating-system devices stay filtered out, which also keeps hwloc from starting CUDA, OpenCL
 /// or an X11 connection to look for them.
 fn load() -> Result<Topology, Box<dyn std::error::Error>> {
-    Ok(Topology::builder()
+    // The x86 component would move the calling thread over every CPU. Other processors lack it.
+    let builder = Topology::builder().without_component("x86");
+    Ok(builder
+        .unwrap_or_else(|_| Topology::builder())
         .with_flags(BuildFlags::INCLUDE_DISALLOWED)?
         .with_type_filter(ObjectType::PCIDevice, TypeFilter::KeepImportant)?
         .with_type_filter(ObjectType::Bridge, TypeFilter::KeepImportant)?
