@@ -2,6 +2,8 @@
 
 mod peers;
 mod slots;
+#[cfg(test)]
+mod tests;
 mod transfer;
 mod wire;
 

@@ -12,7 +12,7 @@ pub(crate) fn params() -> Vec<Param> {
         tuning("frame_size", Kind::size(1024..=1 << 20), "8k", "Bytes in each send and receive buffer").job_wide(),
         tuning("receive_buffers", Kind::int(8..=16384), "256", "Receive buffers of a port, shared by all peers"),
         tuning("send_buffers", Kind::int(8..=4096), "256", "Sends and transfers that a port has under way at most"),
-        tuning("retry_timeout", Kind::Duration, "1s", "Wait for an acknowledgement; a peer that misses 8 has failed"),
+        tuning("retry_timeout", Kind::Duration, "1s", "Wait for an acknowledgement; a peer that misses 7 has failed"),
         tuning("service_level", Kind::int(0..=15), "0", "InfiniBand service level"),
         tuning("traffic_class", Kind::int(0..=255), "0", "RoCE traffic class: four times the DSCP value"),
         tuning("pkey_index", Kind::int(0..=65535), "0", "Slot of the InfiniBand partition key to use"),

@@ -269,8 +269,10 @@ impl QueuePair {
     ) -> Result<(), String> {
         /// 0.64 ms before a sender tries a full receive queue again.
         const FULL_WAIT: u8 = 12;
-        /// As a count of tries at a full queue, 7 means for ever: a slow receiver has not failed.
-        const TRIES: u8 = 7;
+        /// For ever: a slow receiver has not failed.
+        const RETRIES_WHEN_FULL: u8 = 7;
+        /// Soft-RoCE would take 7 to mean for ever here too.
+        const RETRIES: u8 = 6;
         let receiving = Mask::IBV_QP_AV
             | Mask::IBV_QP_PATH_MTU
             | Mask::IBV_QP_DEST_QPN
@@ -293,7 +295,7 @@ impl QueuePair {
                 to.retry_cnt,
                 to.rnr_retry,
                 to.max_rd_atomic,
-            ) = (sequences[0], timeout, TRIES, TRIES, reads);
+            ) = (sequences[0], timeout, RETRIES, RETRIES_WHEN_FULL, reads);
         })
     }
 
