@@ -57,15 +57,26 @@ impl End {
         machine.nics.push(nic);
         let mut registry = Registry::new();
         registry.add("transport", Some("verbs"), crate::settings::params());
-        let set = |sources: Sources, (name, value): &(&str, &str)| sources.set(format!("transport_verbs_{name}"), value);
-        let params = settings.iter().fold(Sources::none(), set).resolve(&registry).unwrap();
+        let set = |sources: Sources, (name, value): &(&str, &str)| {
+            sources.set(format!("transport_verbs_{name}"), value)
+        };
+        let params = settings
+            .iter()
+            .fold(Sources::none(), set)
+            .resolve(&registry)
+            .unwrap();
         let identity = Identity::new(node.into(), [node; 16]);
         let link = VerbsLink::open(&Opening::new(&offer, &machine, &params, identity)).unwrap();
-        Self { link, heard: Heard::default() }
+        Self {
+            link,
+            heard: Heard::default(),
+        }
     }
 
     fn meet(&mut self, peer: PeerIndex, other: &Self) {
-        self.link.add_peer(peer, other.link.identity, &other.link.address()).unwrap();
+        self.link
+            .add_peer(peer, other.link.identity, &other.link.address())
+            .unwrap();
     }
 
     fn poll(&mut self) {
@@ -73,7 +84,11 @@ impl End {
     }
 
     fn is_readable_within(&self, milliseconds: i32) -> bool {
-        let mut wanted = libc::pollfd { fd: self.link.descriptor().unwrap().as_raw_fd(), events: libc::POLLIN, revents: 0 };
+        let mut wanted = libc::pollfd {
+            fd: self.link.descriptor().unwrap().as_raw_fd(),
+            events: libc::POLLIN,
+            revents: 0,
+        };
         // SAFETY: one valid entry.
         unsafe { libc::poll(&mut wanted, 1, milliseconds) == 1 }
     }
@@ -100,7 +115,11 @@ fn connect(peer: PeerIndex, a: &mut End, b: &mut End) {
     until(|| {
         a.poll();
         b.poll();
-        a.link.settled(peer) && b.heard.frames.last().is_some_and(|frame| *frame == ([1, 2], b"hello".to_vec()))
+        a.link.settled(peer)
+            && b.heard
+                .frames
+                .last()
+                .is_some_and(|frame| *frame == ([1, 2], b"hello".to_vec()))
     });
     b.heard.frames.clear();
 }
@@ -116,7 +135,12 @@ fn pair(settings: &[(&str, &str)]) -> (End, End) {
 fn share(owner: &mut End, memory: Span, user: &mut End) -> (Registered, Imported) {
     let mut key = Vec::new();
     // SAFETY: as the caller promises. This link makes no use of the file.
-    let registered = unsafe { owner.link.register(memory, Access::Region(std::io::stdin().as_fd())) }.unwrap();
+    let registered = unsafe {
+        owner
+            .link
+            .register(memory, Access::Region(std::io::stdin().as_fd()))
+    }
+    .unwrap();
     owner.link.export(registered, 0, &mut key).unwrap();
     (registered, user.link.import(0, &key).unwrap())
 }
@@ -156,7 +180,11 @@ fn put_and_get(prepare: impl FnOnce(&mut End)) -> End {
 #[test]
 #[ignore = "needs scripts/guest"]
 fn a_transfer_longer_than_the_port_allows_goes_in_steps() {
-    assert!(!put_and_get(|end| end.link.port.max_transfer = 15_000).link.warned_of_copying);
+    assert!(
+        !put_and_get(|end| end.link.port.max_transfer = 15_000)
+            .link
+            .warned_of_copying
+    );
 }
 
 /// The guest runs this without the capability that lifts the limit.
@@ -165,7 +193,18 @@ fn a_transfer_longer_than_the_port_allows_goes_in_steps() {
 fn memory_that_cannot_be_locked_is_copied() {
     let limit = |rlim_cur| {
         // SAFETY: a valid limit.
-        assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_MEMLOCK, &libc::rlimit { rlim_cur, rlim_max: libc::RLIM_INFINITY }) }, 0);
+        assert_eq!(
+            unsafe {
+                libc::setrlimit(
+                    libc::RLIMIT_MEMLOCK,
+                    &libc::rlimit {
+                        rlim_cur,
+                        rlim_max: libc::RLIM_INFINITY,
+                    },
+                )
+            },
+            0
+        );
     };
     let end = put_and_get(|_| limit(4096));
     limit(libc::RLIM_INFINITY);
@@ -178,9 +217,20 @@ fn device_atomics_are_off_unless_safe_or_asked_for() {
     assert!(!End::open(0, &[]).link.abilities().atomics);
     let mut word = 5u64;
     let (mut a, mut b) = pair(&[("atomics", "true")]);
-    let target = Target::new(0, share(&mut b, Span::new((&raw mut word).cast(), 8), &mut a).1, 0);
+    let target = Target::new(
+        0,
+        share(&mut b, Span::new((&raw mut word).cast(), 8), &mut a).1,
+        0,
+    );
     let swap_if = |expected, new| Atomic::CompareSwap { expected, new };
-    let found = [Atomic::Add(2), Atomic::Swap(40), swap_if(1, 9), swap_if(40, 41), Atomic::Add(0)].map(|operation| {
+    let found = [
+        Atomic::Add(2),
+        Atomic::Swap(40),
+        swap_if(1, 9),
+        swap_if(40, 41),
+        Atomic::Add(0),
+    ]
+    .map(|operation| {
         let started = a.link.atomic(operation, target, 0);
         finish(&mut a, started)
     });
@@ -200,7 +250,11 @@ fn a_key_is_worthless_once_its_registration_has_ended() {
         a.poll();
         !a.heard.failures.is_empty()
     });
-    assert!(a.heard.failures[0].1.contains("refused access"), "{:?}", a.heard.failures);
+    assert!(
+        a.heard.failures[0].1.contains("refused access"),
+        "{:?}",
+        a.heard.failures
+    );
     assert_eq!(region, [0; 64]);
 }
 
@@ -245,7 +299,9 @@ fn removing_peers_gives_every_buffer_back() {
 #[ignore = "needs scripts/guest"]
 fn a_caller_with_the_wrong_secret_gets_no_connection() {
     let (mut a, mut b) = (End::open(0, &[]), End::open(1, &[]));
-    a.link.add_peer(0, Identity::new(1, [9; 16]), &b.link.address()).unwrap();
+    a.link
+        .add_peer(0, Identity::new(1, [9; 16]), &b.link.address())
+        .unwrap();
     b.meet(0, &a);
     assert_eq!(b.link.arm(), Sleep::UntilReadable);
     assert!(!b.is_readable_within(0));
@@ -266,5 +322,9 @@ fn a_send_to_a_peer_that_has_gone_fails_it_and_wakes_a_sleeper() {
         a.poll();
         !a.heard.failures.is_empty()
     });
-    assert!(a.heard.failures[0].1.contains("the peer has gone"), "{:?}", a.heard.failures);
+    assert!(
+        a.heard.failures[0].1.contains("the peer has gone"),
+        "{:?}",
+        a.heard.failures
+    );
 }
