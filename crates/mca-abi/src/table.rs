@@ -301,11 +301,8 @@ pub(crate) fn c_string(text: impl AsRef<[u8]>) -> CString {
 /// A copy of text that is null or ends with a NUL.
 pub(crate) unsafe fn optional(text: Text) -> Option<String> {
     // SAFETY: as the caller promises.
-    (!text.is_null()).then(|| {
-        unsafe { CStr::from_ptr(text) }
-            .to_string_lossy()
-            .into_owned()
-    })
+    let text = (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) })?;
+    Some(text.to_string_lossy().into_owned())
 }
 
 /// As [`optional`], with null read as empty.
@@ -317,12 +314,11 @@ pub(crate) unsafe fn string(text: Text) -> String {
 /// The `len` bytes at `start`, which may be null if there are none.
 #[inline]
 pub(crate) unsafe fn bytes<'a>(start: *const u8, len: usize) -> &'a [u8] {
-    // SAFETY: the caller vouches for the bytes.
     if start.is_null() {
-        &[]
-    } else {
-        unsafe { slice::from_raw_parts(start, len) }
+        return &[];
     }
+    // SAFETY: the caller vouches for the bytes.
+    unsafe { slice::from_raw_parts(start, len) }
 }
 
 /// Copies of the nodes of a well-formed list.

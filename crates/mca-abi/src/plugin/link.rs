@@ -138,9 +138,8 @@ fn memory(link: &mut dyn Link) -> Result<&mut dyn RemoteMemory, LinkError> {
 
 unsafe extern "C" fn close(state: State) {
     // SAFETY: `hand_over` made the state from a box, and this is the host's last use of it.
-    let _ = catch_unwind(AssertUnwindSafe(|| {
-        drop(unsafe { Box::from_raw(state.cast::<Guarded>()) })
-    }));
+    let link = unsafe { Box::from_raw(state.cast::<Guarded>()) };
+    let _ = catch_unwind(AssertUnwindSafe(|| drop(link)));
 }
 
 /// Defines functions of the tables, each with its [`Guarded`] in scope.

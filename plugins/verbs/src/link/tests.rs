@@ -192,19 +192,12 @@ fn a_transfer_longer_than_the_port_allows_goes_in_steps() {
 #[ignore = "needs scripts/guest"]
 fn memory_that_cannot_be_locked_is_copied() {
     let limit = |rlim_cur| {
+        let limit = libc::rlimit {
+            rlim_cur,
+            rlim_max: libc::RLIM_INFINITY,
+        };
         // SAFETY: a valid limit.
-        assert_eq!(
-            unsafe {
-                libc::setrlimit(
-                    libc::RLIMIT_MEMLOCK,
-                    &libc::rlimit {
-                        rlim_cur,
-                        rlim_max: libc::RLIM_INFINITY,
-                    },
-                )
-            },
-            0
-        );
+        assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_MEMLOCK, &limit) }, 0);
     };
     let end = put_and_get(|_| limit(4096));
     limit(libc::RLIM_INFINITY);
