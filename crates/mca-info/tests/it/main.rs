@@ -4,6 +4,7 @@ mod bad_input;
 mod cluster;
 mod commands;
 mod export;
+mod gpus;
 mod live;
 mod plans;
 mod real_machines;

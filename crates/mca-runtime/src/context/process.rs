@@ -19,13 +19,25 @@ impl Context {
         if let Ok(pci) = gpu.parse() {
             return Ok(pci);
         }
-        if self.origin == Origin::Replayed {
+        let located = self.ask_accelerators(gpu);
+        // This host's driver can speak for a file only if the file has the GPU that it names.
+        let is_listed = |pci| {
+            self.machine
+                .gpus
+                .iter()
+                .any(|own| own.location.pci == Some(pci))
+        };
+        if self.origin == Origin::Replayed && !located.as_ref().is_ok_and(|&pci| is_listed(pci)) {
             return Err(Error::Usage(format!(
                 "cannot find GPU {gpu:?} in a machine file, as numbers depend on the driver and on \
                  CUDA_VISIBLE_DEVICES; give its PCI address: the machine has {}",
                 known_gpus(&self.machine)
             )));
         }
+        located
+    }
+
+    fn ask_accelerators(&self, gpu: &str) -> Result<PciAddress, Error> {
         let selected = self
             .catalog
             .candidates::<AcceleratorFramework>(&self.params)?;
