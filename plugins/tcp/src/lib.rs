@@ -15,8 +15,8 @@ use mca_core::link::{Link, LinkError};
 use mca_core::machine::{Fabric, Machine};
 use mca_core::param::Params;
 use mca_core::{
-    Component, Description, ListRule, ListSubject, Offer, Offers, Opening, Provider, Reason,
-    Refusal, TransportFramework,
+    Component, Description, ListRule, ListSubject, Log, Offer, Offers, Opening, Provider, Reason,
+    Refusal, TransportFramework, log,
 };
 
 /// The `tcp` component of the `transport` framework.
@@ -74,9 +74,13 @@ impl Provider for Tcp {
     fn offer(&self, machine: &Machine, params: &Params) -> Offers {
         let mut all = self.predict(machine, params);
         let binds_device = sockets::may_bind_devices();
+        let log = Log::component(params, "transport", "tcp");
         for offer in &mut all.offers {
             offer.binds_device = binds_device;
             offer.predicted = false;
+            if let Some(address) = offer.address {
+                log!(log, INFO, "offers {address} on {}", offer.device);
+            }
         }
         all
     }

@@ -224,8 +224,6 @@ impl TcpLink {
                         channel.set_polled(true);
                     }
                     self.note(peer);
-                    // The caller is probably waiting for just this.
-                    self.polls_until_epoll = self.polls_until_epoll.max(u32::from(self.pause > 1));
                 }
                 Err(error) => self.fail(peer, Some(error), sink),
             }

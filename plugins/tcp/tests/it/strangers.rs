@@ -2,8 +2,10 @@
 
 use std::io::{ErrorKind, Read, Write};
 use std::net::TcpStream;
+use std::process::Command;
 
-use mca_core::link::Identity;
+use mca_core::link::{Identity, Sleep};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::support::{End, pair, round_trip, until};
 
@@ -127,4 +129,32 @@ fn damaged_addresses_are_refused() {
             "{address:?}"
         );
     }
+}
+
+#[test]
+fn running_out_of_descriptors_neither_spins_nor_loses_the_connection() {
+    // The limit belongs to the whole process, so the test runs again in one of its own.
+    if std::env::var_os("MCATEST_ALONE").is_none() {
+        let output = Command::new(std::env::current_exe().unwrap())
+            .args(["--exact", std::thread::current().name().unwrap()])
+            .env("MCATEST_ALONE", "1")
+            .output()
+            .unwrap();
+        let said = String::from_utf8_lossy(&output.stdout);
+        return assert!(said.contains("1 passed"), "{said}");
+    }
+    let (mut a, mut b) = pair(&[]);
+    a.send(0, b"");
+    until(|| a.link.settled(0));
+    let usual = getrlimit(Resource::Nofile);
+    let current = Some(3);
+    setrlimit(Resource::Nofile, Rlimit { current, ..usual }).unwrap();
+    b.poll();
+    assert!(matches!(b.link.arm(), Sleep::AtMost(_)));
+    assert!(!b.wakes_within(0) && b.heard.frames.is_empty());
+    setrlimit(Resource::Nofile, usual).unwrap();
+    until(|| {
+        b.poll();
+        b.numbers() == [0]
+    });
 }

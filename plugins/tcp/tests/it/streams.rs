@@ -6,7 +6,6 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use mca_core::link::Sleep;
-use rustix::event::{PollFd, PollFlags, Timespec};
 
 use crate::support::{End, pair, round_trip, until};
 
@@ -41,8 +40,8 @@ fn frames_keep_their_order_under_random_schedules() {
                 let side = random.usize(..2);
                 let (end, number) = (&mut ends[side], sent[side] as u64);
                 match scripts[side].get(sent[side]).filter(|_| random.u8(..3) > 0) {
-                    // SAFETY: the body is static.
                     Some((body, true)) => {
+                        // SAFETY: the body is static.
                         sent[side] += usize::from(unsafe { end.send_bulk(number, body) })
                     }
                     Some((body, false)) => {
@@ -182,14 +181,9 @@ fn a_hot_peer_still_wakes_a_sleeper() {
         });
     }
     assert_ne!(b.link.arm(), Sleep::No);
-    let readable_within = |tv_sec| {
-        let descriptor = b.link.descriptor().unwrap();
-        let mut set = [PollFd::new(&descriptor, PollFlags::IN)];
-        rustix::event::poll(&mut set, Some(&Timespec { tv_sec, tv_nsec: 0 })) == Ok(1)
-    };
-    assert!(!readable_within(0));
+    assert!(!b.wakes_within(0));
     a.send(100, b"");
-    assert!(readable_within(10));
+    assert!(b.wakes_within(10));
 }
 
 #[test]

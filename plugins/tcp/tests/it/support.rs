@@ -10,6 +10,7 @@ use mca_core::machine::{Fabric, Machine, Nic};
 use mca_core::param::{Params, Registry, Sources};
 use mca_core::{Component, Opening, Provider};
 use mca_transport_tcp::Tcp;
+use rustix::event::{PollFd, PollFlags, Timespec};
 
 pub(crate) type Settings<'a> = &'a [(&'a str, &'a str)];
 
@@ -140,6 +141,12 @@ impl End {
 
     pub(crate) fn loopback_address(&self) -> SocketAddr {
         ([127, 0, 0, 1], self.port()).into()
+    }
+
+    pub(crate) fn wakes_within(&self, tv_sec: i64) -> bool {
+        let descriptor = self.link.descriptor().unwrap();
+        let mut set = [PollFd::new(&descriptor, PollFlags::IN)];
+        rustix::event::poll(&mut set, Some(&Timespec { tv_sec, tv_nsec: 0 })) == Ok(1)
     }
 
     pub(crate) fn await_failure(&mut self) -> String {
