@@ -126,9 +126,9 @@ impl Selector {
         })
     }
 
-    /// Whether a requirement depends on where devices sit, so that the machine must be known in full.
-    pub fn needs_locality(&self) -> bool {
-        self.settings.local_nic || self.settings.gpu_direct
+    /// Whether `transport_require` or `transport_min_bandwidth` is set.
+    pub fn has_requirements(&self) -> bool {
+        self.settings.requires_anything()
     }
 
     /// Finds what is usable on `machine`, given each provider's offers under its name.

@@ -9,6 +9,7 @@ use crate::Family;
 use crate::machine::Fabric;
 use crate::select::Role;
 use crate::select::narrow::SLOWEST_RATIO;
+use crate::select::words::way;
 
 /// How two processes reach each other.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -306,7 +307,6 @@ fn degraded(first: &Card, second: &Card, used: &Port) -> Option<String> {
         format!("{a} and {b} share no transport, address format or subnet on {better}; compare them with `mca-info check`")
     });
     Some(format!(
-        "degraded: {} over {} is used instead of {better}, because {cause}",
-        used.transport, used.fabric
+        "degraded: a peer is reached by {}, not by {better}, because {cause}", way(&used.transport, used.fabric)
     ))
 }

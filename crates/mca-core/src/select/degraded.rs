@@ -1,8 +1,10 @@
 //! Says why a better fabric than the chosen one went unused.
 
+use foldhash::HashSet;
+
 use super::candidate::Candidate;
 use super::usable::port_fault;
-use super::words::{list, sorted};
+use super::words::{list, sorted, way};
 use super::{Host, Rejection, Scope};
 use crate::Reason;
 use crate::machine::Fabric;
@@ -39,44 +41,52 @@ impl Host<'_> {
             .collect();
         let faults: Vec<_> = ports
             .iter()
-            .filter_map(|nic| Some((&*nic.name, port_fault(nic, true)?.1)))
+            .filter_map(|nic| Some((&*nic.name, port_fault(nic, true)?)))
             .collect();
-        let mut causes: Vec<(&str, &str)> = faults
-            .iter()
-            .map(|(name, fault)| (&**fault, *name))
-            .collect();
-        if ports.is_empty() || faults.len() < ports.len() {
+        let names: HashSet<_> = ports.iter().map(|nic| &*nic.name).collect();
+        let faults = faults.iter().map(|(name, (reason, fault))| (*reason, &**fault, *name));
+        let mut causes: Vec<_> = faults.collect();
+        if ports.is_empty() || causes.len() < ports.len() {
             let to_blame = rejected.iter().filter(|lost| match lost.fabric {
                 Some(fabric) => fabric == better && lost.reason != Reason::Down,
-                None => lost.reason != Reason::NoAddress,
+                None => !matches!(lost.reason, Reason::NoAddress | Reason::NoDevice)
+                    || (lost.nic.as_deref().is_some_and(|name| names.contains(name)) && lost.transport != used.transport.name),
             });
-            causes.extend(to_blame.map(|lost| (&*lost.detail, &*lost.transport)));
+            causes.extend(to_blame.map(|lost| (lost.reason, &*lost.detail, &*lost.transport)));
         }
         causes.sort_unstable();
-        let cause = |alike: &[(&str, &str)]| {
-            format!(
-                "{}: {}",
-                list(sorted(alike.iter().map(|c| c.1))),
-                alike[0].0
-            )
-        };
-        let mut causes: Vec<_> = causes
-            .chunk_by(|a, b| a.0 == b.0)
-            .take(SHOWN)
-            .map(cause)
-            .collect();
+        // That a transport drives other hardware matters only if nothing else is to blame.
+        if causes.iter().any(|cause| cause.0 != Reason::NoDevice) {
+            causes.retain(|cause| cause.0 != Reason::NoDevice);
+        }
+        let mut remedies: Vec<_> = causes.iter().map(|cause| remedy(cause.0)).collect();
+        remedies.dedup();
+        let alike = causes.chunk_by(|a, b| a.1 == b.1).take(SHOWN);
+        let mut causes: Vec<_> = alike.map(|alike| format!("{}: {}", list(sorted(alike.iter().map(|c| c.2))), alike[0].1)).collect();
         if causes.is_empty() {
-            causes.push("no transport here drives it; add one that does".to_owned());
+            causes.push("no transport has found a way to use it".to_owned());
+            remedies.push(remedy(Reason::NoDevice));
         }
         let insist = match used.fabric.is_rdma() {
             true => "",
-            false => ", or set transport_require=rdma to fail instead",
+            false => "; to fail instead, set transport_require=rdma",
         };
         Some(format!(
-            "degraded: using {} over {} although this host has {better} ({}). Put that right{insist}",
-            used.transport.name,
-            used.fabric,
+            "degraded: using {} although this host has {better} ({}). To use it, {}{insist}",
+            way(&used.transport.name, used.fabric),
             causes.join(". "),
+            remedies.join(" or "),
         ))
+    }
+}
+
+fn remedy(reason: Reason) -> &'static str {
+    match reason {
+        Reason::Library => "install the library",
+        Reason::NoDevice => "add a transport that drives it",
+        Reason::CannotOpen => "let this process open the device",
+        Reason::Down => "bring the port up",
+        Reason::NoAddress | Reason::Scope | Reason::Unreachable => "give the port an address that peers can reach",
+        _ => "change that setting",
     }
 }

@@ -3,6 +3,8 @@
 use std::cmp::Ordering;
 use std::fmt::Display;
 
+use crate::machine::Fabric;
+
 /// How many items a message lists before it counts the rest.
 const SHOWN: usize = 8;
 
@@ -52,4 +54,12 @@ pub(crate) fn sorted<'a>(names: impl IntoIterator<Item = &'a str>) -> Vec<&'a st
     names.sort_by(|a, b| natural(a, b));
     names.dedup();
     names
+}
+
+/// A transport and what it runs over. Sockets may run over any port, so no fabric is named for them.
+pub(crate) fn way(transport: &str, fabric: Fabric) -> String {
+    match fabric.is_rdma() {
+        true => format!("{transport} over {fabric}"),
+        false => format!("{transport} without RDMA"),
+    }
 }

@@ -154,7 +154,7 @@ impl Builder {
         let (catalog, params, warned) = self.resolve()?;
         let selector = Selector::new(&catalog, &params)?;
 
-        let detail = if self.gpu.is_some() || selector.needs_locality() {
+        let detail = if self.gpu.is_some() || selector.has_requirements() {
             Detail::Full
         } else {
             Detail::Quick

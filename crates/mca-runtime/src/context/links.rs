@@ -23,18 +23,13 @@ impl Context {
     /// Ranks that exchange these first can balance their NICs and open only what is needed. If this
     /// process cannot take part the card says why, so that every rank fails with the same error.
     pub fn introduction(&self) -> Card {
-        let peers = if self.spans_hosts() == Some(false) {
-            Peers::ThisHost
-        } else {
-            Peers::OtherHosts
-        };
+        let stays_here = self.spans_hosts() == Some(false) && !self.selector.has_requirements();
+        let peers = if stays_here { Peers::ThisHost } else { Peers::OtherHosts };
         // Peers rely on it, so the likely winner's library is asked first.
         let introduce = |host: &Host| {
-            let used = host
-                .choose(&self.process, peers)
-                .as_ref()
-                .map(transports)
-                .unwrap_or_default();
+            let choice = host.choose(&self.process, peers);
+            let choice = choice.or_else(|_| host.choose(&self.process, Peers::ThisHost));
+            let used = choice.as_ref().map(transports).unwrap_or_default();
             Ok((host.introduction(self.id, &self.process), used))
         };
         match self.settle(&self.machine, introduce, |(_, used)| used.clone()) {
