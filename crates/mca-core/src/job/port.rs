@@ -78,12 +78,15 @@ impl Port {
         (self.fabric, &self.transport, &self.driver)
     }
 
-    /// Whether two ports of one process reach the same peers.
+    /// Whether two ports of one process are the same offer.
+    pub(super) fn is_same(&self, other: &Self) -> bool {
+        (self.kind(), &self.nic, self.address) == (other.kind(), &other.nic, other.address)
+    }
+
+    /// Whether two ports of one process serve the same peers equally well.
     pub(super) fn is_on_network_of(&self, other: &Self) -> bool {
-        let network = |port: &Self| (port.address.map(Cidr::subnet), port.plane);
-        self.kind() == other.kind()
-            && network(self) == network(other)
-            && self.routes == other.routes
+        let network = |port: &Self| (port.address.map(Cidr::subnet), port.plane, port.bandwidth);
+        self.kind() == other.kind() && network(self) == network(other)
     }
 
     /// Whether a route through this port leads to `address`, and if so whether by a gateway.

@@ -170,53 +170,89 @@ impl Host<'_> {
         let needs: Vec<_> = cards
             .map(|own| needed_ports(own, introductions, rank, family))
             .collect();
-        let mut unmet = needs.clone();
         let mut lineup = self.prospects(&ranks, me);
+        // Balancing may have pushed out the only port that serves some peer.
+        for mut prospect in self.prospects(std::slice::from_ref(published.process()), 0) {
+            let is_unmet = |need: &Need| !lineup.iter().any(|listed| need.is_met_by(&listed.port));
+            let is_vital = |need: &Need| need.is_met_by(&prospect.port) && is_unmet(need);
+            if needs.iter().flatten().any(is_vital) {
+                prospect.port.standing = Standing::Near;
+                lineup.push(prospect);
+            }
+        }
+        let mut unmet = needs.clone();
         lineup.retain(|prospect| {
             let port = &prospect.port;
-            // Any port of the same network will do, so the balanced one stands in.
             let mut is_needed = false;
-            for ports in &mut unmet {
-                let met = ports
-                    .iter()
-                    .position(|needed| needed.is_on_network_of(port));
-                is_needed |= met.map(|met| ports.swap_remove(met)).is_some();
+            for needs in &mut unmet {
+                let fitting = (0..needs.len()).filter(|&need| needs[need].is_met_by(port));
+                let met = fitting.max_by_key(|&need| needs[need].is_exact);
+                is_needed |= met.map(|met| needs.swap_remove(met)).is_some();
             }
             // The balanced lanes may lie on other planes than the introduction's.
-            let is_alike =
-                |needed: &&Port| needed.kind() == port.kind() && needed.family() == port.family();
+            let is_alike = |need: &Need| {
+                need.port.kind() == port.kind() && need.port.family() == port.family()
+            };
             is_needed
                 || (prospect.is_chosen()
                     && port.leaves_host()
                     && needs.iter().flatten().any(is_alike))
         });
+        lineup.truncate(PORT_LIMIT);
         lineup
     }
 }
 
-/// The ports of `own` that carry a lane to some peer.
+/// A port of an introduction that carries a lane to some peer.
+#[derive(Clone, Copy)]
+struct Need<'a> {
+    port: &'a Port,
+    /// Otherwise any port of the same network will do, so the balanced one stands in.
+    is_exact: bool,
+}
+
+impl Need<'_> {
+    fn is_met_by(&self, port: &Port) -> bool {
+        match self.is_exact {
+            true => self.port.is_same(port),
+            false => self.port.is_on_network_of(port),
+        }
+    }
+}
+
 fn needed_ports<'a>(
     own: &'a Card,
     introductions: &[Card],
     rank: usize,
     family: Option<Family>,
-) -> Vec<&'a Port> {
-    let mut needed = vec![false; own.ports().len()];
+) -> Vec<Need<'a>> {
+    let mut needs: Vec<Option<Need>> = vec![None; own.ports().len()];
     for (_, peer) in introductions
         .iter()
         .enumerate()
         .filter(|&(other, _)| other != rank)
     {
         let mut used = lanes(own, peer, family, |_| true);
-        // A library can still fail to open at either end, so one native lane stands by.
-        if used.first().is_some_and(|am| !own.ports()[am.local].native) {
-            used.extend(lanes(own, peer, family, |port| port.native).first());
+        // A library or a device can still fail to open at either end, so one plain lane stands by.
+        let is_plain = |port: &Port| port.native && !port.fabric.is_rdma();
+        if used
+            .first()
+            .is_some_and(|am| !is_plain(&own.ports()[am.local]))
+        {
+            used.extend(lanes(own, peer, family, is_plain).first());
         }
-        used.iter().for_each(|lane| needed[lane.local] = true);
+        for lane in used {
+            let (port, theirs) = (&own.ports()[lane.local], &peer.ports()[lane.remote]);
+            // Only within one subnet, with no address that both hold, is one address as good as another.
+            let is_exact = port.address.zip(theirs.address).is_some_and(|(at, their)| {
+                let is_clash = |&held: &_| at.contains(held) && peer.holds(held);
+                !own.shares_host(peer)
+                    && (at.subnet() != their.subnet() || own.0.held.iter().any(is_clash))
+            });
+            needs[lane.local]
+                .get_or_insert(Need { port, is_exact })
+                .is_exact |= is_exact;
+        }
     }
-    own.ports()
-        .iter()
-        .zip(needed)
-        .filter_map(|(port, needed)| needed.then_some(port))
-        .collect()
+    needs.into_iter().flatten().collect()
 }

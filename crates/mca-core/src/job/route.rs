@@ -307,6 +307,7 @@ fn degraded(first: &Card, second: &Card, used: &Port) -> Option<String> {
         format!("{a} and {b} share no transport, address format or subnet on {better}; compare them with `mca-info check`")
     });
     Some(format!(
-        "degraded: a peer is reached by {}, not by {better}, because {cause}", way(&used.transport, used.fabric)
+        "degraded: a peer is reached by {}, not by {better}, because {cause}",
+        way(&used.transport, used.fabric)
     ))
 }

@@ -44,13 +44,18 @@ impl Host<'_> {
             .filter_map(|nic| Some((&*nic.name, port_fault(nic, true)?)))
             .collect();
         let names: HashSet<_> = ports.iter().map(|nic| &*nic.name).collect();
-        let faults = faults.iter().map(|(name, (reason, fault))| (*reason, &**fault, *name));
+        let faults = faults
+            .iter()
+            .map(|(name, (reason, fault))| (*reason, &**fault, *name));
         let mut causes: Vec<_> = faults.collect();
         if ports.is_empty() || causes.len() < ports.len() {
             let to_blame = rejected.iter().filter(|lost| match lost.fabric {
                 Some(fabric) => fabric == better && lost.reason != Reason::Down,
-                None => !matches!(lost.reason, Reason::NoAddress | Reason::NoDevice)
-                    || (lost.nic.as_deref().is_some_and(|name| names.contains(name)) && lost.transport != used.transport.name),
+                None => {
+                    !matches!(lost.reason, Reason::NoAddress | Reason::NoDevice)
+                        || (lost.nic.as_deref().is_some_and(|name| names.contains(name))
+                            && lost.transport != used.transport.name)
+                }
             });
             causes.extend(to_blame.map(|lost| (lost.reason, &*lost.detail, &*lost.transport)));
         }
@@ -62,7 +67,15 @@ impl Host<'_> {
         let mut remedies: Vec<_> = causes.iter().map(|cause| remedy(cause.0)).collect();
         remedies.dedup();
         let alike = causes.chunk_by(|a, b| a.1 == b.1).take(SHOWN);
-        let mut causes: Vec<_> = alike.map(|alike| format!("{}: {}", list(sorted(alike.iter().map(|c| c.2))), alike[0].1)).collect();
+        let mut causes: Vec<_> = alike
+            .map(|alike| {
+                format!(
+                    "{}: {}",
+                    list(sorted(alike.iter().map(|c| c.2))),
+                    alike[0].1
+                )
+            })
+            .collect();
         if causes.is_empty() {
             causes.push("no transport has found a way to use it".to_owned());
             remedies.push(remedy(Reason::NoDevice));
@@ -86,7 +99,9 @@ fn remedy(reason: Reason) -> &'static str {
         Reason::NoDevice => "add a transport that drives it",
         Reason::CannotOpen => "let this process open the device",
         Reason::Down => "bring the port up",
-        Reason::NoAddress | Reason::Scope | Reason::Unreachable => "give the port an address that peers can reach",
+        Reason::NoAddress | Reason::Scope | Reason::Unreachable => {
+            "give the port an address that peers can reach"
+        }
         _ => "change that setting",
     }
 }

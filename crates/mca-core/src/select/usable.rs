@@ -58,11 +58,19 @@ pub(super) fn host<'a>(
     }
     // A snapshot may come from a program with more plugins than this one.
     let is_known = |name: &String| {
-        selector.transports.iter().any(|transport| transport.name == *name) || selector.ruled_out.iter().any(|lost| lost.transport == *name)
+        selector
+            .transports
+            .iter()
+            .any(|transport| transport.name == *name)
+            || selector
+                .ruled_out
+                .iter()
+                .any(|lost| lost.transport == *name)
     };
     let detail = "this program lacks the plugin; add its folder to mca_component_path";
     let strangers = offers.keys().filter(|name| !is_known(name));
-    rejected.extend(strangers.map(|name| Rejection::unoffered(name, None, Reason::Library, detail)));
+    rejected
+        .extend(strangers.map(|name| Rejection::unoffered(name, None, Reason::Library, detail)));
     if let Some(wrong) = rejected
         .iter()
         .find(|lost| lost.reason == Reason::Misconfigured)

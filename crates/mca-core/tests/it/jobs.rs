@@ -393,3 +393,16 @@ fn bad_bytes_are_told_apart() {
         Err(CardError::TooLarge(1 << 20))
     );
 }
+
+#[test]
+fn balancing_keeps_the_one_address_that_a_peer_has_a_route_to() {
+    let nics =
+        (1..=4).map(|n| eth(&format!("eth{n}"), &format!("10.20.0.{n}/24")).routed("0.0.0.0/0"));
+    let ash = Site::new(machine("ash", nics), "max_lanes=1");
+    let elm = host("elm", [eth("eth0", "10.21.0.1/24").routed("10.20.0.1/32")]);
+    let job = Job::of(&[&ash, &ash, &ash, &elm]).unwrap();
+    assert_eq!(
+        [0, 1, 2].map(|rank| job.lanes(rank, 3)),
+        [["tcp eth1-eth0"]; 3]
+    );
+}

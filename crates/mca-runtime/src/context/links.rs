@@ -24,7 +24,11 @@ impl Context {
     /// process cannot take part the card says why, so that every rank fails with the same error.
     pub fn introduction(&self) -> Card {
         let stays_here = self.spans_hosts() == Some(false) && !self.selector.has_requirements();
-        let peers = if stays_here { Peers::ThisHost } else { Peers::OtherHosts };
+        let peers = if stays_here {
+            Peers::ThisHost
+        } else {
+            Peers::OtherHosts
+        };
         // Peers rely on it, so the likely winner's library is asked first.
         let introduce = |host: &Host| {
             let choice = host.choose(&self.process, peers);

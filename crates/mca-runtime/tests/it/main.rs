@@ -1,0 +1,3 @@
+//! The crate as a runtime uses it.
+
+mod machines;
