@@ -96,7 +96,7 @@ pub(crate) fn run(common: &Common, out: &mut Output) -> Result<(), Failure> {
         "Choice for this process ({}){reach}",
         select::process(context.process())
     ));
-    select::summary(context.machine(), &choice, out);
+    select::summary(&context, &choice, out);
     out.line("");
     out.styled(
         FAINT,

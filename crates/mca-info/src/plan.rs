@@ -102,11 +102,7 @@ pub(crate) fn run(args: &PlanArgs, common: &Common, out: &mut Output) -> Result<
     } else {
         ""
     };
-    let way = format!(
-        "{} over {}{degraded}",
-        select::transport(first),
-        first.nic().fabric
-    );
+    let way = select::way(machine, first) + degraded;
     if let Some(file) = &args.svg {
         let predicted = if first.is_predicted() {
             ", predicted"
@@ -114,7 +110,7 @@ pub(crate) fn run(args: &PlanArgs, common: &Common, out: &mut Output) -> Result<
             ""
         };
         let subtitle = format!("{way}{predicted}; {}", host::parts(machine));
-        let paths: Vec<_> = ranks.iter().map(path).collect();
+        let paths: Vec<_> = ranks.iter().map(|rank| path(machine, rank)).collect();
         args.save(file, &svg::draw(machine, &paths, &title, &subtitle))?;
     }
     if out.wants_json() {
@@ -122,7 +118,17 @@ pub(crate) fn run(args: &PlanArgs, common: &Common, out: &mut Output) -> Result<
         return Ok(());
     }
     out.heading(format!("{title}: {way}"));
-    rank_table(&ranks, out);
+    rank_table(machine, &ranks, out);
+    let allowed = &context.process().allowed_cpus;
+    if args.ranks.is_some() && !allowed.is_empty() && !machine.cpus.is_subset(allowed) {
+        out.styled(
+            NOTABLE,
+            format!(
+                "  Ranks are placed on CPUs {allowed} only, which is all that the cgroup allows."
+            ),
+        );
+    }
+
     out.heading("Load");
     load_table(machine, &ranks, out);
     advise_on_idle_nics(&ranks, out);
@@ -183,17 +189,18 @@ impl PlanArgs {
     }
 }
 
-fn path(rank: &Rank<'_>) -> svg::Path {
+fn path(machine: &Machine, rank: &Rank<'_>) -> svg::Path {
     svg::Path {
         cpus: rank.cpus.clone(),
         gpu: rank.gpu,
         nic: rank.choice.nic().port.clone(),
         lanes: rank.extra_ports().into_iter().map(str::to_owned).collect(),
-        far: select::is_far(rank.choice),
+        far: select::is_bound_far(machine, rank.cpus, rank.choice),
+        far_from_gpu: select::is_far(rank.choice),
     }
 }
 
-fn rank_table(ranks: &[Rank<'_>], out: &mut Output) {
+fn rank_table(machine: &Machine, ranks: &[Rank<'_>], out: &mut Output) {
     let mut table = Table::new(&[
         "RANK",
         "CPUS",
@@ -206,18 +213,20 @@ fn rank_table(ranks: &[Rank<'_>], out: &mut Output) {
     let rows = ranks.iter().map(|rank| {
         let alone = (ranks.len() <= ROWS).then_some(rank.local_rank);
         let choice = rank.choice;
-        (
-            (alone, rank.gpu, &choice.nic().name, choice.nearness()),
-            rank,
-        )
+        let place = (
+            choice.nearness(),
+            select::is_bound_far(machine, rank.cpus, choice),
+        );
+        ((alone, rank.gpu, &choice.nic().name, place), rank)
     });
-    for ((_, gpu, nic, nearness), ranks) in grouped(rows) {
+    for ((_, gpu, nic, (nearness, is_bound_far)), ranks) in grouped(rows) {
         let extra = words::in_order(ranks.iter().flat_map(|rank| rank.extra_ports()));
         let numbers: Vec<usize> = ranks.iter().map(|rank| rank.local_rank).collect();
         let cpus: CpuSet = ranks.iter().flat_map(|rank| rank.cpus.iter()).collect();
         let path = match nearness {
             Nearness::Package => Cell::new(NOTABLE, "far: another NUMA node"),
             Nearness::Remote => Cell::new(NOTABLE, "far: another package"),
+            _ if is_bound_far => Cell::new(NOTABLE, format!("{nearness}, but far from its CPUs")),
             Nearness::Unknown => Cell::new(FAINT, nearness.to_string()),
             _ => Cell::new(GOOD, nearness.to_string()),
         };

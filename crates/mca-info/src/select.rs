@@ -2,9 +2,10 @@
 
 use std::fmt::Display;
 
-use mca_core::Reason;
-use mca_core::machine::{Machine, Process};
+use mca_core::machine::{Fabric, Machine, Process};
 use mca_core::select::{Choice, Nearness, NicUse, Rejection};
+use mca_core::{CpuSet, Reason};
+use mca_runtime::Context;
 use serde_json::{Value, json};
 
 use crate::cli::{Common, ProcessArgs};
@@ -14,7 +15,7 @@ use crate::output::{BAD, Cell, FAINT, GOOD, NOTABLE, Output, PLAIN, Table};
 use crate::words::{self, grouped};
 
 pub(crate) const PREDICTED: &str =
-    "Offers are predicted from the hardware: no library was asked. A snapshot has the real ones.";
+    "Predicted from the hardware: the file holds no answer from this transport's library.";
 
 pub(crate) fn run(args: &ProcessArgs, common: &Common, out: &mut Output) -> Result<(), Failure> {
     let context = host::context(common, args)?;
@@ -32,7 +33,7 @@ pub(crate) fn run(args: &ProcessArgs, common: &Common, out: &mut Output) -> Resu
         "Choice on {name} for {}",
         process(context.process())
     ));
-    summary(context.machine(), &choice, out);
+    summary(&context, &choice, out);
     lanes(context.machine(), &choice, out);
     rejections(choice.rejected(), out);
     if choice.is_predicted() {
@@ -68,7 +69,8 @@ pub(crate) fn process(process: &Process) -> String {
 }
 
 /// What was chosen and why, in a few lines.
-pub(crate) fn summary(machine: &Machine, choice: &Choice, out: &mut Output) {
+pub(crate) fn summary(context: &Context, choice: &Choice, out: &mut Output) {
+    let machine = context.machine();
     let label = |text| Cell::new(FAINT, text);
     let mut table = Table::default();
     let transport = match choice.is_degraded() {
@@ -80,11 +82,15 @@ pub(crate) fn summary(machine: &Machine, choice: &Choice, out: &mut Output) {
     for (index, note) in choice.notes().iter().enumerate() {
         table.row([label(if index == 0 { "why" } else { "note" }), note.into()]);
     }
+    if !is_far(choice) && is_bound_far(machine, &context.process().cpus, choice) {
+        let advice = "its CPUs are in another NUMA node than its GPU and NIC; bind it beside them";
+        table.row([label("note"), Cell::new(NOTABLE, advice)]);
+    }
     out.table(&table);
 }
 
 /// `ofi (efa)`, or `tcp` where the transport has no drivers.
-pub(crate) fn transport(choice: &Choice) -> String {
+fn transport(choice: &Choice) -> String {
     match choice.nic().offer.driver.as_str() {
         "" => choice.transport().to_owned(),
         driver => format!("{} ({driver})", choice.transport()),
@@ -94,6 +100,39 @@ pub(crate) fn transport(choice: &Choice) -> String {
 /// Whether traffic between the process and its NIC leaves their NUMA node.
 pub(crate) fn is_far(choice: &Choice) -> bool {
     matches!(choice.nearness(), Nearness::Package | Nearness::Remote)
+}
+
+/// `ucx (ib) over InfiniBand`.
+pub(crate) fn way(machine: &Machine, choice: &Choice) -> String {
+    format!(
+        "{} over {}",
+        transport(choice),
+        network(machine, choice.nic())
+    )
+}
+
+/// Sockets rank as Ethernet on any port, but nobody calls `ib0` that.
+fn network(machine: &Machine, nic: &NicUse) -> String {
+    match machine.nic(&nic.port).map(|port| port.fabric) {
+        Some(Fabric::InfiniBand) if nic.fabric == Fabric::Ethernet => "IPoIB".to_owned(),
+        _ => nic.fabric.to_string(),
+    }
+}
+
+/// Whether a process is bound to other NUMA nodes than its NIC's, as it can be when a GPU decides.
+pub(crate) fn is_bound_far(machine: &Machine, cpus: &CpuSet, choice: &Choice) -> bool {
+    let beside = machine
+        .nic(&choice.nic().port)
+        .map(|port| &port.location.cpus);
+    let beside = beside.filter(|beside| !beside.is_empty() && !cpus.is_empty());
+    beside.is_some_and(|beside| {
+        let mut nodes = machine
+            .numa_nodes
+            .iter()
+            .map(|node| &node.cpus)
+            .chain([beside]);
+        !nodes.any(|node| node.overlaps(cpus) && node.overlaps(beside))
+    })
 }
 
 /// Where the line rate is unknown, the figure is the PCI link's and only an upper bound.
@@ -121,7 +160,7 @@ fn describe(machine: &Machine, nic: &NicUse) -> String {
             None => nic.name.clone(),
         },
         words::shown(nic.address),
-        nic.fabric.to_string(),
+        network(machine, nic),
         speed(machine, nic),
         words::shown(nic.pci.map(|pci| format!("PCI {pci}"))),
     ];
@@ -166,11 +205,18 @@ fn rejections<'a>(rejected: impl Iterator<Item = &'a Rejection>, out: &mut Outpu
         .into_iter()
         .map(|((reason, detail, transport), lost)| {
             let nics = words::in_order(lost.iter().filter_map(|lost| lost.nic.as_deref()));
+            // A port can be chosen by one address and passed over by another.
+            let is_ipv6 = |lost: &&Rejection| lost.address.is_some_and(|address| address.is_ipv6());
+            let nics = words::folded(&nics)
+                + if lost.iter().all(is_ipv6) {
+                    " (IPv6)"
+                } else {
+                    ""
+                };
             ((reason, detail, nics), transport.as_str())
         });
     let mut table = Table::new(&["TRANSPORT", "NIC", "WHY"]);
     for ((reason, detail, nics), transports) in grouped(rows).into_iter().rev() {
-        let nics = words::folded(&nics);
         table.row([
             transports.join(", ").into(),
             nics.into(),

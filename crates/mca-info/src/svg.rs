@@ -41,8 +41,9 @@ pub(crate) struct Path {
     pub(crate) nic: String,
     /// Those of its other lanes.
     pub(crate) lanes: Vec<String>,
-    /// Whether the NIC is in another NUMA node.
+    /// Whether the NIC is in another NUMA node than its CPUs.
     pub(crate) far: bool,
+    pub(crate) far_from_gpu: bool,
 }
 
 impl Path {
@@ -330,8 +331,10 @@ impl<'a> Picture<'a> {
                     continue;
                 };
                 let (of_rank, of_gpu) = match index {
-                    0 if path.far => ("far", "far"),
-                    0 => ("near", "feed"),
+                    0 => (
+                        if path.far { "far" } else { "near" },
+                        if path.far_from_gpu { "far" } else { "feed" },
+                    ),
                     _ => ("lane", "lane"),
                 };
                 to_ranks.push((of_rank, nic.left(), rank.right()));

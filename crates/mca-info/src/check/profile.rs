@@ -69,7 +69,7 @@ impl<'a> Profile<'a> {
             way: choice.map(|choice| Way {
                 transport: choice.transport(),
                 is_degraded: choice.is_degraded(),
-                text: format!("{} over {}", select::transport(choice), choice.nic().fabric),
+                text: select::way(machine, choice),
                 ports: words::in_order(choice.usable().iter().map(|nic| &*nic.port)),
             }),
             ports: nics

@@ -53,6 +53,47 @@ fn ranks_may_be_placed_one_by_one() {
 }
 
 #[test]
+fn a_rank_bound_away_from_its_gpu_is_told_so() {
+    let machine = mca_topo::Snapshot::read(example_machine()).unwrap().machine;
+    let gpu = machine.gpus[3].location.pci.unwrap();
+    for (command, remark) in [
+        ("plan", "far from its CPUs"),
+        ("select", "another NUMA node"),
+    ] {
+        let bound_to = |cpu| {
+            mca_info()
+                .run_on(
+                    &example_machine(),
+                    &format!("{command} --gpu {gpu} --cpus {cpu}"),
+                )
+                .exits(0)
+        };
+        bound_to(0).prints(remark);
+        assert!(!bound_to(31).stdout.contains(remark));
+    }
+}
+
+#[test]
+fn a_plan_stays_within_the_cgroup_and_says_so() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut host = cluster_host(1);
+    host.process.allowed_cpus = (4..6).collect();
+    let file = save(folder.path(), "host.json", &host);
+    let plan = mca_info()
+        .run_on(&file, "plan --ranks 3 --json")
+        .exits(0)
+        .json();
+    assert_eq!(
+        [0, 1, 2].map(|rank| plan["ranks"][rank]["cpus"].clone()),
+        ["4", "5", "4"]
+    );
+    mca_info()
+        .run_on(&file, "plan --ranks 3")
+        .exits(0)
+        .prints("CPUs 4-5 only");
+}
+
+#[test]
 fn down_ports_and_far_paths_are_marked() {
     let folder = tempfile::tempdir().unwrap();
     let marks = |file: &Path| {
