@@ -107,6 +107,8 @@ impl<'a> Profile<'a> {
         let mut add = |is_fault, text| differences.push(Difference { text, is_fault });
         let needed = usual.way.as_ref().map_or(&[][..], |way| &way.ports);
         let has_fewer = self.way.as_ref().map_or(0, |way| way.ports.len()) < needed.len();
+        let is_same_way =
+            self.way.as_ref().map(|way| &way.text) == usual.way.as_ref().map(|way| &way.text);
 
         let names: BTreeSet<&str> = self
             .ports
@@ -118,7 +120,12 @@ impl<'a> Profile<'a> {
             let is_needed = needed.contains(&name);
             match (self.ports.get(name), usual.ports.get(name)) {
                 (Some(own), Some(usual)) => own.compare(usual, |is_loss, text| {
-                    add(is_loss && is_needed, format!("{name} {text}"));
+                    // A host may simply be cabled on another port.
+                    let is_replaced = own.trouble.is_some() && is_same_way && !has_fewer;
+                    add(
+                        is_loss && is_needed && !is_replaced,
+                        format!("{name} {text}"),
+                    );
                 }),
                 (None, Some(usual)) => {
                     add(

@@ -1,6 +1,6 @@
 //! `check`, on made-up clusters.
 
-use mca_core::machine::PortState;
+use mca_core::machine::{Fabric, Nic, PortState};
 use mca_core::{Offers, Reason};
 use mca_topo::Snapshot;
 use serde_json::json;
@@ -130,6 +130,19 @@ fn a_broken_majority_is_not_taken_for_the_norm() {
         problems.contains("0.json") && !problems.contains("2.json"),
         "{problems}"
     );
+}
+
+#[test]
+fn a_host_cabled_on_another_port_differs_without_fault() {
+    let recabled = |host: &mut Snapshot| {
+        let mut spare = Nic::rdma("mlx5_2", 1, Fabric::InfiniBand);
+        spare.bandwidth = host.machine.nics[1].bandwidth;
+        host.machine.nics[1].state = PortState::Down;
+        host.machine.nics.push(spare);
+    };
+    check("", recabled)
+        .exits(0)
+        .prints("differs  mlx5_1:1 is down");
 }
 
 #[test]
