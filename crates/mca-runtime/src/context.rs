@@ -8,6 +8,7 @@ mod process;
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use mca_core::job::{self, Check};
@@ -44,6 +45,7 @@ pub struct Context {
     launch: Option<Launch>,
     inventory: Mutex<Inventory>,
     warned: Mutex<Vec<String>>,
+    has_warned_degraded: AtomicBool,
     /// Marks this context's introduction among those of a job.
     id: u64,
 }
@@ -240,6 +242,7 @@ impl Context {
         if let Origin::Discovered(detail) = self.origin {
             self.machine = mca_topo::discover(detail)?;
         }
+        self.has_warned_degraded = AtomicBool::new(false);
         if self.origin != Origin::Replayed {
             self.inventory = Mutex::new(self.predict(&BTreeMap::new()));
         }
@@ -250,6 +253,13 @@ impl Context {
     pub(crate) fn warn(&self, warning: &str) -> Result<(), Error> {
         if self.params.get("mca_strict")? {
             return Err(Error::Strict(warning.to_owned()));
+        }
+        // Each of a thousand peers may give its own cause, and the first says enough.
+        if warning.starts_with("degraded:")
+            && self.has_warned_degraded.swap(true, Ordering::Relaxed)
+        {
+            log!(Log::framework(&self.params, "transport"), INFO, "{warning}");
+            return Ok(());
         }
         let mut warned = locked(&self.warned);
         if !warned.iter().any(|earlier| earlier == warning) {

@@ -23,7 +23,9 @@ const PAIR_LIMIT: usize = 16;
 pub struct Check {
     /// The address format that all have, if there is one.
     pub family: Option<Family>,
-    /// What an unbound process on each host would choose in a job with the others.
+    /// What an unbound process on each host would choose, given the job's addresses and family.
+    ///
+    /// A host keeps a transport that the others lack, so that it is they who stand out.
     pub hosts: Vec<Result<Choice, SelectError>>,
     /// Why a job on these hosts would fail.
     pub problems: Vec<Problem>,

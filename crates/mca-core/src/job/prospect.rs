@@ -10,7 +10,7 @@ use crate::machine::{Fabric, Process};
 use crate::select::{Host, Peers, SelectError};
 use crate::{Family, Offer};
 
-/// How many alternates of one transport a process opens while its peers are unknown.
+/// How many alternates of one transport and address format a process opens while its peers are unknown.
 const ALTERNATE_LIMIT: usize = 8;
 
 /// An offer to open, and the port that it becomes.
@@ -115,13 +115,16 @@ impl Host<'_> {
         let has_native_loopback = lineup
             .iter()
             .any(|p| p.port.fabric == Fabric::Loopback && p.port.native);
-        let mut counts: HashMap<(String, bool), usize> = HashMap::default();
+        let mut counts: HashMap<_, usize> = HashMap::default();
         lineup.retain(|Prospect { port, .. }| {
             let is_like_chosen =
                 port.transport == choice.transport() && port.driver == choice.nic().offer.driver;
             let mut is_within = |limit| {
                 let count = counts
-                    .entry((port.transport.clone(), port.leaves_host()))
+                    .entry((
+                        port.transport.clone(),
+                        port.leaves_host().then(|| port.family()),
+                    ))
                     .or_default();
                 *count += 1;
                 *count <= limit

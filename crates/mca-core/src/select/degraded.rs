@@ -99,9 +99,8 @@ fn remedy(reason: Reason) -> &'static str {
         Reason::NoDevice => "add a transport that drives it",
         Reason::CannotOpen => "let this process open the device",
         Reason::Down => "bring the port up",
-        Reason::NoAddress | Reason::Scope | Reason::Unreachable => {
-            "give the port an address that peers can reach"
-        }
+        Reason::Unreachable => "join the other hosts to it",
+        Reason::NoAddress | Reason::Scope => "give the port an address that peers can reach",
         _ => "change that setting",
     }
 }

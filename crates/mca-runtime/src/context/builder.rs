@@ -194,6 +194,7 @@ impl Builder {
             launch,
             inventory: Mutex::default(),
             warned: Mutex::new(warned),
+            has_warned_degraded: false.into(),
             id: super::links::random_identity()?.id,
         };
         context.inventory = Mutex::new(context.predict(&snapshot.offers));
