@@ -85,7 +85,8 @@ impl Selector {
     /// Reads the parameters of the `transport` framework and of its components in `catalog`.
     ///
     /// # Errors
-    /// If a list is malformed, contradicts another or names no component.
+    /// If a list is malformed, contradicts another, names no component, or rules out a provider
+    /// that other settings ask for.
     pub fn new(catalog: &Catalog, params: &Params) -> Result<Self, SelectError> {
         let selected = catalog.candidates::<TransportFramework>(params)?;
         let mut transports = Vec::new();
@@ -107,6 +108,24 @@ impl Selector {
                 lists: lists.collect::<Result<_, _>>()?,
                 name,
             });
+        }
+        for listing in catalog.listings() {
+            let name = &listing.description.name;
+            let is_asked_for = || {
+                listing
+                    .component::<TransportFramework>()
+                    .is_some_and(|provider| provider.asked_for(params))
+            };
+            if let Some(loser) = selected
+                .losers
+                .iter()
+                .find(|loser| loser.name == *name && is_asked_for())
+            {
+                return Err(SelectError::usage(format!(
+                    "the transport_{name}_* settings ask for {name}, which is {}; change one or the other",
+                    loser.detail
+                )));
+            }
         }
         let ruled_out = selected.losers.iter().map(|loser| {
             let reason = if loser.cause == Loss::Excluded {

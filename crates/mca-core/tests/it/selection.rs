@@ -1,9 +1,11 @@
 //! What is usable, and which transport and fabric win.
 
+use std::sync::Arc;
+
 use mca_core::machine::{Fabric, Gid, GidKind, Nic, PortState, Process, RdmaPort};
 use mca_core::param::Sources;
-use mca_core::select::Peers;
-use mca_core::{Offers, Reason};
+use mca_core::select::{Peers, Selector};
+use mca_core::{Catalog, Offers, Origin, Reason, TransportFramework};
 
 use crate::world::*;
 
@@ -490,4 +492,23 @@ fn the_gid_slot_is_found_by_address_with_version_2_first() {
     assert_eq!(slot(&pod_b, "10.40.0.2"), Some(11));
     assert_eq!(slot(&pod_b, "any"), Some(11));
     assert_eq!(slot(&pod_b, "10.40.0.1"), None);
+}
+
+#[test]
+fn a_transport_cannot_be_both_asked_for_and_ruled_out() {
+    let mut catalog = Catalog::new();
+    for mock in [
+        Mock::named("tcp"),
+        Mock::named("ucx").with(|ucx| ucx.asked_for = true),
+    ] {
+        catalog
+            .add::<TransportFramework>(Arc::new(mock), Origin::Linked)
+            .unwrap();
+    }
+    let params = settings("transport=tcp")
+        .resolve(&catalog.registry())
+        .unwrap();
+    let error = Selector::new(&catalog, &params).unwrap_err();
+    assert!(error.is_usage());
+    assert_says(error, &["ask for ucx", "transport=tcp"]);
 }
