@@ -9,6 +9,8 @@
 #![allow(unsafe_code)]
 
 mod memory;
+#[doc(hidden)]
+pub mod sequence;
 
 use std::fmt;
 use std::os::fd::BorrowedFd;

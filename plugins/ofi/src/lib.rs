@@ -3,16 +3,27 @@
 //!
 //! libfabric is loaded at run time, and only when this transport can win or is asked for.
 
+mod endpoint;
+mod link;
 mod predict;
+mod probe;
+mod sys;
 
 use mca_core::link::{Link, LinkError};
 use mca_core::machine::Machine;
 use mca_core::param::{Kind, Param, Params};
 use mca_core::{
-    Component, Description, ListRule, ListSubject, Offers, Opening, Provider, TransportFramework,
+    Component, Description, ListRule, ListSubject, Log, Offers, Opening, Provider,
+    TransportFramework,
 };
 
+use endpoint::Endpoint;
+use link::OfiLink;
+use sys::Library;
+
 const PROVIDER_INCLUDE: &str = "transport_ofi_provider_include";
+const LIBRARY: &str = "transport_ofi_library";
+const REGISTRATION_CACHE: &str = "transport_ofi_registration_cache";
 
 /// The `ofi` transport.
 #[derive(Debug, Clone, Copy, Default)]
@@ -33,6 +44,8 @@ impl Component for Ofi {
         let include =
             "libfabric providers to use, by name, layer or glob: `tcp` also matches `tcp;ofi_rxm`";
         let exclude = "libfabric providers not to use";
+        let cache =
+            "Let the verbs provider keep memory registered after use. Faster for large messages";
         let library = "The name or path of libfabric";
         let summary = "libfabric, over EFA, Slingshot, Omni-Path, verbs or TCP";
         Description::new("ofi", env!("CARGO_PKG_VERSION"), 50, summary)
@@ -47,6 +60,7 @@ impl Component for Ofi {
                 "shm,sockets,tcp,udp,rstream,net",
                 exclude,
             ))
+            .param(Param::new("registration_cache", Kind::Bool, "false", cache).level(4))
             .param(Param::new("library", Kind::Text, "libfabric.so.1", library).level(4))
     }
 }
@@ -60,7 +74,50 @@ impl Provider for Ofi {
         vec![ListRule::new("provider", ListSubject::Driver)]
     }
 
-    fn open(&self, _opening: &Opening<'_>) -> Result<Box<dyn Link>, LinkError> {
-        Err(LinkError::new("this build of ofi cannot open links"))
+    fn offer(&self, machine: &Machine, params: &Params) -> Offers {
+        probe::offer(machine, params, &log(params))
     }
+
+    fn open(&self, opening: &Opening<'_>) -> Result<Box<dyn Link>, LinkError> {
+        let (offer, params) = (opening.offer, opening.params);
+        let library = Library::load(&params.get::<String>(LIBRARY)?).map_err(LinkError::new)?;
+        let log = log(params);
+        mca_core::log!(
+            log,
+            INFO,
+            "opening {} over {} with {}",
+            offer.device,
+            offer.driver,
+            library.name()
+        );
+        let entries = library
+            .entries(Some(&offer.driver))
+            .map_err(LinkError::new)?;
+        let entry = entries
+            .iter()
+            .find(|entry| probe::serves(entry, offer, opening.machine));
+        let gone = || {
+            LinkError::new(format!(
+                "libfabric no longer lists {} under {}",
+                offer.device, offer.driver
+            ))
+        };
+        let endpoint = Endpoint::open(
+            library.clone(),
+            &entry.ok_or_else(gone)?,
+            params.get(REGISTRATION_CACHE)?,
+        )?;
+        let over_sockets = predict::uses_sockets(&offer.driver);
+        Ok(Box::new(OfiLink::new(
+            endpoint,
+            opening.identity,
+            &offer.driver,
+            over_sockets,
+            log,
+        )?))
+    }
+}
+
+fn log(params: &Params) -> Log {
+    Log::component(params, "transport", "ofi")
 }

@@ -3,11 +3,31 @@
 use mca_core::machine::{Fabric, Machine, Nic};
 use mca_core::{Offer, Offers, Reason, Refusal};
 
-/// The providers that run over any IP interface, the usual one first.
-const SOCKET_DRIVERS: [&str; 5] = ["tcp;ofi_rxm", "tcp", "net", "sockets", "udp;ofi_rxd"];
+/// The providers that run over any IP interface, best first. Only newer releases have bare `tcp`.
+const SOCKET_DRIVERS: [&str; 6] = [
+    "tcp",
+    "tcp;ofi_rxm",
+    "net",
+    "net;ofi_rxm",
+    "udp;ofi_rxd",
+    "sockets",
+];
+
+/// Whether the kernel's IP stack carries this provider's traffic.
+pub(crate) fn uses_sockets(driver: &str) -> bool {
+    SOCKET_DRIVERS.contains(&driver)
+}
+
+/// The [`Offer::preference`] of a provider on a port.
+pub(crate) fn preference(nic: &Nic, driver: &str) -> u8 {
+    let mut known = native_drivers(nic).iter().chain(&SOCKET_DRIVERS);
+    known
+        .position(|&known| known == driver)
+        .map_or(u8::MAX, |place| place as u8)
+}
 
 /// The providers for a port's own fabric, the usual one first.
-pub(crate) fn native_drivers(nic: &Nic) -> &'static [&'static str] {
+fn native_drivers(nic: &Nic) -> &'static [&'static str] {
     let is_usnic = nic
         .rdma
         .as_ref()
@@ -17,7 +37,7 @@ pub(crate) fn native_drivers(nic: &Nic) -> &'static [&'static str] {
         Fabric::Slingshot => &["cxi"],
         Fabric::OmniPath => &["opx", "psm2", "verbs;ofi_rxm"],
         Fabric::InfiniBand | Fabric::Roce => &["verbs;ofi_rxm", "verbs;ofi_rxd", "psm3"],
-        Fabric::Iwarp => &["verbs;ofi_rxm"],
+        Fabric::Iwarp | Fabric::Unknown => &["verbs;ofi_rxm"],
         _ if is_usnic => &["usnic"],
         _ => &[],
     }
@@ -37,19 +57,11 @@ pub(crate) fn predict(machine: &Machine, every_driver: bool) -> Offers {
     let wanted = if every_driver { usize::MAX } else { 1 };
     for nic in &machine.nics {
         let drivers = native_drivers(nic);
-        let mut refuse = |reason, detail: &str| {
-            all.refusals
-                .push(Refusal::new(Some(&nic.name), reason, detail));
-        };
-        if let Some(cause) = nic.rdma.as_ref().and_then(|port| port.unopenable.as_ref()) {
-            refuse(Reason::CannotOpen, cause);
-        } else if !drivers.is_empty() {
+        if !drivers.is_empty() {
             let mut offer = Offer::new(nic, &nic.name, nic.fabric);
             offer.needs_registration = true;
             offer.binds_device = true;
             add(&mut all, machine, nic, &offer, drivers.iter().take(wanted));
-        } else if nic.rdma.is_some() {
-            refuse(Reason::NoDevice, "its link layer is unknown");
         }
         if let Some(interface) = &nic.interface {
             let offer = Offer::new(nic, interface, socket_fabric(nic));
@@ -97,6 +109,7 @@ fn add<'a>(
         all.offers.extend(addresses.iter().map(|&address| {
             let mut offer = offer.clone();
             offer.driver = driver.to_owned();
+            offer.preference = preference(nic, driver);
             offer.address = address;
             offer.remote_memory = true;
             offer.predicted = true;

@@ -32,6 +32,11 @@ impl Switches {
         [self.tcp, self.infiniband, self.nvlink].contains(&Some(value))
     }
 
+    /// Whether the user switched anything on, and so asks for UCX.
+    pub(crate) fn any_on(self) -> bool {
+        self.any_transport(true) || self.rdmacm == Some(true)
+    }
+
     /// Switching some transports off, and none on, means all the others.
     pub(crate) fn completed(self) -> Self {
         if self.any_transport(true) || !self.any_transport(false) {
@@ -122,7 +127,9 @@ impl DaskConfig {
     /// stands for. This loads UCX, if it is installed, to learn its version.
     pub fn new(params: &Params, nearest_port: Option<&str>) -> Result<Self, DaskError> {
         let net_devices: String = params.get(NET_DEVICES)?;
-        Self::derive(Switches::read(params)?, &net_devices, nearest_port, None)
+        let version = crate::sys::version(&params.get::<String>(crate::settings::LIBRARY)?);
+        let version = version.map(|[major, minor, _]| (major, minor));
+        Self::derive(Switches::read(params)?, &net_devices, nearest_port, version)
     }
 
     fn derive(

@@ -46,6 +46,11 @@ impl List {
         })
     }
 
+    /// Whether `other` says the same.
+    pub(crate) fn same_as(&self, other: &Self) -> bool {
+        (self.negated, &self.items) == (other.negated, &other.items)
+    }
+
     /// Whether, as a transport list, it lets `transport` carry data.
     pub(crate) fn allows_transport(&self, transport: &str) -> bool {
         let names = |item: &String| {
@@ -67,7 +72,6 @@ impl List {
     }
 
     /// The list to hand to UCX. Shared memory would bypass the chosen NIC, so it must be named.
-    #[allow(dead_code)]
     pub(crate) fn for_library(&self) -> String {
         let items = self.items.join(",");
         if self.negated {

@@ -2,19 +2,30 @@
 //!
 //! UCX is loaded at run time, and only when this transport can win or is asked for.
 
+mod context;
 mod dask;
 mod grammar;
+mod link;
 mod offers;
+mod probe;
 mod settings;
+mod sys;
+mod tuning;
 
 use mca_core::link::{Link, LinkError};
 use mca_core::machine::Machine;
 use mca_core::param::Params;
-use mca_core::{Component, Description, Offers, Opening, Provider, Reason, TransportFramework};
+use mca_core::{
+    Component, Description, Log, Offers, Opening, Provider, Reason, TransportFramework,
+};
 
 pub use dask::{DaskConfig, DaskError, DaskValue};
 
+use context::Context;
+use link::UcxLink;
 use settings::Settings;
+use sys::Library;
+use tuning::process_environment;
 
 /// The `ucx` transport.
 #[derive(Debug, Clone, Copy, Default)]
@@ -43,7 +54,64 @@ impl Provider for Ucx {
         }
     }
 
-    fn open(&self, _opening: &Opening<'_>) -> Result<Box<dyn Link>, LinkError> {
-        Err(LinkError::new("this build of ucx cannot open links"))
+    fn offer(&self, machine: &Machine, params: &Params) -> Offers {
+        match live_settings(params) {
+            Ok(settings) => probe::offer(machine, &settings, &log(params)),
+            Err(problem) => Offers::none(Reason::Misconfigured, problem),
+        }
     }
+
+    fn asked_for(&self, params: &Params) -> bool {
+        dask::Switches::read(params).is_ok_and(dask::Switches::any_on)
+    }
+
+    fn open(&self, opening: &Opening<'_>) -> Result<Box<dyn Link>, LinkError> {
+        Ok(Box::new(open(opening).map_err(LinkError::new)?))
+    }
+}
+
+fn log(params: &Params) -> Log {
+    Log::component(params, "transport", "ucx")
+}
+
+/// The parameters together with this process's `UCX_*` variables.
+fn live_settings(params: &Params) -> Result<Settings, String> {
+    let mut settings = Settings::read(params)?;
+    tuning::honour(&mut settings, &process_environment);
+    Ok(settings)
+}
+
+fn open(opening: &Opening<'_>) -> Result<UcxLink, String> {
+    let (offer, log) = (opening.offer, log(opening.params));
+    let settings = live_settings(opening.params)?;
+    let library = Library::load(&settings.library)?;
+    mca_core::log!(
+        log,
+        INFO,
+        "opening {} over {} with {}",
+        offer.device,
+        offer.driver,
+        library.name()
+    );
+    let caches = settings.memory_hooks && library.sees_unmapping();
+    let mut tuning = tuning::basic(caches, &process_environment);
+    tuning.extend(tuning::pin(
+        offer,
+        opening.machine,
+        &settings,
+        &process_environment,
+    ));
+    let context = Context::new(library, log, &tuning)?;
+    // UCX only warns of a device that it lacks, and goes on with whatever is left.
+    if !context
+        .resources()
+        .iter()
+        .any(|(_, device)| *device == offer.device)
+    {
+        return Err(format!(
+            "UCX cannot use {}: see `ucx_info -d`",
+            offer.device
+        ));
+    }
+    UcxLink::open(context, opening.identity, offer.driver == offers::TCP)
 }

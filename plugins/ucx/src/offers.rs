@@ -1,6 +1,8 @@
 //! Which of a machine's ports UCX drives.
 
-use mca_core::machine::{Fabric, Machine, Nic};
+use std::net::IpAddr;
+
+use mca_core::machine::{Cidr, Fabric, Machine, Nic};
 use mca_core::{Offer, Offers, Reason, Refusal};
 
 use crate::grammar::VERBS;
@@ -46,37 +48,48 @@ fn offers_of(
     let fabric = match (driver, nic.fabric) {
         (TCP, Fabric::Loopback) => Fabric::Loopback,
         (TCP, _) => Fabric::Ethernet,
-        (_, Fabric::InfiniBand | Fabric::Roce) => nic.fabric,
-        (_, Fabric::Unknown) => {
-            return Err((Reason::NoDevice, "its link layer is unknown".to_owned()));
-        }
+        (_, Fabric::InfiniBand | Fabric::Roce | Fabric::Unknown) => nic.fabric,
         _ => {
             let detail = "ucx drives InfiniBand and RoCE ports; this one is for ofi";
             return Err((Reason::NoDevice, detail.to_owned()));
         }
     };
-    let rdma = nic.rdma.as_ref().filter(|_| driver == RDMA);
-    if let Some(cause) = rdma.and_then(|port| port.unopenable.clone()) {
-        return Err((Reason::CannotOpen, cause));
-    }
     let mut offer = Offer::new(nic, device, fabric);
     offer.driver = driver.to_owned();
     offer.remote_memory = true;
-    offer.needs_registration = rdma.is_some();
-    offer.binds_device = rdma.is_some();
+    offer.needs_registration = driver == RDMA;
+    offer.binds_device = driver == RDMA;
     offer.predicted = true;
-    if fabric == Fabric::InfiniBand || !machine.addresses_known {
+    if matches!(fabric, Fabric::InfiniBand | Fabric::Unknown) || !machine.addresses_known {
         return Ok(vec![offer]);
     }
-    if nic.addresses.is_empty() {
-        return Err((Reason::NoAddress, "it has no IP address".to_owned()));
+    let mut addresses = nic.addresses.clone();
+    if driver == TCP {
+        addresses = first_of_each_family(&addresses);
+    }
+    if addresses.is_empty() {
+        return Err((
+            Reason::NoAddress,
+            "it has no IP address that UCX can use".to_owned(),
+        ));
     }
     let at = |&address| {
         let mut offer = offer.clone();
         offer.address = Some(address);
         offer
     };
-    Ok(nic.addresses.iter().map(at).collect())
+    Ok(addresses.iter().map(at).collect())
+}
+
+/// UCX listens on the first address of a family, and passes over link-local ones.
+fn first_of_each_family(addresses: &[Cidr]) -> Vec<Cidr> {
+    let ipv4 = addresses.iter().find(|cidr| cidr.address().is_ipv4());
+    let is_routed =
+        |cidr: &&Cidr| matches!(cidr.address(), IpAddr::V6(ip) if !ip.is_unicast_link_local());
+    ipv4.into_iter()
+        .chain(addresses.iter().find(is_routed))
+        .copied()
+        .collect()
 }
 
 /// Reports the parts of the user's settings that came to nothing.

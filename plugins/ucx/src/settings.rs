@@ -47,6 +47,8 @@ pub(crate) struct Settings {
     pub(crate) switches: Switches,
     pub(crate) transports: Option<List>,
     pub(crate) devices: Option<List>,
+    pub(crate) library: String,
+    pub(crate) memory_hooks: bool,
     pub(crate) warnings: Vec<String>,
 }
 
@@ -64,6 +66,8 @@ impl Settings {
             transports: list(TLS),
             // Selection takes the nearest port anyway.
             devices: list(NET_DEVICES).filter(|_| !nearest),
+            library: params.text(LIBRARY).unwrap_or_default().to_owned(),
+            memory_hooks: params.get(MEMORY_HOOKS).unwrap_or_default(),
             warnings: Vec::new(),
         };
         settings.apply_switches(params)?;

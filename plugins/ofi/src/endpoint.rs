@@ -1,0 +1,545 @@
+//! libfabric's objects, and the calls that its headers make inline through tables of functions.
+
+#![allow(unsafe_code)]
+
+use std::ffi::{c_int, c_void};
+use std::hash::{BuildHasher, RandomState};
+use std::os::fd::{BorrowedFd, RawFd};
+use std::ptr::{self, null_mut};
+
+use mca_core::link::{LinkError, Span};
+
+use crate::sys::{self, Entry, Library, fi_addr_t};
+
+/// `OFI_MR_NOCACHE`, a flag of the verbs provider.
+const UNCACHED: u64 = 1 << 60;
+const ANYONE: fi_addr_t = !0;
+
+/// Calls an entry of a table. One that the provider left out fails with `ENOSYS`.
+macro_rules! call {
+    ($table:expr, $entry:ident($($argument:expr),*)) => {
+        match (*$table).$entry {
+            Some(function) => function($($argument),*) as isize,
+            None => -(libc::ENOSYS as isize),
+        }
+    };
+}
+
+/// An open object, which starts with a `fid`, or null.
+struct Object<T>(*mut T);
+
+impl<T> Object<T> {
+    fn fid(&self) -> *mut sys::fid {
+        self.0.cast()
+    }
+
+    /// # Safety
+    ///
+    /// Both must be open, and of kinds that bind.
+    unsafe fn bind<U>(&self, other: &Object<U>, flags: u64) -> isize {
+        // SAFETY: the caller's promise.
+        unsafe { call!((*self.fid()).ops, bind(self.fid(), other.fid(), flags)) }
+    }
+
+    /// # Safety
+    ///
+    /// It must be open, and `argument` what `command` takes.
+    unsafe fn control(&self, command: u32, argument: *mut c_void) -> isize {
+        // SAFETY: the caller's promise.
+        unsafe {
+            call!(
+                (*self.fid()).ops,
+                control(self.fid(), command as c_int, argument)
+            )
+        }
+    }
+}
+
+impl<T> Drop for Object<T> {
+    fn drop(&mut self) {
+        if !self.0.is_null() {
+            // SAFETY: it is open, and nothing uses it after this.
+            unsafe { call!((*self.fid()).ops, close(self.fid())) };
+        }
+    }
+}
+
+/// Registered memory. It must be dropped before its endpoint.
+pub(crate) struct Registration(Object<sys::fid_mr>);
+
+impl Registration {
+    pub(crate) fn key(&self) -> u64 {
+        // SAFETY: it is open.
+        unsafe { (*self.0.0).key }
+    }
+
+    pub(crate) fn descriptor(&self) -> *mut c_void {
+        // SAFETY: it is open.
+        unsafe { (*self.0.0).mem_desc }
+    }
+}
+
+/// Local memory, with its descriptor where the provider wants one.
+#[derive(Clone, Copy)]
+pub(crate) struct Local {
+    pub(crate) span: Span,
+    pub(crate) descriptor: *mut c_void,
+}
+
+/// An operation that ends with a completion.
+#[derive(Clone, Copy)]
+pub(crate) enum Operation {
+    Receive,
+    Send {
+        to: fi_addr_t,
+        flags: u64,
+    },
+    ReceiveTagged {
+        tag: u64,
+    },
+    SendTagged {
+        to: fi_addr_t,
+        tag: u64,
+    },
+    Read {
+        from: fi_addr_t,
+        address: u64,
+        key: u64,
+    },
+    Write {
+        to: fi_addr_t,
+        address: u64,
+        key: u64,
+    },
+}
+
+/// Why an operation did not start.
+pub(crate) enum Refused {
+    Busy,
+    Error(c_int),
+}
+
+#[inline]
+fn started(code: isize) -> Result<(), Refused> {
+    match code {
+        0 => Ok(()),
+        _ if code == -(sys::FI_EAGAIN as isize) => Err(Refused::Busy),
+        _ => Err(Refused::Error(code as c_int)),
+    }
+}
+
+/// What the provider allows and demands.
+pub(crate) struct Limits {
+    pub(crate) inject: usize,
+    pub(crate) message: usize,
+    pub(crate) receives: usize,
+    pub(crate) registers_local: bool,
+    pub(crate) addresses_virtually: bool,
+    binds_registrations: bool,
+    key_mask: u64,
+    registration_flags: u64,
+}
+
+/// A reliable datagram endpoint with its queue and address table. Fields close in this order.
+pub(crate) struct Endpoint {
+    endpoint: Object<sys::fid_ep>,
+    queue: Object<sys::fid_cq>,
+    table: Object<sys::fid_av>,
+    domain: Object<sys::fid_domain>,
+    fabric: Object<sys::fid_fabric>,
+    descriptor: Option<RawFd>,
+    pub(crate) limits: Limits,
+    pub(crate) library: Library,
+}
+
+impl Endpoint {
+    pub(crate) fn open(
+        library: Library,
+        entry: &Entry<'_>,
+        caches: bool,
+    ) -> Result<Self, LinkError> {
+        // SAFETY: an entry has all its attributes.
+        let (tx, rx, ep, domain) = unsafe {
+            (
+                &*entry.info.tx_attr,
+                &*entry.info.rx_attr,
+                &*entry.info.ep_attr,
+                &*entry.info.domain_attr,
+            )
+        };
+        let demands = |bit| domain.mr_mode as u64 & bit != 0;
+        let limits = Limits {
+            inject: tx.inject_size,
+            message: ep.max_msg_size,
+            receives: rx.size,
+            registers_local: demands(sys::FI_MR_LOCAL),
+            addresses_virtually: demands(sys::FI_MR_VIRT_ADDR),
+            binds_registrations: demands(sys::FI_MR_ENDPOINT),
+            // All ones means no key, so the top bit is never asked for.
+            key_mask: u64::MAX >> (65 - 8 * domain.mr_key_size.clamp(1, 8)),
+            registration_flags: if !caches && entry.driver == "verbs;ofi_rxm" {
+                UNCACHED
+            } else {
+                0
+            },
+        };
+        let mut new = Self {
+            endpoint: Object(null_mut()),
+            queue: Object(null_mut()),
+            table: Object(null_mut()),
+            domain: Object(null_mut()),
+            fabric: Object(null_mut()),
+            descriptor: None,
+            limits,
+            library: library.clone(),
+        };
+        let check = |what: &str, code: isize| match code {
+            0 => Ok(()),
+            _ => Err(LinkError::new(format!(
+                "libfabric cannot {what} of {} on {}: {}; FI_LOG_LEVEL=warn tells more",
+                entry.driver,
+                entry.domain,
+                library.explain(code as c_int)
+            ))),
+        };
+        let info = ptr::from_ref(entry.info).cast_mut();
+        let mut table = sys::fi_av_attr {
+            type_: domain.av_type,
+            ..Default::default()
+        };
+        let mut queue = sys::fi_cq_attr {
+            size: 4096,
+            format: sys::FI_CQ_FORMAT_MSG,
+            wait_obj: sys::FI_WAIT_FD,
+            ..Default::default()
+        };
+        // SAFETY: each call is on an object that the one before opened, and none writes to `info`.
+        unsafe {
+            check(
+                "open the fabric",
+                library
+                    .api
+                    .fi_fabric(entry.info.fabric_attr, &mut new.fabric.0, null_mut())
+                    as isize,
+            )?;
+            let fabric = new.fabric.0;
+            check(
+                "open the domain",
+                call!(
+                    (*fabric).ops,
+                    domain(fabric, info, &mut new.domain.0, null_mut())
+                ),
+            )?;
+            let domain = new.domain.0;
+            check(
+                "open the address table",
+                call!(
+                    (*domain).ops,
+                    av_open(domain, &mut table, &mut new.table.0, null_mut())
+                ),
+            )?;
+            let waits = call!(
+                (*domain).ops,
+                cq_open(domain, &mut queue, &mut new.queue.0, null_mut())
+            ) == 0;
+            if !waits {
+                (queue.wait_obj, new.queue.0) = (sys::FI_WAIT_NONE, null_mut());
+                check(
+                    "open the queue",
+                    call!(
+                        (*domain).ops,
+                        cq_open(domain, &mut queue, &mut new.queue.0, null_mut())
+                    ),
+                )?;
+            }
+            check(
+                "open an endpoint",
+                call!(
+                    (*domain).ops,
+                    endpoint(domain, info, &mut new.endpoint.0, null_mut())
+                ),
+            )?;
+            check("bind the address table", new.endpoint.bind(&new.table, 0))?;
+            check(
+                "bind the queue",
+                new.endpoint
+                    .bind(&new.queue, sys::FI_TRANSMIT | sys::FI_RECV),
+            )?;
+            check(
+                "enable the endpoint",
+                new.endpoint.control(sys::FI_ENABLE, null_mut()),
+            )?;
+            let mut descriptor: RawFd = -1;
+            if waits
+                && new
+                    .queue
+                    .control(sys::FI_GETWAIT, (&raw mut descriptor).cast())
+                    == 0
+                && descriptor >= 0
+            {
+                new.descriptor = Some(descriptor);
+            }
+        }
+        Ok(new)
+    }
+
+    /// Closes the endpoint itself, which ends every operation with no completion.
+    pub(crate) fn shut(&mut self) {
+        self.endpoint = Object(null_mut());
+    }
+
+    #[inline]
+    fn live(&self) -> Result<&sys::fid_ep, Refused> {
+        // SAFETY: it is open or null, and its tables do not change once it is enabled.
+        unsafe { self.endpoint.0.as_ref() }.ok_or(Refused::Error(libc::ESHUTDOWN))
+    }
+
+    fn error(&self, what: &str, code: isize) -> LinkError {
+        LinkError::new(format!(
+            "libfabric cannot {what}: {}",
+            self.library.explain(code as c_int)
+        ))
+    }
+
+    pub(crate) fn name(&self) -> Result<Vec<u8>, LinkError> {
+        let (mut name, mut len) = (vec![0; 512], 512);
+        let cm = self
+            .live()
+            .map_err(|_| LinkError::new("the endpoint is closed"))?
+            .cm;
+        // SAFETY: the endpoint is open, and `len` is the buffer's.
+        let code = unsafe {
+            call!(
+                cm,
+                getname(self.endpoint.fid(), name.as_mut_ptr().cast(), &mut len)
+            )
+        };
+        name.truncate(len);
+        if code == 0 {
+            Ok(name)
+        } else {
+            Err(self.error("give its address", code))
+        }
+    }
+
+    pub(crate) fn insert(&self, name: &[u8]) -> Result<fi_addr_t, LinkError> {
+        // The provider takes no length, so give it zeros to overrun into. Words keep it aligned.
+        let mut padded = [0u64; 65];
+        for (word, bytes) in padded[..64].iter_mut().zip(name.chunks(8)) {
+            *word = u64::from_ne_bytes(std::array::from_fn(|at| {
+                bytes.get(at).copied().unwrap_or(0)
+            }));
+        }
+        let (table, mut address) = (self.table.0, ANYONE);
+        // SAFETY: the table is open, and no address is longer than the padding.
+        match unsafe {
+            call!(
+                (*table).ops,
+                insert(
+                    table,
+                    padded.as_ptr().cast(),
+                    1,
+                    &mut address,
+                    0,
+                    null_mut()
+                )
+            )
+        } {
+            1 => Ok(address),
+            0 => Err(LinkError::new("libfabric refuses its address")),
+            code => Err(self.error("take its address", code)),
+        }
+    }
+
+    /// # Safety
+    ///
+    /// `span` must stay valid for `access` until the registration is dropped.
+    pub(crate) unsafe fn register(
+        &self,
+        span: Span,
+        access: u64,
+    ) -> Result<Registration, LinkError> {
+        self.live()
+            .map_err(|_| LinkError::new("the endpoint is closed"))?;
+        // Where we choose the key, it is all that guards the memory.
+        let key = RandomState::new().hash_one(span.start()) & self.limits.key_mask;
+        let (domain, flags, mut raw) = (&self.domain, self.limits.registration_flags, null_mut());
+        // SAFETY: the domain and endpoint are open, and the caller vouches for the span.
+        unsafe {
+            let mut code = call!(
+                (*domain.0).mr,
+                reg(
+                    domain.fid(),
+                    span.start().cast(),
+                    span.len(),
+                    access,
+                    0,
+                    key,
+                    flags,
+                    &mut raw,
+                    null_mut()
+                )
+            );
+            let region = Object(if code == 0 { raw } else { null_mut() });
+            if code == 0 && self.limits.binds_registrations {
+                code = region.bind(&self.endpoint, 0);
+                if code == 0 {
+                    code = region.control(sys::FI_ENABLE, null_mut());
+                }
+            }
+            if code == 0 {
+                Ok(Registration(region))
+            } else {
+                Err(self.error("register memory (see `ulimit -l`)", code))
+            }
+        }
+    }
+
+    /// Sends a copy of at most [`Limits::inject`] bytes, with no completion.
+    #[inline]
+    pub(crate) fn inject(&self, message: &[u8], to: fi_addr_t) -> Result<(), Refused> {
+        let tables = self.live()?;
+        // SAFETY: the endpoint is open, and the bytes are copied before this returns.
+        started(unsafe {
+            call!(
+                tables.msg,
+                inject(self.endpoint.0, message.as_ptr().cast(), message.len(), to)
+            )
+        })
+    }
+
+    /// # Safety
+    ///
+    /// `local` and `context` must be the provider's until the completion is read or it is shut.
+    #[inline]
+    pub(crate) unsafe fn start(
+        &self,
+        operation: Operation,
+        local: Local,
+        context: *mut c_void,
+    ) -> Result<(), Refused> {
+        let (tables, ep) = (self.live()?, self.endpoint.0);
+        let (start, len, mut descriptor) = (
+            local.span.start().cast::<c_void>(),
+            local.span.len(),
+            local.descriptor,
+        );
+        let piece = libc::iovec {
+            iov_base: start,
+            iov_len: len,
+        };
+        // SAFETY: the endpoint is open, and the caller vouches for the rest.
+        started(unsafe {
+            match operation {
+                Operation::Receive => call!(
+                    tables.msg,
+                    recv(ep, start, len, descriptor, ANYONE, context)
+                ),
+                Operation::Send { to, flags: 0 } => {
+                    call!(tables.msg, send(ep, start, len, descriptor, to, context))
+                }
+                Operation::Send { to, flags } => {
+                    let message = sys::fi_msg {
+                        msg_iov: &piece,
+                        desc: &mut descriptor,
+                        iov_count: 1,
+                        addr: to,
+                        context,
+                        data: 0,
+                    };
+                    call!(
+                        tables.msg,
+                        sendmsg(ep, &message, flags | sys::FI_COMPLETION)
+                    )
+                }
+                Operation::ReceiveTagged { tag } => call!(
+                    tables.tagged,
+                    recv(ep, start, len, descriptor, ANYONE, tag, 0, context)
+                ),
+                Operation::SendTagged { to, tag } => call!(
+                    tables.tagged,
+                    send(ep, start, len, descriptor, to, tag, context)
+                ),
+                Operation::Read { from, address, key } => call!(
+                    tables.rma,
+                    read(ep, start, len, descriptor, from, address, key, context)
+                ),
+                Operation::Write { to, address, key } => {
+                    let message = sys::fi_msg_rma {
+                        msg_iov: &piece,
+                        desc: &mut descriptor,
+                        iov_count: 1,
+                        addr: to,
+                        rma_iov: &sys::fi_rma_iov {
+                            addr: address,
+                            len,
+                            key,
+                        },
+                        rma_iov_count: 1,
+                        context,
+                        data: 0,
+                    };
+                    call!(
+                        tables.rma,
+                        writemsg(ep, &message, sys::FI_DELIVERY_COMPLETE | sys::FI_COMPLETION)
+                    )
+                }
+            }
+        })
+    }
+
+    /// Asks for a receive to end. It still gives a completion, and one under way goes on.
+    pub(crate) fn cancel(&self, context: *mut c_void) {
+        if let Ok(tables) = self.live() {
+            // SAFETY: the endpoint is open, and the context is only compared.
+            unsafe { call!(tables.ops, cancel(self.endpoint.fid(), context)) };
+        }
+    }
+
+    /// Makes progress, and hands `each` a batch of contexts with their lengths or error codes.
+    #[inline]
+    pub(crate) fn complete(&self, mut each: impl FnMut(*mut c_void, Result<usize, c_int>)) {
+        let (queue, mut entries) = (
+            self.queue.0,
+            [const { std::mem::MaybeUninit::<sys::fi_cq_msg_entry>::uninit() }; 32],
+        );
+        if self.live().is_err() {
+            return;
+        }
+        // SAFETY: the queue is open, and has this format.
+        let count = unsafe {
+            call!(
+                (*queue).ops,
+                read(queue, entries.as_mut_ptr().cast(), entries.len())
+            )
+        };
+        for entry in entries.iter().take(count.max(0) as usize) {
+            // SAFETY: the provider filled that many.
+            let entry = unsafe { entry.assume_init_ref() };
+            each(entry.op_context, Ok(entry.len));
+        }
+        if count == -(sys::FI_EAVAIL as isize) {
+            // The second is room for the fields that later releases append.
+            let mut error = [sys::fi_cq_err_entry::default(); 2];
+            // SAFETY: the queue is open.
+            if unsafe { call!((*queue).ops, readerr(queue, error.as_mut_ptr(), 0)) } > 0 {
+                each(error[0].op_context, Err(error[0].err));
+            }
+        }
+    }
+
+    pub(crate) fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+        // SAFETY: the queue owns it, and lives as long as this.
+        self.descriptor
+            .map(|descriptor| unsafe { BorrowedFd::borrow_raw(descriptor) })
+    }
+
+    /// Succeeds if the descriptor will tell of the next event.
+    pub(crate) fn try_wait(&self) -> Result<(), Refused> {
+        let (fabric, mut queue) = (self.fabric.0, self.queue.fid());
+        self.live()?;
+        self.descriptor.ok_or(Refused::Error(libc::ENOSYS))?;
+        // SAFETY: both are open, and the queue has a wait object.
+        started(unsafe { call!((*fabric).ops, trywait(fabric, &mut queue, 1)) })
+    }
+}

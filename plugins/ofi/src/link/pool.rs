@@ -1,0 +1,153 @@
+//! The memory that a provider works in: message buffers, and a context for each operation.
+
+use std::ffi::c_void;
+use std::ptr::{self, NonNull};
+
+use mca_core::link::{LinkError, Span};
+
+use crate::endpoint::{Endpoint, Local, Registration};
+use crate::sys;
+
+/// The longest message, which is as much as rxm sends eagerly.
+pub(super) const BUFFER: usize = 16 * 1024;
+const BUFFERS_PER_SLAB: usize = 16;
+
+/// A heap allocation that the provider may write to, so no reference to it is kept.
+struct Lent<T: ?Sized>(NonNull<T>);
+
+impl<T: ?Sized> Lent<T> {
+    fn new(value: Box<T>) -> Self {
+        Self(NonNull::from(Box::leak(value)))
+    }
+}
+
+impl<T: ?Sized> Drop for Lent<T> {
+    fn drop(&mut self) {
+        // SAFETY: it came from a box, and the link shuts its endpoint first.
+        drop(unsafe { Box::from_raw(self.0.as_ptr()) });
+    }
+}
+
+/// Message buffers, made as they are needed.
+#[derive(Default)]
+pub(super) struct Buffers {
+    free: Vec<Local>,
+    registrations: Vec<Registration>,
+    slabs: Vec<Lent<[u8]>>,
+}
+
+impl Buffers {
+    #[inline]
+    pub(super) fn take(&mut self, endpoint: &Endpoint) -> Result<Local, LinkError> {
+        loop {
+            match self.free.pop() {
+                Some(buffer) => return Ok(buffer),
+                None => self.grow(endpoint)?,
+            }
+        }
+    }
+
+    #[cold]
+    fn grow(&mut self, endpoint: &Endpoint) -> Result<(), LinkError> {
+        let slab = Lent::new(vec![0u8; BUFFER * BUFFERS_PER_SLAB].into_boxed_slice());
+        let whole = Span::new(slab.0.as_ptr().cast(), slab.0.len());
+        let mut descriptor = ptr::null_mut();
+        if endpoint.limits.registers_local {
+            // SAFETY: registrations are dropped before slabs.
+            let registration = unsafe { endpoint.register(whole, sys::FI_SEND | sys::FI_RECV) }?;
+            descriptor = registration.descriptor();
+            self.registrations.push(registration);
+        }
+        self.slabs.push(slab);
+        let spans = (0..BUFFERS_PER_SLAB).filter_map(|index| whole.part(index * BUFFER, BUFFER));
+        self.free
+            .extend(spans.map(|span| Local { span, descriptor }));
+        Ok(())
+    }
+
+    /// Takes back a buffer, however much of it was in use.
+    #[inline]
+    pub(super) fn give_back(&mut self, buffer: Local) {
+        self.free.push(Local {
+            span: Span::new(buffer.span.start(), BUFFER),
+            ..buffer
+        });
+    }
+
+    pub(super) fn deregister(&mut self) {
+        self.registrations.clear();
+    }
+}
+
+#[repr(C)]
+struct Context {
+    /// The provider's, under `FI_CONTEXT` and `FI_CONTEXT2`.
+    scratch: sys::fi_context2,
+    index: usize,
+}
+
+/// Operations by number, each with a context that stays where it is.
+pub(super) struct Table<T> {
+    entries: Vec<(Lent<Context>, Option<T>)>,
+    free: Vec<usize>,
+}
+
+impl<T> Table<T> {
+    pub(super) fn new() -> Self {
+        Self {
+            entries: Vec::new(),
+            free: Vec::new(),
+        }
+    }
+
+    #[inline]
+    pub(super) fn insert(&mut self, value: T) -> usize {
+        let index = self.free.pop().unwrap_or_else(|| {
+            let index = self.entries.len();
+            self.entries.push((
+                Lent::new(Box::new(Context {
+                    scratch: Default::default(),
+                    index,
+                })),
+                None,
+            ));
+            index
+        });
+        self.entries[index].1 = Some(value);
+        index
+    }
+
+    #[inline]
+    pub(super) fn get(&mut self, index: usize) -> Option<&mut T> {
+        self.entries.get_mut(index)?.1.as_mut()
+    }
+
+    #[inline]
+    pub(super) fn remove(&mut self, index: usize) -> Option<T> {
+        let value = self.entries.get_mut(index)?.1.take()?;
+        self.free.push(index);
+        Some(value)
+    }
+
+    /// The numbers of the operations that pass `test`.
+    pub(super) fn find(&self, test: impl Fn(&T) -> bool) -> Vec<usize> {
+        let passes = |&index: &usize| self.entries[index].1.as_ref().is_some_and(&test);
+        (0..self.entries.len()).filter(passes).collect()
+    }
+
+    #[inline]
+    pub(super) fn context(&self, index: usize) -> *mut c_void {
+        self.entries[index].0.0.as_ptr().cast()
+    }
+
+    /// The number of the operation that has this context.
+    ///
+    /// # Safety
+    ///
+    /// `context` must come from [`Self::context`] of a table that still exists.
+    #[inline]
+    pub(super) unsafe fn index(context: NonNull<c_void>) -> usize {
+        // SAFETY: the caller's promise. The provider leaves this field alone.
+        unsafe { (*context.cast::<Context>().as_ptr()).index }
+    }
+}

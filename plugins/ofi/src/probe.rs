@@ -1,0 +1,169 @@
+//! Turning libfabric's own list into offers of the machine's ports.
+
+use mca_core::machine::{Fabric, Machine, Nic, PortState};
+use mca_core::param::Params;
+use mca_core::{Log, Offer, Offers, Reason, Refusal, log};
+
+use crate::LIBRARY;
+use crate::predict::{self, uses_sockets};
+use crate::sys::{Entry, Library};
+
+/// The variables by which a user narrows libfabric's list.
+const NARROWING: [&str; 7] = [
+    "FI_PROVIDER",
+    "FI_TCP_IFACE",
+    "FI_NET_IFACE",
+    "FI_VERBS_IFACE",
+    "FI_VERBS_DEVICE_NAME",
+    "FI_EFA_IFACE",
+    "FI_CXI_DEVICE_NAME",
+];
+
+pub(crate) fn offer(machine: &Machine, params: &Params, log: &Log) -> Offers {
+    let listed = Library::load(params.text(LIBRARY).unwrap_or_default())
+        .and_then(|library| Ok((library.entries(None)?, library.name())));
+    let (entries, name) = match listed {
+        Ok(listed) => listed,
+        Err(problem) => return Offers::none(Reason::Library, problem),
+    };
+    let mut all = Offers::default();
+    // libfabric lists each device several times, with different capabilities.
+    for offer in entries.iter().filter_map(|entry| offer_of(&entry, machine)) {
+        if !all.offers.contains(&offer) {
+            log!(
+                log,
+                INFO,
+                "{name} offers {} over {}",
+                offer.device,
+                offer.driver
+            );
+            all.offers.push(offer);
+        }
+    }
+    account_for_the_rest(&mut all, machine, &name);
+    all.library = Some(name);
+    all
+}
+
+/// Says why each port that was predicted is missing from libfabric's list.
+fn account_for_the_rest(all: &mut Offers, machine: &Machine, library: &str) {
+    let set = NARROWING
+        .iter()
+        .filter_map(|name| Some(format!("{name}={}", std::env::var(name).ok()?)));
+    let narrowing = set.collect::<Vec<_>>().join(" ");
+    let predicted = predict::predict(machine, false);
+    let listed: Vec<_> = all
+        .offers
+        .iter()
+        .map(|offer| (offer.device.clone(), offer.fabric))
+        .collect();
+    let unlisted = |refusal: &Refusal| {
+        !listed
+            .iter()
+            .any(|(device, _)| Some(device) == refusal.device.as_ref())
+    };
+    all.refusals
+        .extend(predicted.refusals.into_iter().filter(unlisted));
+    for mut offer in predicted.offers {
+        let Some(nic) = machine
+            .nic(&offer.nic)
+            .filter(|_| !listed.contains(&(offer.device.clone(), offer.fabric)))
+        else {
+            continue;
+        };
+        let unopenable = nic
+            .rdma
+            .as_ref()
+            .is_some_and(|port| port.unopenable.is_some());
+        if matches!(nic.state, PortState::Down | PortState::Initializing)
+            || (unopenable && offer.needs_registration)
+        {
+            // The core words these better.
+            offer.predicted = false;
+            all.offers.push(offer);
+            continue;
+        }
+        let driver = &offer.driver;
+        let (reason, detail) = if narrowing.is_empty() {
+            (
+                Reason::CannotOpen,
+                format!("{library} does not list it under {driver}: see `fi_info -t FI_EP_RDM`"),
+            )
+        } else {
+            (
+                Reason::Excluded,
+                format!("{library} does not list it under {narrowing}, from the environment"),
+            )
+        };
+        let refusal = Refusal::new(Some(&offer.device), reason, detail);
+        if !all.refusals.contains(&refusal) {
+            all.refusals.push(refusal);
+        }
+    }
+}
+
+/// Whether opening `entry` gives `offer`.
+pub(crate) fn serves(entry: &Entry<'_>, offer: &Offer, machine: &Machine) -> bool {
+    offer_of(entry, machine).is_some_and(|own| {
+        (&own.driver, &own.device, own.address) == (&offer.driver, &offer.device, offer.address)
+    })
+}
+
+/// `None` for an entry on no port of this machine, such as shared memory.
+fn offer_of(entry: &Entry<'_>, machine: &Machine) -> Option<Offer> {
+    let nic = port_of(entry, machine)?;
+    let has_fabric =
+        nic.rdma.is_some() || !matches!(nic.fabric, Fabric::Ethernet | Fabric::Loopback);
+    // psm3 runs over sockets as well as verbs, and tells which by its name for the device.
+    let on_interface =
+        entry.driver.starts_with("psm3") && nic.interface.as_ref() == Some(&entry.domain);
+    let mut offer = if uses_sockets(&entry.driver) || on_interface || !has_fabric {
+        Offer::new(nic, nic.interface.as_ref()?, predict::socket_fabric(nic))
+    } else {
+        let mut offer = Offer::new(nic, &nic.name, nic.fabric);
+        offer.needs_registration = true;
+        offer.binds_device = true;
+        offer
+    };
+    if let Some(address) = entry.address {
+        offer.address = Some(
+            *nic.addresses
+                .iter()
+                .find(|cidr| cidr.address() == address)?,
+        );
+    }
+    offer.driver.clone_from(&entry.driver);
+    offer.preference = predict::preference(nic, &entry.driver);
+    offer.remote_memory = true;
+    Some(offer)
+}
+
+/// Providers name a port in their own ways: `eth0`, `mlx5_0`, `rdmap16s27-rdm`, `cxi0`.
+fn port_of<'a>(entry: &Entry<'_>, machine: &'a Machine) -> Option<&'a Nic> {
+    let stem = entry
+        .domain
+        .trim_end_matches("-rdm")
+        .trim_end_matches("-dgram");
+    let is_named = |nic: &&Nic| {
+        let verbs = nic.rdma.as_ref().map(|port| &*port.device);
+        [verbs, nic.interface.as_deref()]
+            .into_iter()
+            .flatten()
+            .any(|name| name == stem || name == entry.device)
+    };
+    let has_address = |nic: &&Nic| {
+        entry
+            .address
+            .is_none_or(|address| nic.addresses.iter().any(|cidr| cidr.address() == address))
+    };
+    let in_slot = |nic: &&Nic| entry.pci.is_some() && nic.location.pci == entry.pci;
+    let ports = machine.nics.iter().filter(has_address);
+    // With no address, the ports of one device look alike, and a provider takes the first that is up.
+    let named = ports
+        .clone()
+        .filter(is_named)
+        .min_by_key(|nic| nic.state == PortState::Down);
+    named
+        .or_else(|| ports.clone().find(in_slot))
+        .or_else(|| ports.clone().find(|_| entry.address.is_some()))
+}

@@ -1,0 +1,466 @@
+//! An open UCX offer: one context, one worker, and an endpoint for each peer in use.
+
+#![allow(unsafe_code)]
+
+mod memory;
+mod receive;
+mod request;
+
+use std::collections::HashMap;
+use std::os::fd::{BorrowedFd, RawFd};
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+use std::{mem, ptr, slice};
+
+use mca_core::link::sequence::{HEADER, Outbound, seal, unseal};
+use mca_core::link::{
+    Abilities, Head, Identity, Link, LinkError, PeerIndex, RemoteMemory, Sink, Sleep, Span,
+};
+use mca_core::log;
+
+use crate::context::Context;
+use crate::sys;
+use receive::Inbox;
+use request::{Pending, Purpose, Request};
+
+const ADDRESS_FORMAT: &str = "ucx address 1";
+const MESSAGE_ID: u32 = 0;
+const FRAME: u8 = 0;
+const BULK: u8 = 1;
+/// With its headers, a frame fits one of UCX's 8 KiB segments.
+const MAX_BODY: usize = 8000;
+/// Unfinished operations for one peer, so that a frozen peer ties up little.
+const MAX_PENDING: u32 = 128;
+
+struct Peer {
+    outbound: Outbound,
+    address: Vec<u8>,
+    /// Null until first needed, and again once the peer has failed.
+    endpoint: sys::ucp_ep_h,
+    failed: bool,
+    pending: u32,
+    /// Whether anything was sent since the last flush.
+    unflushed: bool,
+}
+
+pub(crate) struct UcxLink {
+    worker: sys::ucp_worker_h,
+    descriptor: RawFd,
+    address: Vec<u8>,
+    abilities: Abilities,
+    /// Shared with UCX's callbacks, and with nothing else.
+    inbox: Rc<Inbox>,
+    peers: Vec<Option<Peer>>,
+    pending: Vec<Pending>,
+    /// Whether something in `pending` may have finished.
+    stirred: bool,
+    spare_buffers: Vec<Vec<u8>>,
+    failures: Vec<(PeerIndex, LinkError)>,
+    registrations: HashMap<u64, memory::Registration>,
+    keys: HashMap<u64, memory::Key>,
+    next_name: u64,
+    context: Context,
+}
+
+// SAFETY: the worker is in serialized mode, so any one thread at a time may use it, and the `Rc` is
+// never cloned.
+unsafe impl Send for UcxLink {}
+
+impl UcxLink {
+    pub(crate) fn open(
+        context: Context,
+        identity: Identity,
+        over_sockets: bool,
+    ) -> Result<Self, String> {
+        let params = sys::ucp_worker_params {
+            field_mask: sys::UCP_WORKER_PARAM_FIELD_THREAD_MODE.into(),
+            thread_mode: sys::UCS_THREAD_MODE_SERIALIZED,
+            ..Default::default()
+        };
+        let mut worker = ptr::null_mut();
+        // SAFETY: the context is live, and the mask names the fields that are set.
+        context.call("make a worker", |api| unsafe {
+            api.ucp_worker_create(context.handle, &params, &mut worker)
+        })?;
+        let mut abilities = Abilities::frames(MAX_BODY);
+        abilities.eager_limit = 4 * MAX_BODY;
+        abilities.bulk = true;
+        abilities.copies_on_cpu = over_sockets;
+        abilities.atomics = true;
+        let mut link = Self {
+            worker,
+            descriptor: -1,
+            address: Vec::new(),
+            abilities,
+            inbox: Rc::new(Inbox::new(identity)),
+            peers: Vec::new(),
+            pending: Vec::new(),
+            stirred: false,
+            spare_buffers: Vec::new(),
+            failures: Vec::new(),
+            registrations: HashMap::new(),
+            keys: HashMap::new(),
+            next_name: 0,
+            context,
+        };
+        let (context, handler) = (&link.context, link.inbox.message_handler());
+        let (mut address, mut len) = (ptr::null_mut(), 0);
+        // SAFETY: the worker is live, the inbox outlives it, and the address is copied before release.
+        unsafe {
+            context.call("receive messages", |api| {
+                api.ucp_worker_set_am_recv_handler(worker, &handler)
+            })?;
+            context.call("give a descriptor", |api| {
+                api.ucp_worker_get_efd(worker, &mut link.descriptor)
+            })?;
+            context.call("give its address", |api| {
+                api.ucp_worker_get_address(worker, &mut address, &mut len)
+            })?;
+            link.address = seal(ADDRESS_FORMAT, slice::from_raw_parts(address.cast(), len));
+            context.with(|api| api.ucp_worker_release_address(worker, address));
+        }
+        Ok(link)
+    }
+
+    #[inline]
+    fn peer(&mut self, peer: PeerIndex) -> Option<&mut Peer> {
+        self.peers.get_mut(peer as usize)?.as_mut()
+    }
+
+    /// The peer with its endpoint, unless it has failed.
+    #[inline]
+    fn connected(&mut self, peer: PeerIndex) -> Option<&mut Peer> {
+        if self
+            .peer(peer)
+            .filter(|peer| !peer.failed)?
+            .endpoint
+            .is_null()
+        {
+            self.connect(peer)?;
+        }
+        self.peer(peer)
+    }
+
+    #[cold]
+    fn connect(&mut self, index: PeerIndex) -> Option<()> {
+        let peer = self.peers.get_mut(index as usize)?.as_mut()?;
+        let fields = sys::UCP_EP_PARAM_FIELD_REMOTE_ADDRESS
+            | sys::UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE
+            | sys::UCP_EP_PARAM_FIELD_ERR_HANDLER;
+        let params = sys::ucp_ep_params {
+            field_mask: fields.into(),
+            address: peer.address.as_ptr().cast(),
+            err_mode: sys::UCP_ERR_HANDLING_MODE_PEER,
+            err_handler: self.inbox.error_handler(),
+            ..Default::default()
+        };
+        let mut endpoint = ptr::null_mut();
+        // SAFETY: the address passed its checksum, and the inbox outlives the worker.
+        let made = self.context.call("reach it", |api| unsafe {
+            api.ucp_ep_create(self.worker, &params, &mut endpoint)
+        });
+        match made {
+            Ok(()) => peer.endpoint = endpoint,
+            Err(cause) => {
+                self.fail(index, cause);
+                return None;
+            }
+        }
+        Some(())
+    }
+
+    /// Stops sending to a peer. A poll reports it, once what it sent has been delivered.
+    #[cold]
+    fn fail(&mut self, index: PeerIndex, cause: String) {
+        if let Some(peer) = self.peer(index).filter(|peer| !peer.failed) {
+            peer.failed = true;
+            self.failures.push((index, LinkError::new(cause)));
+        }
+    }
+
+    #[cold]
+    fn fail_with(&mut self, index: PeerIndex, status: sys::ucs_status_t) {
+        let cause = format!(
+            "UCX lost the connection: {}",
+            self.context.library.explain(status)
+        );
+        self.fail(index, cause);
+    }
+
+    /// Cuts a peer's connection, and waits until UCX has let go of all that was lent for it.
+    fn disconnect(&mut self, index: PeerIndex) {
+        let Some(peer) = self.peers.get_mut(index as usize).and_then(Option::as_mut) else {
+            return;
+        };
+        peer.failed = true;
+        self.inbox.sequencer.borrow_mut().ignore(&peer.outbound);
+        let endpoint = mem::replace(&mut peer.endpoint, ptr::null_mut());
+        if endpoint.is_null() {
+            return;
+        }
+        peer.pending = 0;
+        let force = request::flags(sys::UCP_EP_CLOSE_FLAG_FORCE);
+        // SAFETY: the endpoint is live, and forgotten here.
+        let closing = Request::new(
+            self.context
+                .with(|api| unsafe { api.ucp_ep_close_nbx(endpoint, &force) }),
+        );
+        let mut cut: Vec<_> = self
+            .pending
+            .extract_if(.., |pending| pending.peer == index)
+            .collect();
+        cut.push(Pending::new(closing, index, Purpose::Nothing));
+        // A forced close needs nothing of the peer, so the deadline is only against a fault in UCX.
+        let deadline = Instant::now() + Duration::from_secs(5);
+        loop {
+            cut.retain_mut(|pending| pending.request.finish(&self.context).is_none());
+            if cut.is_empty() || Instant::now() > deadline {
+                break;
+            }
+            self.progress(None);
+        }
+        if !cut.is_empty() {
+            log!(
+                self.context.listener.log,
+                ERROR,
+                "UCX has not ended {} operations of a closed endpoint",
+                cut.len()
+            );
+            mem::forget(cut);
+        }
+        self.inbox
+            .broken
+            .borrow_mut()
+            .retain(|&(broken, _)| broken != endpoint);
+        self.release_keys(index);
+    }
+
+    /// Starts an active message whose header, and for a frame its body, UCX reads from a spare buffer.
+    ///
+    /// # Safety
+    ///
+    /// `lent` must stay readable until the request finishes or the peer is removed.
+    unsafe fn send_buffered(
+        &mut self,
+        peer: PeerIndex,
+        endpoint: sys::ucp_ep_h,
+        parts: [&[u8]; 2],
+        lent: Option<(Span, u64)>,
+    ) {
+        let mut buffer = self.spare_buffers.pop().unwrap_or_default();
+        buffer.clear();
+        parts.iter().for_each(|part| buffer.extend_from_slice(part));
+        let copied = &mut buffer[HEADER..];
+        let (body, purpose) = match lent {
+            Some((span, token)) => (span, Purpose::Token(token)),
+            None => (
+                Span::new(copied.as_mut_ptr(), copied.len()),
+                Purpose::Nothing,
+            ),
+        };
+        let protocol = if body.len() > MAX_BODY {
+            sys::UCP_AM_SEND_FLAG_RNDV
+        } else {
+            sys::UCP_AM_SEND_FLAG_EAGER
+        };
+        // SAFETY: the buffer stays with the request, and the caller vouches for what is lent.
+        let started = self.context.with(|api| unsafe {
+            let header = buffer.as_ptr().cast();
+            api.ucp_am_send_nbx(
+                endpoint,
+                MESSAGE_ID,
+                header,
+                HEADER,
+                body.start().cast(),
+                body.len(),
+                &request::flags(protocol),
+            )
+        });
+        let request = Request::new(started);
+        if matches!(
+            (&request, &purpose),
+            (Request::Ended(sys::UCS_OK), Purpose::Nothing)
+        ) {
+            return self.spare_buffers.push(buffer);
+        }
+        self.track(Pending {
+            buffer,
+            ..Pending::new(request, peer, purpose)
+        });
+    }
+}
+
+impl Peer {
+    /// Takes the next number, if there is room for a message.
+    #[inline]
+    fn next_message(&mut self, kind: u8, head: Head) -> Option<[u8; HEADER]> {
+        (self.pending < MAX_PENDING).then(|| {
+            let header = self.outbound.header(kind, head);
+            self.outbound.advance();
+            self.unflushed = true;
+            header
+        })
+    }
+}
+
+impl Link for UcxLink {
+    fn address(&self) -> Vec<u8> {
+        self.address.clone()
+    }
+
+    fn abilities(&self) -> Abilities {
+        self.abilities
+    }
+
+    fn add_peer(
+        &mut self,
+        peer: PeerIndex,
+        identity: Identity,
+        address: &[u8],
+    ) -> Result<(), LinkError> {
+        let address = unseal(ADDRESS_FORMAT, address)
+            .ok_or_else(|| LinkError::new("its ucx address is damaged, or from another version"))?;
+        let slot = peer as usize;
+        if self.peers.len() <= slot {
+            self.peers.resize_with(slot + 1, || None);
+        }
+        self.peers[slot] = Some(Peer {
+            outbound: self.inbox.sequencer.borrow_mut().add(peer, identity),
+            address: address.to_vec(),
+            endpoint: ptr::null_mut(),
+            failed: false,
+            pending: 0,
+            unflushed: false,
+        });
+        Ok(())
+    }
+
+    fn remove_peer(&mut self, peer: PeerIndex) {
+        self.disconnect(peer);
+        self.failures.retain(|&(failed, _)| failed != peer);
+        self.peers.get_mut(peer as usize).map(Option::take);
+    }
+
+    fn send(&mut self, peer: PeerIndex, head: Head, body: &[u8]) -> bool {
+        let Some(to) = self.connected(peer) else {
+            return true;
+        };
+        let Some(header) = to.next_message(FRAME, head) else {
+            return false;
+        };
+        let endpoint = to.endpoint;
+        if to.pending == 0 {
+            let mut at_once = request::flags(sys::UCP_AM_SEND_FLAG_EAGER);
+            at_once.op_attr_mask |= sys::UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL;
+            // SAFETY: with that flag UCX copies the bytes now or refuses, and makes no request.
+            let refusal = self.context.with(|api| unsafe {
+                api.ucp_am_send_nbx(
+                    endpoint,
+                    MESSAGE_ID,
+                    header.as_ptr().cast(),
+                    HEADER,
+                    body.as_ptr().cast(),
+                    body.len(),
+                    &at_once,
+                )
+            });
+            if refusal.is_null() {
+                return true;
+            }
+        }
+        // SAFETY: nothing is lent.
+        unsafe { self.send_buffered(peer, endpoint, [&header, body], None) };
+        true
+    }
+
+    unsafe fn send_bulk(&mut self, peer: PeerIndex, head: Head, body: Span, token: u64) -> bool {
+        let Some(to) = self.connected(peer) else {
+            return true;
+        };
+        let Some(header) = to.next_message(BULK, head) else {
+            return false;
+        };
+        let endpoint = to.endpoint;
+        // SAFETY: the caller lends `body` on the same terms.
+        unsafe { self.send_buffered(peer, endpoint, [&header, &[]], Some((body, token))) };
+        true
+    }
+
+    fn holds(&self, peer: PeerIndex) -> bool {
+        let peer = self.peers.get(peer as usize).and_then(Option::as_ref);
+        peer.is_some_and(|peer| !peer.failed && peer.pending > 0)
+    }
+
+    fn settled(&mut self, peer: PeerIndex) -> bool {
+        if let Some(to) = self.peer(peer).filter(|peer| !peer.failed)
+            && mem::take(&mut to.unflushed)
+        {
+            let endpoint = to.endpoint;
+            let request = self.flush_endpoint(endpoint);
+            self.track(Pending::new(request, peer, Purpose::Nothing));
+        }
+        !self.holds(peer)
+    }
+
+    fn poll(&mut self, sink: &mut dyn Sink) {
+        self.receive(sink);
+        if self.stirred {
+            self.reap(sink);
+        }
+        if !self.failures.is_empty() || !self.inbox.broken.borrow().is_empty() {
+            self.report_failures(sink);
+        }
+    }
+
+    fn tick(&mut self, _now: Duration) {
+        self.stirred = true;
+    }
+
+    fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+        // SAFETY: the worker owns it, and lives as long as the link.
+        Some(unsafe { BorrowedFd::borrow_raw(self.descriptor) })
+    }
+
+    fn arm(&mut self) -> Sleep {
+        // UCX may be armed only when progress has nothing left to do.
+        let busy = self.progress(None)
+            || self.any_finished()
+            || !self.failures.is_empty()
+            || !self.inbox.is_idle();
+        // SAFETY: the worker is live.
+        if busy
+            || self
+                .context
+                .with(|api| unsafe { api.ucp_worker_arm(self.worker) })
+                != sys::UCS_OK
+        {
+            Sleep::No
+        } else if self.pending.is_empty() {
+            Sleep::UntilReadable
+        } else {
+            // Not every transport signals room to send.
+            Sleep::AtMost(Duration::from_millis(1))
+        }
+    }
+
+    fn remote_memory(&mut self) -> Option<&mut dyn RemoteMemory> {
+        Some(self)
+    }
+}
+
+impl Drop for UcxLink {
+    fn drop(&mut self) {
+        for peer in 0..self.peers.len() {
+            self.disconnect(peer as PeerIndex);
+        }
+        let waiting = self.inbox.sequencer.borrow_mut().abandon();
+        waiting.into_iter().for_each(|body| self.discard(body));
+        // SAFETY: nothing uses the worker after this.
+        self.context
+            .with(|api| unsafe { api.ucp_worker_destroy(self.worker) });
+        let registered: Vec<_> = self.registrations.keys().copied().collect();
+        registered
+            .into_iter()
+            .for_each(|name| self.deregister(name));
+    }
+}

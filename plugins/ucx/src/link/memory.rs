@@ -1,0 +1,254 @@
+//! Puts, gets and atomics.
+
+use std::{ptr, slice};
+
+use mca_core::link::sequence::{seal, unseal};
+use mca_core::link::{
+    Access, Atomic, Imported, LinkError, Outcome, PeerIndex, Registered, RemoteMemory, Span, Target,
+};
+
+use super::request::{Pending, Purpose, Request};
+use super::{MAX_PENDING, UcxLink};
+use crate::sys;
+
+const KEY_FORMAT: &str = "ucx key 1";
+/// `ucp_dt_make_contig(8)`.
+const WORD: u64 = 8 << sys::UCP_DATATYPE_SHIFT;
+
+pub(super) struct Registration {
+    handle: sys::ucp_mem_h,
+    span: Span,
+}
+
+pub(super) struct Key {
+    peer: PeerIndex,
+    handle: sys::ucp_rkey_h,
+    start: u64,
+    len: u64,
+}
+
+impl UcxLink {
+    fn name(&mut self) -> u64 {
+        self.next_name += 1;
+        self.next_name
+    }
+
+    pub(super) fn release_keys(&mut self, peer: PeerIndex) {
+        for (_, key) in self.keys.extract_if(|_, key| key.peer == peer) {
+            // SAFETY: the peer's operations have ended.
+            self.context
+                .with(|api| unsafe { api.ucp_rkey_destroy(key.handle) });
+        }
+    }
+
+    /// The endpoint, address and key for `len` bytes at `target`, or else the operation's outcome.
+    fn aim(
+        &mut self,
+        target: Target,
+        len: usize,
+    ) -> Result<(sys::ucp_ep_h, u64, sys::ucp_rkey_h), Outcome> {
+        let peer = self.connected(target.peer).ok_or(Outcome::Started)?;
+        if peer.pending >= MAX_PENDING {
+            return Err(Outcome::Full);
+        }
+        let endpoint = peer.endpoint;
+        // Over TCP nothing else checks bounds.
+        let end = target.offset.checked_add(len as u64);
+        let fits = |key: &&Key| key.peer == target.peer && end.is_some_and(|end| end <= key.len);
+        if let Some(key) = self.keys.get(&target.key).filter(fits) {
+            return Ok((endpoint, key.start.wrapping_add(target.offset), key.handle));
+        }
+        self.fail(
+            target.peer,
+            "its key does not cover the memory that it offered".to_owned(),
+        );
+        Err(Outcome::Started)
+    }
+
+    fn started(&mut self, request: Request, peer: PeerIndex, purpose: Purpose) -> Outcome {
+        self.track(Pending::new(request, peer, purpose));
+        Outcome::Started
+    }
+}
+
+impl RemoteMemory for UcxLink {
+    unsafe fn register(&mut self, span: Span, access: Access<'_>) -> Result<Registered, LinkError> {
+        let read = sys::UCP_MEM_MAP_PROT_LOCAL_READ | sys::UCP_MEM_MAP_PROT_REMOTE_READ;
+        let write = sys::UCP_MEM_MAP_PROT_LOCAL_WRITE | sys::UCP_MEM_MAP_PROT_REMOTE_WRITE;
+        let fields = sys::UCP_MEM_MAP_PARAM_FIELD_ADDRESS
+            | sys::UCP_MEM_MAP_PARAM_FIELD_LENGTH
+            | sys::UCP_MEM_MAP_PARAM_FIELD_PROT
+            | sys::UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE;
+        let params = sys::ucp_mem_map_params {
+            field_mask: fields.into(),
+            address: span.start().cast(),
+            length: span.len(),
+            prot: if matches!(access, Access::Read) {
+                read
+            } else {
+                read | write
+            },
+            memory_type: sys::UCS_MEMORY_TYPE_HOST,
+            ..Default::default()
+        };
+        let (context, mut handle) = (&self.context, ptr::null_mut());
+        // SAFETY: the caller keeps the span valid until it is deregistered.
+        let mapped = context.call("register memory", |api| unsafe {
+            api.ucp_mem_map(context.handle, &params, &mut handle)
+        });
+        mapped.map_err(LinkError::new)?;
+        let name = self.name();
+        self.registrations
+            .insert(name, Registration { handle, span });
+        Ok(name)
+    }
+
+    fn deregister(&mut self, registered: Registered) {
+        if let Some(registration) = self.registrations.remove(&registered) {
+            // SAFETY: the handle is live, and forgotten here.
+            self.context
+                .with(|api| unsafe { api.ucp_mem_unmap(self.context.handle, registration.handle) });
+        }
+    }
+
+    fn export(
+        &mut self,
+        registered: Registered,
+        peer: PeerIndex,
+        key: &mut Vec<u8>,
+    ) -> Result<(), LinkError> {
+        // Closing this endpoint is what cuts the peer off later.
+        self.connected(peer);
+        let registration = self.registrations.get(&registered);
+        let Registration { handle, span } =
+            registration.ok_or_else(|| LinkError::new("no such registration"))?;
+        let (context, mut packed, mut len) = (&self.context, ptr::null_mut(), 0);
+        let place = [span.start().addr(), span.len()].map(|word| (word as u64).to_le_bytes());
+        // SAFETY: the handle is live, and the packed key is copied before its release.
+        unsafe {
+            let made = context.call("make a key", |api| {
+                api.ucp_rkey_pack(context.handle, *handle, &mut packed, &mut len)
+            });
+            made.map_err(LinkError::new)?;
+            key.extend(seal(
+                KEY_FORMAT,
+                &[
+                    place.as_flattened(),
+                    slice::from_raw_parts(packed.cast(), len),
+                ]
+                .concat(),
+            ));
+            context.with(|api| api.ucp_rkey_buffer_release(packed));
+        }
+        Ok(())
+    }
+
+    fn import(&mut self, peer: PeerIndex, key: &[u8]) -> Result<Imported, LinkError> {
+        let parts = unseal(KEY_FORMAT, key).and_then(<[u8]>::split_first_chunk::<16>);
+        let (place, packed) = parts.ok_or_else(|| LinkError::new("its ucx key is damaged"))?;
+        let [start, len] = [0, 1].map(|index| u64::from_le_bytes(place.as_chunks().0[index]));
+        let endpoint = self
+            .connected(peer)
+            .ok_or_else(|| LinkError::new("the peer is gone"))?
+            .endpoint;
+        let mut handle = ptr::null_mut();
+        // SAFETY: the endpoint is live, and the key passed its checksum.
+        let unpack = |api: &sys::Ucp| unsafe {
+            api.ucp_ep_rkey_unpack(endpoint, packed.as_ptr().cast(), &mut handle)
+        };
+        self.context
+            .call("read a key", unpack)
+            .map_err(LinkError::new)?;
+        let name = self.name();
+        self.keys.insert(
+            name,
+            Key {
+                peer,
+                handle,
+                start,
+                len,
+            },
+        );
+        Ok(name)
+    }
+
+    fn release(&mut self, _peer: PeerIndex, key: Imported) {
+        if let Some(key) = self.keys.remove(&key) {
+            // SAFETY: no unfinished operation uses it.
+            self.context
+                .with(|api| unsafe { api.ucp_rkey_destroy(key.handle) });
+        }
+    }
+
+    unsafe fn put(&mut self, from: Span, to: Target, token: u64) -> Outcome {
+        let (endpoint, address, key) = match self.aim(to, from.len()) {
+            Ok(aim) => aim,
+            Err(outcome) => return outcome,
+        };
+        // SAFETY: the caller lends `from` until the flush that follows is reported.
+        let put = self.context.with(|api| unsafe {
+            api.ucp_put_nbx(
+                endpoint,
+                from.start().cast(),
+                from.len(),
+                address,
+                key,
+                &Default::default(),
+            )
+        });
+        match Request::new(put) {
+            Request::Ended(sys::UCS_OK) => {}
+            failed @ Request::Ended(_) => return self.started(failed, to.peer, Purpose::Nothing),
+            running => self.track(Pending::new(running, to.peer, Purpose::Nothing)),
+        }
+        // A put ends when its source is free. Only a flush says that the bytes have landed.
+        let flush = self.flush_endpoint(endpoint);
+        self.started(flush, to.peer, Purpose::Token(token))
+    }
+
+    unsafe fn get(&mut self, into: Span, from: Target, token: u64) -> Outcome {
+        let (endpoint, address, key) = match self.aim(from, into.len()) {
+            Ok(aim) => aim,
+            Err(outcome) => return outcome,
+        };
+        // SAFETY: the caller lends `into` until this is reported.
+        let get = self.context.with(|api| unsafe {
+            api.ucp_get_nbx(
+                endpoint,
+                into.start().cast(),
+                into.len(),
+                address,
+                key,
+                &Default::default(),
+            )
+        });
+        self.started(Request::new(get), from.peer, Purpose::Token(token))
+    }
+
+    fn atomic(&mut self, operation: Atomic, at: Target, token: u64) -> Outcome {
+        let (endpoint, address, key) = match self.aim(at, size_of::<u64>()) {
+            Ok(aim) => aim,
+            Err(outcome) => return outcome,
+        };
+        // A compare-and-swap takes its new value from where the old one will go.
+        let (code, mut words) = match operation {
+            Atomic::Add(value) => (sys::UCP_ATOMIC_OP_ADD, vec![value, 0]),
+            Atomic::Swap(value) => (sys::UCP_ATOMIC_OP_SWAP, vec![value, 0]),
+            Atomic::CompareSwap { expected, new } => {
+                (sys::UCP_ATOMIC_OP_CSWAP, vec![expected, new])
+            }
+        };
+        let operand = words.as_mut_ptr();
+        let params = sys::ucp_request_param_t {
+            op_attr_mask: sys::UCP_OP_ATTR_FIELD_DATATYPE | sys::UCP_OP_ATTR_FIELD_REPLY_BUFFER,
+            datatype: WORD,
+            reply_buffer: operand.wrapping_add(1).cast(),
+            ..Default::default()
+        };
+        // SAFETY: both words stay with the request.
+        let atomic = self.context.with(|api| unsafe {
+            api.ucp_atomic_op_nbx(endpoint, code, operand.cast(), 1, address, key, &params)
+        });
+        self.started(Request::new(atomic), at.peer, Purpose::Atomic(token, words))
+    }
+}

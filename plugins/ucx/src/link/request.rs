@@ -1,0 +1,144 @@
+//! Operations that UCX has started and the link has yet to report.
+
+use std::ffi::c_void;
+use std::mem;
+use std::ptr::NonNull;
+
+use mca_core::link::{Head, PeerIndex, Sink};
+
+use super::UcxLink;
+use crate::context::Context;
+use crate::sys;
+
+/// Buffers kept for reuse, past which they are freed.
+const MAX_SPARE: usize = 256;
+
+/// The parameters of a call with these flags and no callback.
+#[inline]
+pub(super) fn flags(flags: u32) -> sys::ucp_request_param_t {
+    sys::ucp_request_param_t {
+        op_attr_mask: sys::UCP_OP_ATTR_FIELD_FLAGS,
+        flags,
+        ..Default::default()
+    }
+}
+
+pub(super) enum Request {
+    Running(NonNull<c_void>),
+    Ended(sys::ucs_status_t),
+}
+
+impl Request {
+    /// Reads what a non-blocking call returned: null, a small negative status, or a request.
+    #[inline]
+    pub(super) fn new(returned: sys::ucs_status_ptr_t) -> Self {
+        let status = returned.addr() as isize;
+        match NonNull::new(returned) {
+            Some(request) if !(isize::from(sys::UCS_ERR_LAST)..0).contains(&status) => {
+                Self::Running(request)
+            }
+            _ => Self::Ended(status as sys::ucs_status_t),
+        }
+    }
+
+    /// Its status, once it has ended.
+    #[inline]
+    pub(super) fn finish(&mut self, context: &Context) -> Option<sys::ucs_status_t> {
+        let request = match *self {
+            Self::Ended(status) => return Some(status),
+            Self::Running(request) => request.as_ptr(),
+        };
+        let api = &context.library.api;
+        // SAFETY: a request lives until it is freed, and is forgotten then.
+        let status = unsafe { api.ucp_request_check_status(request) };
+        (status != sys::UCS_INPROGRESS).then(|| {
+            *self = Self::Ended(status);
+            // SAFETY: as above.
+            unsafe { api.ucp_request_free(request) };
+            status
+        })
+    }
+}
+
+/// What the sink hears when a request succeeds.
+pub(super) enum Purpose {
+    Nothing,
+    Token(u64),
+    /// The token, and the operand and result that UCX reads and writes meanwhile.
+    Atomic(u64, Vec<u64>),
+    Placed(Head, usize),
+}
+
+pub(super) struct Pending {
+    pub(super) request: Request,
+    pub(super) peer: PeerIndex,
+    pub(super) purpose: Purpose,
+    /// Bytes that UCX reads meanwhile.
+    pub(super) buffer: Vec<u8>,
+}
+
+impl Pending {
+    pub(super) fn new(request: Request, peer: PeerIndex, purpose: Purpose) -> Self {
+        Self {
+            request,
+            peer,
+            purpose,
+            buffer: Vec::new(),
+        }
+    }
+}
+
+impl UcxLink {
+    pub(super) fn track(&mut self, pending: Pending) {
+        if let Some(peer) = self.peer(pending.peer) {
+            peer.pending += 1;
+        }
+        self.pending.push(pending);
+        self.stirred = true;
+    }
+
+    /// A request that ends when all earlier operations have taken effect at the peer.
+    pub(super) fn flush_endpoint(&self, endpoint: sys::ucp_ep_h) -> Request {
+        // SAFETY: the endpoint is a connected peer's.
+        Request::new(
+            self.context
+                .with(|api| unsafe { api.ucp_ep_flush_nbx(endpoint, &Default::default()) }),
+        )
+    }
+
+    pub(super) fn any_finished(&mut self) -> bool {
+        let context = &self.context;
+        let finished = self
+            .pending
+            .iter_mut()
+            .any(|pending| pending.request.finish(context).is_some());
+        self.stirred |= finished;
+        finished
+    }
+
+    /// Reports the requests that have ended.
+    pub(super) fn reap(&mut self, sink: &mut dyn Sink) {
+        self.stirred = false;
+        let mut all = mem::take(&mut self.pending);
+        all.retain_mut(|pending| {
+            let Some(status) = pending.request.finish(&self.context) else {
+                return true;
+            };
+            if let Some(peer) = self.peer(pending.peer) {
+                peer.pending -= 1;
+            }
+            match pending.purpose {
+                _ if status != sys::UCS_OK => self.fail_with(pending.peer, status),
+                Purpose::Nothing => {}
+                Purpose::Token(token) => sink.done(token, 0),
+                Purpose::Atomic(token, ref words) => sink.done(token, words[1]),
+                Purpose::Placed(head, len) => sink.placed(pending.peer, head, len),
+            }
+            if !pending.buffer.is_empty() && self.spare_buffers.len() < MAX_SPARE {
+                self.spare_buffers.push(mem::take(&mut pending.buffer));
+            }
+            false
+        });
+        self.pending = all;
+    }
+}
