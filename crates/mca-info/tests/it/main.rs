@@ -6,6 +6,8 @@ mod commands;
 mod export;
 mod gpus;
 mod live;
+mod params;
 mod plans;
+mod profiles;
 mod real_machines;
 mod support;
