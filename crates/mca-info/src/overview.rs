@@ -15,6 +15,7 @@ pub(crate) fn run(common: &Common, out: &mut Output) -> Result<(), Failure> {
     // A laptop with no network can still run a job of its own.
     let (choice, reach) = match context.choose() {
         Ok(choice) => (Ok(choice), ""),
+        Err(error) if error.is_usage() => return Err(error.into()),
         Err(error) => (
             context.choose_on_one_host().map_err(|_| error),
             ", which reaches this host only",

@@ -53,10 +53,10 @@ pub(super) fn sections<'a>(machine: &'a Machine, paths: &'a [Path]) -> Vec<Secti
     let mut sections = outline(machine);
 
     let placed = paths.iter().enumerate().map(|(rank, path)| {
-        let own = home(&sections, &path.cpus);
+        let own = home(machine, &sections, &path.cpus);
         let nic = machine
             .nic(&path.nic)
-            .map_or(own, |nic| home(&sections, &nic.location.cpus));
+            .map_or(own, |nic| home(machine, &sections, &nic.location.cpus));
         // A rank that may run beside its NIC and elsewhere too is drawn beside it.
         let roams = nic != own && sections[own].encloses(&sections[nic]);
         let section = if roams { nic } else { own };
@@ -131,11 +131,12 @@ fn outline(machine: &Machine) -> Vec<Section<'_>> {
     sections
 }
 
-/// The narrowest section that holds all of `cpus`.
-fn home(sections: &[Section<'_>], cpus: &CpuSet) -> usize {
+/// The narrowest section that holds all of `cpus`; empty means anywhere.
+fn home(machine: &Machine, sections: &[Section<'_>], cpus: &CpuSet) -> usize {
+    let cpus = if cpus.is_empty() { &machine.cpus } else { cpus };
     let holding = sections.iter().enumerate().filter_map(|(index, section)| {
         let domain = section.numa.or(section.package)?;
-        let holds = !cpus.is_empty() && cpus.is_subset(&domain.cpus);
+        let holds = cpus.is_subset(&domain.cpus);
         holds.then(|| (domain.cpus.len(), section.numa.is_none(), index))
     });
     holding.min().map_or(0, |(.., index)| index)
@@ -147,7 +148,7 @@ fn branch<'s, 'a>(
     location: &'a Location,
 ) -> &'s mut Branch<'a> {
     let bridges = shared_bridges(machine, location);
-    let branches = &mut sections[home(sections, &location.cpus)].branches;
+    let branches = &mut sections[home(machine, sections, &location.cpus)].branches;
     let known = branches.iter().position(|branch| branch.bridges == bridges);
     let index = known.unwrap_or_else(|| {
         branches.push(Branch {
