@@ -113,21 +113,37 @@ fn offers(transport: &Transport<'_>, out: &mut Output) {
         words::joined(facts)
     ));
 
-    let mut table = Table::new(&["DEVICE", "DRIVER", "FABRIC", "SUPPORTS", "ADDRESSES"]);
-    let by_device = offers
+    let by_driver = offers
         .iter()
         .map(|offer| ((&offer.device, &offer.driver, offer.fabric), offer));
-    for ((device, driver, fabric), offers) in grouped(by_device) {
-        let addresses = offers
-            .iter()
-            .map(|offer| words::shown(offer.address.map(|at| at.address())));
-        table.row([
-            device.into(),
-            driver.into(),
-            fabric.to_string().into(),
-            abilities(offers[0]).into(),
-            words::joined(addresses).into(),
-        ]);
+    let rows = grouped(by_driver)
+        .into_iter()
+        .map(|((device, driver, fabric), offers)| {
+            let addresses = offers
+                .iter()
+                .map(|offer| words::shown(offer.address.map(|at| at.address())));
+            (
+                (
+                    device,
+                    fabric,
+                    abilities(offers[0]),
+                    words::joined(addresses),
+                ),
+                driver.clone(),
+            )
+        });
+    let mut table = Table::new(&["DEVICE", "DRIVERS", "FABRIC", "SUPPORTS", "ADDRESSES"]);
+    for ((device, fabric, abilities, addresses), drivers) in grouped(rows) {
+        table.row(
+            [
+                device.clone(),
+                words::joined(drivers),
+                fabric.to_string(),
+                abilities,
+                addresses,
+            ]
+            .map(Cell::from),
+        );
     }
     out.table(&table);
 

@@ -201,32 +201,56 @@ fn lanes(machine: &Machine, choice: &Choice, out: &mut Output) {
 fn rejections<'a>(rejected: impl Iterator<Item = &'a Rejection>, out: &mut Output) {
     let by_cause =
         grouped(rejected.map(|lost| ((lost.reason, &lost.detail, &lost.transport), lost)));
-    let rows = by_cause
+    let mut by_ports = Vec::new();
+    for ((reason, detail, transport), lost) in by_cause {
+        // libfabric offers each port under many drivers, and a list drops each with its own words.
+        let drivers_alike = reason == Reason::Excluded && lost[0].driver.is_some();
+        by_ports.push((
+            (
+                reason,
+                transport,
+                ports(&lost),
+                (!drivers_alike).then_some(detail),
+            ),
+            lost[0],
+        ));
+    }
+    let rows = grouped(by_ports)
         .into_iter()
-        .map(|((reason, detail, transport), lost)| {
-            let nics = words::in_order(lost.iter().filter_map(|lost| lost.nic.as_deref()));
-            // A port can be chosen by one address and passed over by another.
-            let is_ipv6 = |lost: &&Rejection| lost.address.is_some_and(|address| address.is_ipv6());
-            let nics = words::folded(&nics)
-                + if lost.iter().all(is_ipv6) {
-                    " (IPv6)"
-                } else {
-                    ""
-                };
-            ((reason, detail, nics), transport.as_str())
+        .map(|((reason, transport, ports, _), lost)| {
+            let detail = match lost[1..]
+                .iter()
+                .filter_map(|lost| lost.driver.clone())
+                .collect::<Vec<_>>()
+            {
+                others if others.is_empty() => lost[0].detail.clone(),
+                others => format!("{} (also excluded: {})", lost[0].detail, others.join(", ")),
+            };
+            ((reason, detail, ports), transport.as_str())
         });
     let mut table = Table::new(&["TRANSPORT", "NIC", "WHY"]);
-    for ((reason, detail, nics), transports) in grouped(rows).into_iter().rev() {
+    for ((reason, detail, ports), transports) in grouped(rows).into_iter().rev() {
         table.row([
             transports.join(", ").into(),
-            nics.into(),
-            cause(reason, detail),
+            ports.into(),
+            cause(reason, &detail),
         ]);
     }
     if !table.is_empty() {
         out.heading("Not chosen");
         out.table(&table);
     }
+}
+
+fn ports(lost: &[&Rejection]) -> String {
+    let names = words::folded(&words::in_order(
+        lost.iter().filter_map(|lost| lost.nic.as_deref()),
+    ));
+    // A port can be chosen by one address and passed over by another.
+    let only_ipv6 = lost
+        .iter()
+        .all(|lost| lost.address.is_some_and(|address| address.is_ipv6()));
+    if only_ipv6 { names + " (IPv6)" } else { names }
 }
 
 /// A reason, coloured if it is a fault that someone could repair.
