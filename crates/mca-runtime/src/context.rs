@@ -4,6 +4,8 @@ mod builder;
 mod inventory;
 mod links;
 mod process;
+#[cfg(test)]
+mod tests;
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -244,7 +246,7 @@ impl Context {
         }
         self.has_warned_degraded = AtomicBool::new(false);
         if self.origin != Origin::Replayed {
-            self.inventory = Mutex::new(self.predict(&BTreeMap::new()));
+            self.inventory = Mutex::new(self.predict(BTreeMap::new()));
         }
         Ok(())
     }

@@ -197,7 +197,7 @@ impl Builder {
             has_warned_degraded: false.into(),
             id: super::links::random_identity()?.id,
         };
-        context.inventory = Mutex::new(context.predict(&snapshot.offers));
+        context.inventory = Mutex::new(context.predict(snapshot.offers));
         context.process = context.place(process, self.cpus, self.gpu.as_deref())?;
         Ok(context)
     }

@@ -3,8 +3,9 @@
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
+use mca_core::job::Prospect;
 use mca_core::machine::Machine;
-use mca_core::{Offers, Reason, Refusal, job::Prospect};
+use mca_core::{Offers, Reason, Refusal};
 
 use super::{Context, Origin, locked};
 use crate::guard::keeping_signals;
@@ -13,6 +14,8 @@ use crate::guard::keeping_signals;
 pub(super) struct Inventory {
     pub(super) offers: BTreeMap<String, Offers>,
     asked: BTreeSet<String>,
+    /// A snapshot's answers. They are given only when asked for, so a replay takes the live path.
+    recorded: BTreeMap<String, Offers>,
 }
 
 impl Inventory {
@@ -56,29 +59,35 @@ impl Context {
         all
     }
 
-    pub(super) fn predict(&self, known: &BTreeMap<String, Offers>) -> Inventory {
+    pub(super) fn predict(&self, mut recorded: BTreeMap<String, Offers>) -> Inventory {
+        let is_foreign = |name: &String, _: &mut Offers| {
+            self.providers.iter().all(|provider| provider.name != *name)
+        };
+        let foreign = recorded.extract_if(.., is_foreign).collect();
         Inventory {
-            offers: self.completed(&self.machine, known).into_owned(),
+            offers: self.completed(&self.machine, &foreign).into_owned(),
             asked: BTreeSet::new(),
+            recorded,
         }
     }
 
     /// Replaces the predictions of these providers by their answers. False if there was none left.
     pub(super) fn ask(&self, inventory: &mut Inventory, names: &[String]) -> bool {
         let mut changed = false;
-        for provider in self
-            .providers
-            .iter()
-            .filter(|_| self.origin != Origin::Replayed)
-        {
+        for provider in &self.providers {
             let is_wanted =
                 names.contains(&provider.name) || provider.component.asked_for(&self.params);
-            if is_wanted && inventory.asked.insert(provider.name.clone()) {
-                let offers =
-                    keeping_signals(|| provider.component.offer(&self.machine, &self.params));
-                inventory
-                    .offers
-                    .insert(provider.name.clone(), marked(offers, false));
+            if !is_wanted || !inventory.asked.insert(provider.name.clone()) {
+                continue;
+            }
+            let answer = if self.origin == Origin::Replayed {
+                inventory.recorded.remove(&provider.name)
+            } else {
+                let offer = || provider.component.offer(&self.machine, &self.params);
+                Some(marked(keeping_signals(offer), false))
+            };
+            if let Some(offers) = answer {
+                inventory.offers.insert(provider.name.clone(), offers);
                 changed = true;
             }
         }
