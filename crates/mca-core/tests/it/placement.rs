@@ -1,6 +1,6 @@
 //! Which NIC and which lanes a process gets, alone and in a plan.
 
-use mca_core::machine::{Domain, Machine, PortState, Process};
+use mca_core::machine::{Domain, Gid, GidKind, Machine, PortState, Process, RdmaPort};
 use mca_core::select::{Choice, MapBy, Nearness, bindings};
 use mca_core::{CpuSet, Reason};
 
@@ -393,4 +393,29 @@ fn a_lane_that_needs_no_registration_is_kept_beside_the_chosen_one() {
     );
     let job = Job::of(&[&site("ash", ""), &site("elm", "")]).unwrap();
     assert_eq!(job.lanes(0, 1), ["ucx rd0:1-rd0:1", "direct rd0:1-rd0:1"]);
+}
+
+#[test]
+fn the_gid_slot_is_found_by_address_with_version_2_first() {
+    let slot = |gids: &[(u32, &str, GidKind)], address: &str| {
+        let mut port = RdmaPort::default();
+        port.gids = gids
+            .iter()
+            .map(|&(index, value, kind)| Gid::new(index, value.parse().unwrap(), kind))
+            .collect();
+        port.gid_for(address.parse().ok()).map(|gid| gid.index)
+    };
+    let pod_a = [
+        (0, "fe80::1", GidKind::V1),
+        (2, "::ffff:10.40.0.1", GidKind::V1),
+        (3, "::ffff:10.40.0.1", GidKind::V2),
+    ];
+    let pod_b = [
+        (9, "fe80::2", GidKind::V2),
+        (11, "::ffff:10.40.0.2", GidKind::V2),
+    ];
+    assert_eq!(slot(&pod_a, "10.40.0.1"), Some(3));
+    assert_eq!(slot(&pod_b, "10.40.0.2"), Some(11));
+    assert_eq!(slot(&pod_b, "any"), Some(11));
+    assert_eq!(slot(&pod_b, "10.40.0.1"), None);
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use mca_core::machine::{Fabric, Gid, GidKind, Nic, PortState, Process, RdmaPort};
+use mca_core::machine::{Fabric, Nic, PortState, Process};
 use mca_core::param::Sources;
 use mca_core::select::{Peers, Selector};
 use mca_core::{Catalog, Offers, Origin, Reason, TransportFramework};
@@ -467,31 +467,6 @@ fn a_misconfigured_provider_fails_the_selection_though_it_would_lose() {
     let error = site.choose().unwrap_err();
     assert!(error.is_usage());
     assert_says(error, &["ucx", "two switches clash"]);
-}
-
-#[test]
-fn the_gid_slot_is_found_by_address_with_version_2_first() {
-    let slot = |gids: &[(u32, &str, GidKind)], address: &str| {
-        let mut port = RdmaPort::default();
-        port.gids = gids
-            .iter()
-            .map(|&(index, value, kind)| Gid::new(index, value.parse().unwrap(), kind))
-            .collect();
-        port.gid_for(address.parse().ok()).map(|gid| gid.index)
-    };
-    let pod_a = [
-        (0, "fe80::1", GidKind::V1),
-        (2, "::ffff:10.40.0.1", GidKind::V1),
-        (3, "::ffff:10.40.0.1", GidKind::V2),
-    ];
-    let pod_b = [
-        (9, "fe80::2", GidKind::V2),
-        (11, "::ffff:10.40.0.2", GidKind::V2),
-    ];
-    assert_eq!(slot(&pod_a, "10.40.0.1"), Some(3));
-    assert_eq!(slot(&pod_b, "10.40.0.2"), Some(11));
-    assert_eq!(slot(&pod_b, "any"), Some(11));
-    assert_eq!(slot(&pod_b, "10.40.0.1"), None);
 }
 
 #[test]
