@@ -60,12 +60,12 @@ impl fmt::Debug for Identity {
 pub struct Abilities {
     /// The longest body that [`Link::send`] takes. At least 1,024.
     pub max_body: usize,
-    /// The longest message worth sending ahead of its receive. Past `max_body` it goes in pieces.
+    /// The longest message worth sending ahead of its receive. At most `max_body` counts.
     pub eager_limit: usize,
     /// Whether it implements [`Link::send_bulk`].
     pub bulk: bool,
     /// Whether the caller's core does the copying in a put or get, so that two ends copy twice as
-    /// fast as one.
+    /// fast as one. Where `bulk` is set too, messages go in bulk frames unless a mode is forced.
     pub copies_on_cpu: bool,
     /// Whether it implements [`RemoteMemory::atomic`], atomically with the target's own CPUs.
     pub atomics: bool,

@@ -36,6 +36,9 @@ pub enum Error {
     /// A link cannot be opened, or cannot take a peer.
     #[error(transparent)]
     Link(#[from] LinkError),
+    /// A transfer or a peer has failed.
+    #[error(transparent)]
+    Transfer(#[from] mca_msg::TransferError),
 }
 
 impl Error {

@@ -4,6 +4,7 @@
 //! Each Cargo feature links one plugin, and changes nothing else.
 
 mod context;
+mod endpoint;
 mod error;
 mod guard;
 
@@ -24,9 +25,14 @@ use mca_transport_tcp as _;
 use mca_transport_ucx as _;
 
 pub use context::{Builder, Context, Report};
+pub use endpoint::{Endpoint, Job, LaneUse};
 pub use error::Error;
 pub use mca_core::job::{AgreeError, Card, CardError, Check, Problem};
 pub use mca_core::param::Sources;
 pub use mca_core::select::{Choice, Lane, MapBy, Nearness, NicUse, Rejection, Role, SelectError};
 pub use mca_core::{CpuSet, Family, Reason};
+pub use mca_msg::{
+    Buffer, Cause, Completion, Key, Match, Peer, Region, RemoteRegion, Request, Status,
+    TransferError,
+};
 pub use mca_topo::Snapshot;

@@ -1,6 +1,8 @@
 //! The optional part of a link: reading and writing a peer's memory.
 
 use std::os::fd::BorrowedFd;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
 
 use super::{LinkError, PeerIndex};
 
@@ -103,6 +105,20 @@ pub enum Atomic {
         /// The value to store.
         new: u64,
     },
+}
+
+impl Atomic {
+    /// Applies it to a word that this process can reach, and returns the value from before.
+    #[inline]
+    pub fn apply(self, word: &AtomicU64) -> u64 {
+        match self {
+            Self::Add(value) => word.fetch_add(value, SeqCst),
+            Self::Swap(value) => word.swap(value, SeqCst),
+            Self::CompareSwap { expected, new } => word
+                .compare_exchange(expected, new, SeqCst, SeqCst)
+                .unwrap_or_else(|found| found),
+        }
+    }
 }
 
 /// What became of an operation at the moment it was asked for.

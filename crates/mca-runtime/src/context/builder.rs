@@ -225,7 +225,9 @@ fn load_plugins(catalog: &mut Catalog, sources: &Sources) -> Result<(Params, Vec
 
 /// Every parameter: the components', and the runtime's own.
 fn declare(catalog: &Catalog) -> Registry {
-    catalog.registry()
+    let mut registry = catalog.registry();
+    registry.add("transport", None, crate::endpoint::params());
+    registry
 }
 
 impl fmt::Debug for Builder {

@@ -1,0 +1,153 @@
+//! Sending: at once where credit and room allow, else in order from the peer's queue.
+
+#![allow(unsafe_code)]
+
+use mca_core::link::{Head, Span};
+
+use super::Engine;
+use super::peer::{EAGER_OVERHEAD, Life};
+use super::wait::WARM;
+use crate::requests::Stage;
+use crate::{Buffer, Peer, Request, Status, TransferError, wire};
+
+/// The bytes of a span that a request, operation or region keeps valid.
+///
+/// # Safety
+///
+/// `span` must be readable for `'a`.
+pub(super) unsafe fn bytes_of<'a>(span: Span) -> &'a [u8] {
+    // SAFETY: the caller's promise.
+    unsafe { std::slice::from_raw_parts(span.start(), span.len()) }
+}
+
+impl Engine {
+    /// Starts a send.
+    #[inline]
+    pub fn isend(&mut self, peer: Peer, tag: u64, mut buffer: Buffer) -> Request {
+        let sent = self.send_at_once(peer, tag, buffer.bytes());
+        let (span, len) = (buffer.span(), buffer.len());
+        let request = self.state.requests.insert(Stage::Queued, span, buffer);
+        self.state.requests[request.index].status = Status { peer, tag, len };
+        if sent {
+            self.state.requests.finish(request.index);
+        } else {
+            self.enqueue(request.index);
+        }
+        request
+    }
+
+    /// Sends, and returns when the message no longer needs this process to make progress.
+    #[inline]
+    pub fn send(&mut self, peer: Peer, tag: u64, bytes: &[u8]) -> Result<(), TransferError> {
+        if !self.send_at_once(peer, tag, bytes) {
+            self.send_slowly(peer, tag, bytes)?;
+        }
+        self.flush_links();
+        if self.holds(peer) {
+            self.wait_until(None, |engine| !engine.holds(peer));
+            return self.state.usable(peer);
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn send_slowly(&mut self, peer: Peer, tag: u64, bytes: &[u8]) -> Result<(), TransferError> {
+        let span = Span::new(bytes.as_ptr().cast_mut(), bytes.len());
+        let len = bytes.len();
+        let sent = self.borrowing(|engine| {
+            let requests = &mut engine.state.requests;
+            let request = requests.insert(Stage::Queued, span, Buffer::default());
+            requests[request.index].status = Status { peer, tag, len };
+            engine.enqueue(request.index);
+            request
+        });
+        sent.map(drop)
+    }
+
+    #[inline]
+    fn holds(&mut self, peer: Peer) -> bool {
+        let state = &mut self.state.peers[peer as usize];
+        let holds = !state.is_self && state.listening && self.links[state.link].link.holds(peer);
+        state.watched |= holds;
+        holds
+    }
+
+    #[inline(always)]
+    fn send_at_once(&mut self, peer: Peer, tag: u64, bytes: &[u8]) -> bool {
+        let state = self.state.peers.get(peer as usize);
+        state.is_some_and(|state| state.clear) && self.send_eagerly(peer, tag, bytes) == Some(true)
+    }
+
+    /// Whether the link had room; `None` if the message must be announced instead.
+    #[inline(always)]
+    fn send_eagerly(&mut self, peer: Peer, tag: u64, bytes: &[u8]) -> Option<bool> {
+        let state = &mut self.state.peers[peer as usize];
+        let cost = bytes.len() + EAGER_OVERHEAD;
+        if bytes.len() > state.eager_limit || cost > state.credit {
+            return None;
+        }
+        let slot = &mut self.links[state.link];
+        let sent = slot.link.send(peer, wire::head(wire::EAGER, 0, tag), bytes);
+        slot.warmth = WARM;
+        self.unflushed |= !slot.cheap_to_poll;
+        if sent {
+            state.credit -= cost;
+            state.eager_sent += bytes.len() as u64;
+            state.talked = true;
+        }
+        Some(sent)
+    }
+
+    /// Hands a frame to a link. False means no room.
+    pub(super) fn transmit(&mut self, link: usize, peer: Peer, head: Head, body: &[u8]) -> bool {
+        let slot = &mut self.links[link];
+        slot.warmth = WARM;
+        self.unflushed = true;
+        slot.link.send(peer, head, body)
+    }
+
+    #[inline(never)]
+    fn enqueue(&mut self, index: u32) {
+        let Status { peer, tag, .. } = self.state.requests[index].status;
+        if let Err(error) = self.state.usable(peer) {
+            self.state.report(peer);
+            return self.state.requests.fail(index, error);
+        }
+        if self.state.peers[peer as usize].is_self {
+            // SAFETY: a request's span is valid until it is collected, and no receive shares it.
+            let bytes = unsafe { bytes_of(self.state.requests[index].span) };
+            // Always copied, since a blocking send could never wait for its own receive.
+            self.state.on_eager(peer, tag, bytes);
+            self.news = true;
+            return self.state.requests.finish(index);
+        }
+        self.state.requests[index].detail = usize::MAX;
+        let state = self.state.backlog(peer);
+        state.clear = false;
+        state.sends.push_back(index);
+        if state.sends.len() == 1 {
+            self.pump_sends(peer);
+        }
+    }
+
+    /// Sends or announces queued messages, while there is room and credit.
+    pub(super) fn pump_sends(&mut self, peer: Peer) -> bool {
+        let mut moved = false;
+        while let Some(&index) = self.state.peers[peer as usize].sends.front() {
+            let slot = &self.state.requests[index];
+            // SAFETY: a request's span is valid until it is collected.
+            let (tag, bytes) = (slot.status.tag, unsafe { bytes_of(slot.span) });
+            let is_prepared = slot.detail != usize::MAX;
+            match (!is_prepared).then(|| self.send_eagerly(peer, tag, bytes)) {
+                Some(Some(true)) => self.state.requests.finish(index),
+                None | Some(None) if self.announce(index) => {}
+                _ => return moved,
+            }
+            self.state.peers[peer as usize].sends.pop_front();
+            moved = true;
+        }
+        let state = &mut self.state.peers[peer as usize];
+        state.clear = matches!(state.life, Life::Alive);
+        moved
+    }
+}

@@ -1,0 +1,128 @@
+use std::fmt;
+use std::sync::Arc;
+
+use crate::Peer;
+
+/// Why a transfer did not happen, or not in whole.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum TransferError {
+    /// The message was longer than the buffer, which holds its start. The rest is gone.
+    #[error(
+        "a message of {len} bytes from peer {peer} with tag {tag} did not fit a buffer of \
+         {capacity}; probe for the length first"
+    )]
+    #[non_exhaustive]
+    Truncated {
+        /// Who sent it.
+        peer: Peer,
+        /// Its tag.
+        tag: u64,
+        /// Its whole length.
+        len: usize,
+        /// The length of the buffer.
+        capacity: usize,
+    },
+    /// The request was cancelled.
+    #[error("the request was cancelled")]
+    Cancelled,
+    /// The peer can no longer be reached. Other peers are not affected.
+    #[error("peer {peer} {cause}: {detail}")]
+    #[non_exhaustive]
+    PeerFailed {
+        /// The peer.
+        peer: Peer,
+        /// What became of it.
+        cause: Cause,
+        /// Its host, and what was seen.
+        detail: Arc<str>,
+    },
+    /// No peer has this number.
+    #[error("there is no peer {0}; add its card first")]
+    UnknownPeer(Peer),
+    /// A wait for a message from any source would never end.
+    #[error("no peer is left that could send a message")]
+    NoPeers,
+    /// The request is another endpoint's, or its completion was already taken.
+    #[error("the request is another endpoint's, or its completion was already taken")]
+    UnknownRequest,
+    /// The bytes asked for are not all inside the region.
+    #[error("{len} bytes at offset {offset} do not lie inside a region of {size} bytes")]
+    #[non_exhaustive]
+    OutOfRange {
+        /// Where they start.
+        offset: usize,
+        /// How many they are.
+        len: usize,
+        /// The length of the region.
+        size: usize,
+    },
+    /// A 64-bit word must start at a multiple of 8.
+    #[error("offset {offset} is not a multiple of 8, as that of a 64-bit word must be")]
+    #[non_exhaustive]
+    Misaligned {
+        /// The offset given.
+        offset: usize,
+    },
+    /// The key or region is stale, damaged or from elsewhere.
+    #[error("bad key: {why}")]
+    #[non_exhaustive]
+    BadKey {
+        /// Which of these.
+        why: &'static str,
+    },
+    /// The system would not give memory for a region.
+    #[error("cannot make a region of {len} bytes: {detail}")]
+    #[non_exhaustive]
+    NoMemory {
+        /// The length asked for.
+        len: usize,
+        /// What the system said.
+        detail: Arc<str>,
+    },
+    /// A counter did not reach its value in time.
+    #[error("the counter was still at {value} when the time ran out")]
+    #[non_exhaustive]
+    CounterTimeout {
+        /// What it had reached.
+        value: u64,
+    },
+    /// Closing gave up with data still on its way.
+    #[error(
+        "closed before peer {peer} had taken all that was sent to it; have it receive, or raise \
+         transport_close_timeout"
+    )]
+    #[non_exhaustive]
+    CloseTimeout {
+        /// The first such peer.
+        peer: Peer,
+    },
+}
+
+/// What became of a peer.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Cause {
+    /// Its process died, or it cannot be reached.
+    Lost,
+    /// It did not answer within `transport_peer_timeout`.
+    Silent,
+    /// It closed its endpoint, or removed this peer.
+    Closed,
+    /// This endpoint removed it.
+    Removed,
+    /// It sent something that the protocol does not allow.
+    Protocol,
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Lost => "was lost",
+            Self::Silent => "does not answer",
+            Self::Closed => "has closed",
+            Self::Removed => "was removed",
+            Self::Protocol => "broke the protocol",
+        })
+    }
+}

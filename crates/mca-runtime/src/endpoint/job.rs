@@ -1,0 +1,139 @@
+//! Opening an endpoint, alone or with the rest of a job.
+
+use std::time::Instant;
+
+use mca_core::job::{Card, agree};
+use mca_core::link::{Link, LinkError};
+use mca_core::machine::Fabric;
+use mca_core::{BootstrapError, BootstrapFramework, Exchange, Log};
+use mca_msg::__private::{Engine, LinkSpec};
+use mca_msg::Peer;
+
+use super::sleep::{Alarm, System};
+use super::{Endpoint, settings};
+use crate::guard::keeping_signals;
+use crate::{Context, Error};
+
+/// This process's part in a job that a launcher started.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Job {
+    /// This process's rank, which is also its number as its own peer.
+    pub rank: Peer,
+    /// How many ranks there are.
+    pub size: u32,
+    /// An endpoint whose peers are the ranks.
+    pub endpoint: Endpoint,
+}
+
+impl Context {
+    /// Opens an endpoint with no peers, for a runtime that carries cards itself.
+    ///
+    /// # Errors
+    /// If there is no usable choice, or nothing opens.
+    pub fn open(&self) -> Result<Endpoint, Error> {
+        self.open_among(&[])
+    }
+
+    /// Opens an endpoint for the job whose [introductions](Self::introduction) these are, in rank
+    /// order. It balances NICs with its neighbours, and opens only what these peers can need.
+    ///
+    /// # Errors
+    /// As [`Self::open`], and if two of them cannot talk.
+    pub fn open_among(&self, introductions: &[Card]) -> Result<Endpoint, Error> {
+        let (card, links) = self.open_links(introductions)?;
+        let spec = |(link, port): (Box<dyn Link>, &mca_core::job::Port)| LinkSpec {
+            link,
+            name: match port.fabric {
+                Fabric::Memory => format!("over {}", port.transport),
+                _ => format!("over {} on {}", port.transport, port.nic),
+            },
+            cheap_to_poll: port.fabric == Fabric::Memory,
+        };
+        let links = links.into_iter().zip(card.ports()).map(spec).collect();
+        let settings = settings::read(self.params(), card.identity().id)?;
+        let alarm = Alarm::new().map_err(|error| {
+            LinkError::new(format!("cannot make a descriptor to sleep on: {error}"))
+        })?;
+        Ok(Endpoint {
+            engine: Engine::new(links, settings, Box::new(System(Instant::now()))),
+            card,
+            alarm,
+            log: Log::framework(self.params(), "transport"),
+            strict: self.params().get("mca_strict")?,
+            degraded: None,
+            exchange: None,
+        })
+    }
+
+    /// Joins the job through the `bootstrap` framework, and opens an endpoint to all its ranks.
+    ///
+    /// # Errors
+    /// If no bootstrap applies or a rank does not come. If any rank has no usable choice, or any two
+    /// cannot talk, every rank gets the same error.
+    pub fn join(&self) -> Result<Job, Error> {
+        let mut exchange = self.bootstrap()?;
+        // A context leaves out what would not open, so a second try may agree on something else.
+        let (mut endpoint, cards) = match self.meet(&mut *exchange)? {
+            Ok(met) => met,
+            Err(_) => self.meet(&mut *exchange)??,
+        };
+        endpoint.add_job(&cards)?;
+        let (rank, size) = (exchange.rank(), exchange.size());
+        endpoint.exchange = Some(exchange);
+        Ok(Job {
+            rank,
+            size,
+            endpoint,
+        })
+    }
+
+    /// Exchanges introductions, opens, and exchanges cards. The inner error is one that every rank
+    /// has, and that arose only once they had opened.
+    fn meet(
+        &self,
+        exchange: &mut dyn Exchange,
+    ) -> Result<Result<(Endpoint, Vec<Card>), Error>, Error> {
+        let timeout = self.params().get("bootstrap_timeout")?;
+        let mut gather = |card: &Card| -> Result<Vec<Card>, Error> {
+            let cards = exchange.all_gather(&card.to_bytes(), timeout)?;
+            cards
+                .iter()
+                .map(|card| Ok(Card::from_bytes(card)?))
+                .collect()
+        };
+        let introductions = gather(&self.introduction())?;
+        agree(&introductions)?;
+        let opened = self.open_among(&introductions);
+        let cards = match &opened {
+            Ok(endpoint) => gather(endpoint.card()),
+            Err(error) => gather(&Card::of_failure(&self.machine().name, &error.to_string())),
+        }?;
+        Ok(agree(&cards)
+            .map_err(Error::from)
+            .and_then(|_| Ok((opened?, cards))))
+    }
+
+    fn bootstrap(&self) -> Result<Box<dyn Exchange>, Error> {
+        let mut joined = None;
+        let selected = self
+            .catalog()
+            .select::<BootstrapFramework>(self.params(), |member| {
+                match keeping_signals(|| member.component.join(self.launch(), self.params())) {
+                    Err(BootstrapError::Unavailable(why)) => return Err(why),
+                    answer => joined = Some(answer),
+                }
+                Ok(())
+            })?;
+        let Some(joined) = joined else {
+            let reasons = selected.losers.iter();
+            let reasons = reasons.map(|loser| format!("\n  {}: {}", loser.name, loser.detail));
+            let text = format!(
+                "cannot find the job's other ranks:{}",
+                String::from_iter(reasons)
+            );
+            return Err(BootstrapError::Unavailable(text).into());
+        };
+        Ok(joined?)
+    }
+}

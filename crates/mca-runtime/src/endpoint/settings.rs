@@ -1,0 +1,82 @@
+//! The parameters of messaging, whatever the transport.
+
+use std::time::Duration;
+
+use mca_core::param::{Error, Kind, Param, Params};
+use mca_msg::__private::{Mode, Settings};
+
+/// Named without the `transport_` prefix.
+pub(crate) fn params() -> Vec<Param> {
+    vec![
+        Param::new(
+            "peer_timeout",
+            Kind::Duration,
+            "10min",
+            "How long a peer that is waited for may give no sign of life before it counts as \
+             failed. A peer answers only while it is in a call, so allow for its longest \
+             computation. 0 waits for ever",
+        )
+        .level(2),
+        Param::new(
+            "close_timeout",
+            Kind::Duration,
+            "30s",
+            "How long closing waits for peers to take what was sent to them",
+        )
+        .level(3),
+        Param::new(
+            "eager_limit",
+            Kind::size(0..=1 << 30),
+            "0",
+            "The longest message sent ahead of its receive, up to the link's longest frame. 0 is \
+             the link's own choice",
+        )
+        .level(4),
+        Param::new(
+            "eager_window",
+            Kind::size(0..=1 << 30),
+            "4MiB",
+            "How many bytes of messages a receiver holds for one peer before their receives are \
+             posted. Each message counts 128 more than its length",
+        )
+        .level(4)
+        .job_wide(),
+        Param::new(
+            "max_announced",
+            Kind::int(1..=1 << 24),
+            "131072",
+            "How many messages one peer may announce ahead of their receives. Their bytes stay \
+             with the sender",
+        )
+        .level(5)
+        .job_wide(),
+        Param::new(
+            "spin_time",
+            Kind::Duration,
+            "2ms",
+            "How long a blocking call polls in vain before it sleeps",
+        )
+        .level(4),
+    ]
+}
+
+pub(super) fn read(params: &Params, id: u64) -> Result<Settings, Error> {
+    let peer_timeout: Duration = params.get("transport_peer_timeout")?;
+    Ok(Settings {
+        id,
+        eager_limit: Some(params.get("transport_eager_limit")?).filter(|&limit| limit > 0),
+        eager_window: params.get("transport_eager_window")?,
+        max_announced: params.get("transport_max_announced")?,
+        rndv_mode: match params.get::<String>("transport_rndv_mode")?.as_str() {
+            "auto" => Mode::Auto,
+            "get" => Mode::Get,
+            "put" => Mode::Put,
+            _ => Mode::Frames,
+        },
+        max_rndv_lanes: params.get("transport_max_rndv_lanes")?,
+        max_rma_lanes: params.get("transport_max_rma_lanes")?,
+        peer_timeout: Some(peer_timeout).filter(|timeout| !timeout.is_zero()),
+        close_timeout: params.get("transport_close_timeout")?,
+        spin_time: params.get("transport_spin_time")?,
+    })
+}
