@@ -1,0 +1,164 @@
+//! The command line.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Parser, ValueEnum};
+use mca_core::param::{Kind, Param, Params, Registry, Sources};
+
+use crate::failure::Failure;
+
+const EXAMPLES: &str = "\
+Examples:
+  mca-perf --np 2 summary
+  mca-perf --np 2 --mca transport tcp bandwidth --sweep
+  mpirun -n 64 mca-perf verify
+
+Exit status: 0 done; 1 no usable transport, or a check failed; 2 wrong usage, value or file.";
+
+/// Measures and verifies messaging over the transport and NIC that a job really gets.
+#[derive(Debug, Parser)]
+#[command(name = "mca-perf", version, max_term_width = 110, after_help = EXAMPLES)]
+#[command(arg_required_else_help = true)]
+pub(crate) struct Cli {
+    /// What to run. Measurements are between ranks 0 and 1
+    pub(crate) test: Test,
+    /// Start N ranks on this host, each bound to a core [default: be one rank of a launcher's job]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=4096))]
+    pub(crate) np: Option<u32>,
+    /// Set a parameter; may be repeated
+    #[arg(long = "mca", num_args = 2, value_names = ["NAME", "VALUE"], allow_negative_numbers = true)]
+    settings: Vec<String>,
+    /// Read parameters from these comma-separated files; the leftmost wins
+    #[arg(long, value_name = "FILES", value_delimiter = ',')]
+    tune: Vec<PathBuf>,
+    /// Print the result as JSON
+    #[arg(long)]
+    pub(crate) json: bool,
+    /// Message sizes, such as 8,64k,5GiB [default: 8; 1MiB for bandwidth; many for verify]
+    #[arg(long = "size", value_name = "SIZES", value_delimiter = ',', value_parser = size)]
+    pub(crate) sizes: Vec<usize>,
+    /// Every power of two from 1 byte to 16 MiB
+    #[arg(long, conflicts_with = "sizes")]
+    pub(crate) sweep: bool,
+    /// Messages in flight, each with its own buffer [default: 64, or as many as make 64 MiB]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=65536))]
+    pub(crate) window: Option<u32>,
+    /// How long to measure each figure [default: 500ms; 100ms in a sweep]
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    pub(crate) time: Option<Duration>,
+    /// Measure one-sided puts in place of messages; with verify, check one-sided operations too
+    #[arg(long)]
+    pub(crate) rma: bool,
+    /// Marks a rank that --np started, and names the job's folder.
+    #[arg(long, hide = true)]
+    pub(crate) launched_in: Option<PathBuf>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub(crate) enum Test {
+    /// Half a round trip
+    Latency,
+    /// Messages per second: windows of sends into posted receives, one acknowledgement each
+    Rate,
+    /// Bytes per second, measured as the rate is
+    Bandwidth,
+    /// Check every byte, the order and the count of messages between all ranks
+    Verify,
+    /// Start-up time, 8-byte latency and rate, and 1 MiB bandwidth
+    Summary,
+}
+
+impl Cli {
+    /// Refuses options that the test would otherwise ignore, and jobs too small for it.
+    pub(crate) fn check(&self) -> Result<(), Failure> {
+        use Test::{Bandwidth, Latency, Rate, Summary, Verify};
+        let options: [(_, _, &[Test]); 5] = [
+            (
+                "--size",
+                !self.sizes.is_empty(),
+                &[Latency, Rate, Bandwidth, Verify],
+            ),
+            ("--sweep", self.sweep, &[Latency, Rate, Bandwidth, Verify]),
+            ("--window", self.window.is_some(), &[Rate, Bandwidth]),
+            (
+                "--time",
+                self.time.is_some(),
+                &[Latency, Rate, Bandwidth, Summary],
+            ),
+            ("--rma", self.rma, &[Latency, Rate, Bandwidth, Verify]),
+        ];
+        let test = format!("{:?}", self.test).to_lowercase();
+        let stray = options
+            .iter()
+            .find(|(_, given, tests)| *given && !tests.contains(&self.test));
+        if let Some((option, ..)) = stray {
+            return Err(Failure::usage(format!("{option} does not apply to {test}")));
+        }
+        let memory = rustix::system::sysinfo();
+        let memory = u128::from(memory.totalram) * u128::from(memory.mem_unit);
+        let largest = self.sizes.iter().max().map_or(0, |&size| size as u128);
+        let local_ends = u128::from(self.np.unwrap_or(1).min(2));
+        let needed = largest * u128::from(self.window.unwrap_or(1)) * local_ends;
+        if needed > memory {
+            return Err(Failure::usage(format!(
+                "the buffers would take {} MiB, and this host has {} MiB: lower --size or --window",
+                needed >> 20,
+                memory >> 20
+            )));
+        }
+        self.np.map_or(Ok(()), |ranks| self.check_ranks(ranks))
+    }
+
+    pub(crate) fn check_ranks(&self, ranks: u32) -> Result<(), Failure> {
+        if ranks < 2 && self.test != Test::Verify {
+            return Err(Failure::usage(
+                "a measurement needs two ranks, and this job has one",
+            ));
+        }
+        Ok(())
+    }
+
+    /// The sizes that were asked for, if any were.
+    pub(crate) fn chosen_sizes(&self) -> Option<Vec<usize>> {
+        if self.sweep {
+            return Some((0..=24).map(|power| 1 << power).collect());
+        }
+        (!self.sizes.is_empty()).then(|| self.sizes.clone())
+    }
+
+    /// The standard sources, with `--tune` and `--mca` on top.
+    pub(crate) fn sources(&self) -> Sources {
+        let tuned = Sources::standard().tune(&self.tune);
+        let pairs = self.settings.chunks_exact(2);
+        pairs.fold(tuned, |sources, pair| sources.set(&pair[0], &pair[1]))
+    }
+}
+
+/// Options are spelt as parameters are, so the same code reads them.
+fn as_parameter(kind: Kind, text: &str) -> Option<Params> {
+    let mut registry = Registry::new();
+    registry.add("option", None, [Param::new("value", kind, "0", "")]);
+    Sources::none()
+        .set("option_value", text)
+        .resolve(&registry)
+        .ok()
+}
+
+fn size(text: &str) -> Result<usize, &'static str> {
+    as_parameter(
+        Kind::Size {
+            min: 0,
+            max: 1 << 60,
+        },
+        text,
+    )
+    .and_then(|params| params.get("option_value").ok())
+    .ok_or("write a number of bytes, such as 8, 64k or 4MiB")
+}
+
+fn time(text: &str) -> Result<Duration, &'static str> {
+    as_parameter(Kind::Duration, text)
+        .and_then(|params| params.get("option_value").ok())
+        .ok_or("write a time with its unit, such as 200ms or 10s")
+}

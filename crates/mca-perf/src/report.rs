@@ -1,0 +1,195 @@
+//! The result of a run, as text and as JSON.
+
+use std::fmt::Write;
+
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+/// What one transport has sent through the NICs of one name.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Lane {
+    pub(crate) transport: String,
+    pub(crate) nic: String,
+    pub(crate) bytes: u64,
+}
+
+impl Lane {
+    /// Adds up the lanes of one name, leaves out the unused, and puts the busiest first.
+    pub(crate) fn sum(lanes: impl Iterator<Item = Self>) -> Vec<Self> {
+        let mut sums: Vec<Self> = Vec::new();
+        for lane in lanes.filter(|lane| lane.bytes > 0) {
+            let same = |sum: &&mut Self| sum.transport == lane.transport && sum.nic == lane.nic;
+            match sums.iter_mut().find(same) {
+                Some(sum) => sum.bytes += lane.bytes,
+                None => sums.push(lane),
+            }
+        }
+        sums.sort_by_key(|lane| std::cmp::Reverse(lane.bytes));
+        sums
+    }
+}
+
+#[derive(Debug, Clone, Copy, Serialize)]
+#[serde(untagged)]
+pub(crate) enum Figure {
+    Latency {
+        size: usize,
+        latency_us: f64,
+    },
+    Throughput {
+        size: usize,
+        window: usize,
+        messages_per_s: f64,
+        bytes_per_s: f64,
+    },
+}
+
+#[derive(Debug, Serialize)]
+#[serde(untagged)]
+pub(crate) enum Findings {
+    Summary {
+        init_ms: f64,
+        latency_us: f64,
+        messages_per_s: f64,
+        bytes_per_s: f64,
+    },
+    Figures {
+        rma: bool,
+        results: Vec<Figure>,
+    },
+    Verified {
+        ok: bool,
+        messages: u64,
+        bytes: u64,
+        rma_operations: u64,
+    },
+}
+
+#[derive(Debug)]
+pub(crate) struct Report {
+    pub(crate) ranks: u32,
+    pub(crate) lanes: Vec<Lane>,
+    pub(crate) findings: Findings,
+}
+
+impl Report {
+    pub(crate) fn json(&self) -> String {
+        let busiest = self.lanes.first();
+        let mut all = json!(self.findings);
+        // With one size, its figures stand at the top too, where a summary has them.
+        if let Findings::Figures { results, .. } = &self.findings
+            && let [only] = results[..]
+        {
+            for (key, value) in json!(only).as_object().into_iter().flatten() {
+                all[key] = value.clone();
+            }
+        }
+        all["transport"] = json!(busiest.map(|lane| &lane.transport));
+        all["nic"] = json!(busiest.map(|lane| &lane.nic));
+        all["lanes"] = json!(self.lanes);
+        all["ranks"] = json!(self.ranks);
+        format!("{all:#}\n")
+    }
+
+    pub(crate) fn text(&self) -> String {
+        let mut text = String::new();
+        let mut line = |label: &str, value: String| {
+            let _ = writeln!(text, "{label:<10} {value}");
+        };
+        line("ranks", self.ranks.to_string());
+        for Lane {
+            transport,
+            nic,
+            bytes,
+        } in &self.lanes
+        {
+            let carried = scaled(*bytes as f64, "B");
+            let on = if nic.is_empty() || nic == transport {
+                String::new()
+            } else {
+                format!(" on {nic}")
+            };
+            line("transport", format!("{transport}{on} (carried {carried})"));
+        }
+        match self.findings {
+            Findings::Summary {
+                init_ms,
+                latency_us,
+                messages_per_s,
+                bytes_per_s,
+            } => {
+                line("start-up", format!("{init_ms:.2} ms"));
+                line("latency", format!("{latency_us:.3} µs (8 B)"));
+                line("rate", format!("{} (8 B)", per_second(messages_per_s)));
+                line(
+                    "bandwidth",
+                    format!("{} (1 MiB)", scaled(bytes_per_s, "B/s")),
+                );
+            }
+            Findings::Verified {
+                messages,
+                bytes,
+                rma_operations,
+                ..
+            } => {
+                let bytes = scaled(bytes as f64, "B");
+                line(
+                    "verified",
+                    format!("{messages} messages, {bytes}: all whole and in order"),
+                );
+                if rma_operations > 0 {
+                    line("verified", format!("{rma_operations} one-sided operations"));
+                }
+            }
+            Findings::Figures { rma, ref results } => text += &table(rma, results),
+        }
+        text
+    }
+}
+
+fn table(rma: bool, figures: &[Figure]) -> String {
+    let what = if rma { "put size" } else { "size" };
+    let heading = match figures.first() {
+        Some(Figure::Latency { .. }) => format!("{what:>10} {:>16}", "latency"),
+        _ => format!(
+            "{what:>10} {:>7} {:>12} {:>13}",
+            "window", "rate", "bandwidth"
+        ),
+    };
+    let rows = figures.iter().map(|figure| match *figure {
+        Figure::Latency { size, latency_us } => {
+            format!("{:>10} {latency_us:>13.3} µs\n", exact(size))
+        }
+        Figure::Throughput {
+            size,
+            window,
+            messages_per_s,
+            bytes_per_s,
+        } => {
+            let (rate, bandwidth) = (per_second(messages_per_s), scaled(bytes_per_s, "B/s"));
+            format!(
+                "{:>10} {window:>7} {rate:>12} {bandwidth:>13}\n",
+                exact(size)
+            )
+        }
+    });
+    format!("\n{heading}\n{}", rows.collect::<String>())
+}
+
+/// A size in the largest binary unit that divides it.
+pub(crate) fn exact(size: usize) -> String {
+    let units = [(30, "GiB"), (20, "MiB"), (10, "KiB")].into_iter();
+    let mut whole = units.filter(|&(shift, _)| size > 0 && size.trailing_zeros() >= shift);
+    let (shift, unit) = whole.next().unwrap_or((0, "B"));
+    format!("{} {unit}", size >> shift)
+}
+
+fn per_second(count: f64) -> String {
+    scaled(count, "/s")
+}
+
+fn scaled(value: f64, unit: &str) -> String {
+    let mut prefixes = [(1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k")].into_iter();
+    let (factor, prefix) = prefixes.find(|it| value >= it.0).unwrap_or((1.0, ""));
+    format!("{:.2} {prefix}{unit}", value / factor)
+}

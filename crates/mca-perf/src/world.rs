@@ -1,0 +1,132 @@
+//! This rank's place in the job, and the few collectives that the tests need.
+
+use std::time::{Duration, Instant};
+
+use mca_runtime::{Context, Endpoint, Job, Match, TransferError};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::cli::Cli;
+use crate::console::Progress;
+use crate::failure::Failure;
+use crate::report::Lane;
+
+/// The tags in use.
+pub(crate) mod tag {
+    pub(crate) const DATA: u64 = 1;
+    pub(crate) const BURST: u64 = 2;
+    pub(crate) const READY: u64 = 3;
+    pub(crate) const CONTROL: u64 = 4;
+    pub(super) const BARRIER: u64 = 5;
+    pub(super) const GATHER: u64 = 6;
+}
+
+/// Room for what a rank says in [`World::gather`].
+const GATHER_LIMIT: usize = 64 * 1024;
+
+pub(crate) struct World {
+    job: Job,
+    /// From creating the context to the end of a first barrier.
+    pub(crate) start_up: Duration,
+    pub(crate) progress: Progress,
+}
+
+impl World {
+    pub(crate) fn join(cli: &Cli) -> Result<Self, Failure> {
+        let start = Instant::now();
+        let mut sources = cli.sources();
+        if let Some(folder) = &cli.launched_in {
+            sources = sources
+                .set("bootstrap", "dir")
+                .set("bootstrap_dir_path", folder.display())
+                .set("bootstrap_dir_rank", -1)
+                .set("bootstrap_dir_size", -1);
+        }
+        let context = Context::builder().sources(sources).build()?;
+        if context.launch().is_none() && !context.params().is_set("bootstrap_dir_path") {
+            return Err(Failure::usage(
+                "no launcher started this process: add --np 2 to start ranks on this host, or \
+                 run it under mpirun or srun",
+            ));
+        }
+        let job = context.join()?;
+        cli.check_ranks(job.size)?;
+        let mut world = Self {
+            progress: Progress::new(job.rank == 0),
+            start_up: Duration::ZERO,
+            job,
+        };
+        world.barrier()?;
+        world.start_up = start.elapsed();
+        Ok(world)
+    }
+
+    pub(crate) fn rank(&self) -> u32 {
+        self.job.rank
+    }
+
+    pub(crate) fn size(&self) -> u32 {
+        self.job.size
+    }
+
+    #[inline]
+    pub(crate) fn endpoint(&mut self) -> &mut Endpoint {
+        &mut self.job.endpoint
+    }
+
+    /// The ranks `step` places after and before this one.
+    pub(crate) fn ring(&self, step: u32) -> (u32, u32) {
+        let (rank, size) = (self.rank(), self.size());
+        ((rank + step) % size, (rank + size - step % size) % size)
+    }
+
+    pub(crate) fn barrier(&mut self) -> Result<(), TransferError> {
+        let size = self.size();
+        for step in (0..32)
+            .map(|power| 1 << power)
+            .take_while(|&step| step < size)
+        {
+            let (to, from) = self.ring(step);
+            self.endpoint().send(to, tag::BARRIER, &[])?;
+            self.endpoint()
+                .recv(Match::new(from, tag::BARRIER), &mut [])?;
+        }
+        Ok(())
+    }
+
+    /// At rank 0, every rank's value in rank order. Elsewhere, only its own.
+    pub(crate) fn gather<T: Serialize + DeserializeOwned>(
+        &mut self,
+        mine: T,
+    ) -> Result<Vec<T>, Failure> {
+        let garbled = |error| Failure::failed(format!("a rank's result is garbled: {error}"));
+        if self.rank() != 0 {
+            let bytes = serde_json::to_vec(&mine).map_err(garbled)?;
+            self.endpoint().send(0, tag::GATHER, &bytes)?;
+            return Ok(vec![mine]);
+        }
+        let (mut all, mut bytes) = (vec![mine], vec![0; GATHER_LIMIT]);
+        for from in 1..self.size() {
+            let status = self
+                .endpoint()
+                .recv(Match::new(from, tag::GATHER), &mut bytes)?;
+            all.push(serde_json::from_slice(&bytes[..status.len]).map_err(garbled)?);
+        }
+        Ok(all)
+    }
+
+    /// At rank 0, what each transport and NIC has carried for the whole job, the busiest first.
+    pub(crate) fn lanes_used(&mut self) -> Result<Vec<Lane>, Failure> {
+        let uses = (0..self.size()).flat_map(|peer| self.job.endpoint.lanes(peer));
+        let mine = Lane::sum(uses.map(|lane| Lane {
+            transport: lane.transport,
+            nic: lane.nic,
+            bytes: lane.bytes_sent,
+        }));
+        Ok(Lane::sum(self.gather(mine)?.into_iter().flatten()))
+    }
+
+    pub(crate) fn leave(self) -> Result<(), Failure> {
+        Ok(self.job.endpoint.close()?)
+    }
+}
