@@ -1,0 +1,133 @@
+//! The Unix sockets by which neighbours hand over files, wake each other and see each other die.
+
+use std::io::{IoSlice, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use mca_core::link::Identity;
+use rustix::io::{Errno, Result};
+use rustix::net::{
+    self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags, SocketType,
+};
+
+const FLAGS: SocketFlags = SocketFlags::NONBLOCK.union(SocketFlags::CLOEXEC);
+const WAKE: u8 = 0;
+const HELLO: u8 = 1;
+const REGION: u8 = 2;
+
+/// What a neighbour said.
+pub(crate) enum Note {
+    Wake,
+    /// Who it is, the secret that it knows, and its ring.
+    Hello(u64, [u8; 16], OwnedFd),
+    /// Its name for a region, and the region.
+    Region(u64, OwnedFd),
+}
+
+fn socket() -> Result<OwnedFd> {
+    net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, FLAGS, None)
+}
+
+fn address(id: u64) -> Result<SocketAddrUnix> {
+    SocketAddrUnix::new_abstract_name(format!("mca-shm-{id:016x}").as_bytes())
+}
+
+pub(crate) fn listen(id: u64) -> Result<OwnedFd> {
+    let listener = socket()?;
+    net::bind(&listener, &address(id)?)?;
+    net::listen(&listener, 4096)?;
+    Ok(listener)
+}
+
+/// A connection to a process of the same user.
+pub(crate) struct Door {
+    socket: OwnedFd,
+    /// The other process, or 0 if it is in a PID namespace that this one cannot see.
+    pub(crate) pid: i32,
+}
+
+impl Door {
+    fn new(socket: OwnedFd) -> Result<Self> {
+        let (pid, uid) = crate::single_copy::credentials(socket.as_fd())?;
+        if uid != rustix::process::geteuid().as_raw() {
+            return Err(Errno::ACCESS);
+        }
+        Ok(Self { socket, pid })
+    }
+
+    pub(crate) fn accept(listener: &OwnedFd) -> Result<Self> {
+        Self::new(net::accept_with(listener, FLAGS)?)
+    }
+
+    pub(crate) fn connect(id: u64) -> Result<Self> {
+        let socket = socket()?;
+        net::connect(&socket, &address(id)?)?;
+        Self::new(socket)
+    }
+
+    pub(crate) fn greet(&self, me: u64, them: Identity, ring: BorrowedFd<'_>) -> Result<()> {
+        self.send(
+            &[&[HELLO][..], &me.to_ne_bytes(), &them.secret].concat(),
+            ring,
+        )
+    }
+
+    pub(crate) fn share(&self, region: u64, file: BorrowedFd<'_>) -> Result<()> {
+        self.send(&[&[REGION][..], &region.to_ne_bytes()].concat(), file)
+    }
+
+    /// A full socket will wake the neighbour anyway, and a closed one is noticed by reading it.
+    #[cold]
+    pub(crate) fn wake(&self) {
+        let _ = net::send(&self.socket, &[WAKE], SendFlags::NOSIGNAL);
+    }
+
+    fn send(&self, bytes: &[u8], file: BorrowedFd<'_>) -> Result<()> {
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+        let mut control = SendAncillaryBuffer::new(&mut space);
+        let files = [file];
+        control.push(SendAncillaryMessage::ScmRights(&files));
+        let bytes = [IoSlice::new(bytes)];
+        net::sendmsg(&self.socket, &bytes, &mut control, SendFlags::NOSIGNAL).map(drop)
+    }
+
+    /// The next note, or `None` for now. An error means that the connection has ended.
+    pub(crate) fn receive(&self) -> Result<Option<Note>> {
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+        let mut control = RecvAncillaryBuffer::new(&mut space);
+        let mut bytes = [0; 32];
+        let into = &mut [IoSliceMut::new(&mut bytes)];
+        let mut read = || net::recvmsg(&self.socket, into, &mut control, RecvFlags::CMSG_CLOEXEC);
+        // A reset is reported once, ahead of what the neighbour sent before it.
+        let received = match read() {
+            Err(Errno::CONNRESET) => read(),
+            received => received,
+        };
+        let len = match received {
+            Err(Errno::AGAIN | Errno::INTR) => return Ok(None),
+            received => received?.bytes,
+        };
+        let file = control.drain().find_map(|message| match message {
+            RecvAncillaryMessage::ScmRights(mut files) => files.next(),
+            _ => None,
+        });
+        let number = u64::from_ne_bytes(std::array::from_fn(|at| bytes[1 + at]));
+        let secret = std::array::from_fn(|at| bytes[9 + at]);
+        match (len, bytes[0], file) {
+            (0, ..) => Err(Errno::CONNRESET),
+            (1, WAKE, _) => Ok(Some(Note::Wake)),
+            (25, HELLO, Some(file)) => Ok(Some(Note::Hello(number, secret, file))),
+            (9, REGION, Some(file)) => Ok(Some(Note::Region(number, file))),
+            // The kernel drops a file that this process has no descriptor left for.
+            (25, HELLO, None) | (9, REGION, None) => Err(Errno::MFILE),
+            _ => Err(Errno::PROTO),
+        }
+    }
+}
+
+impl AsFd for Door {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
+}

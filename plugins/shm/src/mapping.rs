@@ -1,0 +1,66 @@
+//! Unnamed files, mapped shared.
+
+#![allow(unsafe_code)]
+
+use std::os::fd::{AsFd, OwnedFd};
+
+use mca_core::link::Span;
+use rustix::fs::{self, MemfdFlags, Mode, SealFlags};
+use rustix::io::{Errno, Result};
+use rustix::mm::{self, MapFlags, ProtFlags};
+
+/// A whole file that cannot shrink, so that no access to it can fault.
+#[derive(Debug)]
+pub(crate) struct Mapping(Span);
+
+impl Mapping {
+    /// A new file of `len` zero bytes.
+    pub(crate) fn create(len: usize) -> Result<(Self, OwnedFd)> {
+        let file = fs::memfd_create("mca-shm", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
+        fs::fchmod(&file, Mode::RUSR | Mode::WUSR)?;
+        fs::ftruncate(&file, len as u64)?;
+        fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::SEAL)?;
+        Ok((Self::open(&file)?, file))
+    }
+
+    pub(crate) fn open(file: impl AsFd) -> Result<Self> {
+        if !fs::fcntl_get_seals(&file)?.contains(SealFlags::SHRINK) {
+            return Err(Errno::INVAL);
+        }
+        let len = usize::try_from(fs::fstat(&file)?.st_size).map_err(|_| Errno::INVAL)?;
+        let (anywhere, access) = (std::ptr::null_mut(), ProtFlags::READ | ProtFlags::WRITE);
+        // SAFETY: a new mapping at an address of the kernel's choosing overlaps nothing.
+        let start = unsafe { mm::mmap(anywhere, len, access, MapFlags::SHARED, file, 0) }?;
+        Ok(Self(Span::new(start.cast(), len)))
+    }
+
+    #[inline]
+    pub(crate) fn span(&self) -> Span {
+        self.0
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: `open` made this mapping, and every reference into it borrows `self`.
+        let _ = unsafe { mm::munmap(self.0.start().cast(), self.0.len()) };
+    }
+}
+
+/// `copy_nonoverlapping`, without the call to `memcpy` that would dominate a small message.
+///
+/// # Safety
+///
+/// As for `copy_nonoverlapping`.
+#[inline(always)]
+pub(crate) unsafe fn copy(from: *const u8, into: *mut u8, len: usize) {
+    // SAFETY: the two words lie within the `len` bytes; the rest is the caller's promise.
+    unsafe {
+        if (8..=16).contains(&len) {
+            from.copy_to_nonoverlapping(into, 8);
+            (from.add(len - 8)).copy_to_nonoverlapping(into.add(len - 8), 8);
+        } else {
+            from.copy_to_nonoverlapping(into, len);
+        }
+    }
+}

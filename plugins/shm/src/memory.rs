@@ -1,0 +1,224 @@
+//! Reaching a neighbour's memory: a region by mapping it, a message by asking the kernel to copy.
+
+#![allow(unsafe_code)]
+
+use std::collections::HashMap;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::atomic::{AtomicU64, Ordering, fence};
+
+use mca_core::link::{
+    Access, Atomic, Imported, LinkError, Outcome, PeerIndex, Registered, RemoteMemory, Span, Target,
+};
+use mca_core::log;
+use slab::Slab;
+
+use crate::link::ShmLink;
+use crate::mapping::{Mapping, copy};
+use crate::single_copy;
+
+/// The first byte of a key. A word follows: an address, or the name of a region's file.
+const MESSAGE: u8 = 0;
+const REGION: u8 = 1;
+/// An imported key with this bit is the index of a mapping. Any other is an address.
+const MAPPED: u64 = 1 << 63;
+/// Bounds the descriptors that a neighbour can make this process hold.
+const MAX_OFFERED: usize = 16;
+
+/// What this process has registered. A message needs no record: its name is its address.
+pub(crate) struct Memory {
+    single_copy: bool,
+    regions: Slab<OwnedFd>,
+}
+
+impl Memory {
+    pub(crate) fn new(single_copy: bool) -> Self {
+        Self {
+            single_copy,
+            regions: Slab::new(),
+        }
+    }
+}
+
+/// What this process has of one neighbour's memory.
+#[derive(Default)]
+pub(crate) struct Borrowed {
+    /// Files of regions whose keys have not come yet.
+    offered: HashMap<u64, OwnedFd>,
+    mappings: Slab<Mapping>,
+    /// Its process, if the kernel allows copying; `None` until that has been tried.
+    process: Option<Option<i32>>,
+}
+
+impl Borrowed {
+    pub(crate) fn offer(&mut self, name: u64, file: OwnedFd) {
+        if self.offered.len() < MAX_OFFERED {
+            self.offered.insert(name, file);
+        }
+    }
+}
+
+fn refusal(why: impl ToString) -> LinkError {
+    LinkError::new(why.to_string())
+}
+
+impl ShmLink {
+    #[inline(always)]
+    fn mapped(&mut self, at: Target, len: usize) -> Option<Span> {
+        let index = (at.key ^ MAPPED) as usize;
+        let mapping = self.neighbour(at.peer)?.memory.mappings.get(index)?;
+        mapping.span().part(at.offset as usize, len)
+    }
+
+    /// Runs one copy between processes. If it fails the neighbour does, and it never finishes.
+    #[inline(never)]
+    fn cross(
+        &mut self,
+        at: Target,
+        copy: impl FnOnce(&mut Self, i32, usize) -> Option<io::Result<()>>,
+    ) -> Outcome {
+        let neighbour = self
+            .neighbour(at.peer)
+            .filter(|them| !them.lost && at.key & MAPPED == 0);
+        let process = neighbour.and_then(|them| them.memory.process.flatten());
+        let address = at.key.wrapping_add(at.offset) as usize;
+        let why = match process.and_then(|process| copy(self, process, address)) {
+            Some(Ok(())) => return Outcome::Done(0),
+            Some(Err(error)) => format!("a copy between the two processes failed: {error}"),
+            None => "its memory is no longer what it stated".into(),
+        };
+        self.lose(at.peer, why);
+        Outcome::Started
+    }
+
+    fn may_copy(&mut self, peer: PeerIndex, address: usize) -> Option<i32> {
+        if let Some(known) = self.neighbour(peer)?.memory.process {
+            return known;
+        }
+        let process = self
+            .incoming
+            .iter()
+            .find(|from| from.peer == peer)?
+            .door
+            .pid;
+        let allowed = single_copy::probe(process, address).inspect_err(|error| {
+            log!(
+                self.log,
+                INFO,
+                "large messages with peer {peer} go through the ring, as the kernel does not allow \
+                 process_vm_readv ({error}); see kernel.yama.ptrace_scope or the seccomp profile"
+            );
+        });
+        *self
+            .neighbour(peer)?
+            .memory
+            .process
+            .insert(allowed.ok().map(|()| process))
+    }
+}
+
+impl RemoteMemory for ShmLink {
+    unsafe fn register(&mut self, span: Span, access: Access<'_>) -> Result<Registered, LinkError> {
+        match access {
+            Access::Region(file) => {
+                let file = file.try_clone_to_owned().map_err(refusal)?;
+                Ok(self.memory.regions.insert(file) as u64 | MAPPED)
+            }
+            _ if self.memory.single_copy => Ok(span.start().addr() as u64),
+            _ => Err(refusal("transport_shm_single_copy is false")),
+        }
+    }
+
+    fn deregister(&mut self, registered: Registered) {
+        self.memory
+            .regions
+            .try_remove((registered ^ MAPPED) as usize);
+    }
+
+    fn export(
+        &mut self,
+        registered: Registered,
+        peer: PeerIndex,
+        key: &mut Vec<u8>,
+    ) -> Result<(), LinkError> {
+        let is_region = registered & MAPPED != 0;
+        if is_region {
+            self.connect(peer);
+            let them = self.neighbours.get(peer as usize).and_then(Option::as_ref);
+            let to = them.and_then(|them| them.outgoing.as_ref());
+            let file = self.memory.regions.get((registered ^ MAPPED) as usize);
+            let (to, file) = to.zip(file).ok_or_else(|| refusal("not connected"))?;
+            to.door.share(registered, file.as_fd()).map_err(refusal)?;
+        }
+        key.push(if is_region { REGION } else { MESSAGE });
+        key.extend(registered.to_ne_bytes());
+        Ok(())
+    }
+
+    fn import(&mut self, peer: PeerIndex, key: &[u8]) -> Result<Imported, LinkError> {
+        let word = key.get(1..).and_then(|word| word.try_into().ok());
+        let imported = match (key.first(), word.map(u64::from_ne_bytes)) {
+            (Some(&MESSAGE), Some(address)) if self.memory.single_copy && address < MAPPED => {
+                self.may_copy(peer, address as usize).map(|_| address)
+            }
+            (Some(&REGION), Some(name)) => {
+                // The file was sent before the frame that holds the key.
+                self.hear(peer);
+                self.neighbour(peer).and_then(|them| {
+                    let mapping = Mapping::open(them.memory.offered.remove(&name)?).ok()?;
+                    Some(them.memory.mappings.insert(mapping) as u64 | MAPPED)
+                })
+            }
+            _ => None,
+        };
+        imported.ok_or_else(|| refusal("the neighbour's memory is out of reach"))
+    }
+
+    fn release(&mut self, peer: PeerIndex, key: Imported) {
+        if let Some(them) = self.neighbour(peer) {
+            them.memory.mappings.try_remove((key ^ MAPPED) as usize);
+        }
+    }
+
+    unsafe fn put(&mut self, from: Span, to: Target, _token: u64) -> Outcome {
+        let Some(into) = self.mapped(to, from.len()) else {
+            return self.cross(to, |link, process, address| {
+                let gate = link.neighbour(to.peer)?.outgoing.as_ref()?.ring.gate();
+                // SAFETY: the caller promises that `from` is readable.
+                Some(unsafe { gate.write(process, from, address) })
+            });
+        };
+        fence(Ordering::Release);
+        // SAFETY: `from` is readable, and `into` lies in a mapping that no reference points into.
+        unsafe { copy(from.start(), into.start(), from.len()) };
+        Outcome::Done(0)
+    }
+
+    unsafe fn get(&mut self, into: Span, from: Target, _token: u64) -> Outcome {
+        let Some(source) = self.mapped(from, into.len()) else {
+            return self.cross(from, |link, process, address| {
+                // SAFETY: the caller promises that `into` is writable.
+                let read = unsafe { single_copy::read(process, into, address) };
+                // A sender that has given up may have used its buffer again meanwhile.
+                let ring = &link
+                    .incoming
+                    .iter()
+                    .find(|ring| ring.peer == from.peer)?
+                    .ring;
+                (!ring.gate().is_shut()).then_some(read)
+            });
+        };
+        // SAFETY: `into` is writable, and `source` lies in a mapping.
+        unsafe { copy(source.start(), into.start(), into.len()) };
+        fence(Ordering::Acquire);
+        Outcome::Done(0)
+    }
+
+    fn atomic(&mut self, operation: Atomic, at: Target, _token: u64) -> Outcome {
+        let Some(word) = self.mapped(at, 8).filter(|_| at.offset.is_multiple_of(8)) else {
+            return self.cross(at, |_, _, _| None);
+        };
+        // SAFETY: the word is aligned and lies in a mapping.
+        Outcome::Done(operation.apply(unsafe { AtomicU64::from_ptr(word.start().cast()) }))
+    }
+}
