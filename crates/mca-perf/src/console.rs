@@ -9,6 +9,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+use mca_core::Log;
 use tracing::field::Field;
 use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
@@ -127,6 +128,7 @@ impl<S: Subscriber> Layer<S> for ToStderr {
         });
         match *event.metadata().level() {
             Level::ERROR | Level::WARN => say("warning", &message),
+            _ if event.metadata().target() != Log::TARGET => {}
             _ => print(&format!("log {}", std::process::id()), &message),
         }
     }
