@@ -1,0 +1,62 @@
+//! Runs one case: a thread for each rank, under a watchdog.
+
+use std::any::Any;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, mpsc};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use crate::Suite;
+use crate::cases::Case;
+use crate::rank::{Rank, Stage};
+
+pub(crate) fn run(suite: &Suite, case: &'static Case) -> Result<(), String> {
+    let limit = Duration::from_secs(if suite.light { 300 } else { 60 });
+    let deadline = Instant::now() + limit;
+    let stage = Arc::new(Stage::new(suite.clone(), case));
+    let (report, reports) = mpsc::channel();
+    let mut threads = Vec::new();
+    for index in 0..case.ranks {
+        let (stage, report) = (Arc::clone(&stage), report.clone());
+        let body = move || {
+            // The rank outlives the report, so the first failure told is the cause of the others.
+            let mut rank = None;
+            let outcome = catch_unwind(AssertUnwindSafe(|| {
+                let rank = rank.insert(Rank::start(index, stage));
+                (case.body)(rank);
+                rank.finish();
+            }));
+            let _ = report.send((index, outcome.map_err(text_of)));
+        };
+        let thread = thread::Builder::new().name(format!("{}, rank {index}", case.name));
+        threads.push(thread.spawn(body).map_err(|error| error.to_string())?);
+    }
+
+    let mut running: Vec<u32> = (0..case.ranks).collect();
+    while !running.is_empty() {
+        let why = match reports.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
+            Ok((index, Ok(()))) => {
+                running.retain(|&other| other != index);
+                continue;
+            }
+            Ok((index, Err(text))) => format!("{}: {text}", stage.whereabouts(index)),
+            Err(_) => {
+                let places: Vec<_> = running.iter().map(|&i| stage.whereabouts(i)).collect();
+                format!("hung for {limit:?}: {}", places.join("; "))
+            }
+        };
+        stage.abandon();
+        return Err(why);
+    }
+    for thread in threads {
+        thread.join().map_err(text_of)?;
+    }
+    Ok(())
+}
+
+fn text_of(panic: Box<dyn Any + Send>) -> String {
+    let literal = panic.downcast_ref::<&str>().map(|text| (*text).to_owned());
+    literal
+        .or_else(|| panic.downcast_ref::<String>().cloned())
+        .unwrap_or_else(|| "a panic".to_owned())
+}
