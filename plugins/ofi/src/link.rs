@@ -2,23 +2,26 @@
 
 #![allow(unsafe_code)]
 
+mod alias;
+mod ending;
 mod memory;
 mod pool;
 mod task;
 
 use std::collections::HashMap;
 use std::ffi::c_int;
+use std::net::SocketAddr;
 use std::os::fd::BorrowedFd;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use std::{mem, ptr};
 
+use mca_core::Log;
 use mca_core::link::sequence::{HEADER, Outbound, Sequencer, seal, unseal};
 use mca_core::link::{
     Abilities, Head, Identity, Link, LinkError, PeerIndex, RemoteMemory, Sink, Sleep, Span,
 };
-use mca_core::{Log, log};
 
-use crate::endpoint::{Endpoint, Local, Operation, Refused, Registration};
+use crate::endpoint::{Endpoint, Local, Operation, Refused};
 use crate::sys;
 use pool::{BUFFER, Buffers, Table};
 use task::{Purpose, Stage, Task, unregistered};
@@ -35,12 +38,12 @@ const FLUSH: u8 = 3;
 const RECEIVE_BUFFERS: usize = 64;
 /// Unfinished operations for one peer, so that a frozen peer ties up little.
 const MAX_TASKS: u32 = 128;
-/// How long transfers of lent memory get to end when their peer is removed.
-const DRAIN_TIME: Duration = Duration::from_secs(1);
 
 struct Peer {
     outbound: Outbound,
     address: sys::fi_addr_t,
+    /// Where it listens, over sockets.
+    listener: Option<SocketAddr>,
     failed: bool,
     tasks: u32,
     /// Whether anything was sent since the last flush.
@@ -69,7 +72,9 @@ pub(crate) struct OfiLink {
     reports: Vec<(PeerIndex, Report)>,
     failures: Vec<(PeerIndex, LinkError)>,
     scratch: Vec<u8>,
-    registrations: HashMap<u64, (Registration, Span)>,
+    registrations: HashMap<u64, memory::Exposed>,
+    /// Aliases of withdrawn regions, which hold address space and no memory.
+    blanked: Vec<alias::Alias>,
     keys: HashMap<u64, memory::Key>,
     next_name: u64,
     endpoint: Endpoint,
@@ -111,6 +116,7 @@ impl OfiLink {
             failures: Vec::new(),
             scratch: Vec::new(),
             registrations: HashMap::new(),
+            blanked: Vec::new(),
             keys: HashMap::new(),
             // Tags count on from here, so that a stray message does not match one.
             next_name: identity.id >> 16,
@@ -247,72 +253,6 @@ impl OfiLink {
         }
     }
 
-    /// Stops hearing a peer, and gets back the memory lent for it.
-    fn disconnect(&mut self, index: PeerIndex) {
-        let Some(peer) = self.peers.get_mut(index as usize).and_then(Option::as_mut) else {
-            return;
-        };
-        peer.failed = true;
-        self.sequencer.ignore(&peer.outbound);
-        let its = |task: &Task| task.peer == Some(index);
-        for task in self.tasks.find(|task| {
-            its(task) && matches!(task.purpose, Purpose::Place(_)) && task.stage == Stage::Started
-        }) {
-            self.endpoint.cancel(self.tasks.context(task));
-        }
-        let deadline = Instant::now() + DRAIN_TIME;
-        loop {
-            for task in self
-                .tasks
-                .find(|task| its(task) && task.stage != Stage::Started)
-            {
-                self.waiting.retain(|&waiting| waiting != task);
-                self.end_task(task);
-            }
-            if self
-                .tasks
-                .find(|task| its(task) && task.borrows())
-                .is_empty()
-            {
-                break;
-            }
-            if Instant::now() > deadline {
-                self.give_up(index);
-            } else if !self.progress(None) {
-                std::thread::sleep(Duration::from_micros(100));
-            }
-        }
-        self.reports.retain(|&(peer, _)| peer != index);
-        self.keys.retain(|_, key| key.peer != index);
-    }
-
-    /// libfabric can end a transfer that is under way only by closing the endpoint.
-    #[cold]
-    fn give_up(&mut self, stuck: PeerIndex) {
-        let cause = format!(
-            "the ofi endpoint was closed to take back memory from a transfer with peer {stuck}, which had stopped; \
-             with transport_rndv_mode=am, no peer's stop affects another"
-        );
-        log!(self.log, WARN, "{cause}");
-        self.shut();
-        (0..self.peers.len()).for_each(|peer| self.fail(peer as PeerIndex, cause.clone()));
-    }
-
-    fn shut(&mut self) {
-        // Some providers refuse to close an endpoint that has registrations.
-        let tasks = self.tasks.find(|_| true);
-        for &task in &tasks {
-            self.tasks
-                .get(task)
-                .and_then(|task| task.registration.take());
-        }
-        self.registrations.clear();
-        self.buffers.deregister();
-        self.endpoint.shut();
-        self.waiting.clear();
-        tasks.into_iter().for_each(|task| self.end_task(task));
-    }
-
     /// Tells the sink all that it has not heard but failures.
     #[inline]
     fn report(&mut self, sink: &mut dyn Sink) {
@@ -370,10 +310,12 @@ impl Link for OfiLink {
         if self.peers.len() <= slot {
             self.peers.resize_with(slot + 1, || None);
         }
+        let listener = ending::socket_address(name).filter(|_| self.abilities.copies_on_cpu);
         let outbound = self.sequencer.add(peer, identity);
         self.peers[slot] = Some(Peer {
             outbound,
             address,
+            listener,
             failed: false,
             tasks: 0,
             unflushed: false,
@@ -460,7 +402,11 @@ impl Link for OfiLink {
     }
 
     fn remote_memory(&mut self) -> Option<&mut dyn RemoteMemory> {
-        Some(self)
+        if self.endpoint.limits.fragile {
+            None
+        } else {
+            Some(self)
+        }
     }
 }
 

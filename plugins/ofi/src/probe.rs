@@ -21,14 +21,16 @@ const NARROWING: [&str; 7] = [
 
 pub(crate) fn offer(machine: &Machine, params: &Params, log: &Log) -> Offers {
     let listed = Library::load(params.text(LIBRARY).unwrap_or_default())
-        .and_then(|library| Ok((library.entries(None)?, library.name())));
-    let (entries, name) = match listed {
+        .and_then(|library| Ok((library.entries(None)?, library)));
+    let (entries, library) = match listed {
         Ok(listed) => listed,
         Err(problem) => return Offers::none(Reason::Library, problem),
     };
+    let name = library.name();
     let mut all = Offers::default();
     // libfabric lists each device several times, with different capabilities.
-    for offer in entries.iter().filter_map(|entry| offer_of(&entry, machine)) {
+    for mut offer in entries.iter().filter_map(|entry| offer_of(&entry, machine)) {
+        offer.remote_memory = !library.is_fragile(&offer.driver);
         if !all.offers.contains(&offer) {
             log!(
                 log,
@@ -134,7 +136,6 @@ fn offer_of(entry: &Entry<'_>, machine: &Machine) -> Option<Offer> {
     }
     offer.driver.clone_from(&entry.driver);
     offer.preference = predict::preference(nic, &entry.driver);
-    offer.remote_memory = true;
     Some(offer)
 }
 

@@ -64,6 +64,12 @@ impl Library {
         name(self.version)
     }
 
+    /// Whether this provider crashes when it is closed in the middle of a transfer, as rxm over
+    /// TCP does in 1.17. A peer's put or get cannot be seen coming, so it gets no remote memory.
+    pub(crate) fn is_fragile(&self, driver: &str) -> bool {
+        self.version < 2 << 16 && matches!(driver, "tcp;ofi_rxm" | "net;ofi_rxm")
+    }
+
     /// An error code, of either sign, in libfabric's words.
     pub(crate) fn explain(&self, code: c_int) -> String {
         // SAFETY: it returns a static string for any code.

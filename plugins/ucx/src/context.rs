@@ -10,6 +10,9 @@ use mca_core::{Log, log};
 use crate::sys::{self, Library, Listener};
 use crate::tuning::Tuning;
 
+/// The settings that must hold.
+const PINNING: [&str; 2] = ["TLS", "NET_DEVICES"];
+
 pub(crate) struct Context {
     pub(crate) library: Library,
     pub(crate) listener: Listener,
@@ -29,10 +32,7 @@ impl Context {
         context.call("read its settings", |api| unsafe {
             api.ucp_config_read(ptr::null(), ptr::null(), &mut config)
         })?;
-        let features = sys::UCP_FEATURE_AM
-            | sys::UCP_FEATURE_RMA
-            | sys::UCP_FEATURE_AMO64
-            | sys::UCP_FEATURE_WAKEUP;
+        let features = sys::UCP_FEATURE_AM | sys::UCP_FEATURE_RMA | sys::UCP_FEATURE_WAKEUP;
         let params = sys::ucp_params {
             field_mask: sys::UCP_PARAM_FIELD_FEATURES.into(),
             features: features.into(),
@@ -73,7 +73,11 @@ impl Context {
             let modify = |api: &sys::Ucp| unsafe {
                 api.ucp_config_modify(config, key.as_ptr(), text.as_ptr())
             };
-            self.call(&format!("take {name}={value}"), modify)?;
+            let taken = self.call(&format!("take {name}={value}"), modify);
+            // Each release refuses some of the other names.
+            if PINNING.contains(&name) {
+                taken?;
+            }
         }
         Ok(())
     }

@@ -101,6 +101,10 @@ fn open(opening: &Opening<'_>) -> Result<UcxLink, String> {
         &settings,
         &process_environment,
     ));
+    let over_sockets = offer.driver == offers::TCP;
+    if over_sockets {
+        tuning.extend(tuning::for_sockets(library.version, &process_environment));
+    }
     let context = Context::new(library, log, &tuning)?;
     // UCX only warns of a device that it lacks, and goes on with whatever is left.
     if !context
@@ -113,5 +117,5 @@ fn open(opening: &Opening<'_>) -> Result<UcxLink, String> {
             offer.device
         ));
     }
-    UcxLink::open(context, opening.identity, offer.driver == offers::TCP)
+    UcxLink::open(context, opening.identity, over_sockets)
 }

@@ -86,7 +86,6 @@ impl UcxLink {
         abilities.eager_limit = 4 * MAX_BODY;
         abilities.bulk = true;
         abilities.copies_on_cpu = over_sockets;
-        abilities.atomics = true;
         let mut link = Self {
             worker,
             descriptor: -1,

@@ -6,6 +6,7 @@ use mca_core::machine::Machine;
 use crate::grammar::List;
 use crate::offers::RDMA;
 use crate::settings::{MEMORY_HOOKS, Settings};
+use crate::sys::Version;
 
 /// Names as in the environment, less `UCX_`, with their values.
 pub(crate) type Tuning = Vec<(&'static str, String)>;
@@ -40,12 +41,6 @@ pub(crate) fn honour(settings: &mut Settings, environment: Environment<'_>) {
             (Some(_), _) => {}
         }
     }
-    if let Some(mode) = environment("ATOMIC_MODE").filter(|mode| !mode.eq_ignore_ascii_case("cpu"))
-    {
-        settings.warnings.push(format!(
-            "UCX_ATOMIC_MODE={mode} is overridden with `cpu`, which keeps atomics exact across transports: unset it"
-        ));
-    }
     if let Some(theirs) = environment("SOCKADDR_TLS_PRIORITY")
         && let Some(ours) = settings
             .switches
@@ -79,6 +74,20 @@ pub(crate) fn basic(caches: bool, environment: Environment<'_>) -> Tuning {
     if !caches {
         wishes.extend([("RCACHE_ENABLE", "n"), ("IB_REG_METHODS", "direct")]);
     }
+    unless_set(wishes, environment)
+}
+
+/// What suits UCX's TCP transport.
+pub(crate) fn for_sockets(version: Version, environment: Environment<'_>) -> Tuning {
+    let mut wishes = Vec::new();
+    // UCX 1.13 aborts when a peer dies during a zero-copy send. 1.22 is the oldest seen not to.
+    if version < [1, 22, 0] {
+        wishes.extend([("TCP_PUT_ENABLE", "n"), ("ZCOPY_THRESH", "inf")]);
+    }
+    unless_set(wishes, environment)
+}
+
+fn unless_set(wishes: Vec<(&'static str, &str)>, environment: Environment<'_>) -> Tuning {
     let free = wishes
         .into_iter()
         .filter(|(name, _)| environment(name).is_none());
@@ -99,7 +108,6 @@ pub(crate) fn pin(
             transports.map_or_else(|| offer.driver.clone(), List::for_library),
         ),
         ("NET_DEVICES", offer.device.clone()),
-        ("ATOMIC_MODE", "cpu".to_owned()),
     ];
     if let Some(manager) = settings.switches.connection_manager() {
         tuning.push(("SOCKADDR_TLS_PRIORITY", manager.to_owned()));

@@ -6,12 +6,20 @@ use mca_core::link::{
     Access, Imported, LinkError, Outcome, PeerIndex, Registered, RemoteMemory, Span, Target,
 };
 
+use super::alias::Alias;
 use super::task::{Purpose, Task, unregistered};
 use super::{MAX_TASKS, OfiLink, Report};
-use crate::endpoint::Operation;
+use crate::endpoint::{Operation, Registration};
 use crate::sys;
 
 const KEY_FORMAT: &str = "ofi key 1";
+
+/// Memory that is open to peers.
+pub(super) struct Exposed {
+    registration: Registration,
+    span: Span,
+    alias: Option<Alias>,
+}
 
 pub(super) struct Key {
     pub(super) peer: PeerIndex,
@@ -89,6 +97,16 @@ impl OfiLink {
 
 impl RemoteMemory for OfiLink {
     unsafe fn register(&mut self, span: Span, access: Access<'_>) -> Result<Registered, LinkError> {
+        let alias = match access {
+            _ if !self.abilities.copies_on_cpu => None,
+            Access::Region(file) => Some(Alias::new(file, span.len())?),
+            _ => {
+                return Err(LinkError::new(
+                    "over sockets, libfabric cannot take back a message's memory",
+                ));
+            }
+        };
+        let span = alias.as_ref().map_or(span, |alias| alias.0);
         let access = match access {
             Access::Read => sys::FI_REMOTE_READ,
             Access::Write => sys::FI_REMOTE_WRITE,
@@ -97,12 +115,23 @@ impl RemoteMemory for OfiLink {
         // SAFETY: the caller keeps the span valid until it is deregistered.
         let registration = unsafe { self.endpoint.register(span, access) }?;
         let name = self.name();
-        self.registrations.insert(name, (registration, span));
+        self.registrations.insert(
+            name,
+            Exposed {
+                registration,
+                span,
+                alias,
+            },
+        );
         Ok(name)
     }
 
     fn deregister(&mut self, registered: Registered) {
-        self.registrations.remove(&registered);
+        let alias = self
+            .registrations
+            .remove(&registered)
+            .and_then(|exposed| exposed.alias);
+        self.blanked.extend(alias.inspect(Alias::blank));
     }
 
     fn export(
@@ -111,7 +140,9 @@ impl RemoteMemory for OfiLink {
         _peer: PeerIndex,
         key: &mut Vec<u8>,
     ) -> Result<(), LinkError> {
-        let (registration, span) = self
+        let Exposed {
+            registration, span, ..
+        } = self
             .registrations
             .get(&registered)
             .ok_or_else(|| LinkError::new("no such registration"))?;

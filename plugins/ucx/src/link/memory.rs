@@ -1,10 +1,11 @@
-//! Puts, gets and atomics.
+//! Puts and gets. Atomics are left to the layer above: a NIC's are not atomic with the target's
+//! CPUs, and UCX 1.22 has no others for an endpoint that survives its peer's death.
 
 use std::{ptr, slice};
 
 use mca_core::link::sequence::{seal, unseal};
 use mca_core::link::{
-    Access, Atomic, Imported, LinkError, Outcome, PeerIndex, Registered, RemoteMemory, Span, Target,
+    Access, Imported, LinkError, Outcome, PeerIndex, Registered, RemoteMemory, Span, Target,
 };
 
 use super::request::{Pending, Purpose, Request};
@@ -12,8 +13,6 @@ use super::{MAX_PENDING, UcxLink};
 use crate::sys;
 
 const KEY_FORMAT: &str = "ucx key 1";
-/// `ucp_dt_make_contig(8)`.
-const WORD: u64 = 8 << sys::UCP_DATATYPE_SHIFT;
 
 pub(super) struct Registration {
     handle: sys::ucp_mem_h,
@@ -223,32 +222,5 @@ impl RemoteMemory for UcxLink {
             )
         });
         self.started(Request::new(get), from.peer, Purpose::Token(token))
-    }
-
-    fn atomic(&mut self, operation: Atomic, at: Target, token: u64) -> Outcome {
-        let (endpoint, address, key) = match self.aim(at, size_of::<u64>()) {
-            Ok(aim) => aim,
-            Err(outcome) => return outcome,
-        };
-        // A compare-and-swap takes its new value from where the old one will go.
-        let (code, mut words) = match operation {
-            Atomic::Add(value) => (sys::UCP_ATOMIC_OP_ADD, vec![value, 0]),
-            Atomic::Swap(value) => (sys::UCP_ATOMIC_OP_SWAP, vec![value, 0]),
-            Atomic::CompareSwap { expected, new } => {
-                (sys::UCP_ATOMIC_OP_CSWAP, vec![expected, new])
-            }
-        };
-        let operand = words.as_mut_ptr();
-        let params = sys::ucp_request_param_t {
-            op_attr_mask: sys::UCP_OP_ATTR_FIELD_DATATYPE | sys::UCP_OP_ATTR_FIELD_REPLY_BUFFER,
-            datatype: WORD,
-            reply_buffer: operand.wrapping_add(1).cast(),
-            ..Default::default()
-        };
-        // SAFETY: both words stay with the request.
-        let atomic = self.context.with(|api| unsafe {
-            api.ucp_atomic_op_nbx(endpoint, code, operand.cast(), 1, address, key, &params)
-        });
-        self.started(Request::new(atomic), at.peer, Purpose::Atomic(token, words))
     }
 }

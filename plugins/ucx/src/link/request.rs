@@ -64,8 +64,6 @@ impl Request {
 pub(super) enum Purpose {
     Nothing,
     Token(u64),
-    /// The token, and the operand and result that UCX reads and writes meanwhile.
-    Atomic(u64, Vec<u64>),
     Placed(Head, usize),
 }
 
@@ -131,7 +129,6 @@ impl UcxLink {
                 _ if status != sys::UCS_OK => self.fail_with(pending.peer, status),
                 Purpose::Nothing => {}
                 Purpose::Token(token) => sink.done(token, 0),
-                Purpose::Atomic(token, ref words) => sink.done(token, words[1]),
                 Purpose::Placed(head, len) => sink.placed(pending.peer, head, len),
             }
             if !pending.buffer.is_empty() && self.spare_buffers.len() < MAX_SPARE {

@@ -270,13 +270,6 @@ pub const UCP_MEM_MAP_PARAM_FIELD_FLAGS: ucp_mem_map_params_field = 4;
 pub const UCP_MEM_MAP_PARAM_FIELD_PROT: ucp_mem_map_params_field = 8;
 pub const UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE: ucp_mem_map_params_field = 16;
 pub type ucp_mem_map_params_field = libc::c_uint;
-pub const UCP_DATATYPE_CONTIG: ucp_dt_type = 0;
-pub const UCP_DATATYPE_STRIDED: ucp_dt_type = 1;
-pub const UCP_DATATYPE_IOV: ucp_dt_type = 2;
-pub const UCP_DATATYPE_GENERIC: ucp_dt_type = 7;
-pub const UCP_DATATYPE_SHIFT: ucp_dt_type = 3;
-pub const UCP_DATATYPE_CLASS_MASK: ucp_dt_type = 7;
-pub type ucp_dt_type = libc::c_uint;
 pub const UCP_MEM_MAP_PROT_LOCAL_READ: _bindgen_ty_5 = 1;
 pub const UCP_MEM_MAP_PROT_LOCAL_WRITE: _bindgen_ty_5 = 2;
 pub const UCP_MEM_MAP_PROT_REMOTE_READ: _bindgen_ty_5 = 256;
@@ -290,14 +283,6 @@ pub const UCP_AM_SEND_FLAG_EAGER: ucp_send_am_flags = 2;
 pub const UCP_AM_SEND_FLAG_RNDV: ucp_send_am_flags = 4;
 pub const UCP_AM_SEND_REPLY: ucp_send_am_flags = 1;
 pub type ucp_send_am_flags = libc::c_uint;
-pub const UCP_ATOMIC_OP_ADD: ucp_atomic_op_t = 0;
-pub const UCP_ATOMIC_OP_SWAP: ucp_atomic_op_t = 1;
-pub const UCP_ATOMIC_OP_CSWAP: ucp_atomic_op_t = 2;
-pub const UCP_ATOMIC_OP_AND: ucp_atomic_op_t = 3;
-pub const UCP_ATOMIC_OP_OR: ucp_atomic_op_t = 4;
-pub const UCP_ATOMIC_OP_XOR: ucp_atomic_op_t = 5;
-pub const UCP_ATOMIC_OP_LAST: ucp_atomic_op_t = 6;
-pub type ucp_atomic_op_t = libc::c_uint;
 pub const UCP_OP_ATTR_FIELD_REQUEST: ucp_op_attr_t = 1;
 pub const UCP_OP_ATTR_FIELD_CALLBACK: ucp_op_attr_t = 2;
 pub const UCP_OP_ATTR_FIELD_USER_DATA: ucp_op_attr_t = 4;
@@ -570,15 +555,6 @@ pub struct Ucp {
         rkey: ucp_rkey_h,
         param: *const ucp_request_param_t,
     ) -> ucs_status_ptr_t,
-    pub ucp_atomic_op_nbx: unsafe extern "C" fn(
-        ep: ucp_ep_h,
-        opcode: ucp_atomic_op_t,
-        buffer: *const libc::c_void,
-        count: usize,
-        remote_addr: u64,
-        rkey: ucp_rkey_h,
-        param: *const ucp_request_param_t,
-    ) -> ucs_status_ptr_t,
     pub ucp_request_check_status: unsafe extern "C" fn(request: *mut libc::c_void) -> ucs_status_t,
     pub ucp_request_free: unsafe extern "C" fn(request: *mut libc::c_void),
     pub ucm_test_events: unsafe extern "C" fn(events: libc::c_int) -> ucs_status_t,
@@ -627,7 +603,6 @@ impl Ucp {
         let ucp_am_data_release = __library.get(b"ucp_am_data_release\0").map(|sym| *sym)?;
         let ucp_put_nbx = __library.get(b"ucp_put_nbx\0").map(|sym| *sym)?;
         let ucp_get_nbx = __library.get(b"ucp_get_nbx\0").map(|sym| *sym)?;
-        let ucp_atomic_op_nbx = __library.get(b"ucp_atomic_op_nbx\0").map(|sym| *sym)?;
         let ucp_request_check_status = __library.get(b"ucp_request_check_status\0").map(|sym| *sym)?;
         let ucp_request_free = __library.get(b"ucp_request_free\0").map(|sym| *sym)?;
         let ucm_test_events = __library.get(b"ucm_test_events\0").map(|sym| *sym)?;
@@ -664,7 +639,6 @@ impl Ucp {
             ucp_am_data_release,
             ucp_put_nbx,
             ucp_get_nbx,
-            ucp_atomic_op_nbx,
             ucp_request_check_status,
             ucp_request_free,
             ucm_test_events,
@@ -799,18 +773,6 @@ impl Ucp {
         param: *const ucp_request_param_t,
     ) -> ucs_status_ptr_t {
         (self.ucp_get_nbx)(ep, buffer, count, remote_addr, rkey, param)
-    }
-    pub unsafe fn ucp_atomic_op_nbx(
-        &self,
-        ep: ucp_ep_h,
-        opcode: ucp_atomic_op_t,
-        buffer: *const libc::c_void,
-        count: usize,
-        remote_addr: u64,
-        rkey: ucp_rkey_h,
-        param: *const ucp_request_param_t,
-    ) -> ucs_status_ptr_t {
-        (self.ucp_atomic_op_nbx)(ep, opcode, buffer, count, remote_addr, rkey, param)
     }
     pub unsafe fn ucp_request_check_status(&self, request: *mut libc::c_void) -> ucs_status_t {
         (self.ucp_request_check_status)(request)

@@ -1,0 +1,179 @@
+//! Links in one thread, and a sink that records.
+
+use std::time::{Duration, Instant};
+
+use mca_core::link::{Head, Identity, Link, LinkError, PeerIndex, Sink, Span};
+use mca_core::machine::Machine;
+use mca_core::param::{Params, Registry, Sources};
+use mca_core::{Offer, Opening, Provider};
+use mca_transport_ofi::Ofi;
+use mca_transport_ucx::Ucx;
+
+pub(crate) fn params(settings: &[(&str, &str)]) -> Params {
+    let mut registry = Registry::new();
+    for provider in [&Ucx as &dyn Provider, &Ofi] {
+        let description = provider.describe();
+        registry.add("transport", Some(&description.name), description.params);
+    }
+    let set = |sources: Sources, &(name, value): &(&str, &str)| sources.set(name, value);
+    settings
+        .iter()
+        .fold(Sources::none(), set)
+        .resolve(&registry)
+        .unwrap()
+}
+
+pub(crate) fn this_host() -> Machine {
+    mca_topo::discover(mca_topo::Detail::Quick).unwrap()
+}
+
+/// A provider and one of its offers.
+pub(crate) struct Way(pub(crate) &'static dyn Provider, pub(crate) Offer);
+
+/// Each library's TCP over IPv4 on `interface`.
+pub(crate) fn ways(interface: &str) -> Vec<Way> {
+    let mut ways = Vec::new();
+    for provider in [&Ucx as &'static dyn Provider, &Ofi] {
+        let all = provider.offer(&this_host(), &params(&[]));
+        let wanted = |offer: &Offer| {
+            let is_ipv4 = offer.address.is_some_and(|cidr| cidr.address().is_ipv4());
+            offer.device == interface
+                && ["tcp", "tcp;ofi_rxm", "net"].contains(&&*offer.driver)
+                && is_ipv4
+        };
+        let before = ways.len();
+        ways.extend(
+            all.offers
+                .into_iter()
+                .filter(wanted)
+                .map(|offer| Way(provider, offer)),
+        );
+        if ways.len() == before {
+            mca_testkit::missing(&format!("{}: {:?}", provider.describe().name, all.refusals));
+        }
+    }
+    ways
+}
+
+pub(crate) fn identity(index: usize) -> Identity {
+    Identity::new(1000 + index as u64, [index as u8 + 1; 16])
+}
+
+#[derive(Default)]
+pub(crate) struct Record {
+    pub(crate) frames: Vec<(PeerIndex, Head, Vec<u8>)>,
+    pub(crate) early: Vec<(u64, Head)>,
+    /// Where each bulk frame goes, by the first word of its head.
+    pub(crate) places: Vec<Vec<u8>>,
+    pub(crate) placing: usize,
+    pub(crate) placed: usize,
+    pub(crate) done: Vec<(u64, u64)>,
+    pub(crate) failed: Vec<PeerIndex>,
+}
+
+// SAFETY: tests leave `places` alone until they are filled or the peer is removed.
+unsafe impl Sink for Record {
+    fn frame(&mut self, peer: PeerIndex, head: Head, body: &[u8]) {
+        self.frames.push((peer, head, body.to_vec()));
+    }
+    fn early_frame(&mut self, sender: u64, head: Head, _body: &[u8]) {
+        self.early.push((sender, head));
+    }
+    fn place(&mut self, _peer: PeerIndex, head: Head, _len: usize) -> Option<Span> {
+        self.placing += 1;
+        self.places
+            .get_mut(head[0] as usize)
+            .map(|place| span(place))
+    }
+    fn placed(&mut self, _peer: PeerIndex, _head: Head, _len: usize) {
+        self.placed += 1;
+    }
+    fn done(&mut self, token: u64, value: u64) {
+        self.done.push((token, value));
+    }
+    fn failed(&mut self, peer: PeerIndex, _error: LinkError) {
+        self.failed.push(peer);
+    }
+}
+
+pub(crate) fn span(bytes: &mut [u8]) -> Span {
+    Span::new(bytes.as_mut_ptr(), bytes.len())
+}
+
+pub(crate) fn pattern(len: usize) -> Vec<u8> {
+    let period: Vec<u8> = (0..251).map(|at| (at + len) as u8).collect();
+    let mut bytes = period.repeat(len / 251 + 1);
+    bytes.truncate(len);
+    bytes
+}
+
+pub(crate) struct End {
+    pub(crate) link: Box<dyn Link>,
+    pub(crate) record: Record,
+}
+
+impl End {
+    pub(crate) fn poll(&mut self) {
+        self.link.tick(Duration::ZERO);
+        self.link.poll(&mut self.record);
+    }
+}
+
+impl Way {
+    pub(crate) fn open(&self, index: usize) -> End {
+        eprintln!("opening {} {}", self.0.describe().name, self.1.driver);
+        let link = self.0.open(&Opening::new(
+            &self.1,
+            &this_host(),
+            &params(&[]),
+            identity(index),
+        ));
+        End {
+            link: link.unwrap(),
+            record: Record::default(),
+        }
+    }
+
+    /// Ends that know each other by their positions.
+    pub(crate) fn job(&self, size: usize) -> Vec<End> {
+        let mut ends: Vec<_> = (0..size).map(|index| self.open(index)).collect();
+        for (from, to) in (0..size).flat_map(|from| (0..size).map(move |to| (from, to))) {
+            if from != to {
+                introduce(&mut ends, from, to);
+            }
+        }
+        ends
+    }
+}
+
+pub(crate) fn introduce(ends: &mut [End], from: usize, to: usize) {
+    let address = ends[to].link.address();
+    ends[from]
+        .link
+        .add_peer(to as PeerIndex, identity(to), &address)
+        .unwrap();
+}
+
+/// Polls every end until `reached`.
+#[track_caller]
+pub(crate) fn until(ends: &mut [End], mut reached: impl FnMut(&mut [End]) -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(20);
+    while !reached(ends) {
+        assert!(Instant::now() < deadline, "no progress");
+        ends.iter_mut().for_each(End::poll);
+        std::thread::yield_now();
+    }
+}
+
+/// Sends one frame and waits for it.
+#[track_caller]
+pub(crate) fn pass(ends: &mut [End], from: usize, to: usize, body: &[u8]) {
+    until(ends, |ends| {
+        ends[from].link.send(to as PeerIndex, [7, 7], body)
+    });
+    until(ends, |ends| !ends[to].record.frames.is_empty());
+    assert_eq!(
+        ends[to].record.frames.pop(),
+        Some((from as PeerIndex, [7, 7], body.to_vec()))
+    );
+}
