@@ -1,6 +1,6 @@
 //! Opening an endpoint, alone or with the rest of a job.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use mca_core::job::{Card, agree};
 use mca_core::link::{Link, LinkError};
@@ -24,6 +24,23 @@ pub struct Job {
     pub size: u32,
     /// An endpoint whose peers are the ranks.
     pub endpoint: Endpoint,
+}
+
+/// The job of a process that no launcher started.
+struct Alone;
+
+impl Exchange for Alone {
+    fn rank(&self) -> u32 {
+        0
+    }
+
+    fn size(&self) -> u32 {
+        1
+    }
+
+    fn all_gather(&mut self, mine: &[u8], _: Duration) -> Result<Vec<Vec<u8>>, BootstrapError> {
+        Ok(vec![mine.to_vec()])
+    }
 }
 
 impl Context {
@@ -67,6 +84,7 @@ impl Context {
     }
 
     /// Joins the job through the `bootstrap` framework, and opens an endpoint to all its ranks.
+    /// A process that no launcher started is a job of one.
     ///
     /// # Errors
     /// If no bootstrap applies or a rank does not come. If any rank has no usable choice, or any two
@@ -125,6 +143,10 @@ impl Context {
                 }
                 Ok(())
             })?;
+        let is_alone = self.launch().is_none_or(|launch| launch.size == Some(1));
+        if joined.is_none() && is_alone && !self.params().is_set("bootstrap") {
+            return Ok(Box::new(Alone));
+        }
         let Some(joined) = joined else {
             let reasons = selected.losers.iter();
             let reasons = reasons.map(|loser| format!("\n  {}: {}", loser.name, loser.detail));
