@@ -16,7 +16,7 @@ use std::time::Duration;
 use std::{mem, ptr};
 
 use mca_core::Log;
-use mca_core::link::sequence::{HEADER, Outbound, Sequencer, seal, unseal};
+use mca_core::link::sequence::{HEADER, Outbound, Receipts, Sequencer, seal, unseal};
 use mca_core::link::{
     Abilities, Head, Identity, Link, LinkError, PeerIndex, RemoteMemory, Sink, Sleep, Span,
 };
@@ -46,8 +46,7 @@ struct Peer {
     listener: Option<SocketAddr>,
     failed: bool,
     tasks: u32,
-    /// Whether anything was sent since the last flush.
-    unflushed: bool,
+    receipts: Receipts,
 }
 
 /// What the sink has yet to hear.
@@ -71,6 +70,9 @@ pub(crate) struct OfiLink {
     ended: Vec<(usize, Result<usize, c_int>)>,
     reports: Vec<(PeerIndex, Report)>,
     failures: Vec<(PeerIndex, LinkError)>,
+    /// The peers to flush at the next tick.
+    laden: Vec<PeerIndex>,
+    now: Duration,
     scratch: Vec<u8>,
     registrations: HashMap<u64, memory::Exposed>,
     /// Aliases of withdrawn regions, which hold address space and no memory.
@@ -114,6 +116,8 @@ impl OfiLink {
             ended: Vec::new(),
             reports: Vec::new(),
             failures: Vec::new(),
+            laden: Vec::new(),
+            now: Duration::ZERO,
             scratch: Vec::new(),
             registrations: HashMap::new(),
             blanked: Vec::new(),
@@ -196,9 +200,13 @@ impl OfiLink {
             ptr::copy_nonoverlapping(header.as_ptr(), span.start(), HEADER);
             ptr::copy_nonoverlapping(body.as_ptr(), span.start().add(HEADER), body.len());
         }
+        let purpose = match operation {
+            Operation::Send { flags: 0, .. } => Purpose::Message,
+            _ => Purpose::Receipt,
+        };
         Some(self.add_task(Task::new(
             Some(peer),
-            Purpose::Message,
+            purpose,
             operation,
             Local { span, ..buffer },
         )))
@@ -237,7 +245,9 @@ impl OfiLink {
         self.refused |= !taken;
         if let Some(peer) = self.peer(index).filter(|_| taken) {
             peer.outbound.advance();
-            peer.unflushed = true;
+            if peer.receipts.sent(HEADER + body.len()) {
+                self.laden.push(index);
+            }
         }
         taken
     }
@@ -250,6 +260,17 @@ impl OfiLink {
         let (header, to) = (peer.outbound.header(kind, head), peer.address);
         if let Some(task) = self.stage(index, Operation::Send { to, flags }, &header, &[]) {
             self.start(task);
+        }
+    }
+
+    /// Asks a peer to confirm what it has been sent, unless it is being asked.
+    fn confirm(&mut self, index: PeerIndex) {
+        let now = self.now;
+        if self
+            .live_peer(index)
+            .is_some_and(|peer| peer.receipts.begin_flush(now))
+        {
+            self.send_notice(index, FLUSH, [0; 2], sys::FI_TRANSMIT_COMPLETE);
         }
     }
 
@@ -318,7 +339,7 @@ impl Link for OfiLink {
             listener,
             failed: false,
             tasks: 0,
-            unflushed: false,
+            receipts: Receipts::default(),
         });
         Ok(())
     }
@@ -362,13 +383,17 @@ impl Link for OfiLink {
     }
 
     fn settled(&mut self, peer: PeerIndex) -> bool {
-        if self
-            .live_peer(peer)
-            .is_some_and(|peer| mem::take(&mut peer.unflushed))
-        {
-            self.send_notice(peer, FLUSH, [0; 2], sys::FI_TRANSMIT_COMPLETE);
+        self.confirm(peer);
+        let (now, over_sockets) = (self.now, self.abilities.copies_on_cpu);
+        let arrived = |peer: &mut Peer| peer.failed || peer.receipts.all_arrived(now, over_sockets);
+        !self.holds(peer) && self.peer(peer).is_none_or(arrived)
+    }
+
+    fn tick(&mut self, now: Duration) {
+        self.now = now;
+        while let Some(peer) = self.laden.pop() {
+            self.confirm(peer);
         }
-        !self.holds(peer)
     }
 
     fn poll(&mut self, sink: &mut dyn Sink) {

@@ -12,7 +12,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 use std::{mem, ptr, slice};
 
-use mca_core::link::sequence::{HEADER, Outbound, seal, unseal};
+use mca_core::link::sequence::{HEADER, Outbound, Receipts, seal, unseal};
 use mca_core::link::{
     Abilities, Head, Identity, Link, LinkError, PeerIndex, RemoteMemory, Sink, Sleep, Span,
 };
@@ -39,8 +39,7 @@ struct Peer {
     endpoint: sys::ucp_ep_h,
     failed: bool,
     pending: u32,
-    /// Whether anything was sent since the last flush.
-    unflushed: bool,
+    receipts: Receipts,
 }
 
 pub(crate) struct UcxLink {
@@ -56,6 +55,9 @@ pub(crate) struct UcxLink {
     stirred: bool,
     spare_buffers: Vec<Vec<u8>>,
     failures: Vec<(PeerIndex, LinkError)>,
+    /// The peers to flush at the next tick.
+    laden: Vec<PeerIndex>,
+    now: Duration,
     registrations: HashMap<u64, memory::Registration>,
     keys: HashMap<u64, memory::Key>,
     next_name: u64,
@@ -97,6 +99,8 @@ impl UcxLink {
             stirred: false,
             spare_buffers: Vec::new(),
             failures: Vec::new(),
+            laden: Vec::new(),
+            now: Duration::ZERO,
             registrations: HashMap::new(),
             keys: HashMap::new(),
             next_name: 0,
@@ -234,6 +238,27 @@ impl UcxLink {
         self.release_keys(index);
     }
 
+    /// Numbers a message for a peer and gives its endpoint, or else what the caller should answer.
+    #[inline]
+    fn next_message(
+        &mut self,
+        index: PeerIndex,
+        kind: u8,
+        head: Head,
+        len: usize,
+    ) -> Result<([u8; HEADER], sys::ucp_ep_h), bool> {
+        let peer = self.connected(index).ok_or(true)?;
+        if peer.pending >= MAX_PENDING {
+            return Err(false);
+        }
+        let message = (peer.outbound.header(kind, head), peer.endpoint);
+        peer.outbound.advance();
+        if peer.receipts.sent(HEADER + len) {
+            self.laden.push(index);
+        }
+        Ok(message)
+    }
+
     /// Starts an active message whose header, and for a frame its body, UCX reads from a spare buffer.
     ///
     /// # Safety
@@ -289,19 +314,6 @@ impl UcxLink {
     }
 }
 
-impl Peer {
-    /// Takes the next number, if there is room for a message.
-    #[inline]
-    fn next_message(&mut self, kind: u8, head: Head) -> Option<[u8; HEADER]> {
-        (self.pending < MAX_PENDING).then(|| {
-            let header = self.outbound.header(kind, head);
-            self.outbound.advance();
-            self.unflushed = true;
-            header
-        })
-    }
-}
-
 impl Link for UcxLink {
     fn address(&self) -> Vec<u8> {
         self.address.clone()
@@ -329,7 +341,7 @@ impl Link for UcxLink {
             endpoint: ptr::null_mut(),
             failed: false,
             pending: 0,
-            unflushed: false,
+            receipts: Receipts::default(),
         });
         Ok(())
     }
@@ -341,14 +353,11 @@ impl Link for UcxLink {
     }
 
     fn send(&mut self, peer: PeerIndex, head: Head, body: &[u8]) -> bool {
-        let Some(to) = self.connected(peer) else {
-            return true;
+        let (header, endpoint) = match self.next_message(peer, FRAME, head, body.len()) {
+            Ok(message) => message,
+            Err(answer) => return answer,
         };
-        let Some(header) = to.next_message(FRAME, head) else {
-            return false;
-        };
-        let endpoint = to.endpoint;
-        if to.pending == 0 {
+        if !self.holds(peer) {
             let mut at_once = request::flags(sys::UCP_AM_SEND_FLAG_EAGER);
             at_once.op_attr_mask |= sys::UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL;
             // SAFETY: with that flag UCX copies the bytes now or refuses, and makes no request.
@@ -373,13 +382,10 @@ impl Link for UcxLink {
     }
 
     unsafe fn send_bulk(&mut self, peer: PeerIndex, head: Head, body: Span, token: u64) -> bool {
-        let Some(to) = self.connected(peer) else {
-            return true;
+        let (header, endpoint) = match self.next_message(peer, BULK, head, body.len()) {
+            Ok(message) => message,
+            Err(answer) => return answer,
         };
-        let Some(header) = to.next_message(BULK, head) else {
-            return false;
-        };
-        let endpoint = to.endpoint;
         // SAFETY: the caller lends `body` on the same terms.
         unsafe { self.send_buffered(peer, endpoint, [&header, &[]], Some((body, token))) };
         true
@@ -391,14 +397,18 @@ impl Link for UcxLink {
     }
 
     fn settled(&mut self, peer: PeerIndex) -> bool {
-        if let Some(to) = self.peer(peer).filter(|peer| !peer.failed)
-            && mem::take(&mut to.unflushed)
-        {
-            let endpoint = to.endpoint;
-            let request = self.flush_endpoint(endpoint);
-            self.track(Pending::new(request, peer, Purpose::Nothing));
+        self.confirm(peer);
+        let (now, over_sockets) = (self.now, self.abilities.copies_on_cpu);
+        let arrived = |peer: &mut Peer| peer.failed || peer.receipts.all_arrived(now, over_sockets);
+        !self.holds(peer) && self.peer(peer).is_none_or(arrived)
+    }
+
+    fn tick(&mut self, now: Duration) {
+        self.now = now;
+        self.stirred = true;
+        while let Some(peer) = self.laden.pop() {
+            self.confirm(peer);
         }
-        !self.holds(peer)
     }
 
     fn poll(&mut self, sink: &mut dyn Sink) {
@@ -409,10 +419,6 @@ impl Link for UcxLink {
         if !self.failures.is_empty() || !self.inbox.broken.borrow().is_empty() {
             self.report_failures(sink);
         }
-    }
-
-    fn tick(&mut self, _now: Duration) {
-        self.stirred = true;
     }
 
     fn descriptor(&self) -> Option<BorrowedFd<'_>> {
@@ -434,7 +440,7 @@ impl Link for UcxLink {
                 != sys::UCS_OK
         {
             Sleep::No
-        } else if self.pending.is_empty() {
+        } else if self.pending.iter().all(Pending::is_receipt) {
             Sleep::UntilReadable
         } else {
             // Not every transport signals room to send.

@@ -2,11 +2,15 @@
 //!
 //! Shared by the `ucx` and `ofi` plugins, and no part of the stable API.
 
+mod receipts;
+
 use std::collections::{BTreeMap, VecDeque};
 
 use foldhash::HashMap;
 
 use super::{Head, Identity, PeerIndex, Sink, Span};
+
+pub use receipts::Receipts;
 
 /// The length of a [`Header`] on the wire.
 pub const HEADER: usize = 32;
@@ -312,3 +316,6 @@ pub fn unseal<'a>(label: &str, sealed: &'a [u8]) -> Option<&'a [u8]> {
     let (bytes, sum) = sealed.split_last_chunk()?;
     (checksum(label, bytes) == *sum).then_some(bytes)
 }
+
+#[cfg(test)]
+mod tests;

@@ -18,6 +18,8 @@ pub(super) enum Purpose {
     Listen,
     /// A message in a buffer of ours.
     Message,
+    /// Another, which asks for a receipt and holds nothing back.
+    Receipt,
     /// Lent memory, with the token to report.
     Token(u64),
     /// Lent memory that a bulk frame goes into.
@@ -62,6 +64,12 @@ impl Task {
         }
     }
 
+    /// The peer whose count of tasks it is in.
+    #[inline]
+    fn holder(&self) -> Option<PeerIndex> {
+        self.peer.filter(|_| self.purpose != Purpose::Receipt)
+    }
+
     pub(super) fn borrows(&self) -> bool {
         matches!(self.purpose, Purpose::Token(_) | Purpose::Place(_))
     }
@@ -78,7 +86,7 @@ pub(super) fn unregistered(span: Span) -> Local {
 impl OfiLink {
     #[inline]
     pub(super) fn add_task(&mut self, task: Task) -> usize {
-        if let Some(peer) = task.peer.and_then(|peer| self.peer(peer)) {
+        if let Some(peer) = task.holder().and_then(|peer| self.peer(peer)) {
             peer.tasks += 1;
         }
         self.tasks.insert(task)
@@ -89,7 +97,7 @@ impl OfiLink {
         let Some(task) = self.tasks.remove(index) else {
             return;
         };
-        if let Some(peer) = task.peer.and_then(|peer| self.peer(peer)) {
+        if let Some(peer) = task.holder().and_then(|peer| self.peer(peer)) {
             peer.tasks -= 1;
         }
         if !task.borrows() {
@@ -186,6 +194,14 @@ impl OfiLink {
             }
             (_, Err(code)) => return self.abort(index, code),
             (Purpose::Message, _) => return self.end_task(index),
+            (Purpose::Receipt, _) => {
+                let again = peer.filter(|&peer| {
+                    self.peer(peer)
+                        .is_some_and(|peer| peer.receipts.end_flush())
+                });
+                self.laden.extend(again);
+                return self.end_task(index);
+            }
             (Purpose::Place(head), Ok(len)) if len == span.len() => Report::Placed(head, len),
             (Purpose::Place(_), _) => return self.abort(index, libc::EMSGSIZE),
             (Purpose::Token(token), _) => {
@@ -198,6 +214,13 @@ impl OfiLink {
                 {
                     (*address, task.local.span) = (address.wrapping_add(moved as u64), rest);
                     return self.start(index);
+                }
+                if matches!(task.operation, Operation::SendTagged { .. }) {
+                    let laden = peer.filter(|&peer| {
+                        self.peer(peer)
+                            .is_some_and(|peer| peer.receipts.sent(span.len()))
+                    });
+                    self.laden.extend(laden);
                 }
                 Report::Done(token)
             }

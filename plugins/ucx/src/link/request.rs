@@ -63,6 +63,8 @@ impl Request {
 /// What the sink hears when a request succeeds.
 pub(super) enum Purpose {
     Nothing,
+    /// A flush for the peer's receipts, which holds nothing back.
+    Receipt,
     Token(u64),
     Placed(Head, usize),
 }
@@ -76,6 +78,10 @@ pub(super) struct Pending {
 }
 
 impl Pending {
+    pub(super) fn is_receipt(&self) -> bool {
+        matches!(self.purpose, Purpose::Receipt)
+    }
+
     pub(super) fn new(request: Request, peer: PeerIndex, purpose: Purpose) -> Self {
         Self {
             request,
@@ -88,7 +94,7 @@ impl Pending {
 
 impl UcxLink {
     pub(super) fn track(&mut self, pending: Pending) {
-        if let Some(peer) = self.peer(pending.peer) {
+        if let Some(peer) = self.peer(pending.peer).filter(|_| !pending.is_receipt()) {
             peer.pending += 1;
         }
         self.pending.push(pending);
@@ -102,6 +108,18 @@ impl UcxLink {
             self.context
                 .with(|api| unsafe { api.ucp_ep_flush_nbx(endpoint, &Default::default()) }),
         )
+    }
+
+    /// Asks a peer to confirm what it has been sent, unless it is being asked.
+    pub(super) fn confirm(&mut self, index: PeerIndex) {
+        let now = self.now;
+        if let Some(peer) = self.peer(index).filter(|peer| !peer.failed)
+            && peer.receipts.begin_flush(now)
+        {
+            let endpoint = peer.endpoint;
+            let request = self.flush_endpoint(endpoint);
+            self.track(Pending::new(request, index, Purpose::Receipt));
+        }
     }
 
     pub(super) fn any_finished(&mut self) -> bool {
@@ -122,12 +140,20 @@ impl UcxLink {
             let Some(status) = pending.request.finish(&self.context) else {
                 return true;
             };
-            if let Some(peer) = self.peer(pending.peer) {
+            if let Some(peer) = self.peer(pending.peer).filter(|_| !pending.is_receipt()) {
                 peer.pending -= 1;
             }
             match pending.purpose {
                 _ if status != sys::UCS_OK => self.fail_with(pending.peer, status),
                 Purpose::Nothing => {}
+                Purpose::Receipt => {
+                    if self
+                        .peer(pending.peer)
+                        .is_some_and(|peer| peer.receipts.end_flush())
+                    {
+                        self.laden.push(pending.peer);
+                    }
+                }
                 Purpose::Token(token) => sink.done(token, 0),
                 Purpose::Placed(head, len) => sink.placed(pending.peer, head, len),
             }
