@@ -41,6 +41,9 @@ pub(super) fn describe<'a>(root: &Path, links: &'a [Link]) -> Vec<Interface<'a>>
             break;
         }
     }
+    for Interface { link, nic, .. } in &mut interfaces {
+        nic.bandwidth = nic.bandwidth.into_iter().chain(link.shaped_to).min();
+    }
     interfaces
 }
 

@@ -21,6 +21,7 @@ struct Table(u16, usize);
 const LINKS: Table = Table(18, 16);
 const ADDRESSES: Table = Table(22, 8);
 const ROUTES: Table = Table(26, 12);
+const QUEUEING: Table = Table(38, 20);
 
 const AF_INET: u8 = 2;
 const AF_INET6: u8 = 10;
@@ -32,6 +33,7 @@ const IFF_DORMANT: u32 = 0x2_0000;
 const IFLA_ADDRESS: u16 = 1;
 const IFLA_IFNAME: u16 = 3;
 const IFLA_LINK: u16 = 5;
+const IFLA_QDISC: u16 = 6;
 const IFLA_MASTER: u16 = 10;
 const IFLA_LINKINFO: u16 = 18;
 const IFLA_CARRIER: u16 = 33;
@@ -54,6 +56,12 @@ const RTA_GATEWAY: u16 = 5;
 const RTA_MULTIPATH: u16 = 9;
 const RTA_VIA: u16 = 18;
 
+const TC_H_ROOT: u32 = u32::MAX;
+const TCA_KIND: u16 = 1;
+const TCA_OPTIONS: u16 = 2;
+const TCA_TBF_PARMS: u16 = 1;
+const TCA_TBF_RATE64: u16 = 4;
+
 /// A network interface as the kernel describes it.
 #[derive(Debug, Clone, Default)]
 pub(super) struct Link {
@@ -72,6 +80,9 @@ pub(super) struct Link {
     pub(super) parent_device: Option<(String, String)>,
     pub(super) addresses: Vec<Cidr>,
     pub(super) routes: Vec<Route>,
+    pub(super) has_token_bucket: bool,
+    /// The bits per second to which that bucket holds it.
+    pub(super) shaped_to: Option<u64>,
 }
 
 pub(super) fn links() -> io::Result<Vec<Link>> {
@@ -91,6 +102,13 @@ pub(super) fn links() -> io::Result<Vec<Link>> {
             && !is_own_subnet(link, route)
         {
             link.routes.push(route);
+        }
+    }
+    if links.values().any(|link| link.has_token_bucket) {
+        for (index, rate) in dump(&socket, &QUEUEING, token_bucket)? {
+            if let Some(link) = links.get_mut(&index) {
+                link.shaped_to = Some(rate);
+            }
         }
     }
     Ok(links.into_values().collect())
@@ -170,6 +188,9 @@ fn link(fixed: &[u8], attributes: Attributes<'_>) -> Option<Link> {
         lower: attributes.number(IFLA_LINK).filter(|_| lower_is_here),
         master: attributes.number(IFLA_MASTER),
         parent_device: bus.zip(attributes.text(IFLA_PARENT_DEV_NAME)),
+        has_token_bucket: attributes
+            .text(IFLA_QDISC)
+            .is_some_and(|kind| kind == "tbf"),
         ..Link::default()
     })
 }
@@ -202,6 +223,19 @@ fn routes(fixed: &[u8], attributes: Attributes<'_>) -> Option<Vec<(u32, Route)>>
     records(hops, 8, short_length)
         .map(|hop| Some((u32_at(hop, 4)?, route(Attributes(&hop[8..])))))
         .collect()
+}
+
+/// An interface whose whole traffic passes one `tbf`, and its rate.
+fn token_bucket(fixed: &[u8], attributes: Attributes<'_>) -> Option<(u32, u64)> {
+    if u32_at(fixed, 12)? != TC_H_ROOT || attributes.text(TCA_KIND)? != "tbf" {
+        return None;
+    }
+    let options = Attributes(attributes.get(TCA_OPTIONS)?);
+    let bytes_per_second = match options.get(TCA_TBF_RATE64) {
+        Some(wide) => u64::from_ne_bytes(*wide.first_chunk()?),
+        None => u32_at(options.get(TCA_TBF_PARMS)?, 8)?.into(),
+    };
+    Some((u32_at(fixed, 4)?, bytes_per_second.saturating_mul(8)))
 }
 
 fn ip(family: u8, bytes: &[u8]) -> Option<IpAddr> {

@@ -120,3 +120,22 @@ fn this_hosts_own_xml_matches_the_live_host() {
         );
     }
 }
+
+#[test]
+fn a_token_bucket_sets_an_interfaces_bandwidth() {
+    let Some(host) = Namespace::new() else { return };
+    host.join("slow0", &host, "wide0");
+    host.run(
+        "tc qdisc add dev slow0 root tbf rate 500mbit burst 256k latency 50ms
+         tc qdisc add dev wide0 root tbf rate 40gbit burst 4m latency 50ms",
+    );
+    let machine = inside(&host);
+    let bandwidth = |name| machine.nic(name).unwrap().bandwidth;
+    assert_eq!(bandwidth("slow0"), Some(500_000_000));
+    // A veth's own 10 Gb/s counts too, where `/sys` is the namespace's.
+    assert!(
+        [10, 40]
+            .map(|giga| Some(giga * 1_000_000_000))
+            .contains(&bandwidth("wide0"))
+    );
+}
