@@ -32,14 +32,13 @@ pub(crate) fn run(options: &Options, rates: &[u32]) -> Result<Figures, String> {
             "--size",
             "4MiB",
             "--window",
-            "2",
+            "8",
             "--time",
             "200ms",
         ]);
         let settings = [
             ("transport", "tcp"),
             ("transport_addr_family", "ipv4"),
-            ("transport_max_rndv_lanes", "2"),
             ("bootstrap_dir_path", &*folder.path().to_string_lossy()),
             ("bootstrap_dir_rank", &rank.to_string()),
             ("bootstrap_dir_size", "2"),
