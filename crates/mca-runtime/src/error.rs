@@ -6,7 +6,7 @@ use mca_core::link::LinkError;
 use mca_core::select::{Rejection, SelectError};
 
 /// Why a context could not be made, or could not choose or open. The text names cause and remedy.
-#[derive(Debug, thiserror::Error)]
+#[derive(thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     /// A parameter has a wrong name or value, or a parameter file cannot be read.
@@ -39,6 +39,13 @@ pub enum Error {
     /// A transfer or a peer has failed.
     #[error(transparent)]
     Transfer(#[from] mca_msg::TransferError),
+}
+
+/// The same as `Display`, since this is what a user reads when `main` returns the error.
+impl std::fmt::Debug for Error {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{self}")
+    }
 }
 
 impl Error {
