@@ -40,7 +40,7 @@ pub enum TransferError {
     /// No peer has this number.
     #[error("there is no peer {0}; add its card first")]
     UnknownPeer(Peer),
-    /// A wait for a message from any source would never end.
+    /// A wait for a message from any source, or from the endpoint itself, would never end.
     #[error("no peer is left that could send a message")]
     NoPeers,
     /// The request is another endpoint's, or its completion was already taken.

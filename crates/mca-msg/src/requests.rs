@@ -6,6 +6,8 @@ use crate::wire::NAME_MASK;
 use crate::{Buffer, Completion, Match, Request, Status, TransferError};
 
 const NONE: u32 = u32::MAX;
+/// The `value` of an announced send whose receiver has it all.
+pub(crate) const ACKNOWLEDGED: u64 = 1;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Stage {
@@ -38,10 +40,16 @@ pub(crate) struct Slot {
     pub(crate) wanted: Match,
     /// The rendezvous of a send or receive, or how many operations an access waits for.
     pub(crate) detail: usize,
-    /// What an atomic found.
+    /// What an atomic found, or whether a send was acknowledged.
     pub(crate) value: u64,
     buffer: Buffer,
     error: Option<Box<TransferError>>,
+}
+
+impl Slot {
+    pub(crate) fn has_arrived(&self) -> bool {
+        self.stage == Stage::Sending && self.value == ACKNOWLEDGED
+    }
 }
 
 #[derive(Debug)]

@@ -190,8 +190,11 @@ impl Engine {
     }
 
     #[inline(always)]
-    fn check(&self, remote: RemoteRegion, step: Step) -> Result<(), TransferError> {
-        self.attachment(remote)?;
+    fn check(&mut self, remote: RemoteRegion, step: Step) -> Result<(), TransferError> {
+        if let Err(error) = self.attachment(remote) {
+            self.state.report(remote.peer);
+            return Err(error);
+        }
         match step.action {
             Action::Atomic(_) => check_word(step.offset, remote.len),
             _ => check_range(step.offset, step.span.len(), remote.len),
@@ -266,6 +269,9 @@ impl Engine {
         self.state.requests[index].detail = unfinished;
         if unfinished == 0 {
             self.state.requests.finish(index);
+        } else if len >= STRIPED {
+            // Its shares were only queued, and the caller may now compute for a long time.
+            self.attend();
         }
         self.poll_now_and_then();
         request

@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::time::Duration;
 
 use super::peer::Life;
+use super::pump::Owner;
 use super::{Engine, State};
 use crate::requests::Stage;
 use crate::{Cause, Peer, TransferError, wire};
@@ -84,7 +85,11 @@ impl Engine {
             let state = &mut self.state;
             let error = match &state.peers[peer as usize].life {
                 Life::Leaving(error, grace) => {
-                    let is_idle = || state.flights.iter().all(|(_, flight)| flight.peer != peer);
+                    // Its word on each message came before its goodbye. Only the link knows of puts.
+                    let is_idle = || {
+                        let mut flights = state.flights.iter().map(|(_, flight)| flight);
+                        !flights.any(|f| f.peer == peer && matches!(f.owner, Owner::Operation(_)))
+                    };
                     if !(grace.is_zero() || cause(error) == Cause::Closed && is_idle()) {
                         state.dying.push(peer);
                         continue;
@@ -130,10 +135,12 @@ impl Engine {
         for (index, stage) in its_own {
             if stage == Stage::Posted {
                 self.state.unpost(index, error.clone());
-            } else if self.end_rendezvous(index) {
-                self.state.requests.finish(index);
-                continue;
             } else {
+                self.end_rendezvous(index);
+                if self.state.requests[index].has_arrived() {
+                    self.state.requests.finish(index);
+                    continue;
+                }
                 self.state.requests.fail(index, error.clone());
             }
             told = true;
@@ -271,7 +278,7 @@ impl Drop for Engine {
     }
 }
 
-fn cause(error: &TransferError) -> Cause {
+pub(super) fn cause(error: &TransferError) -> Cause {
     match error {
         TransferError::PeerFailed { cause, .. } => *cause,
         _ => Cause::Lost,
@@ -319,15 +326,18 @@ impl State {
         self.unreported.retain(|&other| other != peer);
     }
 
-    /// Ends a receive from any source that the caller waits for, if the message may never come.
-    #[cold]
-    pub(super) fn interrupt(&mut self, index: u32) -> bool {
-        if self.requests[index].wanted.source().is_some() {
-            return false;
+    /// Ends a posted receive that the caller waits for, if its message may never come.
+    pub(super) fn interrupt(&mut self, index: u32) {
+        let error = match self.requests[index].wanted.source() {
+            Some(peer) if self.peers[peer as usize].is_self => Some(TransferError::NoPeers),
+            Some(_) => None,
+            None => match self.unreported.pop_front() {
+                Some(peer) => self.usable(peer).err(),
+                None => (self.alive == 0).then_some(TransferError::NoPeers),
+            },
+        };
+        if let Some(error) = error {
+            self.unpost(index, error);
         }
-        let failed = self.unreported.pop_front();
-        let error = failed.and_then(|peer| self.usable(peer).err());
-        self.unpost(index, error.unwrap_or(TransferError::NoPeers));
-        true
     }
 }

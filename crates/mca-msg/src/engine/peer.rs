@@ -205,6 +205,11 @@ impl State {
         }
     }
 
+    pub(super) fn owes_attachment(&self, peer: Peer) -> bool {
+        let mut controls = self.peers[peer as usize].controls.iter();
+        controls.any(|&(head, _)| wire::split(head).0 == wire::ATTACHED)
+    }
+
     /// Notes that a message of the peer's has been matched, and gives credit back in batches.
     #[inline(always)]
     pub(super) fn repay(&mut self, peer: Peer, bytes: usize, announcements: usize) {

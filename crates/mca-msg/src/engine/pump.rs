@@ -8,7 +8,7 @@ use super::send::bytes_of;
 use super::wait::WARM;
 use super::{Engine, State};
 use crate::Peer;
-use crate::wire::{self, Share};
+use crate::wire::{self, LaneKey, Share};
 
 /// The most that one put, get or bulk frame moves. It keeps a long copy from holding up other
 /// peers, and lets each end see that the other is alive.
@@ -22,7 +22,10 @@ pub(super) enum Work {
     },
     Supply {
         index: u32,
-        share: Vec<u8>,
+        offset: usize,
+        len: usize,
+        lane: usize,
+        key: Vec<u8>,
     },
     Settle(Owner),
     Region {
@@ -115,7 +118,8 @@ impl Engine {
         }
         self.flush_links();
         if !self.state.dying.is_empty() {
-            self.do_work();
+            // Work names requests, so none may be left when they end.
+            debug_assert!(self.state.work.is_empty());
             moved |= self.bury_the_dead();
         }
         self.news |= moved;
@@ -127,10 +131,15 @@ impl Engine {
         while let Some(work) = self.state.work.pop_front() {
             match work {
                 Work::Fetch { index, keys } => self.fetch(index, &keys),
-                Work::Supply { index, share } => {
-                    if let Some(share) = Share::read(&share) {
-                        self.supply(index, share);
-                    }
+                Work::Supply {
+                    index,
+                    offset,
+                    len,
+                    lane,
+                    key,
+                } => {
+                    let by = LaneKey { lane, key: &key };
+                    self.supply(index, Share { offset, len, by });
                 }
                 Work::Settle(Owner::Message(index)) => self.settle_message(index),
                 Work::Settle(Owner::Operation(index)) => self.settle_operation(index),

@@ -232,6 +232,11 @@ impl Engine {
     pub(super) fn on_region_frame(&mut self, peer: Peer, head: Head, body: &[u8]) {
         let (kind, region, len) = wire::split(head);
         match kind {
+            // Attaching blocks, so a peer that asks again unanswered would only pile up answers.
+            wire::ATTACH if self.state.owes_attachment(peer) => {
+                let detail = "it asked for regions without reading the answers";
+                self.state.condemn(peer, Cause::Protocol, &detail);
+            }
             wire::ATTACH => {
                 let (len, keys) = self
                     .admit(peer, region)

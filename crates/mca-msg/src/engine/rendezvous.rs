@@ -10,7 +10,7 @@ use mca_core::link::{Access, Head, Imported, Registered, Span};
 use super::pump::{Job, Owner, Verb, Work};
 use super::receive::matched;
 use super::{Engine, Mode, State};
-use crate::requests::Stage;
+use crate::requests::{ACKNOWLEDGED, Stage};
 use crate::wire::{self, LaneKey, Share};
 use crate::{Peer, Status};
 
@@ -27,8 +27,8 @@ pub(super) struct Rendezvous {
     missing: usize,
     /// Sender: bytes put and not yet reported.
     wrote: usize,
-    /// Sender: whether the receiver has it all.
-    received: bool,
+    /// Sender: how many shares have been asked for; at most one for each lane.
+    shares: usize,
     /// Sender: the announcement, until it is sent. Receiver: the bytes that it read by each lane.
     body: Vec<u8>,
     registered: Vec<(usize, Registered)>,
@@ -188,7 +188,7 @@ impl Engine {
     /// Takes the next step for a message whose span nothing is using.
     pub(super) fn settle_message(&mut self, index: u32) {
         let slot = &self.state.requests[index];
-        let (peer, stage) = (slot.status.peer, slot.stage);
+        let (peer, stage, arrived) = (slot.status.peer, slot.stage, slot.has_arrived());
         if !matches!(stage, Stage::Sending | Stage::Receiving) {
             return;
         }
@@ -200,7 +200,7 @@ impl Engine {
         if stage == Stage::Receiving && rendezvous.missing == 0 {
             let read = std::mem::take(&mut rendezvous.body);
             (self.state).control(peer, wire::head(wire::RECEIVED, name, 0), read);
-        } else if !rendezvous.received {
+        } else if !arrived {
             let wrote = std::mem::take(&mut rendezvous.wrote) as u64;
             if wrote > 0 {
                 (self.state).control(peer, wire::head(wire::WROTE, name, wrote), Vec::new());
@@ -211,13 +211,13 @@ impl Engine {
         self.state.requests.finish(index);
     }
 
-    /// Gives back a request's keys and registrations. Returns whether its receiver has it all.
-    pub(super) fn end_rendezvous(&mut self, index: u32) -> bool {
+    /// Gives back a request's keys and registrations.
+    pub(super) fn end_rendezvous(&mut self, index: u32) {
         let slot = &mut self.state.requests[index];
         let (peer, detail) = (slot.status.peer, slot.detail);
         slot.detail = usize::MAX;
         let Some(rendezvous) = self.state.rendezvous.try_remove(detail) else {
-            return false;
+            return;
         };
         for (link, key) in rendezvous.imported {
             self.release(link, peer, key);
@@ -225,7 +225,6 @@ impl Engine {
         for (link, registered) in rendezvous.registered {
             self.deregister(link, registered);
         }
-        rendezvous.received
     }
 
     pub(super) fn release(&mut self, link: usize, peer: Peer, key: Imported) {
@@ -286,23 +285,35 @@ impl State {
     }
 
     pub(super) fn on_ask(&mut self, index: u32, their_name: u64, share: Share<'_>) -> Option<()> {
+        let Share { offset, len, by } = share;
         let slot = &self.requests[index];
-        slot.span.part(share.offset, share.len)?;
-        let lanes = &self.peers[slot.status.peer as usize].lanes;
-        lanes.get(share.by.lane).filter(|_| share.len > 0)?;
-        self.expect(index, share.len)?;
-        self.rendezvous_of(index).their_name = their_name & wire::NAME_MASK;
-        let share = share.write();
-        self.work.push_back(Work::Supply { index, share });
+        slot.span.part(offset, len)?;
+        let lanes = self.peers[slot.status.peer as usize].lanes.len();
+        let rendezvous = self.rendezvous_of(index);
+        rendezvous.shares += 1;
+        if len == 0 || by.lane >= lanes || rendezvous.shares > lanes {
+            return None;
+        }
+        rendezvous.their_name = their_name & wire::NAME_MASK;
+        self.expect(index, len)?;
+        let (lane, key) = (by.lane, by.key.to_vec());
+        self.work.push_back(Work::Supply {
+            index,
+            offset,
+            len,
+            lane,
+            key,
+        });
         Some(())
     }
 
     pub(super) fn on_received(&mut self, index: u32, mut read: &[u8]) -> Option<()> {
-        for lane in &mut self.peers[self.requests[index].status.peer as usize].lanes {
-            lane.sent = (lane.sent).wrapping_add(wire::take_word(&mut read).unwrap_or(0));
+        let slot = &mut self.requests[index];
+        slot.value = ACKNOWLEDGED;
+        for lane in &mut self.peers[slot.status.peer as usize].lanes {
+            lane.sent += wire::take_len(&mut read).unwrap_or(0).min(slot.status.len) as u64;
         }
         self.expect(index, 0)?;
-        self.rendezvous_of(index).received = true;
         self.piece_done(Owner::Message(index), 0);
         Some(())
     }

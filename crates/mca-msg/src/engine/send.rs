@@ -5,10 +5,11 @@
 use mca_core::link::{Head, Span};
 
 use super::Engine;
+use super::liveness::cause;
 use super::peer::{EAGER_OVERHEAD, Life};
 use super::wait::WARM;
-use crate::requests::Stage;
-use crate::{Buffer, Peer, Request, Status, TransferError, wire};
+use crate::requests::{ACKNOWLEDGED, Stage};
+use crate::{Buffer, Cause, Peer, Request, Status, TransferError, wire};
 
 /// The bytes of a span that a request, operation or region keeps valid.
 ///
@@ -40,28 +41,48 @@ impl Engine {
     #[inline]
     pub fn send(&mut self, peer: Peer, tag: u64, bytes: &[u8]) -> Result<(), TransferError> {
         if !self.send_at_once(peer, tag, bytes) {
-            self.send_slowly(peer, tag, bytes)?;
+            return self.send_slowly(peer, tag, bytes);
         }
+        self.see_off(peer)
+    }
+
+    /// Waits until the eager messages to `peer` have left this process.
+    #[inline(always)]
+    fn see_off(&mut self, peer: Peer) -> Result<(), TransferError> {
         self.flush_links();
-        if self.holds(peer) {
-            self.wait_until(None, |engine| !engine.holds(peer));
-            return self.state.usable(peer);
+        if !self.holds(peer) {
+            return Ok(());
         }
-        Ok(())
+        self.wait_while_held(peer)
+    }
+
+    #[inline(never)]
+    fn wait_while_held(&mut self, peer: Peer) -> Result<(), TransferError> {
+        self.wait_until(None, |engine| !engine.holds(peer));
+        match self.failure(peer) {
+            // Its goodbye can overtake the link's news that it took the message.
+            Some(error) if cause(&error) != Cause::Closed => Err(error),
+            _ => Ok(()),
+        }
     }
 
     #[inline(never)]
     fn send_slowly(&mut self, peer: Peer, tag: u64, bytes: &[u8]) -> Result<(), TransferError> {
         let span = Span::new(bytes.as_ptr().cast_mut(), bytes.len());
         let len = bytes.len();
-        let sent = self.borrowing(|engine| {
+        let mut index = 0;
+        self.borrowing(|engine| {
             let requests = &mut engine.state.requests;
             let request = requests.insert(Stage::Queued, span, Buffer::default());
             requests[request.index].status = Status { peer, tag, len };
-            engine.enqueue(request.index);
+            index = request.index;
+            engine.enqueue(index);
             request
-        });
-        sent.map(drop)
+        })?;
+        match self.state.requests[index].value {
+            ACKNOWLEDGED => Ok(()),
+            _ => self.see_off(peer),
+        }
     }
 
     #[inline]
@@ -108,7 +129,9 @@ impl Engine {
 
     #[inline(never)]
     fn enqueue(&mut self, index: u32) {
-        let Status { peer, tag, .. } = self.state.requests[index].status;
+        let slot = &mut self.state.requests[index];
+        (slot.detail, slot.value) = (usize::MAX, 0);
+        let Status { peer, tag, len } = slot.status;
         if let Err(error) = self.state.usable(peer) {
             self.state.report(peer);
             return self.state.requests.fail(index, error);
@@ -121,11 +144,17 @@ impl Engine {
             self.news = true;
             return self.state.requests.finish(index);
         }
-        self.state.requests[index].detail = usize::MAX;
         let state = self.state.backlog(peer);
         state.clear = false;
         state.sends.push_back(index);
-        if state.sends.len() == 1 {
+        if state.sends.len() > 1 {
+            return;
+        }
+        if len <= state.eager_limit && len + EAGER_OVERHEAD > state.credit {
+            // Sends that go at once never poll, so credit may be waiting unread. Without it this
+            // one would wait for its receive, though the peer has not fallen behind.
+            self.progress();
+        } else {
             self.pump_sends(peer);
         }
     }

@@ -81,7 +81,12 @@ impl Engine {
         while !done(self) {
             self.spins = self.spins.wrapping_add(1);
             if self.spins.is_multiple_of(SPINS_PER_CLOCK) {
-                self.idle(&mut idle_since, nap);
+                let idle = self.look_around(&mut idle_since);
+                // A poll can end the wait without reporting anything, as when a link's queue empties.
+                if done(self) {
+                    return;
+                }
+                self.rest(idle, nap);
                 continue;
             }
             let all = !self.has_cheap_link || self.spins % COLD_SPINS == COLD_SPINS / 2;
@@ -91,14 +96,22 @@ impl Engine {
         }
     }
 
+    /// Polls everything. Returns for how long nothing has happened, unless something just has.
     #[inline(never)]
-    fn idle(&mut self, idle_since: &mut Option<Duration>, nap: Option<Duration>) {
+    fn look_around(&mut self, idle_since: &mut Option<Duration>) -> Option<Duration> {
         let now = self.host.now();
         if self.progress_at(now) {
             *idle_since = None;
-            return;
+            return None;
         }
-        let idle = now.saturating_sub(*idle_since.get_or_insert(now));
+        Some(now.saturating_sub(*idle_since.get_or_insert(now)))
+    }
+
+    #[inline(never)]
+    fn rest(&mut self, idle: Option<Duration>, nap: Option<Duration>) {
+        let Some(idle) = idle else {
+            return;
+        };
         if idle >= self.state.settings.spin_time {
             if let Some(limit) = self.arm_links() {
                 let descriptors: Vec<BorrowedFd<'_>> = self.descriptors().collect();
@@ -127,6 +140,8 @@ impl Engine {
     /// Prepares for the caller to sleep on [`Self::descriptors`]: for how long at most, or `None`
     /// if something has happened that it has to look at first.
     pub fn arm(&mut self) -> Option<Duration> {
+        // Read first, since a scan clears it.
+        let is_watching = self.state.peers.iter().any(|peer| peer.watched);
         self.progress();
         if std::mem::take(&mut self.news) {
             return None;
@@ -136,7 +151,7 @@ impl Engine {
         let has_deadlines = state.requests.pending().next().is_some()
             || !state.busy.is_empty()
             || !state.dying.is_empty()
-            || state.peers.iter().any(|peer| peer.watched);
+            || is_watching;
         Some(match has_deadlines {
             true => limit.min(self.scan_interval()),
             false => limit,
@@ -166,11 +181,12 @@ impl Engine {
     fn finish(&mut self, index: u32) {
         self.wait_until(None, |engine| {
             let state = &mut engine.state;
-            let stage = state.requests[index].stage;
-            if stage == Stage::Posted && (state.alive == 0 || !state.unreported.is_empty()) {
-                return state.interrupt(index);
+            // Looked at only between spins, and so after the links have had their say.
+            let has_paused = engine.spins.is_multiple_of(SPINS_PER_CLOCK);
+            if has_paused && state.requests[index].stage == Stage::Posted {
+                state.interrupt(index);
             }
-            stage == Stage::Done
+            state.requests[index].stage == Stage::Done
         });
     }
 
