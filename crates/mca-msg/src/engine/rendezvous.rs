@@ -7,6 +7,7 @@
 
 use mca_core::link::{Access, Head, Imported, Registered, Span};
 
+use super::peer::Lane;
 use super::pump::{Job, Owner, Verb, Work};
 use super::receive::matched;
 use super::{Engine, Mode, State};
@@ -115,7 +116,12 @@ impl Engine {
         let zero_copy = !lanes.is_empty();
         let state = &self.state.peers[peer as usize];
         if !zero_copy {
-            lanes.extend((0..state.lanes.len()).filter(|&lane| state.lanes[lane].frames));
+            // Left to choose, a link may do better with frames on a lane kept for its remote memory.
+            let settings = &self.state.settings;
+            let carries =
+                |lane: &Lane| lane.frames || lane.memory && settings.rndv_mode == Mode::Auto;
+            lanes.extend((0..state.lanes.len()).filter(|&lane| carries(&state.lanes[lane])));
+            lanes.truncate(settings.max_rndv_lanes);
         }
         if lanes.is_empty() {
             lanes.push(0);
