@@ -4,6 +4,7 @@ use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
 use mca_core::link::Sleep;
+use smallvec::SmallVec;
 
 use super::Engine;
 use super::inbound::Inbound;
@@ -114,7 +115,7 @@ impl Engine {
         };
         if idle >= self.state.settings.spin_time {
             if let Some(limit) = self.arm_links() {
-                let descriptors: Vec<BorrowedFd<'_>> = self.descriptors().collect();
+                let descriptors: SmallVec<[BorrowedFd<'_>; 16]> = self.descriptors().collect();
                 let limit = limit.min(self.scan_interval());
                 (self.host).sleep(&descriptors, nap.map_or(limit, |nap| nap.min(limit)));
             }

@@ -10,6 +10,7 @@ use rustix::time::{
     Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, timerfd_create,
     timerfd_settime,
 };
+use smallvec::SmallVec;
 
 pub(super) struct System(pub(super) Instant);
 
@@ -24,7 +25,7 @@ impl Host for System {
 
     fn sleep(&self, descriptors: &[BorrowedFd<'_>], limit: Duration) {
         let readable = |descriptor| PollFd::new(descriptor, PollFlags::IN);
-        let mut watched: Vec<_> = descriptors.iter().map(readable).collect();
+        let mut watched: SmallVec<[_; 16]> = descriptors.iter().map(readable).collect();
         // Waking early, as for a signal, does no harm.
         let _ = poll(&mut watched, Timespec::try_from(limit).ok().as_ref());
     }
