@@ -24,28 +24,31 @@ mod pattern;
 mod rank;
 mod runner;
 
+use std::collections::HashMap;
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
-use mca_runtime::Builder;
+use mca_runtime::{Builder, Context};
 
 /// The suite, aimed at one transport.
-#[derive(Clone)]
 pub struct Suite {
     transport: String,
-    builder: Arc<dyn Fn() -> Builder + Send + Sync>,
+    builder: Box<dyn Fn() -> Builder + Send + Sync>,
     light: bool,
+    /// By their settings. A library can take long to find its devices, so cases share these.
+    contexts: Mutex<HashMap<runner::Settings, Arc<Context>>>,
 }
 
 impl Suite {
     /// The suite for the component called `transport`.
     ///
-    /// Each case takes a context from `builder`, after setting `transport` and what it tests.
+    /// It takes contexts from `builder`, after setting `transport` and what each case tests.
     pub fn new(transport: &str, builder: impl Fn() -> Builder + Send + Sync + 'static) -> Self {
         Self {
             transport: transport.to_owned(),
-            builder: Arc::new(builder),
+            builder: Box::new(builder),
             light: false,
+            contexts: Mutex::default(),
         }
     }
 

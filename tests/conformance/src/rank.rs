@@ -17,7 +17,9 @@ const PAUSE: Duration = Duration::from_micros(200);
 
 /// What the ranks of one case share.
 pub(crate) struct Stage {
-    suite: Suite,
+    transport: String,
+    light: bool,
+    context: Arc<Context>,
     case: &'static Case,
     cards: Vec<OnceLock<Vec<u8>>>,
     last_calls: Vec<Mutex<Option<&'static Location<'static>>>>,
@@ -26,9 +28,11 @@ pub(crate) struct Stage {
 }
 
 impl Stage {
-    pub(crate) fn new(suite: Suite, case: &'static Case) -> Self {
+    pub(crate) fn new(suite: &Suite, case: &'static Case, context: Arc<Context>) -> Self {
         Self {
-            suite,
+            transport: suite.transport.clone(),
+            light: suite.light,
+            context,
             case,
             cards: (0..case.ranks).map(|_| OnceLock::new()).collect(),
             last_calls: (0..case.ranks).map(|_| Mutex::default()).collect(),
@@ -49,28 +53,6 @@ impl Stage {
     pub(crate) fn abandon(&self) {
         self.abandoned.store(true, Ordering::Relaxed);
     }
-
-    /// How long a silent peer is waited for, in the cases that lose one.
-    fn short_timeout(&self) -> Duration {
-        Duration::from_millis(if self.suite.light { 8_000 } else { 1_500 })
-    }
-
-    fn context(&self) -> Context {
-        let mut builder = (self.suite.builder)().set("transport", &self.suite.transport);
-        if self.suite.light {
-            builder = builder.set("transport_eager_limit", "8k");
-        }
-        for (name, value) in self.case.settings {
-            builder = builder.set(name, value);
-        }
-        // Otherwise longer than the watchdog, so that no timer can hide a lost wake-up.
-        let timeout = match self.case.loses_a_peer {
-            true => format!("{}ms", self.short_timeout().as_millis()),
-            false => "3600s".to_owned(),
-        };
-        let built = builder.set("transport_peer_timeout", timeout).build();
-        built.unwrap_or_else(|error| panic!("{error}"))
-    }
 }
 
 /// An endpoint with its place in the case. Unless the case says otherwise, peers are ranks.
@@ -83,7 +65,7 @@ pub(crate) struct Rank {
 
 impl Rank {
     pub(crate) fn start(index: u32, stage: Arc<Stage>) -> Self {
-        let opened = stage.context().open();
+        let opened = stage.context.open();
         let endpoint = opened.unwrap_or_else(|error| panic!("{error}"));
         stage.cards[index as usize].get_or_init(|| endpoint.card().to_bytes());
         let mut rank = Self {
@@ -124,11 +106,11 @@ impl Rank {
     }
 
     pub(crate) fn transport(&self) -> &str {
-        &self.stage.suite.transport
+        &self.stage.transport
     }
 
     pub(crate) fn is_light(&self) -> bool {
-        self.stage.suite.light
+        self.stage.light
     }
 
     /// A count of repetitions, cut down in light mode.
@@ -142,7 +124,11 @@ impl Rank {
     }
 
     pub(crate) fn peer_timeout(&self) -> Duration {
-        self.stage.short_timeout()
+        self.stage
+            .context
+            .params()
+            .get("transport_peer_timeout")
+            .unwrap()
     }
 
     pub(crate) fn card_of(&self, index: u32) -> Card {

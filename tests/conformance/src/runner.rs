@@ -6,14 +6,41 @@ use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use mca_runtime::Context;
+
 use crate::Suite;
 use crate::cases::Case;
 use crate::rank::{Rank, Stage};
 
+pub(crate) type Settings = Vec<(&'static str, &'static str)>;
+
+fn context(suite: &Suite, case: &Case) -> Result<Arc<Context>, String> {
+    let timeout = match (case.loses_a_peer, suite.light) {
+        // Longer than the watchdog waits, so that it cannot hide a hang.
+        (false, _) => "3600s",
+        (true, false) => "1500ms",
+        (true, true) => "8s",
+    };
+    let mut settings = vec![("transport_peer_timeout", timeout)];
+    settings.extend(suite.light.then_some(("transport_eager_limit", "8k")));
+    settings.extend(case.settings);
+    let mut contexts = suite.contexts.lock().map_err(|error| error.to_string())?;
+    if let Some(context) = contexts.get(&settings) {
+        return Ok(Arc::clone(context));
+    }
+    let mut builder = (suite.builder)().set("transport", &suite.transport);
+    for (name, value) in &settings {
+        builder = builder.set(name, value);
+    }
+    let context = Arc::new(builder.build().map_err(|error| error.to_string())?);
+    contexts.insert(settings, Arc::clone(&context));
+    Ok(context)
+}
+
 pub(crate) fn run(suite: &Suite, case: &'static Case) -> Result<(), String> {
     let limit = Duration::from_secs(if suite.light { 300 } else { 60 });
     let deadline = Instant::now() + limit;
-    let stage = Arc::new(Stage::new(suite.clone(), case));
+    let stage = Arc::new(Stage::new(suite, case, context(suite, case)?));
     let (report, reports) = mpsc::channel();
     let mut threads = Vec::new();
     for index in 0..case.ranks {
