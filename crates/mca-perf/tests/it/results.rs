@@ -107,6 +107,7 @@ fn each_mistake_is_named_once_with_its_exit_status() {
             "transport_tcp_sndbuf",
         ),
         ("--np 3 verify --mca transport_require rdma", 1, "error:"),
+        ("--np 2 verify --mca transport ofi", 1, "ofi_provider_"),
     ] {
         let output = mca_perf(line).output().unwrap();
         let said = stderr(&output);

@@ -33,8 +33,12 @@ impl Context {
         let introduce = |host: &Host| {
             let choice = host.choose(&self.process, peers);
             let choice = choice.or_else(|_| host.choose(&self.process, Peers::ThisHost));
-            let used = choice.as_ref().map(transports).unwrap_or_default();
-            Ok((host.introduction(self.id, &self.process), used))
+            let card = host.introduction(self.id, &self.process);
+            match choice {
+                // An empty card would tell peers that it has no transport, but not why.
+                Err(error) if card.ports().is_empty() => Err(error),
+                choice => Ok((card, choice.as_ref().map(transports).unwrap_or_default())),
+            }
         };
         match self.settle(&self.machine, introduce, |(_, used)| used.clone()) {
             Ok((card, _)) => card,
