@@ -9,7 +9,7 @@ use super::schedule::pattern;
 use crate::engine::Engine;
 use crate::engine::liveness::cause;
 use crate::wire::{self, LaneKey, Share};
-use crate::{Cause, Match, TransferError};
+use crate::{Cause, Match, Region, TransferError};
 
 const MOMENT: Duration = Duration::from_millis(1);
 
@@ -122,6 +122,35 @@ fn a_caller_that_probes_and_sleeps_learns_of_a_frozen_peer() {
         cluster.net.lock().now += PEER_TIMEOUT / 16;
         let nap = engine.arm().unwrap_or_default();
         assert!(nap < PEER_TIMEOUT && cluster.now() < 3 * PEER_TIMEOUT);
+    }
+}
+
+#[test]
+fn a_put_to_all_serves_the_living_and_a_bad_one_touches_nothing() {
+    for seed in 0..20 {
+        let cluster = Cluster::new(&Plan::random(&mut Rng::with_seed(seed)), seed);
+        let regions = [0, 1, 2].map(|node| cluster.on(node, |e| e.expose(100_008)).unwrap());
+        let attach = |region: &Region| cluster.on(0, |e| e.attach(region.key())).unwrap();
+        let remotes = regions.each_ref().map(attach);
+        let put_all = |counter| {
+            let buffer = pattern(1, 100_000).to_vec().into();
+            cluster.on(0, |engine| {
+                let request = engine.iput(&remotes, 8, buffer, Some(counter));
+                engine.wait(request).result
+            })
+        };
+        assert_eq!(put_all(4), Err(TransferError::Misaligned { offset: 4 }));
+        cluster.run_for(MOMENT);
+        assert!(regions.iter().all(|region| region.load(8) == Ok(0)));
+
+        cluster.net.lock().cut_off(1);
+        let error = put_all(0).unwrap_err();
+        assert!(matches!(error, TransferError::PeerFailed { peer: 1, .. }));
+        for region in [&regions[0], &regions[2]] {
+            let mut bytes = vec![0; 100_000];
+            region.read(8, &mut bytes).unwrap();
+            assert!(region.load(0) == Ok(1) && bytes == pattern(1, 100_000));
+        }
     }
 }
 

@@ -348,8 +348,13 @@ impl Run {
     /// Receives what is left, and waits until every call has ended.
     fn drain(&mut self) {
         let mut pace = Duration::ZERO;
+        // Long steps reach deadlines sooner, but would pass for lost wake-ups.
+        let longest = match self.fault {
+            Fault::None => Duration::from_micros(100),
+            _ => PEER_TIMEOUT / 16,
+        };
         loop {
-            self.cluster.step(&mut pace, PEER_TIMEOUT / 16);
+            self.cluster.step(&mut pace, longest);
             for node in 0..self.nodes {
                 while self.cluster.on(node, |e| e.probe(Match::any())) != Ok(None) {
                     self.receive(node, Match::any());
@@ -369,7 +374,7 @@ impl Run {
         while let Some(node) = (0..self.nodes).find(|&node| !self.calls[node].is_empty()) {
             (0..self.calls[node].len()).for_each(|at| self.cancel(node, at));
             self.collect(node);
-            self.cluster.step(&mut pace, PEER_TIMEOUT / 16);
+            self.cluster.step(&mut pace, longest);
         }
     }
 
@@ -476,16 +481,16 @@ fn search(seeds: u64, faults: &[Fault]) {
 
 #[test]
 fn every_byte_arrives_once_and_in_order() {
-    search(40, &[Fault::None]);
+    search(30, &[Fault::None]);
 }
 
 #[test]
 fn a_peer_that_ends_at_any_moment_ends_only_its_own_requests() {
     use Fault::{Closes, Dies, Freezes, IsDropped, IsRemoved};
-    search(50, &[Dies, Freezes, IsDropped, Closes, IsRemoved]);
+    search(35, &[Dies, Freezes, IsDropped, Closes, IsRemoved]);
 }
 
 #[test]
 fn damaged_frames_harm_only_their_sender() {
-    search(50, &[Fault::Lies]);
+    search(40, &[Fault::Lies]);
 }

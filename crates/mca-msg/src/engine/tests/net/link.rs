@@ -1,0 +1,299 @@
+//! One node's link on one lane.
+
+use std::time::Duration;
+
+use mca_core::link::{
+    Abilities, Access, Atomic, Head, Identity, Imported, Link, LinkError, Outcome, PeerIndex,
+    Registered, RemoteMemory, Sink, Sleep, Span, Target,
+};
+
+use super::{Body, Deed, Frame, Kind, Memory, NODES, Net, Shared};
+use crate::engine::send::bytes_of;
+use crate::wire;
+
+pub(in crate::engine::tests) struct SimulatedLink {
+    pub(in crate::engine::tests) net: Shared,
+    pub(in crate::engine::tests) node: usize,
+    pub(in crate::engine::tests) lane: usize,
+    pub(in crate::engine::tests) kind: Kind,
+}
+
+impl SimulatedLink {
+    fn push(&mut self, peer: PeerIndex, mut head: Head, mut body: Body) -> bool {
+        let (net, peer) = (&mut *self.net.lock(), peer as usize);
+        let end = &mut net.ends[self.lane][self.node][peer];
+        assert!(!end.removed || end.broken, "sent to a removed peer");
+        if end.frames.len() >= self.kind.room {
+            end.was_refused = true;
+            return false;
+        }
+        if end.removed || net.ends[self.lane][peer][self.node].removed {
+            return true;
+        }
+        let (due, held) = (net.later(self.lane), self.kind.holds);
+        if let Some((liar, odds)) = net.liar {
+            net.seen.extend([wire::split(head).1, head[1]]);
+            while liar == self.node && net.random.u8(..) < odds {
+                if let (Body::Copied(bytes), true) = (&body, net.random.bool()) {
+                    let body = Body::Copied(bytes.clone());
+                    let twin = Frame {
+                        due,
+                        held,
+                        head,
+                        body,
+                    };
+                    net.ends[self.lane][self.node][peer].frames.push_back(twin);
+                }
+                if net.random.u8(..4) > 0 {
+                    net.damage(&mut head, &mut body);
+                }
+            }
+        }
+        let frame = Frame {
+            due,
+            held,
+            head,
+            body,
+        };
+        net.ends[self.lane][self.node][peer].frames.push_back(frame);
+        true
+    }
+
+    fn receive(&self, net: &mut Net, peer: usize, sink: &mut dyn Sink) {
+        for _ in 0..net.random.u8(1..8) {
+            let due = net.later(self.lane);
+            let end = &mut net.ends[self.lane][peer][self.node];
+            let Some(frame) = end
+                .frames
+                .front_mut()
+                .filter(|f| !f.held && f.due <= net.now)
+            else {
+                return;
+            };
+            match &mut frame.body {
+                Body::Copied(bytes) => sink.frame(peer as PeerIndex, frame.head, bytes),
+                Body::Lent {
+                    from,
+                    into: into @ None,
+                    ..
+                } => {
+                    *into = sink.place(peer as PeerIndex, frame.head, from.len());
+                    frame.due = due;
+                    return;
+                }
+                &mut Body::Lent {
+                    from,
+                    token,
+                    into: Some(into),
+                } => {
+                    assert_eq!(from.len(), into.len());
+                    // SAFETY: both are lent until the reports below.
+                    unsafe { into.start().copy_from(bytes_of(from).as_ptr(), from.len()) };
+                    sink.placed(peer as PeerIndex, frame.head, from.len());
+                    let nowhere = Target::new(0, 0, 0);
+                    end.deeds.push((due, Deed::Report(0), nowhere, token));
+                }
+            }
+            end.frames.pop_front();
+        }
+    }
+
+    fn start(&mut self, deed: Deed, at: Target, token: u64) -> Outcome {
+        let net = &mut *self.net.lock();
+        let due = net.later(self.lane);
+        let end = &mut net.ends[self.lane][self.node][at.peer as usize];
+        if end.broken {
+            return Outcome::Started;
+        }
+        assert!(end.imported.contains(&at.key), "used a released key");
+        if end.deeds.len() >= self.kind.room {
+            end.was_refused = true;
+            return Outcome::Full;
+        }
+        if self.kind.memory == Memory::Delayed {
+            end.deeds.push((due, deed, at, token));
+            return Outcome::Started;
+        }
+        let value = net.perform(self.lane, self.node, deed, at);
+        if value.is_none() {
+            self.fail(net, at.peer as usize);
+        }
+        value.map_or(Outcome::Started, Outcome::Done)
+    }
+
+    fn fail(&self, net: &mut Net, peer: usize) {
+        if !net.ends[self.lane][peer][self.node].removed {
+            assert!(net.liar.is_some(), "reached for memory that is not lent");
+            net.ends[self.lane][self.node][peer].broken = true;
+        }
+    }
+
+    fn may(&self) -> Result<(), LinkError> {
+        let refused = self.net.lock().random.u8(..) < self.kind.refusals;
+        (!refused).then_some(()).ok_or(LinkError::new("refused"))
+    }
+}
+
+impl Link for SimulatedLink {
+    fn address(&self) -> Vec<u8> {
+        Vec::new()
+    }
+
+    fn abilities(&self) -> Abilities {
+        self.kind.abilities
+    }
+
+    fn add_peer(&mut self, _: PeerIndex, _: Identity, _: &[u8]) -> Result<(), LinkError> {
+        Ok(())
+    }
+
+    fn remove_peer(&mut self, peer: PeerIndex) {
+        let mut net = self.net.lock();
+        net.remove(self.lane, self.node, peer as usize);
+        net.ends[self.lane][self.node][peer as usize].has_reported = true;
+    }
+
+    fn send(&mut self, peer: PeerIndex, head: Head, body: &[u8]) -> bool {
+        assert!(body.len() <= self.kind.abilities.max_body);
+        self.push(peer, head, Body::Copied(body.to_vec()))
+    }
+
+    unsafe fn send_bulk(&mut self, peer: PeerIndex, head: Head, from: Span, token: u64) -> bool {
+        assert!(self.kind.abilities.bulk);
+        self.push(
+            peer,
+            head,
+            Body::Lent {
+                from,
+                token,
+                into: None,
+            },
+        )
+    }
+
+    fn holds(&self, peer: PeerIndex) -> bool {
+        let frames = &self.net.lock().ends[self.lane][self.node][peer as usize].frames;
+        frames.iter().any(|frame| frame.held)
+    }
+
+    fn poll(&mut self, sink: &mut dyn Sink) {
+        let net = &mut *self.net.lock();
+        net.now += Duration::from_micros(1);
+        for peer in (0..NODES).filter(|&peer| peer != self.node) {
+            let end = &mut net.ends[self.lane][self.node][peer];
+            end.was_refused = false;
+            if !end.frames.is_empty() {
+                let held = end.frames.iter_mut().filter(|frame| frame.held);
+                held.take_while(|frame| frame.due <= net.now)
+                    .for_each(|frame| frame.held = false);
+            }
+            while let deeds = &mut net.ends[self.lane][self.node][peer].deeds
+                && let Some(at) = deeds.iter().position(|deed| deed.0 <= net.now)
+            {
+                let (_, deed, at, token) = deeds.swap_remove(at);
+                match (deed, net.perform(self.lane, self.node, deed, at)) {
+                    (Deed::Report(value), _) => sink.done(token, value),
+                    (_, None) => self.fail(net, peer),
+                    (_, Some(value)) => {
+                        let report = (net.later(self.lane), Deed::Report(value), at, token);
+                        net.ends[self.lane][self.node][peer].deeds.push(report);
+                    }
+                }
+            }
+            if !net.ends[self.lane][peer][self.node].frames.is_empty() {
+                self.receive(net, peer, sink);
+            }
+            if net.has_failed(self.lane, self.node, peer) {
+                net.ends[self.lane][self.node][peer].has_reported = true;
+                sink.failed(peer as PeerIndex, LinkError::new("cut"));
+            }
+        }
+    }
+
+    fn arm(&mut self) -> Sleep {
+        Sleep::UntilReadable
+    }
+
+    fn remote_memory(&mut self) -> Option<&mut dyn RemoteMemory> {
+        (self.kind.memory != Memory::Absent).then_some(self)
+    }
+}
+
+impl Drop for SimulatedLink {
+    fn drop(&mut self) {
+        (0..NODES).for_each(|peer| self.remove_peer(peer as PeerIndex));
+        for registered in &mut self.net.lock().registered {
+            registered.take_if(|found| found.0 == self.node);
+        }
+    }
+}
+
+impl RemoteMemory for SimulatedLink {
+    unsafe fn register(&mut self, span: Span, _: Access<'_>) -> Result<Registered, LinkError> {
+        assert!(!span.is_empty());
+        self.may()?;
+        let registered = &mut self.net.lock().registered;
+        registered.push(Some((self.node, span)));
+        Ok(registered.len() as u64 - 1)
+    }
+
+    fn deregister(&mut self, registered: Registered) {
+        assert!(
+            self.net.lock().registered[registered as usize]
+                .take()
+                .is_some()
+        );
+    }
+
+    fn export(
+        &mut self,
+        name: Registered,
+        peer: PeerIndex,
+        key: &mut Vec<u8>,
+    ) -> Result<(), LinkError> {
+        // The complement keeps a damaged key from naming what was lent to another peer.
+        key.extend(
+            [name, !name ^ u64::from(peer)]
+                .map(u64::to_le_bytes)
+                .as_flattened(),
+        );
+        self.may()
+    }
+
+    fn import(&mut self, peer: PeerIndex, mut key: &[u8]) -> Result<Imported, LinkError> {
+        self.may()?;
+        let net = &mut *self.net.lock();
+        match (wire::take_word(&mut key), wire::take_word(&mut key)) {
+            (Some(name), Some(check))
+                if check == !name ^ self.node as u64 && name < net.registered.len() as u64 =>
+            {
+                net.ends[self.lane][self.node][peer as usize]
+                    .imported
+                    .push(name);
+                Ok(name)
+            }
+            _ => Err(LinkError::new("not a key")),
+        }
+    }
+
+    fn release(&mut self, peer: PeerIndex, key: Imported) {
+        let end = &mut self.net.lock().ends[self.lane][self.node][peer as usize];
+        match end.imported.iter().position(|&known| known == key) {
+            Some(at) => drop(end.imported.swap_remove(at)),
+            None => assert!(end.broken, "released a key twice"),
+        }
+    }
+
+    unsafe fn put(&mut self, from: Span, to: Target, token: u64) -> Outcome {
+        self.start(Deed::Put(from), to, token)
+    }
+
+    unsafe fn get(&mut self, into: Span, from: Target, token: u64) -> Outcome {
+        self.start(Deed::Get(into), from, token)
+    }
+
+    fn atomic(&mut self, operation: Atomic, at: Target, token: u64) -> Outcome {
+        assert!(self.kind.abilities.atomics);
+        self.start(Deed::Atomic(operation), at, token)
+    }
+}
