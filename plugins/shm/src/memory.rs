@@ -6,6 +6,7 @@ use std::collections::HashMap;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::{AtomicU64, Ordering, fence};
+use std::time::{Duration, Instant};
 
 use mca_core::link::{
     Access, Atomic, Imported, LinkError, Outcome, PeerIndex, Registered, RemoteMemory, Span, Target,
@@ -24,6 +25,8 @@ const REGION: u8 = 1;
 const MAPPED: u64 = 1 << 63;
 /// Bounds the descriptors that a neighbour can make this process hold.
 const MAX_OFFERED: usize = 16;
+/// Far less than it takes for process numbers to come round.
+const CONFIRMATION_LIFE: Duration = Duration::from_millis(10);
 
 /// What this process has registered. A message needs no record: its name is its address.
 pub(crate) struct Memory {
@@ -48,6 +51,8 @@ pub(crate) struct Borrowed {
     mappings: Slab<Mapping>,
     /// Its process, if the kernel allows copying; `None` until that has been tried.
     process: Option<Option<i32>>,
+    /// When its sockets were last checked ahead of a copy.
+    confirmed: Option<Instant>,
 }
 
 impl Borrowed {
@@ -77,6 +82,7 @@ impl ShmLink {
         at: Target,
         copy: impl FnOnce(&mut Self, i32, usize) -> Option<io::Result<()>>,
     ) -> Outcome {
+        self.confirm_alive(at.peer);
         let neighbour = self
             .neighbour(at.peer)
             .filter(|them| !them.lost && at.key & MAPPED == 0);
@@ -89,6 +95,16 @@ impl ShmLink {
         };
         self.lose(at.peer, why);
         Outcome::Started
+    }
+
+    /// The caller may not have polled for hours, and a dead neighbour's process number is reused.
+    fn confirm_alive(&mut self, peer: PeerIndex) {
+        if let Some(them) = self.neighbour(peer)
+            && (them.memory.confirmed).is_none_or(|when| when.elapsed() > CONFIRMATION_LIFE)
+        {
+            them.memory.confirmed = Some(Instant::now());
+            self.hear(peer);
+        }
     }
 
     fn may_copy(&mut self, peer: PeerIndex, address: usize) -> Option<i32> {
