@@ -87,6 +87,15 @@ fn a_goodbye_does_not_fail_a_small_send_that_the_link_still_holds() {
 }
 
 #[test]
+fn a_send_returns_as_soon_as_the_link_has_let_it_go() {
+    let mut plan = Plan::plain();
+    (plan.lanes[0].holds, plan.lanes[0].delay) = (true, 10_000);
+    let cluster = Cluster::new(&plan, 0);
+    assert_eq!(cluster.on(0, |e| e.send(1, 0, b"slow")), Ok(()));
+    assert!((MOMENT..50 * MOMENT).contains(&cluster.now()));
+}
+
+#[test]
 fn waiting_for_oneself_is_an_error() {
     let cluster = Cluster::new(&Plan::plain(), 0);
     let result = cluster.on(0, |e| e.recv(Match::new(0, 0), &mut []));
