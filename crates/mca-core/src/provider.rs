@@ -42,7 +42,7 @@ pub trait Provider: Component {
 
     /// Whether the user's settings ask for it, short of naming it in the `transport` list.
     ///
-    /// It then comes before every other way to reach other hosts.
+    /// It then comes before every other way to reach other hosts, and selection fails if it has nothing usable.
     fn asked_for(&self, _params: &Params) -> bool {
         false
     }

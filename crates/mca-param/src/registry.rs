@@ -14,6 +14,8 @@ pub(crate) const PARAM_FILES: &str = "mca_param_files";
 pub struct Registry {
     pub(crate) declared: BTreeMap<String, Declared>,
     pub(crate) open_mpi_names: BTreeSet<OpenMpiName>,
+    /// Framework and name of each component that exists, whether or not it is here.
+    pub(crate) expected: BTreeSet<(String, String)>,
     duplicates: BTreeSet<String>,
 }
 
@@ -48,6 +50,7 @@ impl Registry {
         let mut registry = Self {
             declared: BTreeMap::new(),
             open_mpi_names: BTreeSet::new(),
+            expected: BTreeSet::new(),
             duplicates: BTreeSet::new(),
         };
         let built_in = [
@@ -105,6 +108,12 @@ impl Registry {
                 self.duplicates.insert(name);
             }
         }
+    }
+
+    /// Names a component that exists but may be missing here. Its settings are then inactive with no warning.
+    pub fn expect(&mut self, framework: &str, component: &str) {
+        self.expected
+            .insert((normalize(framework), normalize(component)));
     }
 
     /// Says that a component stands for `name` in Open MPI's `list`, which is `btl`, `pml` or `mtl`.

@@ -151,13 +151,18 @@ impl<'a> Resolver<'a> {
     fn report(&mut self, strangers: &[&Raw]) {
         for raw in strangers.iter().take(MOST_UNKNOWN_NAMES) {
             let name = normalize(&raw.name);
-            if unknown::is_inactive(&name, self.registry) {
-                self.inactive
-                    .push(Setting::new(name, raw.text.clone(), raw.source.clone()));
-            } else {
+            if !unknown::is_of_absent_component(&name, self.registry) {
+                if !unknown::may_be_of_a_plugin(&name, self.registry) {
+                    self.warnings
+                        .push(unknown_name(raw, &name, &self.spellings));
+                    continue;
+                }
+                // Nothing tells an outside plugin's parameter from a made-up one.
                 self.warnings
-                    .push(unknown_name(raw, &name, &self.spellings));
+                    .push(unknown_component(raw, &name, &self.spellings));
             }
+            self.inactive
+                .push(Setting::new(name, raw.text.clone(), raw.source.clone()));
         }
         if let Some(next) = strangers.get(MOST_UNKNOWN_NAMES) {
             let message = format!(
@@ -290,6 +295,20 @@ fn unknown_name(raw: &Raw, name: &str, spellings: &Spellings<'_>) -> Problem {
         &raw.source,
         format!("unknown parameter {}; {remedy}", quoted(&raw.name)),
     )
+}
+
+fn unknown_component(raw: &Raw, name: &str, spellings: &Spellings<'_>) -> Problem {
+    let owner = Vec::from_iter(name.split('_').take(2)).join(" component ");
+    let remedy = match unknown::nearest(name, spellings) {
+        Some(nearest) => format!("did you mean {nearest}?"),
+        None => "correct the name, or add the plugin's folder to mca_component_path".to_owned(),
+    };
+    let message = format!(
+        "unknown parameter {} is inactive, as there is no {}; {remedy}",
+        quoted(&raw.name),
+        owner.escape_debug()
+    );
+    Problem::at(&raw.source, message)
 }
 
 /// A warning, if whoever made the losing setting has reason to think that it holds.

@@ -3,15 +3,24 @@
 use strsim::damerau_levenshtein as distance;
 
 use crate::Registry;
-use crate::registry::Spellings;
+use crate::registry::{Declared, Spellings};
 
 /// Longer than any real name; comparing such text would only cost time.
 const LONGEST_NAME: usize = 200;
 
-/// Whether `name` reads as `framework_component_parameter` of a known framework and an absent component.
-///
-/// An inactive setting draws no warning, so any likeness to a name that does exist counts against it.
-pub(crate) fn is_inactive(name: &str, registry: &Registry) -> bool {
+/// Whether `name` belongs to a component that is known to exist and is not here.
+pub(crate) fn is_of_absent_component(name: &str, registry: &Registry) -> bool {
+    registry.expected.iter().any(|(framework, component)| {
+        let is_its = |declared: &Declared| {
+            declared.framework == *framework && declared.component.as_ref() == Some(component)
+        };
+        name.starts_with(&format!("{framework}_{component}_"))
+            && !registry.declared.values().any(is_its)
+    })
+}
+
+/// Whether `name` reads as `framework_component_parameter` of a known framework, and is like no name that exists.
+pub(crate) fn may_be_of_a_plugin(name: &str, registry: &Registry) -> bool {
     let [framework, component, own] = name.splitn(3, '_').collect::<Vec<_>>()[..] else {
         return false;
     };

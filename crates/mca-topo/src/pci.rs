@@ -19,6 +19,7 @@ const FABRIC: u16 = 0x0208;
 const VGA: u16 = 0x0300;
 const DISPLAY_3D: u16 = 0x0302;
 const DISPLAY_OTHER: u16 = 0x0380;
+const SYSTEM_OTHER: u16 = 0x0880;
 const ACCELERATOR: u16 = 0x1200;
 
 /// The numbers by which a PCI function names its kind. All zero for a device that is not on PCI.
@@ -56,6 +57,8 @@ impl PciId {
         match (self.vendor, self.class) {
             (NVIDIA, VGA | DISPLAY_3D | DISPLAY_OTHER) => true,
             (AMD, DISPLAY_3D | DISPLAY_OTHER | ACCELERATOR) | (HABANA, ACCELERATOR) => true,
+            // Inferentia and Trainium.
+            (AMAZON, SYSTEM_OTHER) => (0x7064..=0x7fff).contains(&self.device),
             // Lower numbers are the ATI chips of server boards, and the graphics in APUs.
             (AMD, VGA) => self.device >= 0x6600,
             (INTEL, DISPLAY_3D | DISPLAY_OTHER) => address != PciAddress::new(0, 0, 2, 0),
@@ -67,6 +70,7 @@ impl PciId {
         let device = self.device;
         match self.vendor {
             NVIDIA => format!("NVIDIA {device:04x}"),
+            AMAZON => format!("AWS Neuron {device:04x}"),
             AMD => format!("AMD {device:04x}"),
             INTEL | HABANA => format!("Intel {device:04x}"),
             vendor => format!("{vendor:04x}:{device:04x}"),
@@ -85,4 +89,31 @@ pub(crate) fn slot_bandwidth(gigabytes: f32) -> Option<u64> {
     (1.0..1e9)
         .contains(&megabits)
         .then(|| megabits as u64 * 1_000_000)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn accelerators_are_told_from_their_vendors_other_devices() {
+        for (class, vendor, device, computes) in [
+            (SYSTEM_OTHER, AMAZON, 0x7164, true),
+            (VGA, AMAZON, 0x1111, false),
+            (ACCELERATOR, AMD, 0x74a0, true),
+            (DISPLAY_OTHER, INTEL, 0x0bd6, true),
+            (0x0680, NVIDIA, 0x22a3, false),
+        ] {
+            let id = PciId {
+                class,
+                vendor,
+                device,
+            };
+            assert_eq!(
+                id.is_gpu(PciAddress::new(0, 0x10, 0, 0)),
+                computes,
+                "{id:x?}"
+            );
+        }
+    }
 }

@@ -71,6 +71,11 @@ impl List {
         })
     }
 
+    /// Whether, as a transport list, it asks for nothing that any UCX has.
+    pub(crate) fn wants_only_unknown_transports(&self) -> bool {
+        !self.negated && self.unknown_transports().count() == self.items.len()
+    }
+
     /// The list to hand to UCX. Shared memory would bypass the chosen NIC, so it must be named.
     pub(crate) fn for_library(&self) -> String {
         let items = self.items.join(",");

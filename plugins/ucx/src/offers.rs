@@ -102,6 +102,10 @@ fn check_lists(all: &mut Offers, settings: &Settings, devices: &[&str]) {
                 list.origin
             )
         }));
+        if list.wants_only_unknown_transports() {
+            *all = Offers::none(Reason::Misconfigured, all.warnings.join("; "));
+            return;
+        }
     }
     if let Some(list) = &settings.devices {
         let absent = list.absent_devices(devices);

@@ -247,6 +247,9 @@ impl Catalog {
         for listing in &self.listings {
             listing.declare(&mut registry);
         }
+        for plugin in &self.unloaded {
+            registry.expect(&plugin.framework, &plugin.name);
+        }
         registry
     }
 

@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use mca_param::Params;
 
-use super::{Catalog, Framework, Log, Origin, Selection};
-use crate::{Filter, ListError, Review, Subject};
+use super::{Catalog, Framework, Log, Origin, Selection, Unloaded};
+use crate::{Filter, ListError, Review, Subject, TransportFramework};
 
 /// A component that its framework's list allows.
 #[non_exhaustive]
@@ -63,7 +63,7 @@ impl Catalog {
     /// Every component of `F` that its list allows, best first. None of them is asked anything.
     ///
     /// # Errors
-    /// If the list is malformed, asks for a component that is not there, or is an include list that allows none.
+    /// If the list is malformed, asks for a plugin that failed to load, or is an include list that allows none.
     pub fn candidates<F: Framework>(&self, params: &Params) -> Result<Selected<F>, ListError> {
         let filter = Filter::from_list(params, F::NAME)?;
         let mut selected = Selected {
@@ -170,6 +170,23 @@ impl Catalog {
         Ok(selected)
     }
 
+    /// The warnings about each list, so that a slip shows before its framework is used. A choice carries those
+    /// of `transport`.
+    #[doc(hidden)]
+    pub fn review_lists(&self, params: &Params) -> Result<Vec<String>, ListError> {
+        let mut warnings = Vec::new();
+        for framework in self.frameworks() {
+            let has_components = self
+                .listings()
+                .any(|listing| listing.framework == framework);
+            if has_components && framework != TransportFramework::NAME {
+                let filter = Filter::from_list(params, framework)?;
+                warnings.extend(self.review(framework, &filter)?.warnings);
+            }
+        }
+        Ok(warnings)
+    }
+
     fn review(&self, framework: &str, filter: &Filter) -> Result<Review, ListError> {
         let listings = self
             .listings()
@@ -182,37 +199,40 @@ impl Catalog {
                 .iter()
                 .find(|name| strsim::damerau_levenshtein(term, name) == 1)
         };
-        if let Some((term, list)) = filter
-            .included_names()
-            .find(|(term, _)| !names.contains(term))
-        {
-            if let Some(plugin) = self
-                .unloaded()
-                .find(|plugin| plugin.framework == framework && plugin.name == term)
-            {
-                let why = format!("{}: {}", plugin.origin, plugin.reason);
+        let known = match names.is_empty() {
+            true => "there are none".to_owned(),
+            false => format!("choose from {}", names.join(", ")),
+        };
+        let mut strangers = Vec::new();
+        for (term, list) in filter.included_names() {
+            if names.contains(&term) {
+                continue;
+            }
+            let is_it = |plugin: &&Unloaded| plugin.framework == framework && plugin.name == term;
+            if let Some(Unloaded { origin, reason, .. }) = self.unloaded().find(is_it) {
                 return Err(ListError::Unmatched(format!(
-                    "{list} asks for {term}, which is not loaded: {why}"
+                    "{list} asks for {term}, which is not loaded: {origin}: {reason}"
                 )));
             }
-            let guess = meant(term)
-                .map(|name| format!(" (did you mean {name}?)"))
-                .unwrap_or_default();
-            let known = if names.is_empty() {
-                "there are none".to_owned()
-            } else {
-                format!("choose from {}", names.join(", "))
-            };
-            return Err(ListError::Invalid(format!(
-                "{list}: there is no {framework} component `{term}`{guess}; {known}"
-            )));
+            let guess = meant(term).map(|name| format!(" (did you mean {name}?)"));
+            let guess = guess.unwrap_or_default();
+            strangers.push((
+                term,
+                format!("{list}: there is no {framework} component `{term}`{guess}; {known}"),
+            ));
         }
-        let mut review = filter.review(
-            &names
-                .iter()
-                .map(|&name| Subject::new([name]))
-                .collect::<Vec<_>>(),
-        )?;
+        let subjects: Vec<_> = names.iter().map(|&name| Subject::new([name])).collect();
+        if let Some((_, message)) = strangers.first()
+            && filter.unmatched(&subjects).len() == filter.unmatched(&[]).len()
+        {
+            return Err(ListError::Invalid(message.clone()));
+        }
+        let mut review = filter.review(&subjects)?;
+        for (term, message) in strangers {
+            let opening = format!("`{term}` in ");
+            review.warnings.retain(|plain| !plain.starts_with(&opening));
+            review.warnings.push(message);
+        }
         for (term, list) in filter
             .excluded_names()
             .filter(|(term, _)| !names.contains(term))

@@ -24,6 +24,9 @@ pub struct Nic {
     pub state: PortState,
     /// A bridge, veth, tunnel or the like, with no hardware beneath it.
     pub is_virtual: bool,
+    /// A software switch, such as container engines make.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_bridge: bool,
     /// Its line rate in bits per second.
     pub bandwidth: Option<u64>,
     /// Where it sits.

@@ -72,6 +72,13 @@ impl<'a> Candidate<'a> {
         self.nic.is_some_and(|nic| nic.is_virtual)
     }
 
+    /// A bridge with neither hardware nor a gateway, which is likely to lead only to this host's guests.
+    pub(super) fn is_inner_bridge(&self) -> bool {
+        self.nic.is_some_and(|nic| {
+            nic.is_bridge && nic.is_virtual && !nic.routes.iter().any(|route| route.by_gateway)
+        })
+    }
+
     pub(super) fn is_socket(&self) -> bool {
         matches!(self.fabric, Fabric::Ethernet | Fabric::Loopback)
     }

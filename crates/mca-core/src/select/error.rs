@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::Rejection;
-use crate::ListError;
+use crate::{ListError, Reason};
 
 /// How many rejections the text lists. [`SelectError::rejected`] has them all.
 const SHOWN: usize = 24;
@@ -95,10 +95,20 @@ impl fmt::Display for SelectError {
                 unshown += 1;
             }
         }
+        let mut said = Vec::new();
         for (first, nics) in lines {
+            let nics = super::words::sorted(nics);
+            // A library offers each port under many drivers, and one excluded driver stands for all.
+            if first.reason == Reason::Excluded && first.driver.is_some() {
+                let key = (&first.transport, nics.clone());
+                if said.contains(&key) {
+                    continue;
+                }
+                said.push(key);
+            }
             write!(f, "\n  {}", first.transport)?;
             if !nics.is_empty() {
-                write!(f, " on {}", super::words::list(super::words::sorted(nics)))?;
+                write!(f, " on {}", super::words::list(nics))?;
             }
             write!(f, ": {}", first.detail)?;
         }

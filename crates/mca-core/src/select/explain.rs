@@ -46,7 +46,8 @@ impl Host<'_> {
 
         let mut warnings = self.warnings.clone();
         warnings.extend(field.degraded.clone());
-        warnings.extend(self.offers[&first.transport.name].warnings.iter().cloned());
+        let own = self.offers[&first.transport.name].warnings.iter();
+        warnings.extend(own.filter(|own| !self.warnings.contains(own)).cloned());
         warnings.extend(subnet_warning(
             &used,
             seat.tangled.map(|nic| field.finalists[nic]),

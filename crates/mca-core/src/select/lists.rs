@@ -47,13 +47,10 @@ impl List {
         machine: &Machine,
         subjects: &[Subject],
     ) -> Result<Review, ListError> {
-        let reviewed = self.filter.review(subjects);
-        // A file without addresses cannot show which drivers a library has either.
-        let is_guess = self.subject == ListSubject::Driver && !machine.addresses_known;
-        if self.is_moot(machine) || (is_guess && reviewed.is_err()) {
+        if self.is_moot(machine) {
             return Ok(Review::default());
         }
-        reviewed
+        self.filter.review(subjects)
     }
 
     /// Whether it asks for the candidate in so many words, or why it rules the candidate out.

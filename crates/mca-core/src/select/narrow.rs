@@ -254,6 +254,16 @@ fn keep_one_fabric(sieve: &mut Sieve, this_host: bool) {
         |c| c.is_link_local(),
         |_, _| "an address of wider scope comes before a link-local one".to_owned(),
     );
+    sieve.keep_least(
+        Reason::Fabric,
+        |c| c.is_inner_bridge() && !c.included,
+        |_, best| {
+            format!(
+                "it is a bridge with no hardware or gateway, and {} is not",
+                best.name()
+            )
+        },
+    );
     let ports = count_ports(&sieve.kept, |c| c.fabric);
     let first = sieve.kept.iter().min_by_key(|c| Reverse(ports[&c.fabric]));
     if let Some(fabric) = first.map(|c| c.fabric) {

@@ -90,6 +90,12 @@ pub(super) fn host<'a>(
         warnings: selector.warnings.clone(),
         notes: selector.notes.clone(),
     };
+    // A slip in a provider's own settings may be the very reason that it loses.
+    for report in selector.transports.iter().flat_map(|t| offers.get(&t.name)) {
+        if report.refusals.iter().any(|r| r.reason == Reason::Excluded) {
+            host.warnings.extend(report.warnings.iter().cloned());
+        }
+    }
     let reviewed = review(&mut host, &all);
     for mut candidate in all {
         match admit(selector, machine, &candidate) {
@@ -110,15 +116,14 @@ pub(super) fn host<'a>(
     for asked in selector
         .transports
         .iter()
-        .filter(|transport| transport.asked_for)
+        .filter(|transport| transport.asked_for && offers.contains_key(&transport.name))
     {
         let name = &asked.name;
         if !host.candidates.iter().any(|c| c.transport.name == *name) {
-            let cause = host.rejected.iter().find(|lost| lost.transport == *name);
-            let cause = cause.map_or("it offers nothing", |lost| &lost.detail);
-            host.warnings.push(format!(
-                "the settings ask for {name}, which cannot be used: {cause}"
-            ));
+            let message =
+                format!("the transport_{name}_* settings ask for {name}, which cannot be used");
+            host.rejected.retain(|lost| lost.transport == *name);
+            return Err(SelectError::new(Kind::Unmet, message, host.rejected));
         }
     }
     Ok(host)

@@ -179,9 +179,14 @@ fn multi_select_takes_all_available_whatever_the_order_of_adding() {
 #[test]
 fn a_list_that_names_no_component_says_what_exists() {
     let mut catalog = Catalog::linked();
-    let error = select::<Checkpoint>(&catalog, &[("checkpoint", "nfs,lustr")])
+    let error = select::<Checkpoint>(&catalog, &[("checkpoint", "lustr")])
         .unwrap_err()
         .to_string();
+    let partly = select::<Checkpoint>(&catalog, &[("checkpoint", "nfs,lustr")]).unwrap();
+    assert_eq!(
+        partly.review.warnings,
+        [error.replace("=lustr", "=nfs,lustr")]
+    );
     assert!(
         error.ends_with("`lustr` (did you mean lustre?); choose from lustre, nfs, nvme, tape"),
         "{error}"
@@ -202,7 +207,7 @@ fn a_list_that_names_no_component_says_what_exists() {
         Origin::File("/plugins/ceph.so".into()),
         "it is stale",
     );
-    let error = select::<Checkpoint>(&catalog, &[("checkpoint", "ceph")])
+    let error = select::<Checkpoint>(&catalog, &[("checkpoint", "nfs,ceph")])
         .unwrap_err()
         .to_string();
     assert!(error.ends_with("/plugins/ceph.so: it is stale"), "{error}");

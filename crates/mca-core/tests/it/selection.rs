@@ -50,17 +50,14 @@ fn on_plain_ethernet_a_library_wins_only_when_asked() {
 }
 
 #[test]
-fn a_transport_that_is_asked_for_and_absent_warns() {
+fn a_transport_that_is_asked_for_and_absent_is_an_error() {
     let ucx = Mock::named("ucx").with(|ucx| (ucx.asked_for, ucx.absent) = (true, true));
     let site = Site::with(
         machine("ash", [eth0()]),
         &[Mock::named("tcp"), ucx],
         &Sources::none(),
     );
-    assert_says(
-        &site.choose().unwrap().warnings()[0],
-        &["ask for ucx", "libucx.so"],
-    );
+    assert_says(site.choose().unwrap_err(), &["ask for ucx", "libucx.so"]);
 }
 
 #[test]

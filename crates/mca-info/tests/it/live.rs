@@ -46,6 +46,26 @@ fn a_routable_address_is_advertised_and_loopback_is_not() {
 }
 
 #[test]
+fn a_container_bridge_comes_after_other_virtual_interfaces() {
+    let Some((host, _switch)) = two_port_host() else {
+        return;
+    };
+    host.run("ip link add br0 type bridge && ip link add guest type veth peer name inner");
+    host.run("ip link set guest master br0 up && ip link set inner up && ip link set br0 up");
+    host.address("br0", "172.30.0.1/16");
+    host.run(
+        "for try in $(seq 50); do ip -br link show br0 | grep -q ' UP ' && break; sleep 0.1; done",
+    );
+    let choice = select(&host, "");
+    assert_eq!(nic_of(&choice), "eth0");
+    assert_eq!(reason(&choice, "tcp", "br0"), "fabric");
+    assert_eq!(
+        nic_of(&select(&host, "--mca transport_nic_exclude eth*")),
+        "br0"
+    );
+}
+
+#[test]
 fn loopback_alone_reaches_no_other_host_unless_it_is_asked_for() {
     let Some(host) = Namespace::new() else { return };
     mca_info_in(&host)

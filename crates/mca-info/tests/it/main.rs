@@ -10,4 +10,5 @@ mod params;
 mod plans;
 mod profiles;
 mod real_machines;
+mod settings;
 mod support;

@@ -65,7 +65,22 @@ fn a_slip_anywhere_in_a_name_finds_the_name() {
         &warnings(&set("zebra", "1").unwrap())[0],
         &["mca-info --all"],
     );
-    assert_eq!(set("net_slow_priority", "1").unwrap().inactive().len(), 1);
+}
+
+#[test]
+fn a_component_that_nobody_has_heard_of_is_inactive_but_never_silent() {
+    let params = set("net_foo_bar", "1").unwrap();
+    assert_eq!(params.inactive().len(), 1);
+    mentions(
+        warnings(&params).concat(),
+        &["net_foo_bar", "no net component foo"],
+    );
+
+    let strict = Sources::none().set("mca_strict", true);
+    let resolve = |name| strict.clone().set(name, 1).resolve(&registry());
+    assert!(resolve("net_foo_bar").is_err());
+    assert!(resolve("net_fast_bar").is_err());
+    assert!(resolve("net_ucx_bar").is_ok());
 }
 
 #[test]

@@ -17,6 +17,8 @@ pub(crate) fn registry() -> Registry {
             param("nic_include", Kind::List, ""),
         ],
     );
+    registry.expect("net", "ucx");
+    registry.expect("net", "fast");
     let family = [("0", "auto"), ("4", "ipv6"), ("6", "ipv4")];
     registry.add(
         "net",

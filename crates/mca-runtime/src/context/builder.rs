@@ -14,6 +14,13 @@ use super::{Context, Origin};
 use crate::Error;
 use crate::guard::keeping_signals;
 
+/// One parameter file serves programs that link different ones of these, so their settings never warn.
+const OWN_PLUGINS: [(&str, &[&str]); 3] = [
+    ("accelerator", &["cuda"]),
+    ("bootstrap", &["dir", "pmix"]),
+    ("transport", &["ofi", "shm", "tcp", "ucx", "verbs"]),
+];
+
 /// Makes a [`Context`]. What is not given is found out: from the standard parameter sources, the
 /// linked plugins, this host, this process's binding and the launcher's variables.
 #[derive(Default)]
@@ -153,6 +160,7 @@ impl Builder {
     pub fn build(mut self) -> Result<Context, Error> {
         let (catalog, params, warned) = self.resolve()?;
         let selector = Selector::new(&catalog, &params)?;
+        let list_warnings = catalog.review_lists(&params)?;
 
         let detail = if self.gpu.is_some() || selector.has_requirements() {
             Detail::Full
@@ -197,6 +205,9 @@ impl Builder {
             has_warned_degraded: false.into(),
             id: super::links::random_identity()?.id,
         };
+        for warning in list_warnings {
+            context.warn(&warning)?;
+        }
         context.inventory = Mutex::new(context.predict(snapshot.offers));
         context.process = context.place(process, self.cpus, self.gpu.as_deref())?;
         Ok(context)
@@ -227,6 +238,11 @@ fn load_plugins(catalog: &mut Catalog, sources: &Sources) -> Result<(Params, Vec
 fn declare(catalog: &Catalog) -> Registry {
     let mut registry = catalog.registry();
     registry.add("transport", None, crate::endpoint::params());
+    for (framework, components) in OWN_PLUGINS {
+        for component in components {
+            registry.expect(framework, component);
+        }
+    }
     registry
 }
 

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use mca_core::job::Prospect;
 use mca_core::machine::Machine;
-use mca_core::{Offers, Reason, Refusal};
+use mca_core::{Member, Offers, Reason, Refusal, TransportFramework};
 
 use super::{Context, Origin, locked};
 use crate::guard::keeping_signals;
@@ -41,20 +41,59 @@ fn marked(mut offers: Offers, predicted: bool) -> Offers {
 }
 
 impl Context {
-    /// `known`, and a prediction for each provider that it lacks.
+    /// A recorded answer, less what the provider's own parameters now rule out. `None` if none is set.
+    fn under_settings(
+        &self,
+        provider: &Member<TransportFramework>,
+        machine: &Machine,
+        recorded: &Offers,
+    ) -> Option<Offers> {
+        let mut entries = self.params.iter();
+        if !entries.any(|entry| entry.component() == Some(&provider.name) && entry.is_set()) {
+            return None;
+        }
+        let now = provider.component.predict(machine, &self.params);
+        let mut answer = recorded.clone();
+        for refusal in now.refusals {
+            let before = answer.offers.len();
+            match refusal.reason {
+                Reason::Misconfigured => return Some(Offers::none(refusal.reason, refusal.detail)),
+                Reason::Excluded => answer.offers.retain(|offer| {
+                    refusal
+                        .device
+                        .as_ref()
+                        .is_some_and(|device| *device != offer.device)
+                }),
+                _ => {}
+            }
+            if answer.offers.len() < before {
+                answer.refusals.push(refusal);
+            }
+        }
+        let news = now.warnings.into_iter();
+        let news = news.filter(|warning| !recorded.warnings.contains(warning));
+        answer.warnings.extend(news);
+        Some(answer)
+    }
+
+    /// `known` under the parameters in force, and a prediction for each provider that it lacks.
     pub(super) fn completed<'a>(
         &self,
         machine: &Machine,
         known: &'a BTreeMap<String, Offers>,
     ) -> Cow<'a, BTreeMap<String, Offers>> {
         let mut all = Cow::Borrowed(known);
-        for provider in self
-            .providers
-            .iter()
-            .filter(|provider| !known.contains_key(&provider.name))
-        {
-            let offers = marked(provider.component.predict(machine, &self.params), true);
-            all.to_mut().insert(provider.name.clone(), offers);
+        for provider in &self.providers {
+            let offers = match known.get(&provider.name) {
+                Some(recorded) => self.under_settings(provider, machine, recorded),
+                None => Some(marked(
+                    provider.component.predict(machine, &self.params),
+                    true,
+                )),
+            };
+            if let Some(offers) = offers {
+                all.to_mut().insert(provider.name.clone(), offers);
+            }
         }
         all
     }
@@ -81,7 +120,10 @@ impl Context {
                 continue;
             }
             let answer = if self.origin == Origin::Replayed {
-                inventory.recorded.remove(&provider.name)
+                inventory.recorded.remove(&provider.name).map(|recorded| {
+                    let narrowed = self.under_settings(provider, &self.machine, &recorded);
+                    narrowed.unwrap_or(recorded)
+                })
             } else {
                 let offer = || provider.component.offer(&self.machine, &self.params);
                 Some(marked(keeping_signals(offer), false))

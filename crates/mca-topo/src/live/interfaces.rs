@@ -62,6 +62,7 @@ fn interface<'a>(root: &Path, link: &'a Link) -> Interface<'a> {
         nic.fabric = Fabric::InfiniBand;
     }
     nic.is_virtual = link.is_loopback || link.kind.as_ref().is_some_and(|kind| kind != "ipoib");
+    nic.is_bridge = link.kind.as_deref() == Some("bridge");
     let (mut device, mut port) = (None, None);
     // A virtual interface's speed is a number that its driver made up, so it is not read.
     if !nic.is_virtual {
