@@ -4,8 +4,9 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use mca_core::__private::{Filter, Subject};
 use mca_core::param::Params;
-use mca_core::{Catalog, Filter, Framework, Origin, Subject, TransportFramework};
+use mca_core::{Catalog, Framework, Origin, TransportFramework};
 
 use crate::files;
 use crate::host::Loaded;

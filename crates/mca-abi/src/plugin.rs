@@ -13,7 +13,8 @@ use std::path::Path;
 
 use mca_core::link::Identity;
 use mca_core::machine::Machine;
-use mca_core::param::{Params, Replay, Source};
+use mca_core::param::__private::Replay;
+use mca_core::param::{Params, Source};
 use mca_core::{Offers, Opening, Provider};
 
 use crate::table::{

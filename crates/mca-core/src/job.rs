@@ -11,9 +11,13 @@ mod survey;
 
 pub use agree::{AgreeError, Agreement, agree};
 pub use card::{Card, CardError};
-pub use check::{Check, Problem, check};
-pub use port::Port;
+pub(crate) use internal::*;
 pub(crate) use port::{Claim, Standing, needed_routes};
-pub use prospect::Prospect;
-pub use route::{Route, RouteLane, route};
 pub(crate) use survey::Survey;
+
+pub(crate) mod internal {
+    pub use super::check::{Check, Problem, check};
+    pub use super::port::Port;
+    pub use super::prospect::Prospect;
+    pub use super::route::{Route, RouteLane, route};
+}

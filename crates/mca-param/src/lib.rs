@@ -15,6 +15,8 @@
 //! assert_eq!(params.source("store_disk_block").unwrap().to_string(), "environment");
 //! # Ok::<(), mca_param::Error>(())
 //! ```
+//!
+//! What this documentation does not show is not part of the stable interface.
 
 mod error;
 mod file;
@@ -37,7 +39,11 @@ pub use kind::Kind;
 pub use param::{Param, Synonym};
 pub use params::{Entry, Params, Setting};
 pub use registry::Registry;
-#[doc(hidden)]
-pub use replay::Replay;
 pub use source::{Layer, Source};
 pub use sources::Sources;
+
+/// What the plugin loader needs. It is not part of the stable interface.
+#[doc(hidden)]
+pub mod __private {
+    pub use crate::replay::Replay;
+}

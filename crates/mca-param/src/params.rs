@@ -146,6 +146,7 @@ impl Params {
     }
 
     /// The name and canonical text of each parameter that must be equal across a job, in order of name.
+    #[doc(hidden)]
     pub fn job_wide(&self) -> impl Iterator<Item = (&str, &str)> {
         self.iter()
             .filter(|entry| entry.param().is_job_wide())

@@ -111,6 +111,7 @@ impl Registry {
     }
 
     /// Names a component that exists but may be missing here. Its settings are then inactive with no warning.
+    #[doc(hidden)]
     pub fn expect(&mut self, framework: &str, component: &str) {
         self.expected
             .insert((normalize(framework), normalize(component)));
@@ -119,6 +120,7 @@ impl Registry {
     /// Says that a component stands for `name` in Open MPI's `list`, which is `btl`, `pml` or `mtl`.
     ///
     /// Under `mca_compat=ompi` those lists then set the selection list of `framework`.
+    #[doc(hidden)]
     pub fn add_open_mpi_name(&mut self, framework: &str, component: &str, list: &str, name: &str) {
         self.open_mpi_names.insert(OpenMpiName {
             framework: normalize(framework),

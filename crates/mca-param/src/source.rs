@@ -48,7 +48,7 @@ impl Source {
         }
     }
 
-    /// For [`Replay`](crate::Replay).
+    /// For [`Replay`](crate::replay::Replay).
     #[doc(hidden)]
     pub fn from_parts(
         layer: Layer,
@@ -66,7 +66,7 @@ impl Source {
         }
     }
 
-    /// For [`Replay`](crate::Replay).
+    /// For [`Replay`](crate::replay::Replay).
     #[doc(hidden)]
     pub fn place(&self) -> i32 {
         self.place

@@ -90,6 +90,7 @@ impl Sources {
     ///
     /// # Errors
     /// Every bad value of a known parameter and every unreadable file, together.
+    #[doc(hidden)]
     pub fn resolve_lenient(&self, registry: &Registry) -> Result<Params, Error> {
         resolve::resolve(gather(self), registry, Unknown::Ignore)
     }

@@ -13,12 +13,13 @@ use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use mca_core::job::{self, Check};
+use mca_core::__private::{Check, Host, Peers, Selector, check};
 use mca_core::machine::{Launch, Machine, Process};
 use mca_core::param::Params;
-use mca_core::select::{Choice, Host, Peers, SelectError, Selector};
+use mca_core::select::{Choice, SelectError};
 use mca_core::{Catalog, Log, Loss, Member, Offers, Reason, TransportFramework, log};
-use mca_topo::{Detail, Snapshot};
+use mca_topo::__private::{Detail, discover};
+use mca_topo::Snapshot;
 
 pub use builder::Builder;
 use inventory::Inventory;
@@ -107,9 +108,10 @@ impl Context {
     ///
     /// # Errors
     /// If the host cannot be read.
+    #[doc(hidden)]
     pub fn full_machine(&self) -> Result<Cow<'_, Machine>, Error> {
         Ok(match self.origin {
-            Origin::Discovered(Detail::Quick) => Cow::Owned(mca_topo::discover(Detail::Full)?),
+            Origin::Discovered(Detail::Quick) => Cow::Owned(discover(Detail::Full)?),
             _ => Cow::Borrowed(&self.machine),
         })
     }
@@ -177,6 +179,7 @@ impl Context {
     ///
     /// # Errors
     /// If there are none.
+    #[doc(hidden)]
     pub fn check(&self, snapshots: &[Snapshot]) -> Result<Check, Error> {
         if snapshots.is_empty() {
             return Err(Error::Usage(
@@ -192,10 +195,11 @@ impl Context {
             .zip(&offers)
             .map(|(host, offers)| (&host.machine, &**offers))
             .collect();
-        Ok(job::check(&self.selector, &hosts))
+        Ok(check(&self.selector, &hosts))
     }
 
     /// Asks every provider that the `transport` list allows, which loads their libraries.
+    #[doc(hidden)]
     pub fn devices(&self) -> Vec<Report> {
         let mut offers = self.ask_all();
         let mut reports = Vec::new();
@@ -242,7 +246,7 @@ impl Context {
     /// If the host cannot be read.
     pub fn rescan(&mut self) -> Result<(), Error> {
         if let Origin::Discovered(detail) = self.origin {
-            self.machine = mca_topo::discover(detail)?;
+            self.machine = discover(detail)?;
         }
         self.has_warned_degraded = AtomicBool::new(false);
         if self.origin != Origin::Replayed {

@@ -2,6 +2,37 @@
 //!
 //! A [`Context`] holds the parameters, the plugins and the machine, and [chooses](Context::choose).
 //! Each Cargo feature links one plugin, and changes nothing else.
+//!
+//! A runtime needs no other crate. What a transport or a framework of its own takes is in [`mca_core`]:
+//!
+//! ```
+//! use mca_runtime::machine::Machine;
+//! use mca_runtime::mca_core::link::Link;
+//! use mca_runtime::mca_core::{Component, Description, Offers, Opening, TransportFramework, register};
+//! use mca_runtime::{Context, LinkError, Provider, Reason, param::Params};
+//!
+//! struct Pigeon;
+//! impl Component for Pigeon {
+//!     fn describe(&self) -> Description {
+//!         Description::new("pigeon", "1.0", 1, "Messages by bird")
+//!     }
+//! }
+//! impl Provider for Pigeon {
+//!     fn predict(&self, _: &Machine, _: &Params) -> Offers {
+//!         Offers::none(Reason::NoDevice, "there is no loft")
+//!     }
+//!     fn open(&self, _: &Opening<'_>) -> Result<Box<dyn Link>, LinkError> {
+//!         Err(LinkError::new("there is no loft"))
+//!     }
+//! }
+//! register!(TransportFramework, Pigeon);
+//!
+//! let choice = Context::builder().set("transport_nic_include", "lo").build()?.choose()?;
+//! assert!(choice.rejected().any(|lost| lost.transport == "pigeon"));
+//! # Ok::<(), mca_runtime::Error>(())
+//! ```
+//!
+//! What this documentation does not show is not part of the stable interface.
 
 mod context;
 mod endpoint;
@@ -24,15 +55,26 @@ use mca_transport_tcp as _;
 #[cfg(feature = "ucx")]
 use mca_transport_ucx as _;
 
-pub use context::{Builder, Context, Report};
+pub use context::{Builder, Context};
 pub use endpoint::{Endpoint, Job, LaneUse};
 pub use error::Error;
-pub use mca_core::job::{AgreeError, Card, CardError, Check, Problem};
+pub use mca_core;
+pub use mca_core::job::{AgreeError, Agreement, Card, CardError, agree};
+pub use mca_core::link::LinkError;
 pub use mca_core::param::Sources;
 pub use mca_core::select::{Choice, Lane, MapBy, Nearness, NicUse, Rejection, Role, SelectError};
-pub use mca_core::{CpuSet, Family, Reason};
+pub use mca_core::{
+    BootstrapError, Catalog, CpuSet, CpuSetError, Family, Offer, Offers, Provider, Reason, machine,
+    param,
+};
 pub use mca_msg::{
     Buffer, Cause, Completion, Key, Match, Peer, Region, RemoteRegion, Request, Status,
     TransferError,
 };
-pub use mca_topo::Snapshot;
+pub use mca_topo::{Error as MachineError, Snapshot};
+
+/// What `mca-info` needs. It is not part of the stable interface.
+#[doc(hidden)]
+pub mod __private {
+    pub use crate::context::Report;
+}

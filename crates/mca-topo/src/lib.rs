@@ -1,11 +1,6 @@
 //! Describes a host for NIC selection, live or from a file.
 //!
-//! ```
-//! let machine = mca_topo::discover(mca_topo::Detail::Quick)?;
-//! let process = mca_topo::this_process(&machine);
-//! assert!(process.cpus.is_subset(&machine.cpus));
-//! # Ok::<(), mca_topo::Error>(())
-//! ```
+//! Programs use this through `mca-runtime`, which exports the same types.
 
 mod error;
 mod launcher;
@@ -16,6 +11,11 @@ mod snapshot;
 mod xml;
 
 pub use error::Error;
-pub use launcher::launch;
-pub use live::{Detail, discover, this_process};
 pub use snapshot::Snapshot;
+
+/// What `mca-runtime` builds its context from. It is not part of the stable interface.
+#[doc(hidden)]
+pub mod __private {
+    pub use crate::launcher::launch;
+    pub use crate::live::{Detail, discover, this_process};
+}

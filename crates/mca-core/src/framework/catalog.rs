@@ -206,12 +206,14 @@ impl Catalog {
     }
 
     /// Takes a component out, if it is there, so that another can have its name.
+    #[doc(hidden)]
     pub fn remove<F: Framework>(&mut self, name: &str) {
         self.listings
             .retain(|listing| listing.framework != F::NAME || listing.description.name != name);
     }
 
     /// Records a plugin that is not loaded, so that listings show it and asking for it by name says why.
+    #[doc(hidden)]
     pub fn add_unloaded(&mut self, framework: &str, name: &str, origin: Origin, reason: &str) {
         self.unloaded.push(Unloaded {
             framework: framework.to_owned(),

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use mca_param::Params;
 
 use super::{Catalog, Framework, Log, Origin, Selection, Unloaded};
-use crate::{Filter, ListError, Review, Subject, TransportFramework};
+use crate::list::{Filter, Subject};
+use crate::{ListError, Review, TransportFramework};
 
 /// A component that its framework's list allows.
 #[non_exhaustive]

@@ -82,6 +82,7 @@ pub enum CardError {
 
 impl Card {
     /// The card of a process that cannot take part. [`agree`](super::agree()) gives every rank `cause`.
+    #[doc(hidden)]
     pub fn of_failure(host: &str, cause: &str) -> Self {
         Self(Box::new(Contents {
             identity: Identity::new(0, [0; 16]),
@@ -101,6 +102,7 @@ impl Card {
     }
 
     /// Who its endpoint is.
+    #[doc(hidden)]
     pub fn identity(&self) -> Identity {
         self.0.identity
     }
@@ -111,16 +113,19 @@ impl Card {
     }
 
     /// Where its process runs.
+    #[doc(hidden)]
     pub fn process(&self) -> &Process {
         &self.0.process
     }
 
     /// Its links, the best first.
+    #[doc(hidden)]
     pub fn ports(&self) -> &[Port] {
         &self.0.ports
     }
 
     /// Whether the two share a kernel and a network namespace.
+    #[doc(hidden)]
     pub fn shares_host(&self, other: &Self) -> bool {
         !self.0.host_id.is_empty() && self.0.host_id == other.0.host_id
     }

@@ -45,6 +45,7 @@ impl SelectError {
     }
 
     /// Whether only other hosts are out of reach, so that a job on this host may yet run.
+    #[doc(hidden)]
     pub fn spares_this_host(&self) -> bool {
         self.kind == Kind::Unreachable
     }

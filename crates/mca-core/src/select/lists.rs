@@ -5,8 +5,9 @@ use std::net::IpAddr;
 use mca_param::{Layer, Params};
 
 use super::candidate::Candidate;
+use crate::list::{Filter, Subject};
 use crate::machine::{Cidr, Machine, Nic};
-use crate::{Filter, ListError, ListSubject, Review, Subject};
+use crate::{ListError, ListSubject, Review};
 
 /// One pair of include and exclude parameters.
 #[derive(Debug, Clone)]

@@ -1,6 +1,7 @@
 //! Cards, agreement, routes and the check of a cluster.
 
-use mca_core::job::{Card, CardError, Check, agree, check, route};
+use mca_core::__private::{Check, check, route};
+use mca_core::job::{Card, CardError, agree};
 use mca_core::machine::{Fabric, Nic, Process};
 use mca_core::{Family, Reason};
 

@@ -1,7 +1,8 @@
 //! The list grammar, and how lists from different sources combine.
 
+use mca_core::__private::{Filter, Subject};
+use mca_core::ListError;
 use mca_core::param::{Kind, Param, Registry, Sources};
-use mca_core::{Filter, ListError, Subject};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 

@@ -2,10 +2,10 @@
 
 use std::sync::LazyLock;
 
-use mca_core::job::{Card, agree, route};
+use mca_core::__private::{Peers, route};
+use mca_core::job::{Card, agree};
 use mca_core::machine::{Fabric, Nic, Process};
 use mca_core::param::{Params, Registry, Sources};
-use mca_core::select::Peers;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
+use mca_core::__private::{Peers, Selector};
 use mca_core::machine::{Fabric, Nic, PortState, Process};
 use mca_core::param::Sources;
-use mca_core::select::{Peers, Selector};
 use mca_core::{Catalog, Offers, Origin, Reason, TransportFramework};
 
 use crate::world::*;

@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use mca_core::job::{AgreeError, Card, Prospect, Route, agree, route};
+use mca_core::__private::{Host, Peers, Prospect, Route, Selector, route};
+use mca_core::job::{AgreeError, Card, agree};
 use mca_core::link::{Identity, Link, LinkError};
 use mca_core::machine::{self, Domain, Fabric, Gpu, Machine, Nic, PortState, Process};
 use mca_core::param::{Kind, Param, Params, Sources};
-use mca_core::select::{Choice, Host, Peers, SelectError, Selector};
+use mca_core::select::{Choice, SelectError};
 use mca_core::{
     Catalog, Component, Description, Family, ListRule, ListSubject, Offer, Offers, Opening, Origin,
     Provider, Reason, TransportFramework,

@@ -5,10 +5,11 @@
 
 use std::collections::BTreeMap;
 
+use mca_core::__private::{Filter, Peers, Selector, Subject};
 use mca_core::machine::{Cidr, Fabric, Machine, Nic, Process};
 use mca_core::param::Params;
-use mca_core::select::{Choice, NicUse, Peers, SelectError, Selector};
-use mca_core::{Filter, Offer, Offers, Reason, Refusal, Subject, TransportFramework};
+use mca_core::select::{Choice, NicUse, SelectError};
+use mca_core::{Offer, Offers, Reason, Refusal, TransportFramework};
 use mca_runtime::Context;
 
 use crate::cli::Common;
@@ -53,7 +54,9 @@ impl Field {
             .set("transport_min_bandwidth", 0);
         Self::new(
             context,
-            &sources.resolve(&context.catalog().registry()).ok()?,
+            &sources
+                .resolve_lenient(&context.catalog().registry())
+                .ok()?,
         )
         .ok()
     }

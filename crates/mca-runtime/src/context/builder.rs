@@ -4,11 +4,12 @@ use std::fmt;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
+use mca_core::__private::Selector;
 use mca_core::machine::{Launch, Machine, Process};
 use mca_core::param::{Params, Registry, Sources};
-use mca_core::select::Selector;
 use mca_core::{Catalog, CpuSet, Log, Provider, TransportFramework};
-use mca_topo::{Detail, Snapshot};
+use mca_topo::__private::{Detail, discover, this_process};
+use mca_topo::Snapshot;
 
 use super::{Context, Origin};
 use crate::Error;
@@ -126,6 +127,7 @@ impl Builder {
     ///
     /// # Errors
     /// If a parameter or a parameter file is wrong.
+    #[doc(hidden)]
     pub fn parameters(mut self) -> Result<(Catalog, Params), Error> {
         let (catalog, params, _) = self.resolve()?;
         Ok((catalog, params))
@@ -169,8 +171,8 @@ impl Builder {
         };
         let (snapshot, origin) = match self.subject {
             Subject::ThisHost => {
-                let mut snapshot = Snapshot::new(mca_topo::discover(detail)?);
-                snapshot.process = mca_topo::this_process(&snapshot.machine);
+                let mut snapshot = Snapshot::new(discover(detail)?);
+                snapshot.process = this_process(&snapshot.machine);
                 snapshot.process.rank_unknown = true;
                 (snapshot, Origin::Discovered(detail))
             }
@@ -180,7 +182,7 @@ impl Builder {
         };
         let launch = match self.launch {
             Some(launch) => Some(launch),
-            None => mca_topo::launch(|name| std::env::var_os(name))?,
+            None => mca_topo::__private::launch(|name| std::env::var_os(name))?,
         };
         let mut process = snapshot.process;
         process.rank_unknown |= process == Process::default();

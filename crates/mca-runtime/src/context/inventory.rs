@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
-use mca_core::job::Prospect;
+use mca_core::__private::Prospect;
 use mca_core::machine::Machine;
 use mca_core::{Member, Offers, Reason, Refusal, TransportFramework};
 

@@ -1,8 +1,9 @@
 //! Opens what was chosen, and what peers may need besides.
 
-use mca_core::job::{Card, Prospect, agree};
+use mca_core::__private::{Host, Peers, Prospect};
+use mca_core::job::{Card, agree};
 use mca_core::link::{Identity, Link, LinkError};
-use mca_core::select::{Host, Peers, SelectError};
+use mca_core::select::SelectError;
 use mca_core::{Log, Opening, log};
 
 use super::{Context, Origin, locked, transports};

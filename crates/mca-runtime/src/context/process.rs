@@ -1,7 +1,8 @@
 //! Places processes on the machine, and refuses places that it does not have.
 
+use mca_core::__private::bindings;
 use mca_core::machine::{Machine, PciAddress, Process};
-use mca_core::select::{self, MapBy};
+use mca_core::select::MapBy;
 use mca_core::{AcceleratorFramework, CpuSet};
 
 use super::{Context, Origin};
@@ -87,7 +88,7 @@ impl Context {
     /// # Errors
     /// If `ranks` is not from 1 to 4,096, or the machine has nothing of the kind to map by.
     pub fn bindings(&self, map_by: MapBy, ranks: u32) -> Result<Vec<Process>, Error> {
-        Ok(select::bindings(
+        Ok(bindings(
             &*self.full_machine()?,
             &self.process.allowed_cpus,
             map_by,

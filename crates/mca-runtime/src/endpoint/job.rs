@@ -59,7 +59,7 @@ impl Context {
     /// As [`Self::open`], and if two of them cannot talk.
     pub fn open_among(&self, introductions: &[Card]) -> Result<Endpoint, Error> {
         let (card, links) = self.open_links(introductions)?;
-        let spec = |(link, port): (Box<dyn Link>, &mca_core::job::Port)| LinkSpec {
+        let spec = |(link, port): (Box<dyn Link>, &mca_core::__private::Port)| LinkSpec {
             link,
             name: match port.fabric {
                 Fabric::Memory => format!("over {}", port.transport),

@@ -2,7 +2,8 @@
 
 use std::net::IpAddr;
 
-use mca_core::job::{Card, Route, agree, route};
+use mca_core::__private::{Route, route};
+use mca_core::job::{Card, agree};
 use mca_core::{Family, log};
 use mca_msg::__private::{LaneSpec, PeerSpec};
 use mca_msg::{Peer, TransferError};

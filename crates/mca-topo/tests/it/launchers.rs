@@ -8,7 +8,7 @@ const TORCHRUN: &str = "RANK=3 WORLD_SIZE=4 LOCAL_RANK=1 LOCAL_WORLD_SIZE=2";
 
 /// The launch as `launcher rank/size local_rank/local_size`. A later variable wins.
 fn read(environment: &str) -> Result<String, Error> {
-    let launch = mca_topo::launch(|wanted| {
+    let launch = mca_topo::__private::launch(|wanted| {
         let pairs = environment
             .split(' ')
             .filter_map(|pair| pair.split_once('='));

@@ -4,7 +4,8 @@ use std::process::Command;
 
 use mca_core::machine::{Fabric, Machine, PortState};
 use mca_testkit::Namespace;
-use mca_topo::{Detail, Snapshot, discover};
+use mca_topo::__private::{Detail, discover};
+use mca_topo::Snapshot;
 use rustix::thread::{self, LinkNameSpaceType};
 
 /// Discovers from a thread in `namespace`. `/sys` still shows the outer one.
@@ -86,14 +87,18 @@ fn quick_and_full_agree_on_all_that_a_choice_reads() {
 #[test]
 fn the_binding_is_the_threads_own() {
     let machine = discover(Detail::Quick).unwrap();
-    let cpu = mca_topo::this_process(&machine).cpus.iter().last().unwrap();
+    let cpu = mca_topo::__private::this_process(&machine)
+        .cpus
+        .iter()
+        .last()
+        .unwrap();
     let bound = std::thread::spawn(move || {
         let mut only = thread::CpuSet::new();
         only.set(cpu as usize);
         thread::sched_setaffinity(None, &only).unwrap();
         let seen = discover(Detail::Full).unwrap();
         assert_eq!(seen.cpus, machine.cpus);
-        mca_topo::this_process(&seen)
+        mca_topo::__private::this_process(&seen)
     });
     let process = bound.join().unwrap();
     assert_eq!(process.cpus.to_string(), cpu.to_string());
