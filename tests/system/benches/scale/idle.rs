@@ -10,6 +10,16 @@ use rustix::time::{ClockId, clock_gettime};
 
 const PEERS: usize = 1_000;
 
+/// Otherwise new allocations would fill pages that are resident already, and not show.
+#[allow(unsafe_code)]
+fn give_back_free_memory() {
+    // SAFETY: it takes no pointer, and releases only what is free.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
 /// An endpoint whose peers all live in one other process, so that its own memory can be told.
 struct Hub {
     endpoint: Endpoint,
@@ -25,6 +35,7 @@ impl Hub {
         let mut crowd = crate::local(transport).start();
         let cards: Vec<Vec<u8>> = crowd.ask(Order::Crowd(peers, endpoint.card().to_bytes()));
 
+        give_back_free_memory();
         let before = status_number("self", "VmRSS");
         let each = || (status_number("self", "VmRSS") - before) as f64 * 1024.0 / peers as f64;
         for card in &cards {

@@ -96,18 +96,7 @@ impl Rank {
                 }
                 Value::Null
             }
-            Order::Drain(len, count) => {
-                let (mut buffer, zeros) = (vec![0; len], vec![0; len]);
-                for tag in 0..count {
-                    buffer.fill(0xEE);
-                    let status = self.endpoint().recv(Match::any(), &mut buffer)?;
-                    assert!(
-                        status.tag == tag && buffer == zeros,
-                        "message {tag} is wrong"
-                    );
-                }
-                Value::Null
-            }
+            Order::Drain(len, count) => json!(traffic::drain(self.endpoint(), len, count)?),
             Order::Crowd(count, card) => {
                 for _ in 0..count {
                     let mut endpoint = self.context()?.open()?;

@@ -202,3 +202,21 @@ pub(crate) fn hammer(
         assert_eq!(endpoint.fetch_add(remote, counter, 0)?, round);
     }
 }
+
+/// Receives messages of zeros whose tags count up, some at a time.
+pub(crate) fn drain(endpoint: &mut Endpoint, len: usize, count: u64) -> Result<(), TransferError> {
+    let (zeros, depth) = (vec![0; len], (16 << 20) / len.max(8_192));
+    let mut receives: VecDeque<Request> = (0..count.min(depth as u64))
+        .map(|_| endpoint.irecv(Match::any(), vec![0xEE; len]))
+        .collect();
+    for tag in 0..count {
+        let mut done = endpoint.wait(receives.pop_front().unwrap());
+        assert_eq!(done.result?.tag, tag);
+        assert!(done.buffer.bytes() == zeros, "message {tag} is wrong");
+        if tag + (depth as u64) < count {
+            done.buffer.bytes_mut().fill(0xEE);
+            receives.push_back(endpoint.irecv(Match::any(), done.buffer));
+        }
+    }
+    Ok(())
+}
