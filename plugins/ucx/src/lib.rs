@@ -103,7 +103,11 @@ fn open(opening: &Opening<'_>) -> Result<UcxLink, String> {
     ));
     let over_sockets = offer.driver == offers::TCP;
     if over_sockets {
-        tuning.extend(tuning::for_sockets(library.version, &process_environment));
+        tuning.extend(tuning::for_sockets(
+            library.version,
+            offer.remote_memory,
+            &process_environment,
+        ));
     }
     let context = Context::new(library, log, &tuning)?;
     // UCX only warns of a device that it lacks, and goes on with whatever is left.
@@ -117,5 +121,5 @@ fn open(opening: &Opening<'_>) -> Result<UcxLink, String> {
             offer.device
         ));
     }
-    UcxLink::open(context, opening.identity, over_sockets)
+    UcxLink::open(context, opening.identity, over_sockets, offer.remote_memory)
 }

@@ -2,6 +2,7 @@
 
 #![allow(unsafe_code)]
 
+mod ending;
 mod memory;
 mod receive;
 mod request;
@@ -9,14 +10,13 @@ mod request;
 use std::collections::HashMap;
 use std::os::fd::{BorrowedFd, RawFd};
 use std::rc::Rc;
-use std::time::{Duration, Instant};
-use std::{mem, ptr, slice};
+use std::time::Duration;
+use std::{ptr, slice};
 
 use mca_core::link::sequence::{HEADER, Outbound, Receipts, seal, unseal};
 use mca_core::link::{
     Abilities, Head, Identity, Link, LinkError, PeerIndex, RemoteMemory, Sink, Sleep, Span,
 };
-use mca_core::log;
 
 use crate::context::Context;
 use crate::sys;
@@ -28,7 +28,9 @@ const MESSAGE_ID: u32 = 0;
 const FRAME: u8 = 0;
 const BULK: u8 = 1;
 /// With its headers, a frame fits one of UCX's 8 KiB segments.
-const MAX_BODY: usize = 8000;
+const SEGMENT: usize = 8000;
+/// The same for the 64 KiB segments of a link that carries everything in frames.
+const MAX_BODY: usize = 65_000;
 /// Unfinished operations for one peer, so that a frozen peer ties up little.
 const MAX_PENDING: u32 = 128;
 
@@ -38,6 +40,8 @@ struct Peer {
     /// Null until first needed, and again once the peer has failed.
     endpoint: sys::ucp_ep_h,
     failed: bool,
+    /// Whether UCX itself has given the connection up.
+    broken: bool,
     pending: u32,
     receipts: Receipts,
 }
@@ -47,9 +51,13 @@ pub(crate) struct UcxLink {
     descriptor: RawFd,
     address: Vec<u8>,
     abilities: Abilities,
+    /// Whether UCX is given the caller's memory, for bulk frames, puts and gets.
+    lends: bool,
     /// Shared with UCX's callbacks, and with nothing else.
     inbox: Rc<Inbox>,
     peers: Vec<Option<Peer>>,
+    /// The open endpoints of former peers.
+    retired: Vec<sys::ucp_ep_h>,
     pending: Vec<Pending>,
     /// Whether something in `pending` may have finished.
     stirred: bool,
@@ -73,6 +81,7 @@ impl UcxLink {
         context: Context,
         identity: Identity,
         over_sockets: bool,
+        lends: bool,
     ) -> Result<Self, String> {
         let params = sys::ucp_worker_params {
             field_mask: sys::UCP_WORKER_PARAM_FIELD_THREAD_MODE.into(),
@@ -84,9 +93,9 @@ impl UcxLink {
         context.call("make a worker", |api| unsafe {
             api.ucp_worker_create(context.handle, &params, &mut worker)
         })?;
-        let mut abilities = Abilities::frames(MAX_BODY);
-        abilities.eager_limit = 4 * MAX_BODY;
-        abilities.bulk = true;
+        let mut abilities = Abilities::frames(if lends { SEGMENT } else { MAX_BODY });
+        abilities.eager_limit = 4 * abilities.max_body;
+        abilities.bulk = lends;
         abilities.copies_on_cpu = over_sockets;
         let mut link = Self {
             worker,
@@ -95,6 +104,8 @@ impl UcxLink {
             abilities,
             inbox: Rc::new(Inbox::new(identity)),
             peers: Vec::new(),
+            lends,
+            retired: Vec::new(),
             pending: Vec::new(),
             stirred: false,
             spare_buffers: Vec::new(),
@@ -187,55 +198,10 @@ impl UcxLink {
             "UCX lost the connection: {}",
             self.context.library.explain(status)
         );
+        self.peer(index)
+            .into_iter()
+            .for_each(|peer| peer.broken = true);
         self.fail(index, cause);
-    }
-
-    /// Cuts a peer's connection, and waits until UCX has let go of all that was lent for it.
-    fn disconnect(&mut self, index: PeerIndex) {
-        let Some(peer) = self.peers.get_mut(index as usize).and_then(Option::as_mut) else {
-            return;
-        };
-        peer.failed = true;
-        self.inbox.sequencer.borrow_mut().ignore(&peer.outbound);
-        let endpoint = mem::replace(&mut peer.endpoint, ptr::null_mut());
-        if endpoint.is_null() {
-            return;
-        }
-        peer.pending = 0;
-        let force = request::flags(sys::UCP_EP_CLOSE_FLAG_FORCE);
-        // SAFETY: the endpoint is live, and forgotten here.
-        let closing = Request::new(
-            self.context
-                .with(|api| unsafe { api.ucp_ep_close_nbx(endpoint, &force) }),
-        );
-        let mut cut: Vec<_> = self
-            .pending
-            .extract_if(.., |pending| pending.peer == index)
-            .collect();
-        cut.push(Pending::new(closing, index, Purpose::Nothing));
-        // A forced close needs nothing of the peer, so the deadline is only against a fault in UCX.
-        let deadline = Instant::now() + Duration::from_secs(5);
-        loop {
-            cut.retain_mut(|pending| pending.request.finish(&self.context).is_none());
-            if cut.is_empty() || Instant::now() > deadline {
-                break;
-            }
-            self.progress(None);
-        }
-        if !cut.is_empty() {
-            log!(
-                self.context.listener.log,
-                ERROR,
-                "UCX has not ended {} operations of a closed endpoint",
-                cut.len()
-            );
-            mem::forget(cut);
-        }
-        self.inbox
-            .broken
-            .borrow_mut()
-            .retain(|&(broken, _)| broken != endpoint);
-        self.release_keys(index);
     }
 
     /// Numbers a message for a peer and gives its endpoint, or else what the caller should answer.
@@ -282,7 +248,7 @@ impl UcxLink {
                 Purpose::Nothing,
             ),
         };
-        let protocol = if body.len() > MAX_BODY {
+        let protocol = if lent.is_some() && body.len() > SEGMENT {
             sys::UCP_AM_SEND_FLAG_RNDV
         } else {
             sys::UCP_AM_SEND_FLAG_EAGER
@@ -340,6 +306,7 @@ impl Link for UcxLink {
             address: address.to_vec(),
             endpoint: ptr::null_mut(),
             failed: false,
+            broken: false,
             pending: 0,
             receipts: Receipts::default(),
         });
@@ -440,7 +407,11 @@ impl Link for UcxLink {
                 != sys::UCS_OK
         {
             Sleep::No
-        } else if self.pending.iter().all(Pending::is_receipt) {
+        } else if self
+            .pending
+            .iter()
+            .all(|pending| pending.is_receipt() || !self.holds(pending.peer))
+        {
             Sleep::UntilReadable
         } else {
             // Not every transport signals room to send.
@@ -449,23 +420,6 @@ impl Link for UcxLink {
     }
 
     fn remote_memory(&mut self) -> Option<&mut dyn RemoteMemory> {
-        Some(self)
-    }
-}
-
-impl Drop for UcxLink {
-    fn drop(&mut self) {
-        for peer in 0..self.peers.len() {
-            self.disconnect(peer as PeerIndex);
-        }
-        let waiting = self.inbox.sequencer.borrow_mut().abandon();
-        waiting.into_iter().for_each(|body| self.discard(body));
-        // SAFETY: nothing uses the worker after this.
-        self.context
-            .with(|api| unsafe { api.ucp_worker_destroy(self.worker) });
-        let registered: Vec<_> = self.registrations.keys().copied().collect();
-        registered
-            .into_iter()
-            .for_each(|name| self.deregister(name));
+        if self.lends { Some(self) } else { None }
     }
 }

@@ -24,7 +24,7 @@ pub(crate) fn predict(machine: &Machine, settings: &Settings) -> Offers {
             devices.push(device);
             let offers = match settings.rules_out(device, transports) {
                 Some(setting) => Err((Reason::Excluded, format!("ruled out by {setting}"))),
-                None => offers_of(machine, nic, device, driver),
+                None => offers_of(machine, nic, device, driver, settings),
             };
             match offers {
                 Ok(offers) => all.offers.extend(offers),
@@ -44,6 +44,7 @@ fn offers_of(
     nic: &Nic,
     device: &str,
     driver: &str,
+    settings: &Settings,
 ) -> Result<Vec<Offer>, (Reason, String)> {
     let fabric = match (driver, nic.fabric) {
         (TCP, Fabric::Loopback) => Fabric::Loopback,
@@ -56,7 +57,7 @@ fn offers_of(
     };
     let mut offer = Offer::new(nic, device, fabric);
     offer.driver = driver.to_owned();
-    offer.remote_memory = true;
+    offer.remote_memory = driver == RDMA || settings.tcp_zero_copy;
     offer.needs_registration = driver == RDMA;
     offer.binds_device = driver == RDMA;
     offer.predicted = true;

@@ -6,6 +6,7 @@ use crate::dask::{self, NET_DEVICES, Switches};
 use crate::grammar::List;
 
 const TLS: &str = "transport_ucx_tls";
+const TCP_ZERO_COPY: &str = "transport_ucx_tcp_zero_copy";
 pub(crate) const LIBRARY: &str = "transport_ucx_library";
 pub(crate) const MEMORY_HOOKS: &str = "transport_ucx_memory_hooks";
 
@@ -14,8 +15,10 @@ pub(crate) fn params() -> Vec<Param> {
     let tls =
         "UCX transports to allow, as in UCX_TLS: `rc,tcp` or `^ud`. Empty: those of the chosen NIC";
     let devices = "Devices to choose from, as in UCX_NET_DEVICES, or `auto` for the RDMA port nearest the GPU";
-    let hooks = "Let UCX cache memory registrations, for which it hooks mmap and its kin. \
+    let hooks = "Let UCX cache memory registrations, which relies on its mmap hooks. \
                  Faster for large messages over RDMA";
+    let zero_copy = "Over TCP, hand large messages, puts and gets to UCX without copying. \
+                     UCX can then crash when a peer stops in the middle of one";
     vec![
         Param::new("tls", Kind::Text, "", tls).level(2),
         Param::new("net_devices", Kind::Text, "", devices).level(2),
@@ -30,6 +33,9 @@ pub(crate) fn params() -> Vec<Param> {
             "Dask-CUDA's switch for the RDMA connection manager",
         ),
         Param::new("memory_hooks", Kind::Bool, "false", hooks).level(4),
+        Param::new("tcp_zero_copy", Kind::Bool, "false", zero_copy)
+            .level(5)
+            .job_wide(),
         Param::new(
             "library",
             Kind::Text,
@@ -49,6 +55,7 @@ pub(crate) struct Settings {
     pub(crate) devices: Option<List>,
     pub(crate) library: String,
     pub(crate) memory_hooks: bool,
+    pub(crate) tcp_zero_copy: bool,
     pub(crate) warnings: Vec<String>,
 }
 
@@ -68,6 +75,7 @@ impl Settings {
             devices: list(NET_DEVICES).filter(|_| !nearest),
             library: params.text(LIBRARY).unwrap_or_default().to_owned(),
             memory_hooks: params.get(MEMORY_HOOKS).unwrap_or_default(),
+            tcp_zero_copy: params.get(TCP_ZERO_COPY).unwrap_or_default(),
             warnings: Vec::new(),
         };
         settings.apply_switches(params)?;

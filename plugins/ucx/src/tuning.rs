@@ -61,7 +61,7 @@ pub(crate) fn missed_events_warning() -> String {
     )
 }
 
-/// What every context gets. The registration caches are what makes UCX install more hooks.
+/// What every context gets. Without its registration caches, nothing relies on UCX's memory hooks.
 pub(crate) fn basic(caches: bool, environment: Environment<'_>) -> Tuning {
     let mut wishes = vec![
         // One name in two spellings is how settings reach both old and new releases.
@@ -78,11 +78,14 @@ pub(crate) fn basic(caches: bool, environment: Environment<'_>) -> Tuning {
 }
 
 /// What suits UCX's TCP transport.
-pub(crate) fn for_sockets(version: Version, environment: Environment<'_>) -> Tuning {
+pub(crate) fn for_sockets(version: Version, lends: bool, environment: Environment<'_>) -> Tuning {
     let mut wishes = Vec::new();
     // UCX 1.13 aborts when a peer dies during a zero-copy send. 1.22 is the oldest seen not to.
-    if version < [1, 22, 0] {
+    if !lends || version < [1, 22, 0] {
         wishes.extend([("TCP_PUT_ENABLE", "n"), ("ZCOPY_THRESH", "inf")]);
+    }
+    if !lends && environment("TCP_RX_SEG_SIZE").is_none() {
+        wishes.push(("TCP_TX_SEG_SIZE", "64K"));
     }
     unless_set(wishes, environment)
 }

@@ -227,6 +227,8 @@ impl UcxLink {
             };
             if let Some(peer) = self.peers.iter().position(is_it) {
                 self.fail_with(peer as _, status);
+            } else {
+                self.close_retired(endpoint);
             }
         }
         for (peer, error) in mem::take(&mut self.failures) {

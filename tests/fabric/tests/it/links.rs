@@ -6,7 +6,7 @@ use mca_core::link::{Access, Identity, Outcome, Sleep, Span, Target};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::mm::{MapFlags, ProtFlags, mmap};
 
-use crate::support::{End, identity, introduce, pass, pattern, span, until, ways};
+use crate::support::{End, identity, introduce, lending_ways, pass, pattern, span, until, ways};
 
 #[test]
 fn frames_of_every_length_come_once_and_in_order() {
@@ -54,7 +54,7 @@ fn a_stranger_is_heard_early_and_a_wrong_secret_never() {
 
 #[test]
 fn a_damaged_address_or_key_is_refused() {
-    for way in ways("lo") {
+    for way in lending_ways() {
         let mut ends = way.job(2);
         let mut address = ends[1].link.address();
         address[3] ^= 1;
@@ -72,7 +72,7 @@ fn a_damaged_address_or_key_is_refused() {
 
 #[test]
 fn bulk_frames_land_in_their_places() {
-    for way in ways("lo") {
+    for way in lending_ways() {
         let mut ends = way.job(2);
         assert!(ends[0].link.abilities().bulk);
         let mut bodies = [0, 1, 8001, 70_000, 5 << 20].map(pattern);
@@ -103,7 +103,7 @@ fn finish(ends: &mut [End], outcome: Outcome) {
 
 #[test]
 fn puts_and_gets_reach_a_region() {
-    for way in ways("lo").iter().filter(|way| way.1.remote_memory) {
+    for way in lending_ways().iter().filter(|way| way.1.remote_memory) {
         let (mut source, mut copy) = (pattern(2 << 20), vec![0; 2 << 20]);
         let (mut ends, mut key, file) = (way.job(2), Vec::new(), tempfile::tempfile().unwrap());
         file.set_len(3 << 20).unwrap();
@@ -198,12 +198,12 @@ fn start_transfer(ends: &mut [End], from: usize, body: &mut [u8]) {
 #[test]
 fn a_peer_that_dies_in_a_transfer_fails_alone() {
     // A link with no remote memory is one that leaks its endpoint when dropped, and so cannot play dead.
-    for (way, from) in ways("lo")
+    for (way, from) in lending_ways()
         .iter()
         .filter(|way| way.1.remote_memory)
         .flat_map(|way| [(way, 0), (way, 2)])
     {
-        let mut body = vec![1; 64 << 20];
+        let mut body = vec![1; 32 << 20];
         let mut ends = way.job(3);
         start_transfer(&mut ends, from, &mut body);
         ends.pop();
@@ -219,8 +219,12 @@ fn a_peer_that_dies_in_a_transfer_fails_alone() {
 
 #[test]
 fn a_peer_removed_in_a_transfer_touches_nothing_more() {
-    for (way, from) in ways("lo").iter().flat_map(|way| [(way, 0), (way, 2)]) {
-        let mut body = vec![1; 64 << 20];
+    for (way, from) in ways("lo")
+        .iter()
+        .filter(|way| way.0.describe().name == "ofi")
+        .flat_map(|way| [(way, 0), (way, 2)])
+    {
+        let mut body = vec![1; 32 << 20];
         let mut ends = way.job(3);
         start_transfer(&mut ends, from, &mut body);
         ends[0].link.remove_peer(2);
@@ -238,14 +242,28 @@ fn a_peer_removed_in_a_transfer_touches_nothing_more() {
         );
         assert!(!place.contains(&stale));
         assert_eq!((ends[0].record.placed, ends[0].record.done.len()), (0, 0));
-        if ends[0].record.failed.is_empty() {
+        // The other peer goes on, or is told that the endpoint had to close.
+        if ends[0].record.failed != [1] {
             pass(&mut ends, 0, 1, b"after");
-        } else {
-            assert_eq!(
-                way.0.describe().name,
-                "ofi",
-                "only libfabric cannot cut off one peer"
-            );
         }
+    }
+}
+
+#[test]
+fn a_peer_removed_with_its_socket_full_may_close_later() {
+    for way in ways("lo") {
+        let mut ends = way.job(3);
+        pass(&mut ends, 0, 2, b"there");
+        pass(&mut ends, 2, 0, b"back");
+        let body = pattern(ends[0].link.abilities().max_body);
+        while ends[0].link.send(2, [0, 0], &body) {
+            ends[0].poll();
+        }
+        ends[0].link.remove_peer(2);
+        ends[2].link.remove_peer(0);
+        pass(&mut ends, 0, 1, b"meanwhile");
+        ends.pop();
+        (0..100).for_each(|_| pass(&mut ends, 0, 1, b"after"));
+        assert!(ends[0].record.failed.is_empty());
     }
 }

@@ -150,3 +150,38 @@ fn open_links_install_no_signal_handler() {
         assert_eq!(handlers(), before);
     }
 }
+
+#[test]
+fn memory_events_that_ucx_misses_are_reported() {
+    if !is_inside() {
+        return drop(Namespace::new().map(|host| again(&host, |command| command)));
+    }
+    let munmap = libc::munmap as *mut [u8; 32];
+    // SAFETY: libc's code is readable.
+    let unpatched = unsafe { munmap.read() };
+    let hooked = params(&[("transport_ucx_memory_hooks", "true")]);
+    let before = Ucx.offer(&this_host(), &hooked);
+    if before.library.is_none() {
+        return mca_testkit::missing("UCX");
+    }
+    assert!(before.warnings.is_empty(), "{before:?}");
+    // SAFETY: this overwrites UCX's patch with whole code, as another library's hook would, and no
+    // other thread is unmapping.
+    unsafe {
+        let page = libc::sysconf(libc::_SC_PAGESIZE) as usize;
+        let all = libc::PROT_READ | libc::PROT_WRITE | libc::PROT_EXEC;
+        assert_eq!(
+            libc::mprotect(munmap.map_addr(|at| at & !(page - 1)).cast(), 2 * page, all),
+            0
+        );
+        munmap.write(unpatched);
+    }
+    let after = Ucx.offer(&this_host(), &hooked);
+    assert!(
+        after
+            .warnings
+            .iter()
+            .any(|warning| warning.contains("misses memory events")),
+        "{after:?}"
+    );
+}

@@ -32,9 +32,18 @@ pub(crate) struct Way(pub(crate) &'static dyn Provider, pub(crate) Offer);
 
 /// Each library's TCP over IPv4 on `interface`.
 pub(crate) fn ways(interface: &str) -> Vec<Way> {
+    ways_under(interface, &[])
+}
+
+/// The same over loopback, with UCX taking bulk frames, puts and gets as it does over RDMA.
+pub(crate) fn lending_ways() -> Vec<Way> {
+    ways_under("lo", &[("transport_ucx_tcp_zero_copy", "true")])
+}
+
+fn ways_under(interface: &str, settings: &[(&str, &str)]) -> Vec<Way> {
     let mut ways = Vec::new();
     for provider in [&Ucx as &'static dyn Provider, &Ofi] {
-        let all = provider.offer(&this_host(), &params(&[]));
+        let all = provider.offer(&this_host(), &params(settings));
         let wanted = |offer: &Offer| {
             let is_ipv4 = offer.address.is_some_and(|cidr| cidr.address().is_ipv4());
             offer.device == interface
@@ -161,7 +170,6 @@ pub(crate) fn until(ends: &mut [End], mut reached: impl FnMut(&mut [End]) -> boo
     while !reached(ends) {
         assert!(Instant::now() < deadline, "no progress");
         ends.iter_mut().for_each(End::poll);
-        std::thread::yield_now();
     }
 }
 
