@@ -1,0 +1,45 @@
+//! The conformance suite, on transports that are loaded from files.
+
+use mca_conformance::Suite;
+use mca_core::Origin;
+
+use crate::support::{FROZEN_HEADER, Folder, HEADER, builder};
+
+const C_EXAMPLE: &str = "crates/mca-abi/examples/unix.c";
+
+fn suite(folder: &Folder, name: &str) -> Suite {
+    let context = folder.builder().build().unwrap();
+    let listing = context.catalog().listings().find(|listing| listing.description.name == name);
+    assert_eq!(listing.map(|listing| &listing.origin), Some(&Origin::File(folder.file(name))));
+    let path = folder.path().display().to_string();
+    Suite::new(name, move || builder(&path).set("transport_nic_include", "lo"))
+}
+
+#[test]
+fn tcp_passes_as_a_file() {
+    suite(&Folder::with_rust("tcp"), "tcp").run().unwrap();
+}
+
+#[test]
+fn shm_passes_as_a_file_with_its_remote_memory() {
+    suite(&Folder::with_rust("shm"), "shm").light().run().unwrap();
+}
+
+#[test]
+fn the_rust_example_passes() {
+    suite(&Folder::with_rust("mailbox"), "mailbox").light().run().unwrap();
+}
+
+#[test]
+fn the_c_example_passes() {
+    let Some(folder) = Folder::for_c() else { return };
+    folder.compile("unix", C_EXAMPLE, HEADER, &[]);
+    suite(&folder, "unix").run().unwrap();
+}
+
+#[test]
+fn a_plugin_built_against_the_first_header_passes() {
+    let Some(folder) = Folder::for_c() else { return };
+    folder.compile("unix", C_EXAMPLE, FROZEN_HEADER, &[]);
+    suite(&folder, "unix").light().run().unwrap();
+}
