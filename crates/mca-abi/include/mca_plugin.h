@@ -264,7 +264,7 @@ typedef struct mca_link {
     const void *address;          /* what a peer needs to reach this link */
     size_t address_len;
     size_t max_body;    /* at least 1,024 */
-    size_t eager_limit; /* the longest message worth sending ahead of its receive; 0 means max_body */
+    size_t eager_limit; /* the longest message worth sending ahead of its receive, if below max_body */
     bool has_descriptor;
     bool copies_on_cpu; /* the caller's core does the copying in a put or get */
 } mca_link;

@@ -30,8 +30,6 @@ use slots::{Slots, Task, Ticket};
 use wire::{Address, Hello, Key, Stage};
 
 const HEAD: usize = size_of::<Head>();
-/// Up to here, copying costs less than registering memory at both ends.
-const EAGER_LIMIT: usize = 64 << 10;
 
 /// Marks in the id of a work request. One with neither is a [`Ticket`].
 const FRAME_BUFFER: u64 = 1 << 63;
@@ -310,7 +308,6 @@ impl Link for VerbsLink {
 
     fn abilities(&self) -> Abilities {
         let mut abilities = Abilities::frames(self.settings.frame_size);
-        abilities.eager_limit = EAGER_LIMIT.max(self.settings.frame_size);
         abilities.atomics = self.address.atomics;
         abilities
     }

@@ -12,6 +12,7 @@ pub(crate) fn params() -> Vec<Param> {
         tuning("frame_size", Kind::size(1024..=1 << 20), "8k", "Bytes in each send and receive buffer").job_wide(),
         tuning("receive_buffers", Kind::int(8..=16384), "256", "Receive buffers of a port, shared by all peers"),
         tuning("send_buffers", Kind::int(8..=4096), "256", "Sends and transfers that a port has under way at most"),
+tuning("min_registration", Kind::size(0..=1 << 40), "64k", "Shorter messages go in frames, which costs less than registering them"),
         tuning("retry_timeout", Kind::Duration, "1s", "Wait for an acknowledgement; a peer that misses 7 has failed"),
         tuning("service_level", Kind::int(0..=15), "0", "InfiniBand service level"),
         tuning("traffic_class", Kind::int(0..=255), "0", "RoCE traffic class: four times the DSCP value"),
@@ -31,6 +32,7 @@ pub(crate) struct Settings {
     pub(crate) frame_size: usize,
     pub(crate) receive_buffers: u32,
     pub(crate) send_buffers: u32,
+    pub(crate) min_registration: usize,
     /// In the device's terms: 4.096 µs times two to this power.
     pub(crate) retry_timeout: u8,
     pub(crate) service_level: u8,
@@ -45,6 +47,7 @@ impl Settings {
             frame_size: params.get("transport_verbs_frame_size")?,
             receive_buffers: params.get("transport_verbs_receive_buffers")?,
             send_buffers: params.get("transport_verbs_send_buffers")?,
+            min_registration: params.get("transport_verbs_min_registration")?,
             retry_timeout: exponent(params.get("transport_verbs_retry_timeout")?),
             service_level: params.get("transport_verbs_service_level")?,
             traffic_class: params.get("transport_verbs_traffic_class")?,

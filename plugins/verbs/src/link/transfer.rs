@@ -221,6 +221,9 @@ impl VerbsLink {
 impl RemoteMemory for VerbsLink {
     unsafe fn register(&mut self, span: Span, access: Access<'_>) -> Result<Registered, LinkError> {
         let rights = match access {
+            Access::Read | Access::Write if span.len() < self.settings.min_registration => {
+                return Err(LinkError::new("it is cheaper to copy"));
+            }
             Access::Read => Rights::PeersRead,
             Access::Region(_) if self.address.atomics => Rights::PeersDoAtomics,
             Access::Write | Access::Region(_) => Rights::PeersWrite,
