@@ -231,6 +231,20 @@ impl Entry {
         self.source().layer() != Layer::Default
     }
 
+    /// The value for a plugin in C, if it is a number or a flag: -1 is `auto`, and a time is in nanoseconds.
+    #[doc(hidden)]
+    pub fn number(&self) -> Option<i64> {
+        match self.stack[0].value {
+            Value::Auto => Some(-1),
+            Value::Bool(on) => Some(on.into()),
+            Value::Int(number) => Some(number),
+            Value::Size(amount) | Value::Nanoseconds(amount) | Value::BitsPerSecond(amount) => {
+                Some(amount.try_into().unwrap_or(i64::MAX))
+            }
+            Value::Text(_) | Value::List(_) => None,
+        }
+    }
+
     /// The setting that holds, then each one that it overrode, down to the component's default.
     pub fn settings(&self) -> impl DoubleEndedIterator<Item = &Setting> {
         self.stack.iter().map(|checked| &checked.setting)

@@ -2,11 +2,10 @@
 
 use std::os::unix::ffi::OsStrExt;
 use std::ptr;
-use std::time::Duration;
 
 use mca_core::Log;
 use mca_core::machine::Machine;
-use mca_core::param::{Entry, Kind, Params};
+use mca_core::param::{Entry, Params};
 use tracing::Level;
 use tracing::level_filters::LevelFilter;
 
@@ -31,7 +30,7 @@ pub(super) fn new(
         log_level: LEVELS.iter().filter(|&&level| log.enabled(level)).count() as u32,
         host: &HOST,
         values: arena.chain(entries.into_iter(), |arena, entry, next| {
-            value(entry, params, next, arena)
+            value(entry, next, arena)
         }),
         nics: arena.chain(machine.nics.iter(), |arena, nic, next| {
             let addresses = nic
@@ -55,19 +54,14 @@ pub(super) fn new(
     }
 }
 
-fn value(
-    entry: &Entry,
-    params: &Params,
-    next: *const table::Value,
-    arena: &mut Arena,
-) -> table::Value {
+fn value(entry: &Entry, next: *const table::Value, arena: &mut Arena) -> table::Value {
     let param = table::Param::new(entry.param(), arena);
     table::Value {
         size: table::Value::SIZE,
         next,
         name: arena.text(entry.name()),
         text: arena.text(entry.text()),
-        number: number(entry, params).unwrap_or(0),
+        number: entry.number().unwrap_or(0),
         settings: arena.chain(entry.settings(), |arena, setting, next| {
             let source = setting.source();
             table::Setting {
@@ -92,24 +86,6 @@ fn value(
         component: arena.optional(entry.component()),
         param: arena.array(vec![param]),
     }
-}
-
-fn number(entry: &Entry, params: &Params) -> Option<i64> {
-    let name = entry.name();
-    Some(match entry.param().kind() {
-        Kind::Bool | Kind::TriState => params.get::<Option<bool>>(name).ok()?.map_or(-1, i64::from),
-        Kind::Int { .. } | Kind::Verbosity => params.get(name).ok()?,
-        Kind::Size { .. } | Kind::Bandwidth => {
-            params.get::<u64>(name).ok()?.try_into().unwrap_or(i64::MAX)
-        }
-        Kind::Duration => params
-            .get::<Duration>(name)
-            .ok()?
-            .as_nanos()
-            .try_into()
-            .unwrap_or(i64::MAX),
-        _ => return None,
-    })
 }
 
 fn level(code: u32) -> Level {
