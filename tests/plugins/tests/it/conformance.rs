@@ -9,10 +9,18 @@ const C_EXAMPLE: &str = "crates/mca-abi/examples/unix.c";
 
 fn suite(folder: &Folder, name: &str) -> Suite {
     let context = folder.builder().build().unwrap();
-    let listing = context.catalog().listings().find(|listing| listing.description.name == name);
-    assert_eq!(listing.map(|listing| &listing.origin), Some(&Origin::File(folder.file(name))));
+    let listing = context
+        .catalog()
+        .listings()
+        .find(|listing| listing.description.name == name);
+    assert_eq!(
+        listing.map(|listing| &listing.origin),
+        Some(&Origin::File(folder.file(name)))
+    );
     let path = folder.path().display().to_string();
-    Suite::new(name, move || builder(&path).set("transport_nic_include", "lo"))
+    Suite::new(name, move || {
+        builder(&path).set("transport_nic_include", "lo")
+    })
 }
 
 #[test]
@@ -22,24 +30,36 @@ fn tcp_passes_as_a_file() {
 
 #[test]
 fn shm_passes_as_a_file_with_its_remote_memory() {
-    suite(&Folder::with_rust("shm"), "shm").light().run().unwrap();
+    suite(&Folder::with_rust("shm"), "shm").run().unwrap();
 }
 
 #[test]
 fn the_rust_example_passes() {
-    suite(&Folder::with_rust("mailbox"), "mailbox").light().run().unwrap();
+    suite(&Folder::with_rust("mailbox"), "mailbox")
+        .run()
+        .unwrap();
 }
 
 #[test]
 fn the_c_example_passes() {
-    let Some(folder) = Folder::for_c() else { return };
+    let Some(folder) = Folder::for_c() else {
+        return;
+    };
     folder.compile("unix", C_EXAMPLE, HEADER, &[]);
     suite(&folder, "unix").run().unwrap();
 }
 
 #[test]
-fn a_plugin_built_against_the_first_header_passes() {
-    let Some(folder) = Folder::for_c() else { return };
+fn a_plugin_built_against_the_first_header_still_works() {
+    let Some(folder) = Folder::for_c() else {
+        return;
+    };
     folder.compile("unix", C_EXAMPLE, FROZEN_HEADER, &[]);
-    suite(&folder, "unix").light().run().unwrap();
+    let suite = suite(&folder, "unix");
+    for case in Suite::cases()
+        .filter(|case| !case.starts_with("failure::"))
+        .step_by(4)
+    {
+        suite.run_case(case).unwrap();
+    }
 }
