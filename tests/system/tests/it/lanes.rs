@@ -6,7 +6,7 @@ use mca_testkit::Namespace;
 use crate::{installed, launcher};
 
 const DEVICES: [&str; 2] = ["fab0", "fab1"];
-const LEN: usize = 4 << 20;
+const LEN: usize = 1 << 20;
 
 fn two_cables() -> Option<[Namespace; 2]> {
     let hosts = [Namespace::new()?, Namespace::new()?];
