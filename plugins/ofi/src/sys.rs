@@ -82,9 +82,9 @@ impl Library {
             .map(CString::new)
             .transpose()
             .map_err(|error| error.to_string())?;
-        // SAFETY: this makes zeroed hints, with attributes of the size that this release has.
         let hints = Entries {
             library: self.clone(),
+            // SAFETY: this makes zeroed hints, with attributes of the size that this release has.
             first: unsafe { self.api.fi_dupinfo(ptr::null()) },
         };
         // SAFETY: the hints are ours alone.

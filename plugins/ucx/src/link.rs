@@ -400,12 +400,8 @@ impl Link for UcxLink {
             || !self.failures.is_empty()
             || !self.inbox.is_idle();
         // SAFETY: the worker is live.
-        if busy
-            || self
-                .context
-                .with(|api| unsafe { api.ucp_worker_arm(self.worker) })
-                != sys::UCS_OK
-        {
+        let arm = |api: &sys::Ucp| unsafe { api.ucp_worker_arm(self.worker) };
+        if busy || self.context.with(arm) != sys::UCS_OK {
             Sleep::No
         } else if self
             .pending

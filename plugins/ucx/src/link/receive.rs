@@ -67,10 +67,10 @@ impl Inbox {
 ///
 /// `start` must point at `len` bytes, unless there are none.
 unsafe fn bytes<'a>(start: *const c_void, len: usize) -> &'a [u8] {
-    // SAFETY: the caller's promise.
     if len == 0 {
         &[]
     } else {
+        // SAFETY: the caller's promise.
         unsafe { slice::from_raw_parts(start.cast(), len) }
     }
 }
