@@ -146,7 +146,6 @@ impl Engine {
             told = true;
         }
         if !matches!(cause(error), Cause::Closed | Cause::Removed) {
-            tracing::debug!("{error}");
             if !told {
                 self.state.unreported.push_back(peer);
             }

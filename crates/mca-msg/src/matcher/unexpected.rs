@@ -4,7 +4,8 @@ use crate::{Match, Peer};
 
 /// How many shapes of receive have an index at once.
 const MAX_INDEXES: usize = 8;
-/// A slot keeps an allocation up to this size for the next message.
+/// This many slots keep an allocation of up to this size for the next message.
+const KEPT_SLOTS: u32 = 1024;
 const KEPT_CAPACITY: usize = 1024;
 
 /// A message that came before its receive.
@@ -87,7 +88,7 @@ impl Unexpected {
             index.chains.remove(bucket, slot);
             index.in_use = self.order.first().is_some();
         }
-        if arrival.bytes.capacity() > KEPT_CAPACITY {
+        if slot >= KEPT_SLOTS || arrival.bytes.capacity() > KEPT_CAPACITY {
             arrival.bytes = Vec::new();
         }
         self.free.push(slot);
