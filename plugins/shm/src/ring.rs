@@ -1,9 +1,9 @@
 //! A ring of frames from one process to another.
 //!
-//! A frame starts on a cache line with a mark, so a small one is found and read in one miss and
-//! neither end reads the other's position on the way. The mark holds the frame's length and its
-//! position, which tells it from the marks of earlier laps. A frame that starts near the end runs on
-//! into spare room instead of wrapping.
+//! A frame starts with a mark, so a small one is found and read in one cache miss and neither end
+//! reads the other's position on the way. The mark holds the frame's length and its position, which
+//! tells it from the marks of earlier laps. The smallest frames go two to a line, and the others end
+//! with a line. A frame that starts near the end runs on into spare room instead of wrapping.
 
 #![allow(unsafe_code)]
 
@@ -23,6 +23,10 @@ pub(crate) const MAX_SIZE: usize = 64 << 20;
 const LINE: usize = 64;
 /// The mark and the head.
 const PREFIX: usize = 24;
+/// Frames start at multiples of this.
+const CELL: usize = 32;
+/// How far ahead of a burst of small frames its lines are fetched.
+const AHEAD: u64 = 512;
 const SHARED_ROOM: usize = 1024;
 const SPARE_ROOM: usize = MAX_BODY + 4096 - SHARED_ROOM;
 
@@ -89,13 +93,28 @@ impl Ring {
     /// The top half of the mark of the frame at this end's position. Never 0.
     #[inline(always)]
     fn stamp(&self) -> u64 {
-        u64::from((self.position / LINE as u64) as u32 | 1 << 31)
+        u64::from((self.position / CELL as u64) as u32 | 1 << 31)
+    }
+}
+
+/// Where the frame after this one starts.
+#[inline(always)]
+fn after(position: u64, body: usize) -> u64 {
+    if body <= CELL - PREFIX {
+        position + CELL as u64
+    } else {
+        // A branch, not arithmetic, so that the processor can guess it and overlap the misses.
+        std::hint::black_box(position + (PREFIX + body) as u64).next_multiple_of(LINE as u64)
     }
 }
 
 #[inline(always)]
-fn footprint(body: usize) -> u64 {
-    (PREFIX + body).next_multiple_of(LINE) as u64
+fn prefetch(_address: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch never faults.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(_address.cast());
+    }
 }
 
 pub(crate) struct Writer {
@@ -129,7 +148,7 @@ impl Writer {
     /// False if there is no room.
     #[inline(always)]
     pub(crate) fn push(&mut self, head: Head, body: &[u8]) -> bool {
-        let end = self.ring.position + footprint(body.len());
+        let end = after(self.ring.position, body.len());
         // The line after the frame must be free too, as it may have to be cleared.
         if body.len() > MAX_BODY || (end >= self.limit && !self.look_for_room(end)) {
             return false;
@@ -138,17 +157,17 @@ impl Writer {
         if end < self.dirty_until {
             self.ring.mark(end).store(0, Relaxed);
         }
-        // The reader spins on the first line, so that is written last and all at once.
-        let first = body.len().min(LINE - PREFIX);
         // SAFETY: the frame lies in the mapping, and the reader has finished with its lines.
         unsafe {
-            if body.len() > first {
-                let rest = &body[first..];
-                (rest.as_ptr()).copy_to_nonoverlapping(line.add(LINE), rest.len());
+            if body.len() > CELL - PREFIX {
                 self.dirty_until = end + self.ring.size as u64;
-                (body.as_ptr()).copy_to_nonoverlapping(line.add(PREFIX), LINE - PREFIX);
+            }
+            // The reader spins on the first line, so that is written last and all at once.
+            if let Some((first, rest)) = body.split_first_chunk::<{ LINE - PREFIX }>() {
+                (rest.as_ptr()).copy_to_nonoverlapping(line.add(LINE), rest.len());
+                (first.as_ptr()).copy_to_nonoverlapping(line.add(PREFIX), first.len());
             } else {
-                copy(body.as_ptr(), line.add(PREFIX), first);
+                copy(body.as_ptr(), line.add(PREFIX), body.len());
             }
             line.add(8).cast::<u64>().write(head[0]);
             line.add(16).cast::<u64>().write(head[1]);
@@ -242,7 +261,7 @@ impl Reader {
         most: usize,
         mut deliver: impl FnMut(Head, &[u8]),
     ) -> std::result::Result<bool, Overlong> {
-        let stop = self.0.position + most as u64;
+        let (start, stop) = (self.0.position, self.0.position + most as u64);
         while self.0.position < stop
             && let Some(len) = self.next_len()
         {
@@ -257,7 +276,10 @@ impl Reader {
                 (line.add(8).cast::<Head>().read(), body)
             };
             deliver(head, body);
-            self.0.position += footprint(len);
+            self.0.position = after(self.0.position, len);
+            if self.0.position - start > LINE as u64 {
+                prefetch(self.0.line(self.0.position + AHEAD));
+            }
         }
         let shared = self.0.shared();
         shared.consumed.0.store(self.0.position, Release);
@@ -288,7 +310,7 @@ mod tests {
     fn forged_body(position: u64, len: usize) -> Vec<u8> {
         let byte = |at: usize| {
             let next_lap = position + (PREFIX + at + MIN_SIZE) as u64;
-            let mark = ((next_lap / LINE as u64) | 1 << 31) << 32;
+            let mark = ((next_lap / CELL as u64) | 1 << 31) << 32;
             mark.to_ne_bytes()[at % 8]
         };
         (0..len).map(byte).collect()
@@ -300,7 +322,7 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(1);
         let mut sent = std::collections::VecDeque::new();
         for serial in 0..20_000 {
-            let most = [40, 40, 40, 300, 300, 5000][serial as usize / 500 % 6];
+            let most = [8, 8, 40, 300, 8, 5000][serial as usize / 500 % 6];
             let len = if serial % 997 == 0 {
                 MAX_BODY
             } else {
