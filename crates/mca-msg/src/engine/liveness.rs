@@ -145,10 +145,8 @@ impl Engine {
             }
             told = true;
         }
-        if !matches!(cause(error), Cause::Closed | Cause::Removed) {
-            if !told {
-                self.state.unreported.push_back(peer);
-            }
+        if !told && !matches!(cause(error), Cause::Closed | Cause::Removed) {
+            self.state.unreported.push_back(peer);
         }
     }
 
