@@ -99,7 +99,9 @@ pub(crate) struct Limits {
     pub(crate) addresses_virtually: bool,
     /// See [`Library::is_fragile`].
     pub(crate) fragile: bool,
-    binds_registrations: bool,
+    /// See [`Library::cannot_close`].
+    pub(crate) never_closes: bool,
+    pub(crate) binds_registrations: bool,
     key_mask: u64,
     registration_flags: u64,
 }
@@ -139,6 +141,7 @@ impl Endpoint {
             registers_local: demands(sys::FI_MR_LOCAL),
             addresses_virtually: demands(sys::FI_MR_VIRT_ADDR),
             fragile: library.is_fragile(&entry.driver),
+            never_closes: library.cannot_close(&entry.driver),
             binds_registrations: demands(sys::FI_MR_ENDPOINT),
             // All ones means no key, so the top bit is never asked for.
             key_mask: u64::MAX >> (65 - 8 * domain.mr_key_size.clamp(1, 8)),
@@ -253,7 +256,8 @@ impl Endpoint {
         self.endpoint = Object(null_mut());
     }
 
-    /// Leaks every object. A provider that works only when polled then touches nothing more.
+    /// Leaks every object. A provider that works only when polled then touches nothing more,
+    /// and a device nothing whose registration has ended.
     pub(crate) fn abandon(&mut self) {
         (self.endpoint.0, self.queue.0, self.table.0) = (null_mut(), null_mut(), null_mut());
         (self.domain.0, self.fabric.0) = (null_mut(), null_mut());

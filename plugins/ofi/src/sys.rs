@@ -70,6 +70,12 @@ impl Library {
         self.version < 2 << 16 && matches!(driver, "tcp;ofi_rxm" | "net;ofi_rxm")
     }
 
+    /// Whether this provider crashes when a message comes while it closes, as rxm over verbs does
+    /// in 1.17. 2.6 is the oldest seen not to.
+    pub(crate) fn cannot_close(&self, driver: &str) -> bool {
+        self.version < (2 << 16 | 6) && driver == "verbs;ofi_rxm"
+    }
+
     /// An error code, of either sign, in libfabric's words.
     pub(crate) fn explain(&self, code: c_int) -> String {
         // SAFETY: it returns a static string for any code.

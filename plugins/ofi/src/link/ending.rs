@@ -98,7 +98,15 @@ impl OfiLink {
         let under_way =
             |task: &Task| task.peer.is_some() && task.borrows() && task.stage == Stage::Started;
         let interrupts = !self.tasks.find(under_way).is_empty();
-        // Some providers refuse to close an endpoint that has registrations.
+        let limits = &self.endpoint.limits;
+        if limits.never_closes || (interrupts && limits.fragile) {
+            self.endpoint.abandon();
+        }
+        // rxm reads the descriptors of our buffers while it closes, but an endpoint that has
+        // registrations bound to it refuses to close before them.
+        if !self.endpoint.limits.binds_registrations {
+            self.endpoint.shut();
+        }
         let tasks = self.tasks.find(|_| true);
         for &task in &tasks {
             self.tasks
@@ -110,9 +118,6 @@ impl OfiLink {
             .into_iter()
             .for_each(|name| mca_core::link::RemoteMemory::deregister(self, name));
         self.buffers.deregister();
-        if interrupts && self.endpoint.limits.fragile {
-            self.endpoint.abandon();
-        }
         self.endpoint.shut();
         self.waiting.clear();
         tasks.into_iter().for_each(|task| self.end_task(task));

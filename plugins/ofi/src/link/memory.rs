@@ -69,7 +69,13 @@ impl OfiLink {
         );
         if self.endpoint.limits.registers_local {
             // SAFETY: the registration ends with the task, before the token is reported.
-            match unsafe { self.endpoint.register(span, access) } {
+            let register = |access| unsafe { self.endpoint.register(span, access) };
+            // verbs wants writable pages for `FI_WRITE`, and a put's source may be a constant.
+            let registered = register(access).or_else(|error| match access {
+                sys::FI_WRITE => register(sys::FI_SEND),
+                _ => Err(error),
+            });
+            match registered {
                 Ok(registration) => {
                     task.local.descriptor = registration.descriptor();
                     task.registration = Some(registration);
