@@ -69,12 +69,16 @@ impl OfiLink {
         );
         if self.endpoint.limits.registers_local {
             // SAFETY: the registration ends with the task, before the token is reported.
-            let register = |access| unsafe { self.endpoint.register(span, access) };
-            // verbs wants writable pages for `FI_WRITE`, and a put's source may be a constant.
-            let registered = register(access).or_else(|error| match access {
-                sys::FI_WRITE => register(sys::FI_SEND),
-                _ => Err(error),
-            });
+            let register = |span| unsafe { self.endpoint.register(span, access) };
+            let mut registered = register(span);
+            // rxm registers only writable pages, and a put's source may be a constant.
+            if registered.is_err() && access == sys::FI_WRITE {
+                // SAFETY: the caller lends the source for reading.
+                task.copy =
+                    unsafe { std::slice::from_raw_parts(span.start(), span.len()) }.to_vec();
+                task.local.span = Span::new(task.copy.as_mut_ptr(), span.len());
+                registered = register(task.local.span);
+            }
             match registered {
                 Ok(registration) => {
                     task.local.descriptor = registration.descriptor();

@@ -44,6 +44,8 @@ pub(super) struct Task {
     /// What is left to move.
     pub(super) local: Local,
     pub(super) registration: Option<Registration>,
+    /// What `local` points at, for a source that could not be registered.
+    pub(super) copy: Vec<u8>,
 }
 
 impl Task {
@@ -61,6 +63,7 @@ impl Task {
             operation,
             local,
             registration: None,
+            copy: Vec::new(),
         }
     }
 
