@@ -6,6 +6,8 @@ use crate::Peer;
 /// Why a transfer did not happen, or not in whole.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
+// A whole word for the tag keeps moves of a `Result` aligned, which small messages notice.
+#[repr(u64)]
 pub enum TransferError {
     /// The message was longer than the buffer, which holds its start. The rest is gone.
     #[error(

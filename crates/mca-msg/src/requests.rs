@@ -33,6 +33,8 @@ pub(crate) struct Slot {
     /// Neighbours in the list of finished calls; `after` also chains the free slots.
     before: u32,
     after: u32,
+    /// How many calls had finished when it did.
+    serial: u64,
     pub(crate) stage: Stage,
     pub(crate) status: Status,
     pub(crate) span: Span,
@@ -56,6 +58,9 @@ impl Slot {
 pub(crate) struct Requests {
     slots: Vec<Slot>,
     free: u32,
+    finished: u64,
+    /// Whether finished calls are on a list. That starts when the oldest is first asked for.
+    keeps_order: bool,
     oldest_done: u32,
     newest_done: u32,
     /// Differs between endpoints, so that one does not take another's request for its own.
@@ -67,6 +72,8 @@ impl Requests {
         Self {
             slots: Vec::new(),
             free: NONE,
+            finished: 0,
+            keeps_order: false,
             oldest_done: NONE,
             newest_done: NONE,
             first_generation,
@@ -97,6 +104,7 @@ impl Requests {
             generation: self.first_generation,
             before: NONE,
             after: NONE,
+            serial: 0,
             stage: Stage::Free,
             status: Status::default(),
             span: buffer.span(),
@@ -136,9 +144,20 @@ impl Requests {
 
     #[inline(always)]
     pub(crate) fn finish(&mut self, index: u32) {
+        self.finished += 1;
+        let serial = self.finished;
+        let slot = &mut self[index];
+        (slot.stage, slot.serial) = (Stage::Done, serial);
+        if self.keeps_order {
+            self.list(index);
+        }
+    }
+
+    #[inline(never)]
+    fn list(&mut self, index: u32) {
         let newest = std::mem::replace(&mut self.newest_done, index);
         let slot = &mut self[index];
-        (slot.stage, slot.before, slot.after) = (Stage::Done, newest, NONE);
+        (slot.before, slot.after) = (newest, NONE);
         match newest {
             NONE => self.oldest_done = index,
             newest => self[newest].after = index,
@@ -152,26 +171,40 @@ impl Requests {
     }
 
     #[inline]
-    pub(crate) fn oldest_done(&self) -> Option<u32> {
+    pub(crate) fn oldest_done(&mut self) -> Option<u32> {
+        if !std::mem::replace(&mut self.keeps_order, true) {
+            let done = (0..).zip(&self.slots).filter(|(_, slot)| slot.stage == Stage::Done);
+            let mut done: Vec<_> = done.map(|(index, slot)| (slot.serial, index)).collect();
+            done.sort_unstable();
+            done.into_iter().for_each(|(_, index)| self.list(index));
+        }
         (self.oldest_done != NONE).then_some(self.oldest_done)
     }
 
     /// Frees a finished request.
     #[inline(always)]
     pub(crate) fn take(&mut self, index: u32) -> Completion {
+        if self.keeps_order {
+            self.unlist(index);
+        }
         let free = std::mem::replace(&mut self.free, index);
         let slot = &mut self[index];
-        let (before, after, generation) = (slot.before, slot.after, slot.generation);
+        let generation = slot.generation;
         (slot.stage, slot.after) = (Stage::Free, free);
         slot.generation = generation.wrapping_add(1);
-        let completion = Completion {
+        Completion {
             request: Request { index, generation },
             buffer: std::mem::take(&mut slot.buffer),
-            result: slot
-                .error
-                .take()
-                .map_or(Ok(slot.status), |error| Err(*error)),
-        };
+            result: match slot.error.take() {
+                None => Ok(slot.status),
+                Some(error) => Err(*error),
+            },
+        }
+    }
+
+    #[inline(never)]
+    fn unlist(&mut self, index: u32) {
+        let Slot { before, after, .. } = self[index];
         match before {
             NONE => self.oldest_done = after,
             before => self[before].after = after,
@@ -180,7 +213,6 @@ impl Requests {
             NONE => self.newest_done = before,
             after => self[after].before = before,
         }
-        completion
     }
 
     /// The requests that are under way.

@@ -71,7 +71,7 @@ impl Endpoint {
     ///
     /// A receive from any source might be waiting for a peer that has failed. So it ends with the
     /// first failure that no call has reported yet, or with [`TransferError::NoPeers`].
-    #[inline]
+    #[inline(always)]
     pub fn wait(&mut self, request: Request) -> Completion {
         self.engine.wait(request)
     }

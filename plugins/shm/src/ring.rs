@@ -25,8 +25,6 @@ const LINE: usize = 64;
 const PREFIX: usize = 24;
 /// Frames start at multiples of this.
 const CELL: usize = 32;
-/// How far ahead of a burst of small frames its lines are fetched.
-const AHEAD: u64 = 512;
 const SHARED_ROOM: usize = 1024;
 const SPARE_ROOM: usize = MAX_BODY + 4096 - SHARED_ROOM;
 
@@ -103,17 +101,7 @@ fn after(position: u64, body: usize) -> u64 {
     if body <= CELL - PREFIX {
         position + CELL as u64
     } else {
-        // A branch, not arithmetic, so that the processor can guess it and overlap the misses.
-        std::hint::black_box(position + (PREFIX + body) as u64).next_multiple_of(LINE as u64)
-    }
-}
-
-#[inline(always)]
-fn prefetch(_address: *const u8) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: a prefetch never faults.
-    unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(_address.cast());
+        (position + (PREFIX + body) as u64).next_multiple_of(LINE as u64)
     }
 }
 
@@ -169,8 +157,10 @@ impl Writer {
             } else {
                 copy(body.as_ptr(), line.add(PREFIX), body.len());
             }
-            line.add(8).cast::<u64>().write(head[0]);
-            line.add(16).cast::<u64>().write(head[1]);
+            // Word by word: one wide load of two words just stored would wait for every earlier
+            // store, and so for the reader's core to give up the last frame's line.
+            line.add(8).cast::<u64>().write_volatile(head[0]);
+            line.add(16).cast::<u64>().write_volatile(head[1]);
         }
         let mark = self.ring.stamp() << 32 | body.len() as u64;
         self.ring.mark(self.ring.position).store(mark, Release);
@@ -261,7 +251,7 @@ impl Reader {
         most: usize,
         mut deliver: impl FnMut(Head, &[u8]),
     ) -> std::result::Result<bool, Overlong> {
-        let (start, stop) = (self.0.position, self.0.position + most as u64);
+        let stop = self.0.position + most as u64;
         while self.0.position < stop
             && let Some(len) = self.next_len()
         {
@@ -277,9 +267,6 @@ impl Reader {
             };
             deliver(head, body);
             self.0.position = after(self.0.position, len);
-            if self.0.position - start > LINE as u64 {
-                prefetch(self.0.line(self.0.position + AHEAD));
-            }
         }
         let shared = self.0.shared();
         shared.consumed.0.store(self.0.position, Release);

@@ -160,22 +160,23 @@ impl Engine {
     }
 
     /// Waits for a request and collects it.
-    #[inline]
+    #[inline(always)]
     pub fn wait(&mut self, request: Request) -> Completion {
-        if self.state.requests.stage(request) != Some(Stage::Done) {
-            return self.wait_long(request);
+        if self.state.requests.stage(request) != Some(Stage::Done) && !self.wait_long(request) {
+            return unknown(request);
         }
         self.flush_links();
         self.state.requests.take(request.index)
     }
 
+    /// False if there is no such request.
     #[inline(never)]
-    fn wait_long(&mut self, request: Request) -> Completion {
-        if self.state.requests.stage(request).is_none() {
-            return unknown(request);
+    fn wait_long(&mut self, request: Request) -> bool {
+        let is_known = self.state.requests.stage(request).is_some();
+        if is_known {
+            self.finish(request.index);
         }
-        self.finish(request.index);
-        self.state.requests.take(request.index)
+        is_known
     }
 
     #[inline(always)]
@@ -237,7 +238,7 @@ impl Engine {
     }
 }
 
-#[cold]
+#[inline(always)]
 fn unknown(request: Request) -> Completion {
     Completion {
         request,

@@ -65,7 +65,7 @@ impl Unexpected {
     }
 
     /// The slot of the oldest message that `wanted` takes.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn find(&mut self, wanted: &Match) -> Option<u32> {
         let oldest = self.order.first()?;
         let arrival = self.get(oldest);
