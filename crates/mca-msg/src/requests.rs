@@ -173,7 +173,9 @@ impl Requests {
     #[inline]
     pub(crate) fn oldest_done(&mut self) -> Option<u32> {
         if !std::mem::replace(&mut self.keeps_order, true) {
-            let done = (0..).zip(&self.slots).filter(|(_, slot)| slot.stage == Stage::Done);
+            let done = (0..)
+                .zip(&self.slots)
+                .filter(|(_, slot)| slot.stage == Stage::Done);
             let mut done: Vec<_> = done.map(|(index, slot)| (slot.serial, index)).collect();
             done.sort_unstable();
             done.into_iter().for_each(|(_, index)| self.list(index));

@@ -18,8 +18,6 @@ use crate::ring::{self, Armed, Reader, Writer};
 
 /// The whole of a link's address: the layout of rings and notes.
 const LAYOUT: [u8; 1] = [1];
-/// Past this, one copy by both processes beats two through the ring.
-const EAGER_LIMIT: usize = 16 << 10;
 /// How much of one ring a poll takes before it turns to the next.
 const BATCH: usize = 16 << 10;
 /// Sockets are looked at once in this many polls, and after each tick.
@@ -168,7 +166,6 @@ impl Link for ShmLink {
 
     fn abilities(&self) -> Abilities {
         let mut abilities = Abilities::frames(ring::MAX_BODY);
-        abilities.eager_limit = EAGER_LIMIT;
         abilities.copies_on_cpu = true;
         abilities.atomics = true;
         abilities

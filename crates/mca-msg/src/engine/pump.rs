@@ -14,6 +14,9 @@ use crate::wire::{self, LaneKey, Share};
 /// peers, and lets each end see that the other is alive.
 pub(super) const MAX_PIECE: usize = 4 << 20;
 
+/// Through shared memory, short frames let the receiver copy out while the sender still copies in.
+const MEMORY_FRAME: usize = 8 << 10;
+
 /// What a poll left to do.
 pub(super) enum Work {
     Fetch {
@@ -210,10 +213,10 @@ impl Engine {
         slot.warmth = WARM;
         self.unflushed |= !slot.cheap_to_poll;
         let copies = matches!(job.verb, Verb::Frames { .. }) && !slot.abilities.bulk;
-        let most = if copies {
-            slot.abilities.max_body
-        } else {
-            MAX_PIECE
+        let most = match (copies, slot.cheap_to_poll) {
+            (true, true) => slot.abilities.max_body.min(MEMORY_FRAME),
+            (true, false) => slot.abilities.max_body,
+            (false, _) => MAX_PIECE,
         };
         let span = Span::new(job.span.start(), job.span.len().min(most));
         let target = |key, at| Target::new(peer, key, at);

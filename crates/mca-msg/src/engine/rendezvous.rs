@@ -15,8 +15,9 @@ use crate::requests::{ACKNOWLEDGED, Stage};
 use crate::wire::{self, LaneKey, Share};
 use crate::{Peer, Status};
 
-/// From this size on, both ends of a link that copies on the CPU take half.
-const SHARED_COPY: usize = 32 << 10;
+/// From this size on, both ends of a link that copies on the CPU take half. Below it, frames are
+/// faster there than a system call at each end.
+const SHARED_COPY: usize = 128 << 10;
 
 #[derive(Default)]
 pub(super) struct Rendezvous {
@@ -38,13 +39,13 @@ pub(super) struct Rendezvous {
 
 impl Engine {
     /// The lanes that carry a peer's large messages without copying them through frames.
-    fn zero_copy_lanes(&self, peer: Peer) -> Vec<usize> {
+    fn zero_copy_lanes(&self, peer: Peer, len: usize) -> Vec<usize> {
         let (state, settings) = (&self.state.peers[peer as usize], &self.state.settings);
         let mut lanes = state.memory_lanes(settings.max_rndv_lanes);
         lanes.retain(|&lane| {
             let link = self.links[state.lanes[lane].link].abilities;
             match settings.rndv_mode {
-                Mode::Auto => !(link.bulk && link.copies_on_cpu),
+                Mode::Auto => !link.copies_on_cpu || (!link.bulk && len >= SHARED_COPY),
                 mode => mode != Mode::Frames,
             }
         });
@@ -87,7 +88,7 @@ impl Engine {
             self.state.requests[index].detail = detail;
             let mut body = (len as u64).to_le_bytes().to_vec();
             if len > 0 && self.state.settings.rndv_mode != Mode::Put {
-                let lanes = self.zero_copy_lanes(peer);
+                let lanes = self.zero_copy_lanes(peer, len);
                 for (lane, ..) in self.state.peers[peer as usize].stripe(&lanes, len) {
                     if let Some(key) = &self.lend(index, lane, span, Access::Read) {
                         LaneKey { lane, key }.write(&mut body);
@@ -112,7 +113,7 @@ impl Engine {
     pub(super) fn fetch(&mut self, index: u32, keys: &[u8]) {
         let slot = &self.state.requests[index];
         let (peer, len) = (slot.status.peer, slot.status.len.min(slot.span.len()));
-        let mut lanes = self.zero_copy_lanes(peer);
+        let mut lanes = self.zero_copy_lanes(peer, len);
         let zero_copy = !lanes.is_empty();
         let state = &self.state.peers[peer as usize];
         if !zero_copy {
