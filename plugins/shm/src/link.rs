@@ -128,7 +128,7 @@ impl ShmLink {
         }
     }
 
-    #[inline(never)]
+    #[inline(always)]
     fn drain_from(&mut self, first: usize, sink: &mut dyn Sink) {
         for at in first..self.incoming.len() {
             if at == first || self.incoming[at].ring.next_len().is_some() {
