@@ -82,6 +82,28 @@ impl Requests {
 
     #[inline(always)]
     pub(crate) fn insert(&mut self, stage: Stage, span: Span, buffer: Buffer) -> Request {
+        self.insert_with(stage, buffer, |slot| slot.span = span)
+    }
+
+    /// A call that finished as it was made.
+    #[inline(always)]
+    pub(crate) fn insert_done(&mut self, status: Status, buffer: Buffer) -> Request {
+        let serial = self.next_serial();
+        let fill = |slot: &mut Slot| (slot.status, slot.serial) = (status, serial);
+        let request = self.insert_with(Stage::Done, buffer, fill);
+        if self.keeps_order {
+            self.list(request.index);
+        }
+        request
+    }
+
+    #[inline(always)]
+    pub(crate) fn insert_with(
+        &mut self,
+        stage: Stage,
+        buffer: Buffer,
+        fill: impl FnOnce(&mut Slot),
+    ) -> Request {
         if self.free == NONE {
             self.grow();
         }
@@ -89,7 +111,7 @@ impl Requests {
         let slot = &mut self.slots[index as usize];
         self.free = slot.after;
         slot.stage = stage;
-        slot.span = span;
+        fill(slot);
         // A free slot's buffer owns nothing.
         std::mem::forget(std::mem::replace(&mut slot.buffer, buffer));
         let generation = slot.generation;
@@ -144,9 +166,20 @@ impl Requests {
 
     #[inline(always)]
     pub(crate) fn finish(&mut self, index: u32) {
+        self.finish_with(index, |_| {});
+    }
+
+    #[inline(always)]
+    fn next_serial(&mut self) -> u64 {
         self.finished += 1;
-        let serial = self.finished;
+        self.finished
+    }
+
+    #[inline(always)]
+    pub(crate) fn finish_with(&mut self, index: u32, fill: impl FnOnce(&mut Slot)) {
+        let serial = self.next_serial();
         let slot = &mut self[index];
+        fill(slot);
         (slot.stage, slot.serial) = (Stage::Done, serial);
         if self.keeps_order {
             self.list(index);

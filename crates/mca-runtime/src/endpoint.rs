@@ -56,13 +56,13 @@ impl Endpoint {
     ///
     /// The first of a burst leaves at once. The rest may be gathered until the next call that waits,
     /// tests or makes progress.
-    #[inline]
+    #[inline(always)]
     pub fn isend(&mut self, peer: Peer, tag: u64, buffer: impl Into<Buffer>) -> Request {
         self.engine.isend(peer, tag, buffer.into())
     }
 
     /// Starts a receive of at most the buffer's length.
-    #[inline]
+    #[inline(always)]
     pub fn irecv(&mut self, wanted: Match, buffer: impl Into<Buffer>) -> Request {
         self.engine.irecv(wanted, buffer.into())
     }

@@ -32,6 +32,22 @@ pub(crate) struct Outgoing {
     pub(crate) door: Door,
 }
 
+impl Outgoing {
+    #[inline(always)]
+    fn send(&mut self, head: Head, body: &[u8]) -> bool {
+        let pushed = self.ring.push(head, body);
+        if self.ring.must_wake() {
+            self.door.wake();
+        }
+        pushed
+    }
+
+    #[inline(never)]
+    fn send_any(&mut self, first: u64, second: u64, body: &[u8]) -> bool {
+        self.send([first, second], body)
+    }
+}
+
 pub(crate) struct Incoming {
     pub(crate) peer: PeerIndex,
     pub(crate) ring: Reader,
@@ -217,14 +233,12 @@ impl Link for ShmLink {
     }
 
     fn send(&mut self, peer: PeerIndex, head: Head, body: &[u8]) -> bool {
-        let Some(to) = self.neighbour(peer).and_then(|them| them.outgoing.as_mut()) else {
-            return self.connect_and_send(peer, head, body);
-        };
-        let pushed = to.ring.push(head, body);
-        if to.ring.must_wake() {
-            to.door.wake();
+        match self.neighbour(peer).and_then(|them| them.outgoing.as_mut()) {
+            // The same call twice, so that the compiler can strip this one of its rare branches.
+            Some(to) if to.ring.is_quick(body) => to.send(head, body),
+            Some(to) => to.send_any(head[0], head[1], body),
+            None => self.connect_and_send(peer, head, body),
         }
-        pushed
     }
 
     fn poll(&mut self, sink: &mut dyn Sink) {

@@ -168,6 +168,12 @@ impl Writer {
         true
     }
 
+    /// Whether pushing this would make no call, and surely find room.
+    #[inline(always)]
+    pub(crate) fn is_quick(&self, body: &[u8]) -> bool {
+        body.len() <= CELL - PREFIX && self.ring.position + (CELL as u64) < self.limit
+    }
+
     #[inline(never)]
     fn look_for_room(&mut self, end: u64) -> bool {
         let consumed = self.ring.shared().consumed.0.load(Acquire);

@@ -15,6 +15,9 @@ const STRANGER_WINDOWS: usize = 16;
 const MAX_STRANGERS: usize = 1 << 16;
 const STRANGER_FRAME_OVERHEAD: usize = 64;
 
+/// The longest message that is copied without a call.
+const SHORT: usize = 16;
+
 /// The sink for one poll of one link.
 pub(super) struct Inbound<'a> {
     pub(super) state: &'a mut State,
@@ -43,11 +46,9 @@ unsafe impl Sink for Inbound<'_> {
         if !self.hears(peer) {
             return;
         }
-        if head[0] == u64::from(wire::EAGER) {
-            self.state.peers[peer as usize].eager_received += body.len() as u64;
-            self.state.on_eager(peer, head[1], body);
-        } else {
-            self.state.on_control(peer, head, body);
+        let is_short = head[0] == u64::from(wire::EAGER) && body.len() <= SHORT;
+        if !(is_short && self.state.on_short(peer, head[1], body)) {
+            self.state.on_frame(peer, head[0], head[1], body);
         }
     }
 
@@ -110,8 +111,12 @@ unsafe impl Sink for Inbound<'_> {
 
 impl State {
     #[inline(never)]
-    fn on_control(&mut self, peer: Peer, head: Head, body: &[u8]) {
-        if self.obey(peer, head, body).is_none() {
+    fn on_frame(&mut self, peer: Peer, first: u64, word: u64, body: &[u8]) {
+        let head = [first, word];
+        if first == u64::from(wire::EAGER) {
+            self.peers[peer as usize].eager_received += body.len() as u64;
+            self.on_eager(peer, word, body);
+        } else if self.obey(peer, head, body).is_none() {
             let detail = format!("it sent a bad frame of kind {}", wire::split(head).0);
             self.condemn(peer, Cause::Protocol, &detail);
         }

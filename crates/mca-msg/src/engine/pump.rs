@@ -247,7 +247,8 @@ impl Engine {
 
     #[inline(always)]
     pub(super) fn flush_links(&mut self) {
-        if std::mem::take(&mut self.unflushed) {
+        if self.unflushed {
+            self.unflushed = false;
             let used = self.links.iter_mut().filter(|slot| slot.peers > 0);
             used.for_each(|slot| slot.link.flush());
         }

@@ -6,12 +6,12 @@ use mca_core::link::Span;
 
 use super::peer::EAGER_OVERHEAD;
 use super::{Engine, State, copy};
-use crate::requests::{Requests, Stage};
+use crate::requests::{Requests, Slot, Stage};
 use crate::{Buffer, Cause, Match, Peer, Request, Status, TransferError};
 
 impl Engine {
     /// Starts a receive.
-    #[inline]
+    #[inline(always)]
     pub fn irecv(&mut self, wanted: Match, mut buffer: Buffer) -> Request {
         self.post(wanted, buffer.span(), buffer)
     }
@@ -26,14 +26,14 @@ impl Engine {
     #[inline(always)]
     fn post(&mut self, wanted: Match, span: Span, buffer: Buffer) -> Request {
         let state = &mut self.state;
-        let request = state.requests.insert(Stage::Posted, span, buffer);
+        let fill = |slot: &mut Slot| (slot.span, slot.wanted) = (span, wanted);
+        let request = state.requests.insert_with(Stage::Posted, buffer, fill);
         let listening = |peer| state.peers.get(peer as usize).is_some_and(|p| p.listening);
-        if let Some(arrival) = state.unexpected.find(&wanted) {
+        if let Some(arrival) = state.unexpected.find(wanted) {
             self.collect(request.index, arrival);
         } else if let Some(peer) = wanted.source().filter(|&peer| !listening(peer)) {
             self.refuse(request.index, peer);
         } else {
-            state.requests[request.index].wanted = wanted;
             state.posted.push(wanted, request.index);
         }
         request
@@ -70,7 +70,7 @@ impl Engine {
     /// The oldest message that a receive would take now.
     pub fn probe(&mut self, wanted: Match) -> Result<Option<Status>, TransferError> {
         self.progress();
-        if let Some(slot) = self.state.unexpected.find(&wanted) {
+        if let Some(slot) = self.state.unexpected.find(wanted) {
             let arrival = self.state.unexpected.get(slot);
             let (peer, tag, len) = (arrival.peer, arrival.tag, arrival.len);
             return Ok(Some(Status { peer, tag, len }));
@@ -101,6 +101,28 @@ impl Engine {
 }
 
 impl State {
+    /// Takes a message that fits the oldest receive, which is most of them, without a call.
+    #[inline(always)]
+    pub(super) fn on_short(&mut self, peer: Peer, tag: u64, bytes: &[u8]) -> bool {
+        let Some(index) = self.posted.oldest_if(peer, tag) else {
+            return false;
+        };
+        let (len, them) = (bytes.len(), &mut self.peers[peer as usize]);
+        let owed = them.owed_bytes + len + EAGER_OVERHEAD;
+        if owed > self.settings.eager_window / 4 || len > self.requests[index].span.len() {
+            return false;
+        }
+        them.owed_bytes = owed;
+        them.eager_received += len as u64;
+        self.posted.remove_oldest();
+        self.requests.finish_with(index, |slot| {
+            slot.status = Status { peer, tag, len };
+            // SAFETY: a receive's span is writable until it is collected, and is long enough.
+            unsafe { copy(bytes.as_ptr(), slot.span.start(), len) };
+        });
+        true
+    }
+
     #[inline(always)]
     pub(super) fn on_eager(&mut self, peer: Peer, tag: u64, bytes: &[u8]) {
         match self.posted.take(peer, tag) {

@@ -23,17 +23,16 @@ pub(super) unsafe fn bytes_of<'a>(span: Span) -> &'a [u8] {
 
 impl Engine {
     /// Starts a send.
-    #[inline]
-    pub fn isend(&mut self, peer: Peer, tag: u64, mut buffer: Buffer) -> Request {
-        let sent = self.send_at_once(peer, tag, buffer.bytes());
-        let (span, len) = (buffer.span(), buffer.len());
-        let request = self.state.requests.insert(Stage::Queued, span, buffer);
-        self.state.requests[request.index].status = Status { peer, tag, len };
-        if sent {
-            self.state.requests.finish(request.index);
-        } else {
-            self.enqueue(request.index);
+    #[inline(always)]
+    pub fn isend(&mut self, peer: Peer, tag: u64, buffer: Buffer) -> Request {
+        let len = buffer.len();
+        if self.send_at_once(peer, tag, buffer.bytes()) {
+            return (self.state.requests).insert_done(Status { peer, tag, len }, buffer);
         }
+        let mut buffer = buffer;
+        let request = (self.state.requests).insert(Stage::Queued, buffer.span(), buffer);
+        self.state.requests[request.index].status = Status { peer, tag, len };
+        self.enqueue(request.index);
         request
     }
 

@@ -19,9 +19,22 @@ pub(crate) struct Posted {
 }
 
 impl Posted {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn push(&mut self, wanted: Match, slot: u32) {
         self.fresh.push_back((wanted, slot));
+    }
+
+    /// The oldest receive of all, if it takes this message and is found without hashing.
+    #[inline(always)]
+    pub(crate) fn oldest_if(&self, peer: Peer, tag: u64) -> Option<u32> {
+        let (wanted, slot) = self.fresh.front()?;
+        (self.shapes.is_empty() && wanted.takes(peer, tag)).then_some(*slot)
+    }
+
+    /// Removes what [`Self::oldest_if`] found.
+    #[inline(always)]
+    pub(crate) fn remove_oldest(&mut self) {
+        self.fresh.pop_front();
     }
 
     /// Removes the oldest receive that takes this message.

@@ -60,7 +60,7 @@ fn agrees_with_two_plain_lists_under_random_schedules() {
                     };
                     let oldest = model_unexpected.iter().position(|a| wanted.takes(a.0, a.1));
                     let expected = oldest.map(|at| model_unexpected.remove(at).2);
-                    let found = unexpected.find(&wanted.real());
+                    let found = unexpected.find(wanted.real());
                     let name = found.map(|slot| unexpected.get(slot).len);
                     assert_eq!(name, expected, "seed {seed}");
                     if let Some(slot) = found {

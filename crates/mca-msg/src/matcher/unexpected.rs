@@ -66,7 +66,7 @@ impl Unexpected {
 
     /// The slot of the oldest message that `wanted` takes.
     #[inline(always)]
-    pub(crate) fn find(&mut self, wanted: &Match) -> Option<u32> {
+    pub(crate) fn find(&mut self, wanted: Match) -> Option<u32> {
         let oldest = self.order.first()?;
         let arrival = self.get(oldest);
         if wanted.takes(arrival.peer, arrival.tag) {

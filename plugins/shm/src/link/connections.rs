@@ -32,6 +32,7 @@ impl ShmLink {
     }
 
     #[cold]
+    #[inline(never)]
     pub(super) fn connect_and_send(&mut self, peer: PeerIndex, head: Head, body: &[u8]) -> bool {
         self.connect(peer).is_some() && self.send(peer, head, body)
     }
