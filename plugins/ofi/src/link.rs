@@ -96,7 +96,6 @@ impl OfiLink {
     ) -> Result<Self, LinkError> {
         let limits = &endpoint.limits;
         let mut abilities = Abilities::frames(BUFFER.min(limits.message).saturating_sub(HEADER));
-        abilities.eager_limit = 2 * abilities.max_body;
         // A device moves large messages by get. Over sockets that would only imitate a send.
         abilities.bulk =
             over_sockets && !limits.registers_local && limits.message >= isize::MAX as usize / 2;

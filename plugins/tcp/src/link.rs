@@ -16,8 +16,6 @@ use crate::sockets::{Local, explain};
 use crate::wire::{self, Header, MAX_BODY};
 
 const READ_BUFFER: usize = 256 * 1024;
-/// Longer messages gain more from skipping the receiver's copy than a rendezvous costs.
-const EAGER_LIMIT: usize = 256 * 1024;
 /// A burst is written when it has grown to this.
 const GATHER_LIMIT: usize = 60 * 1024;
 /// A shorter body costs less to copy than to pass as a part of its own.
@@ -352,7 +350,6 @@ impl Link for TcpLink {
 
     fn abilities(&self) -> Abilities {
         let mut abilities = Abilities::frames(MAX_BODY);
-        abilities.eager_limit = EAGER_LIMIT;
         abilities.bulk = true;
         abilities
     }

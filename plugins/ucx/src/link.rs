@@ -94,7 +94,6 @@ impl UcxLink {
             api.ucp_worker_create(context.handle, &params, &mut worker)
         })?;
         let mut abilities = Abilities::frames(if lends { SEGMENT } else { MAX_BODY });
-        abilities.eager_limit = 4 * abilities.max_body;
         abilities.bulk = lends;
         abilities.copies_on_cpu = over_sockets;
         let mut link = Self {

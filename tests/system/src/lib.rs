@@ -66,3 +66,8 @@ fn status_text(process: impl Display, field: &str) -> String {
     let (_, value) = lines.find(|(name, _)| *name == field).unwrap();
     value.trim().to_owned()
 }
+
+/// Compiles the README's program.
+#[cfg(doctest)]
+#[doc = include_str!("../../../README.md")]
+struct Readme;

@@ -43,13 +43,16 @@ pub(crate) fn forbid_single_copy() -> io::Result<()> {
     }
 }
 
-/// The sockets on which this process listens.
+/// The sockets that this process has made and listens on.
 pub(crate) fn listeners() -> Vec<Listener> {
     let entries = std::fs::read_dir("/proc/self/fd").unwrap();
     let listener = |entry: io::Result<std::fs::DirEntry>| {
         let number = entry.ok()?.file_name().to_str()?.parse().ok()?;
         // SAFETY: it was just listed as open, and this thread alone closes descriptors.
         let socket = unsafe { BorrowedFd::borrow_raw(number) };
+        // One that survived `exec` is its parent's, such as a library's in the test program.
+        let flags = rustix::io::fcntl_getfd(socket).ok()?;
+        flags.contains(rustix::io::FdFlags::CLOEXEC).then_some(())?;
         sockopt::socket_acceptconn(socket).ok()?.then_some(())?;
         let address = getsockname(socket).unwrap();
         Some(match SocketAddr::try_from(address.clone()) {
