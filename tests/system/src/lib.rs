@@ -4,7 +4,6 @@ mod hosts;
 mod order;
 mod process;
 
-#[path = "../../conformance/src/pattern.rs"]
 mod contents;
 
 use std::fmt::Display;

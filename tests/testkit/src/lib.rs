@@ -1,4 +1,6 @@
 //! What the workspace's tests share: skipping, outside data and network namespaces.
+//!
+//! It is not part of the stable interface.
 
 mod netns;
 
