@@ -86,13 +86,13 @@ fn silent_connections(transport: &str) {
     const STRANGERS: usize = 300;
     let mut ranks = local(transport).job(2);
     let listener = listeners_of(&mut ranks[0]).remove(0);
+    let open = |rank: &mut Process| rank.ask::<Footprint>(Order::Footprint).descriptors.len();
+    // It may have inherited some that a library left open in this program.
+    let before = open(&mut ranks[0]);
     let strangers: Vec<Socket> = (0..STRANGERS).map(|_| dial(&listener)).collect();
     Process::all_to_all(&mut ranks, LENS);
-    let held = ranks[0]
-        .ask::<Footprint>(Order::Footprint)
-        .descriptors
-        .len();
-    assert!(held < STRANGERS / 2, "{held} descriptors are open");
+    let held = open(&mut ranks[0]) - before;
+    assert!(held < STRANGERS / 2, "{held} more descriptors are open");
     strangers.into_iter().take(10).for_each(is_shown_out);
 }
 
