@@ -8,7 +8,7 @@ use std::sync::Mutex;
 
 /// Dispositions belong to the whole process. Without this, one thread could save the handlers that
 /// a library has just put in on another, and restore those.
-static TURN: Mutex<()> = Mutex::new(());
+pub(crate) static TURN: Mutex<()> = Mutex::new(());
 
 /// Runs `call`, then puts back every signal disposition that it changed. It must not be nested.
 pub(crate) fn keeping_signals<T>(call: impl FnOnce() -> T) -> T {
