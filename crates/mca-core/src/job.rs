@@ -12,12 +12,12 @@ mod survey;
 pub use agree::{AgreeError, Agreement, agree};
 pub use card::{Card, CardError};
 pub(crate) use internal::*;
-pub(crate) use port::{Claim, Standing, needed_routes};
+pub(crate) use port::{Claim, PortRole, needed_routes};
 pub(crate) use survey::Survey;
 
 pub(crate) mod internal {
     pub use super::check::{Check, Problem, check};
     pub use super::port::Port;
-    pub use super::prospect::Prospect;
+    pub use super::prospect::PlannedPort;
     pub use super::route::{Route, RouteLane, route};
 }

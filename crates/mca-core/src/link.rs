@@ -57,6 +57,7 @@ impl fmt::Debug for Identity {
 /// What a link can do, fixed for its life and the same at both ends.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
+#[doc(alias = "capabilities")]
 pub struct Abilities {
     /// The longest body that [`Link::send`] takes. At least 1,024.
     pub max_body: usize,

@@ -3,7 +3,6 @@
 //! A link reports into [`State`] while it is borrowed, so whatever needs a link in reply is
 //! queued as [`Work`] and done after the poll.
 
-mod access;
 mod copy;
 mod inbound;
 mod liveness;
@@ -12,6 +11,7 @@ mod pump;
 mod receive;
 mod regions;
 mod rendezvous;
+mod rma;
 mod send;
 mod wait;
 
@@ -26,18 +26,18 @@ use foldhash::HashMap;
 use mca_core::link::{Abilities, Head, Identity, Link};
 use slab::Slab;
 
-use self::access::Operation;
 pub(crate) use self::copy::copy;
 use self::peer::{Lane, PeerState};
-use self::pump::{Flight, Work};
+use self::pump::{InFlight, Work};
 use self::regions::Regions;
 use self::rendezvous::Rendezvous;
+use self::rma::Operation;
 use crate::matcher::{Posted, Unexpected};
 use crate::requests::Requests;
 use crate::{Peer, TransferError};
 
 /// The clock and the scheduler.
-pub trait Host: Send {
+pub trait Clock: Send {
     /// The time since some fixed moment.
     fn now(&self) -> Duration;
     /// Lets another process have the core.
@@ -126,7 +126,7 @@ pub struct Engine {
     // Declared first, so that links let go of lent memory before `state` frees it.
     links: Vec<LinkSlot>,
     state: State,
-    host: Box<dyn Host>,
+    host: Box<dyn Clock>,
     /// Whether a link may be holding frames back.
     unflushed: bool,
     /// Counts polls, to space out those that cost more.
@@ -143,7 +143,7 @@ pub struct Engine {
 
 /// Frames from an endpoint that has added this one before it was added here.
 #[derive(Default)]
-struct Stranger {
+struct PendingPeer {
     frames: Vec<(usize, Head, Vec<u8>)>,
     overflowed: bool,
 }
@@ -158,7 +158,7 @@ struct State {
     unexpected: Unexpected,
     rendezvous: Slab<Rendezvous>,
     operations: Slab<Operation>,
-    flights: Slab<Flight>,
+    flights: Slab<InFlight>,
     regions: Regions,
     work: VecDeque<Work>,
     /// Peers with something waiting to be sent.
@@ -169,7 +169,7 @@ struct State {
     unreported: VecDeque<Peer>,
     /// How many peers are alive, besides the endpoint itself.
     alive: usize,
-    strangers: HashMap<u64, Stranger>,
+    strangers: HashMap<u64, PendingPeer>,
     stranger_bytes: usize,
     /// When peers' deadlines were last checked.
     scanned: Duration,
@@ -177,7 +177,7 @@ struct State {
 
 impl Engine {
     /// An engine with no peers.
-    pub fn new(links: Vec<LinkSpec>, settings: Settings, host: Box<dyn Host>) -> Self {
+    pub fn new(links: Vec<LinkSpec>, settings: Settings, host: Box<dyn Clock>) -> Self {
         let state = State {
             link_names: links.iter().map(|spec| spec.name.clone()).collect(),
             peers: Vec::new(),
@@ -251,10 +251,10 @@ impl Engine {
         self.state.by_id.insert(spec.identity.id, peer);
         self.state.alive += usize::from(!is_self);
         if let Err(error) = &added {
-            self.state.condemn(peer, crate::Cause::Protocol, error);
+            self.state.fail_peer(peer, crate::Cause::Protocol, error);
         }
         self.state.hear_stranger(spec.identity.id, peer);
-        self.attend();
+        self.run_pending();
         added
             .map(|()| peer)
             .or_else(|_| self.failure(peer).map_or(Ok(peer), Err))

@@ -19,5 +19,5 @@ pub use region::{Key, Region, RemoteRegion};
 /// What `mca-runtime` builds its endpoint from. It is not part of the stable interface.
 #[doc(hidden)]
 pub mod __private {
-    pub use crate::engine::{Engine, Host, LaneSpec, LinkSpec, Mode, PeerSpec, Settings};
+    pub use crate::engine::{Clock, Engine, LaneSpec, LinkSpec, Mode, PeerSpec, Settings};
 }

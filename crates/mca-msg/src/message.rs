@@ -3,6 +3,7 @@
 use crate::{Buffer, TransferError};
 
 /// A peer's number in one endpoint. Peers count from 0 as they are added; in a job it is the rank.
+#[doc(alias = "endpoint")]
 pub type Peer = u32;
 
 /// No peer has this number.

@@ -155,6 +155,7 @@ impl Region {
 
 /// The name of a [`Region`], to hand to peers.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[doc(alias = "rkey")]
 pub struct Key {
     pub(crate) owner: u64,
     pub(crate) region: u64,

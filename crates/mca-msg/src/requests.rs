@@ -160,7 +160,7 @@ impl Requests {
 
     /// Notes what went wrong. The first error stands.
     #[cold]
-    pub(crate) fn spoil(&mut self, index: u32, error: TransferError) {
+    pub(crate) fn set_error(&mut self, index: u32, error: TransferError) {
         self[index].error.get_or_insert_with(|| Box::new(error));
     }
 

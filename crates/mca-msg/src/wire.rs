@@ -10,15 +10,15 @@ pub(crate) const NAME_MASK: u64 = u64::MAX >> 8;
 /// Word: the tag. Body: the message.
 pub(crate) const EAGER: u8 = 1;
 /// Name: the send. Word: the tag. Body: the length, then [`LaneKey`]s to read it by.
-pub(crate) const ANNOUNCE: u8 = 2;
-/// Name: the send. Word: the receive. Body: a [`Share`] that the sender is to move.
-pub(crate) const ASK: u8 = 3;
+pub(crate) const RTS: u8 = 2;
+/// Name: the send. Word: the receive. Body: a [`Stripe`] that the sender is to move.
+pub(crate) const CTS: u8 = 3;
 /// Name: the receive. Word: an offset. Body: that part of the message. On any lane.
 pub(crate) const DATA: u8 = 4;
 /// Name: the receive. Word: how many bytes have been put into it.
-pub(crate) const WROTE: u8 = 5;
+pub(crate) const PUT_DONE: u8 = 5;
 /// Name: the send, all of which has arrived.
-pub(crate) const RECEIVED: u8 = 6;
+pub(crate) const FIN: u8 = 6;
 /// Name: announcements given back. Word: eager bytes given back. It also answers a ping.
 pub(crate) const CREDIT: u8 = 7;
 /// Asks for a sign of life.
@@ -100,13 +100,13 @@ impl<'a> LaneKey<'a> {
 
 /// A part of a message, and the lane for it. With a key it is put; without, it goes in frames.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(crate) struct Share<'a> {
+pub(crate) struct Stripe<'a> {
     pub(crate) offset: usize,
     pub(crate) len: usize,
     pub(crate) by: LaneKey<'a>,
 }
 
-impl<'a> Share<'a> {
+impl<'a> Stripe<'a> {
     pub(crate) fn write(self) -> Vec<u8> {
         let mut body = Vec::with_capacity(19 + self.by.key.len());
         body.extend((self.offset as u64).to_le_bytes());

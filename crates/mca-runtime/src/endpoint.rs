@@ -24,6 +24,7 @@ use self::sleep::Alarm;
 /// Nothing moves between calls: there is no thread behind it. Any call that waits, and
 /// [`Self::progress`], moves everything that is under way. It can be sent to another thread, but not
 /// shared.
+#[doc(alias = "worker")]
 pub struct Endpoint {
     engine: Engine,
     card: Card,

@@ -4,7 +4,7 @@
 //! Nothing has a name in any file system, so nothing outlives its processes, and the socket tells
 //! each end when the other dies. Large messages are copied once, from process to process.
 
-mod door;
+mod control;
 mod link;
 mod mapping;
 mod memory;

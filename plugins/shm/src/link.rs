@@ -12,7 +12,7 @@ use mca_core::link::{
 use mca_core::{Log, Opening, log};
 use rustix::event::epoll;
 
-use crate::door::{self, Door};
+use crate::control::{self, ControlSocket};
 use crate::memory::Memory;
 use crate::ring::{self, Armed, Reader, Writer};
 
@@ -29,7 +29,7 @@ const SECOND_LOOK: Duration = Duration::from_millis(1);
 
 pub(crate) struct Outgoing {
     pub(crate) ring: Writer,
-    pub(crate) door: Door,
+    pub(crate) control: ControlSocket,
 }
 
 impl Outgoing {
@@ -37,7 +37,7 @@ impl Outgoing {
     fn send(&mut self, head: Head, body: &[u8]) -> bool {
         let pushed = self.ring.push(head, body);
         if self.ring.must_wake() {
-            self.door.wake();
+            self.control.wake();
         }
         pushed
     }
@@ -51,7 +51,7 @@ impl Outgoing {
 pub(crate) struct Incoming {
     pub(crate) peer: PeerIndex,
     pub(crate) ring: Reader,
-    pub(crate) door: Door,
+    pub(crate) control: ControlSocket,
 }
 
 pub(crate) struct Neighbour {
@@ -69,9 +69,9 @@ pub(crate) struct ShmLink {
     countdown: u32,
     by_id: HashMap<u64, PeerIndex>,
     /// Connections that have not said hello, oldest first.
-    silent: VecDeque<Door>,
+    silent: VecDeque<ControlSocket>,
     /// Rings from endpoints that are not peers yet.
-    parked: HashMap<u64, (Reader, Door)>,
+    parked: HashMap<u64, (Reader, ControlSocket)>,
     /// Failures to report once the neighbour's last frames have been.
     failures: Vec<(PeerIndex, LinkError)>,
     /// Whether the system refused a connection for now, so that the next waits for a tick.
@@ -101,7 +101,7 @@ impl ShmLink {
             backing_off: false,
             deaf: false,
             has_warned: false,
-            listener: door::listen(opening.identity.id).map_err(failed)?,
+            listener: control::listen(opening.identity.id).map_err(failed)?,
             epoll: epoll::create(epoll::CreateFlags::CLOEXEC).map_err(failed)?,
             identity: opening.identity,
             ring_size: opening.params.get("transport_shm_ring_size")?,
@@ -135,11 +135,15 @@ impl ShmLink {
 
     #[inline(always)]
     fn drain(&mut self, at: usize, most: usize, sink: &mut dyn Sink) {
-        let Incoming { peer, ring, door } = &mut self.incoming[at];
+        let Incoming {
+            peer,
+            ring,
+            control,
+        } = &mut self.incoming[at];
         let peer = *peer;
         match ring.drain(most, |head, body| sink.frame(peer, head, body)) {
             Ok(false) => {}
-            Ok(true) => door.wake(),
+            Ok(true) => control.wake(),
             Err(_) => self.lose(peer, "it wrote a frame that is too long".into()),
         }
     }
@@ -206,8 +210,8 @@ impl Link for ShmLink {
             memory: Default::default(),
         }));
         self.by_id.insert(identity.id, peer);
-        if let Some((ring, door)) = self.parked.remove(&identity.id) {
-            self.adopt(peer, ring, door);
+        if let Some((ring, control)) = self.parked.remove(&identity.id) {
+            self.adopt(peer, ring, control);
         }
         Ok(())
     }
@@ -216,7 +220,7 @@ impl Link for ShmLink {
         if let Some(at) = self.incoming.iter().position(|from| from.peer == peer) {
             let from = self.incoming.swap_remove(at);
             from.ring.gate().shut();
-            self.unwatch(&from.door);
+            self.unwatch(&from.control);
         }
         if let Some(neighbour) = self
             .neighbours
@@ -226,7 +230,7 @@ impl Link for ShmLink {
             self.by_id.remove(&neighbour.identity.id);
             if let Some(to) = neighbour.outgoing {
                 to.ring.gate().shut();
-                self.unwatch(&to.door);
+                self.unwatch(&to.control);
             }
         }
         self.failures.retain(|failure| failure.0 != peer);

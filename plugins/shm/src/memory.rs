@@ -115,7 +115,7 @@ impl ShmLink {
             .incoming
             .iter()
             .find(|from| from.peer == peer)?
-            .door
+            .control
             .pid;
         let allowed = single_copy::probe(process, address).inspect_err(|error| {
             log!(
@@ -164,7 +164,9 @@ impl RemoteMemory for ShmLink {
             let to = them.and_then(|them| them.outgoing.as_ref());
             let file = self.memory.regions.get((registered ^ MAPPED) as usize);
             let (to, file) = to.zip(file).ok_or_else(|| refusal("not connected"))?;
-            to.door.share(registered, file.as_fd()).map_err(refusal)?;
+            to.control
+                .share(registered, file.as_fd())
+                .map_err(refusal)?;
         }
         key.push(if is_region { REGION } else { MESSAGE });
         key.extend(registered.to_ne_bytes());

@@ -15,7 +15,7 @@ use mca_core::log;
 use rustix::io::Errno;
 use rustix::net::{self, RecvFlags};
 
-use crate::door::Greeting;
+use crate::acceptor::Greeting;
 use crate::inbox::Inbox;
 use crate::outbox::Outbox;
 use crate::poller::{Owner, Poller, Watched};
@@ -159,7 +159,7 @@ impl Channel {
         self.broken.is_some()
     }
 
-    /// Whether the peer's frames come by the main socket. Until then, some may be at the door.
+    /// Whether the peer's frames come by the main socket. Until then, some may be at the acceptor.
     pub(crate) fn is_established(&self) -> bool {
         matches!(self.incoming, Incoming::Main)
     }

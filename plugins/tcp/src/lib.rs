@@ -1,7 +1,7 @@
 //! The `tcp` transport: one lazily made socket per peer, on the chosen address only.
 
+mod acceptor;
 mod channel;
-mod door;
 mod inbox;
 mod link;
 mod outbox;

@@ -9,8 +9,8 @@ use std::time::Duration;
 use mca_core::link::{Abilities, Head, Identity, Link, LinkError, PeerIndex, Sink, Sleep, Span};
 use mca_core::{Opening, log};
 
+use crate::acceptor::Acceptor;
 use crate::channel::{Channel, Shared};
-use crate::door::Door;
 use crate::poller::{Owner, Poller, Watched};
 use crate::sockets::{Local, explain};
 use crate::wire::{self, Header, MAX_BODY};
@@ -54,7 +54,7 @@ struct Hot {
 pub(crate) struct TcpLink {
     shared: Shared,
     address: SocketAddr,
-    door: Door,
+    acceptor: Acceptor,
     /// `None` for a peer of another link, or one that has failed or been removed.
     peers: Vec<Option<Peer>>,
     by_id: HashMap<u64, PeerIndex>,
@@ -90,7 +90,7 @@ impl TcpLink {
         let (local, me) = (Local::new(opening)?, opening.identity);
         let (listeners, address) = local.listen()?;
         let poller = Poller::new().map_err(failed)?;
-        let door = Door::new(listeners, &poller, me, &local);
+        let acceptor = Acceptor::new(listeners, &poller, me, &local);
         log!(
             local.log,
             INFO,
@@ -98,7 +98,7 @@ impl TcpLink {
             local.interface
         );
         Ok(Self {
-            door: door.map_err(failed)?,
+            acceptor: acceptor.map_err(failed)?,
             shared: Shared {
                 me,
                 local,
@@ -180,7 +180,7 @@ impl TcpLink {
     }
 
     fn admit(&mut self) {
-        for (sender, socket) in self.door.admit() {
+        for (sender, socket) in self.acceptor.admit() {
             match self.by_id.get(&sender) {
                 Some(&peer) => self.attach(peer, socket),
                 None => drop(self.parked.insert(sender, socket)),
@@ -266,7 +266,7 @@ impl TcpLink {
             (self.pause * 2 + 1).min(longest)
         };
         self.polls_until_epoll = self.pause;
-        if self.ready.contains(&Owner::Door) {
+        if self.ready.contains(&Owner::Acceptor) {
             self.admit();
         }
         for slot in 0..count {
@@ -281,7 +281,7 @@ impl TcpLink {
     }
 
     fn check_deadlines(&mut self, sink: &mut dyn Sink) {
-        if self.door.has_deadlines() {
+        if self.acceptor.has_deadlines() {
             self.admit();
         }
         for slot in (0..self.active.len()).rev() {
@@ -479,7 +479,7 @@ impl Link for TcpLink {
         (self.pause, self.polls_until_epoll) = (0, 0);
         if !self.broken.is_empty() || !self.shared.finished.is_empty() {
             Sleep::No
-        } else if self.door.has_deadlines() || !self.active.is_empty() {
+        } else if self.acceptor.has_deadlines() || !self.active.is_empty() {
             Sleep::AtMost(CHECK_INTERVAL)
         } else {
             Sleep::UntilReadable

@@ -14,7 +14,7 @@ use socket2::Socket;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Owner {
     /// A listener, or a connection that has not said hello.
-    Door,
+    Acceptor,
     Peer(PeerIndex),
 }
 
@@ -34,7 +34,7 @@ impl Poller {
         };
         for event in &*events {
             let data = event.data;
-            each(PeerIndex::try_from(data.u64()).map_or(Owner::Door, Owner::Peer));
+            each(PeerIndex::try_from(data.u64()).map_or(Owner::Acceptor, Owner::Peer));
         }
         events.len()
     }
@@ -74,7 +74,7 @@ impl Watched {
             return Ok(());
         }
         let data = EventData::new_u64(match owner {
-            Owner::Door => u64::MAX,
+            Owner::Acceptor => u64::MAX,
             Owner::Peer(peer) => peer.into(),
         });
         if interest.is_empty() {
@@ -90,7 +90,7 @@ impl Watched {
 
     pub(crate) fn unwatch(&mut self) {
         // Leaving the set fails only for a socket that is not in it.
-        let _ = self.watch(Owner::Door, false, false);
+        let _ = self.watch(Owner::Acceptor, false, false);
     }
 }
 

@@ -21,6 +21,7 @@ const TROUBLE_LIMIT: usize = 4096;
 ///
 /// It holds the endpoint's secret, so share it only within the job. `Debug` leaves the secret out.
 #[derive(Debug, Clone, PartialEq)]
+#[doc(alias = "address")]
 pub struct Card(pub(super) Box<Contents>);
 
 /// Any change to these fields, or to the types in them, needs a new [`VERSION`].

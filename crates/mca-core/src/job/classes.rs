@@ -10,7 +10,7 @@ use foldhash::HashMap;
 
 use super::port::covers;
 use super::route::can_talk;
-use super::{Card, Standing, Survey};
+use super::{Card, PortRole, Survey};
 use crate::Family;
 use crate::machine::{Cidr, Fabric};
 
@@ -86,7 +86,7 @@ pub(super) fn broken_pairs(cards: &[Card], survey: &Survey, limit: usize) -> Vec
             let ports = cards[card]
                 .ports()
                 .iter()
-                .filter(|port| port.standing != Standing::Companion);
+                .filter(|port| port.standing != PortRole::Companion);
             let mut kinds: Vec<_> = ports.map(|port| (port.kind(), port.family())).collect();
             kinds.dedup();
             any.add(kinds.clone(), card, |_, _| true);
@@ -138,7 +138,7 @@ fn remote_classes(cards: &[Card], survey: &Survey) -> Vec<Witnesses> {
         for port in card
             .ports()
             .iter()
-            .filter(|port| port.leaves_host() && port.standing != Standing::Companion)
+            .filter(|port| port.leaves_host() && port.standing != PortRole::Companion)
         {
             let address = port.address.map(Cidr::address);
             let signature = Signature {

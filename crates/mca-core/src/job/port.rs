@@ -33,7 +33,7 @@ pub struct Port {
     pub link: Vec<u8>,
     /// The subnet prefix of an InfiniBand port.
     pub(crate) plane: Option<u64>,
-    pub(crate) standing: Standing,
+    pub(crate) standing: PortRole,
     pub(crate) claim: Claim,
     pub(crate) native: bool,
     pub(crate) is_virtual: bool,
@@ -43,7 +43,7 @@ pub struct Port {
 
 /// What a port is to its owner.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Standing {
+pub(crate) enum PortRole {
     /// A lane of its own choice.
     Chosen,
     /// Among the nearest of its kind, so fit to be a further lane.

@@ -4,7 +4,7 @@ use foldhash::HashMap;
 
 use super::card::{Contents, HELD_LIMIT, PORT_LIMIT, Trouble, shortened};
 use super::route::lanes;
-use super::{Card, Claim, Port, Standing};
+use super::{Card, Claim, Port, PortRole};
 use crate::link::Identity;
 use crate::machine::{Fabric, Process};
 use crate::select::{Host, Peers, SelectError};
@@ -16,17 +16,17 @@ const ALTERNATE_LIMIT: usize = 8;
 /// An offer to open, and the port that it becomes.
 #[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
-pub struct Prospect {
+pub struct PlannedPort {
     /// What to give its provider.
     pub offer: Offer,
     /// What goes on the card, once [`Port::link`] is filled in.
     pub port: Port,
 }
 
-impl Prospect {
+impl PlannedPort {
     /// Whether it is part of the process's own choice, rather than an alternate.
     pub fn is_chosen(&self) -> bool {
-        self.port.standing == Standing::Chosen
+        self.port.standing == PortRole::Chosen
     }
 }
 
@@ -85,7 +85,7 @@ impl Host<'_> {
         self.card(Identity::new(id, [0; 16]), process, ports.collect())
     }
 
-    pub(super) fn prospects(&self, ranks: &[Process], me: usize) -> Vec<Prospect> {
+    pub(super) fn prospects(&self, ranks: &[Process], me: usize) -> Vec<PlannedPort> {
         let mut lineup = self.lineup(ranks, me);
         // Native ports are the last to go: they are what a stranger most likely has too.
         while lineup.len() > PORT_LIMIT {
@@ -104,7 +104,7 @@ impl Host<'_> {
     ///
     /// # Errors
     /// If a requirement is not met, or nothing at all is usable.
-    pub fn to_open_alone(&self, process: &Process) -> Result<Vec<Prospect>, SelectError> {
+    pub fn to_open_alone(&self, process: &Process) -> Result<Vec<PlannedPort>, SelectError> {
         let choice = match self.choose(process, Peers::OtherHosts) {
             Err(error) if error.spares_this_host() => {
                 self.choose(process, Peers::ThisHost).map_err(|_| error)?
@@ -116,7 +116,7 @@ impl Host<'_> {
             .iter()
             .any(|p| p.port.fabric == Fabric::Loopback && p.port.native);
         let mut counts: HashMap<_, usize> = HashMap::default();
-        lineup.retain(|Prospect { port, .. }| {
+        lineup.retain(|PlannedPort { port, .. }| {
             let is_like_chosen =
                 port.transport == choice.transport() && port.driver == choice.nic().offer.driver;
             let mut is_within = |limit| {
@@ -130,10 +130,10 @@ impl Host<'_> {
                 *count <= limit
             };
             match port.fabric {
-                Fabric::Memory => port.standing == Standing::Chosen,
+                Fabric::Memory => port.standing == PortRole::Chosen,
                 Fabric::Loopback if port.claim == Claim::Reserve && has_native_loopback => false,
                 Fabric::Loopback => (port.native || is_like_chosen) && is_within(1),
-                _ if matches!(port.standing, Standing::Chosen | Standing::Companion) => true,
+                _ if matches!(port.standing, PortRole::Chosen | PortRole::Companion) => true,
                 _ => (port.native || is_like_chosen) && is_within(ALTERNATE_LIMIT),
             }
         });
@@ -149,7 +149,7 @@ impl Host<'_> {
         introductions: &[Card],
         rank: usize,
         family: Option<Family>,
-    ) -> Vec<Prospect> {
+    ) -> Vec<PlannedPort> {
         let Some(published) = introductions.get(rank) else {
             return Vec::new();
         };
@@ -179,7 +179,7 @@ impl Host<'_> {
             let is_unmet = |need: &Need| !lineup.iter().any(|listed| need.is_met_by(&listed.port));
             let is_vital = |need: &Need| need.is_met_by(&prospect.port) && is_unmet(need);
             if needs.iter().flatten().any(is_vital) {
-                prospect.port.standing = Standing::Near;
+                prospect.port.standing = PortRole::Near;
                 lineup.push(prospect);
             }
         }

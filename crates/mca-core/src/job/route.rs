@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use super::agree::{self, AgreeError};
 use super::card::Trouble;
-use super::{Card, Claim, Port, Standing};
+use super::{Card, Claim, Port, PortRole};
 use crate::Family;
 use crate::machine::Fabric;
 use crate::select::Role;
@@ -166,7 +166,7 @@ fn pairs<'a>(first: &'a Card, second: &'a Card) -> impl Iterator<Item = Pair<'a>
 }
 
 pub(super) fn can_talk(a: &Card, b: &Card) -> bool {
-    pairs(a, b).any(|pair| !pair.any(|port| port.standing == Standing::Companion))
+    pairs(a, b).any(|pair| !pair.any(|port| port.standing == PortRole::Companion))
 }
 
 fn keep_least<'a, K: Ord>(pairs: &mut Vec<Pair<'a>>, key: impl Fn(&Pair<'a>) -> K) {
@@ -188,7 +188,7 @@ pub(super) fn lanes(
         .collect();
     let companions: Vec<_> = pairs
         .extract_if(.., |pair| {
-            pair.any(|port| port.standing == Standing::Companion)
+            pair.any(|port| port.standing == PortRole::Companion)
         })
         .collect();
     keep_best(
@@ -209,7 +209,7 @@ pub(super) fn lanes(
     };
     let mut taken = vec![am];
     for pair in &pairs[1..] {
-        let is_near = !pair.any(|port| port.standing == Standing::Far);
+        let is_near = !pair.any(|port| port.standing == PortRole::Far);
         let is_alike = pair.ends[0].kind() == am.ends[0].kind();
         if taken.len() < wanted
             && is_near

@@ -77,7 +77,7 @@ pub struct Landing<B> {
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-enum Standing {
+enum SenderState {
     #[default]
     Stranger,
     Peer(PeerIndex),
@@ -92,7 +92,7 @@ enum Held<B> {
 
 #[derive(Debug)]
 struct Sender<B> {
-    standing: Standing,
+    state: SenderState,
     heard: bool,
     next: u32,
     held: BTreeMap<u32, (Head, Held<B>)>,
@@ -103,7 +103,7 @@ struct Sender<B> {
 impl<B> Default for Sender<B> {
     fn default() -> Self {
         Self {
-            standing: Standing::Stranger,
+            state: SenderState::Stranger,
             heard: false,
             next: 0,
             held: BTreeMap::new(),
@@ -137,7 +137,7 @@ impl<B> Sequencer<B> {
     /// Makes `identity` a peer.
     pub fn add(&mut self, peer: PeerIndex, identity: Identity) -> Outbound {
         let sender = self.senders.entry(identity.id).or_default();
-        sender.standing = Standing::Peer(peer);
+        sender.state = SenderState::Peer(peer);
         if sender.heard {
             self.due.push(identity.id);
             self.newly_heard.push(peer);
@@ -153,16 +153,16 @@ impl<B> Sequencer<B> {
     /// Drops whatever comes from a peer from now on.
     pub fn ignore(&mut self, outbound: &Outbound) {
         let sender = self.senders.entry(outbound.receiver).or_default();
-        sender.standing = Standing::Ignored;
+        sender.state = SenderState::Ignored;
         sender.next_out = outbound.next;
         self.due.push(outbound.receiver);
     }
 
     /// The peer with this id.
     pub fn peer(&self, sender: u64) -> Option<PeerIndex> {
-        match self.senders.get(&sender)?.standing {
-            Standing::Peer(peer) => Some(peer),
-            Standing::Stranger | Standing::Ignored => None,
+        match self.senders.get(&sender)?.state {
+            SenderState::Peer(peer) => Some(peer),
+            SenderState::Stranger | SenderState::Ignored => None,
         }
     }
 
@@ -185,7 +185,7 @@ impl<B> Sequencer<B> {
     #[inline]
     pub fn frame(&mut self, header: Header, body: &[u8], sink: Option<&mut (dyn Sink + '_)>) {
         if let (Some(sender), Some(sink)) = (self.senders.get_mut(&header.sender), sink)
-            && let Standing::Peer(peer) = sender.standing
+            && let SenderState::Peer(peer) = sender.state
             && sender.heard
             && sender.next == header.number
             && sender.held.is_empty()
@@ -203,7 +203,7 @@ impl<B> Sequencer<B> {
 
     fn hold(&mut self, header: Header, held: Held<B>) {
         let sender = self.senders.entry(header.sender).or_default();
-        if let (false, Standing::Peer(peer)) = (sender.heard, sender.standing) {
+        if let (false, SenderState::Peer(peer)) = (sender.heard, sender.state) {
             self.newly_heard.push(peer);
         }
         sender.heard = true;
@@ -234,16 +234,16 @@ impl<B> Sequencer<B> {
                 continue;
             };
             while let Some((head, held)) = sender.held.remove(&sender.next) {
-                match (held, sender.standing) {
-                    (Held::Frame(body), Standing::Peer(peer)) => sink.frame(peer, head, &body),
-                    (Held::Frame(body), Standing::Stranger) => sink.early_frame(id, head, &body),
-                    (Held::Frame(_), Standing::Ignored) => {}
-                    (Held::Bulk(len, handle), Standing::Peer(peer)) => {
+                match (held, sender.state) {
+                    (Held::Frame(body), SenderState::Peer(peer)) => sink.frame(peer, head, &body),
+                    (Held::Frame(body), SenderState::Stranger) => sink.early_frame(id, head, &body),
+                    (Held::Frame(_), SenderState::Ignored) => {}
+                    (Held::Bulk(len, handle), SenderState::Peer(peer)) => {
                         let span = sink
                             .place(peer, head, len)
                             .and_then(|span| span.part(0, len));
                         if span.is_none() {
-                            sender.standing = Standing::Ignored;
+                            sender.state = SenderState::Ignored;
                         }
                         self.landings.push_back(Landing {
                             peer: Some(peer),
@@ -252,7 +252,7 @@ impl<B> Sequencer<B> {
                             handle,
                         });
                     }
-                    (Held::Bulk(_, handle), Standing::Ignored) => {
+                    (Held::Bulk(_, handle), SenderState::Ignored) => {
                         self.landings.push_back(Landing {
                             peer: None,
                             head,
@@ -260,7 +260,7 @@ impl<B> Sequencer<B> {
                             handle,
                         });
                     }
-                    (held @ Held::Bulk(..), Standing::Stranger) => {
+                    (held @ Held::Bulk(..), SenderState::Stranger) => {
                         sender.held.insert(sender.next, (head, held));
                         break;
                     }

@@ -171,12 +171,12 @@ impl<'a> Candidate<'a> {
 }
 
 /// The candidates that are left. None leaves without a reason.
-pub(super) struct Sieve<'a> {
+pub(super) struct CandidateSet<'a> {
     pub(super) kept: Vec<&'a Candidate<'a>>,
     pub(super) rejected: Vec<Rejection>,
 }
 
-impl<'a> Sieve<'a> {
+impl<'a> CandidateSet<'a> {
     pub(super) fn new(kept: Vec<&'a Candidate<'a>>) -> Self {
         Self {
             kept,

@@ -4,16 +4,21 @@ use std::collections::BTreeMap;
 
 use super::candidate::Candidate;
 use super::error::Kind;
-use super::narrow::Field;
+use super::narrow::Shortlist;
 use super::near::Place;
-use super::spread::{Rule, Seat, shared_subnet};
+use super::spread::{Assignment, Rule, shared_subnet};
 use super::words::list;
 use super::{Choice, Host, Lane, Nearness, Rejection, Role, SelectError};
 use crate::Reason;
 use crate::machine::{Fabric, Process};
 
 impl Host<'_> {
-    pub(super) fn explain(&self, field: &Field, process: &Process, seat: &Seat) -> Choice {
+    pub(super) fn explain(
+        &self,
+        field: &Shortlist,
+        process: &Process,
+        seat: &Assignment,
+    ) -> Choice {
         let place = self.layout.place(process, self.layout.gpu(process));
         let used: Vec<_> = seat.lanes.iter().map(|&nic| field.finalists[nic]).collect();
         let first = used[0];
@@ -111,7 +116,7 @@ impl Host<'_> {
     }
 
     /// The finalists that got no lane.
-    fn passed_over(&self, field: &Field, seat: &Seat, place: &Place) -> Vec<Rejection> {
+    fn passed_over(&self, field: &Shortlist, seat: &Assignment, place: &Place) -> Vec<Rejection> {
         let first = field.finalists[seat.lanes[0]];
         let unused = field
             .finalists
@@ -150,7 +155,7 @@ impl Host<'_> {
         &self,
         first: &Candidate,
         process: &Process,
-        seat: &Seat,
+        seat: &Assignment,
         place: &Place,
         nearness: Nearness,
     ) -> String {

@@ -4,11 +4,11 @@ use std::ptr;
 
 use foldhash::HashSet;
 
-use super::candidate::{Candidate, Sieve};
+use super::candidate::{Candidate, CandidateSet};
 use super::narrow::keep_best;
-use super::spread::Seat;
+use super::spread::Assignment;
 use super::{Host, Scope};
-use crate::job::{Claim, Port, Prospect, Standing};
+use crate::job::{Claim, PlannedPort, Port, PortRole};
 use crate::machine::{Fabric, Process};
 
 /// How many combinations of transport, fabric and family a card lists for other hosts.
@@ -19,7 +19,7 @@ const NETWORK_LIMIT: usize = 16;
 
 impl Host<'_> {
     /// The lineup of `ranks[me]`, balanced against the others if there are any.
-    pub(crate) fn lineup(&self, ranks: &[Process], me: usize) -> Vec<Prospect> {
+    pub(crate) fn lineup(&self, ranks: &[Process], me: usize) -> Vec<PlannedPort> {
         let mut lineup = Vec::new();
         let mut nearby = self.sieve();
         self.keep_reaching(&mut nearby, Scope::ThisHost);
@@ -50,7 +50,7 @@ impl Host<'_> {
         scope: Scope,
         ranks: &[Process],
         me: usize,
-        lineup: &mut Vec<Prospect>,
+        lineup: &mut Vec<PlannedPort>,
     ) {
         let process = &ranks[me];
         let place = self.layout.place(process, self.layout.gpu(process));
@@ -59,7 +59,7 @@ impl Host<'_> {
             if round == GROUP_LIMIT {
                 left.retain(|c| c.native);
             }
-            let mut sieve = Sieve::new(left.clone());
+            let mut sieve = CandidateSet::new(left.clone());
             let companions = keep_best(&mut sieve, scope, process.gpu.is_some());
             let group = sieve.kept;
             if group.is_empty() {
@@ -73,7 +73,7 @@ impl Host<'_> {
             let mut listed = arrange(&group, &seat, round == 0);
             let companion = self.companion(&companions, &place, seat.lanes.len(), group[0]);
             if let Some(companion) = companion.filter(|_| round == 0) {
-                listed.push((companion, Standing::Companion));
+                listed.push((companion, PortRole::Companion));
                 taken.push(companion);
             }
             lineup.extend(
@@ -90,9 +90,9 @@ impl Host<'_> {
 /// The lanes, then one port for each further network, the nearest first.
 fn arrange<'c>(
     group: &[&'c Candidate<'c>],
-    seat: &Seat,
+    seat: &Assignment,
     chosen: bool,
-) -> Vec<(&'c Candidate<'c>, Standing)> {
+) -> Vec<(&'c Candidate<'c>, PortRole)> {
     let network = |nic: usize| {
         (
             group[nic].offer.address.map(|address| address.subnet()),
@@ -100,9 +100,9 @@ fn arrange<'c>(
         )
     };
     let standing = if chosen {
-        Standing::Chosen
+        PortRole::Chosen
     } else {
-        Standing::Near
+        PortRole::Near
     };
     let mut listed: Vec<_> = seat
         .lanes
@@ -110,8 +110,8 @@ fn arrange<'c>(
         .map(|&nic| (group[nic], standing))
         .collect();
     let mut networks: HashSet<_> = seat.lanes.iter().map(|&nic| network(nic)).collect();
-    let near = seat.nearest.iter().map(|&nic| (nic, Standing::Near));
-    for (nic, standing) in near.chain((0..group.len()).map(|nic| (nic, Standing::Far))) {
+    let near = seat.nearest.iter().map(|&nic| (nic, PortRole::Near));
+    for (nic, standing) in near.chain((0..group.len()).map(|nic| (nic, PortRole::Far))) {
         if networks.len() < NETWORK_LIMIT && networks.insert(network(nic)) {
             listed.push((group[nic], standing));
         }
@@ -130,9 +130,9 @@ fn plane(c: &Candidate) -> Option<u64> {
     Some((gid.value.to_bits() >> 64) as u64)
 }
 
-fn prospect(c: &Candidate, standing: Standing) -> Prospect {
+fn prospect(c: &Candidate, standing: PortRole) -> PlannedPort {
     let routes = c.nic.map_or(&[][..], |nic| &nic.routes);
-    Prospect {
+    PlannedPort {
         offer: c.offer.clone(),
         port: Port {
             transport: c.transport.name.clone(),

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 
-use super::candidate::{Candidate, Sieve};
+use super::candidate::{Candidate, CandidateSet};
 use super::error::Kind;
 use super::words::rate;
 use super::{Host, NicUse, Rejection, Scope, SelectError};
@@ -19,7 +19,7 @@ pub(crate) const SLOWEST_RATIO: u64 = 4;
 const RESERVE: &str = "on plain Ethernet a native transport wins, unless this one is asked for";
 
 /// What is left to choose between, by where a process runs.
-pub(super) struct Field<'a> {
+pub(super) struct Shortlist<'a> {
     /// Never empty, and one for each port.
     pub(super) finalists: Vec<&'a Candidate<'a>>,
     /// Lanes on the same fabric that need no registration, where the finalists do.
@@ -31,7 +31,7 @@ pub(super) struct Field<'a> {
 }
 
 impl Host<'_> {
-    pub(super) fn field(&self, scope: Scope, with_gpu: bool) -> Result<Field<'_>, SelectError> {
+    pub(super) fn field(&self, scope: Scope, with_gpu: bool) -> Result<Shortlist<'_>, SelectError> {
         let mut sieve = self.sieve();
         self.keep_reaching(&mut sieve, scope);
         if self.has_native_sockets {
@@ -41,7 +41,7 @@ impl Host<'_> {
             });
         }
         let sockets = sieve.kept.iter().copied().filter(|c| c.is_socket());
-        let mut sockets = Sieve::new(sockets.collect());
+        let mut sockets = CandidateSet::new(sockets.collect());
         keep_best(&mut sockets, scope, false);
 
         let unmet = self.keep_required(&mut sieve, scope);
@@ -58,7 +58,7 @@ impl Host<'_> {
             };
             return Err(SelectError::new(kind, message, rejected));
         };
-        Ok(Field {
+        Ok(Shortlist {
             degraded: self.degraded(first, &rejected, scope),
             usable: sieve.kept.iter().map(|finalist| finalist.used()).collect(),
             finalists: sieve.kept,
@@ -69,7 +69,7 @@ impl Host<'_> {
     }
 
     /// Drops what cannot reach the peers, in any address format that is allowed.
-    pub(super) fn keep_reaching(&self, sieve: &mut Sieve, scope: Scope) {
+    pub(super) fn keep_reaching(&self, sieve: &mut CandidateSet, scope: Scope) {
         let settings = &self.selector.settings;
         sieve.reject(Reason::Scope, |c| {
             let only = match c.fabric {
@@ -102,7 +102,7 @@ impl Host<'_> {
     }
 
     /// Drops what a requirement rules out. If nothing is left, gives the requirement.
-    pub(super) fn keep_required(&self, sieve: &mut Sieve, scope: Scope) -> Option<String> {
+    pub(super) fn keep_required(&self, sieve: &mut CandidateSet, scope: Scope) -> Option<String> {
         let settings = &self.selector.settings;
         if matches!(scope, Scope::ThisHost) || !settings.requires_anything() {
             return None;
@@ -132,7 +132,7 @@ impl Host<'_> {
 ///
 /// Returns the companions, which are neither kept nor rejected.
 pub(super) fn keep_best<'a>(
-    sieve: &mut Sieve<'a>,
+    sieve: &mut CandidateSet<'a>,
     scope: Scope,
     with_gpu: bool,
 ) -> Vec<&'a Candidate<'a>> {
@@ -202,7 +202,7 @@ pub(super) fn keep_best<'a>(
     companions
 }
 
-fn keep_one_family(sieve: &mut Sieve, scope: Scope) {
+fn keep_one_family(sieve: &mut CandidateSet, scope: Scope) {
     let (wanted, of_job) = match scope {
         Scope::Job { survey, .. } => (
             survey.family.unwrap_or(Family::Ipv4),
@@ -235,7 +235,7 @@ fn keep_one_family(sieve: &mut Sieve, scope: Scope) {
     });
 }
 
-fn keep_one_fabric(sieve: &mut Sieve, this_host: bool) {
+fn keep_one_fabric(sieve: &mut CandidateSet, this_host: bool) {
     sieve.keep_least(
         Reason::Fabric,
         |c| c.fabric.tier(this_host),
@@ -279,7 +279,7 @@ fn keep_one_fabric(sieve: &mut Sieve, this_host: bool) {
     }
 }
 
-fn keep_fast(sieve: &mut Sieve) {
+fn keep_fast(sieve: &mut CandidateSet) {
     // A wide PCI link says little of a line rate, so it is the yardstick only for want of any.
     let measured = sieve.kept.iter().find(|c| c.line_rate().is_some());
     let Some(&best) = measured.or(sieve.kept.first()) else {

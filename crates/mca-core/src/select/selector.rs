@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use mca_param::Params;
 
-use super::candidate::{Candidate, Sieve};
+use super::candidate::{Candidate, CandidateSet};
 use super::lists::List;
 use super::near::Layout;
 use super::settings::Settings;
@@ -203,7 +203,7 @@ impl<'a> Host<'a> {
         choices.collect()
     }
 
-    pub(super) fn sieve(&self) -> Sieve<'_> {
-        Sieve::new(self.candidates.iter().collect())
+    pub(super) fn sieve(&self) -> CandidateSet<'_> {
+        CandidateSet::new(self.candidates.iter().collect())
     }
 }

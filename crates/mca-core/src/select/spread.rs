@@ -9,7 +9,7 @@ use crate::machine::{Cidr, Location, Process};
 
 /// One process's share of the finalists, as indices into them.
 #[derive(Debug, Clone)]
-pub(super) struct Seat {
+pub(super) struct Assignment {
     pub(super) nearest: Vec<usize>,
     /// The NICs of its lanes, the `am` lane's first.
     pub(super) lanes: Vec<usize>,
@@ -49,7 +49,7 @@ impl Host<'_> {
         }
     }
 
-    pub(super) fn seat_alone(&self, finalists: &[&Candidate], process: &Process) -> Seat {
+    pub(super) fn seat_alone(&self, finalists: &[&Candidate], process: &Process) -> Assignment {
         let gpu = self.layout.gpu(process);
         let nearest = self.nearest(finalists, process, gpu);
         let (turn, rule) =
@@ -77,7 +77,11 @@ impl Host<'_> {
         )
     }
 
-    pub(super) fn seat_together(&self, finalists: &[&Candidate], ranks: &[Process]) -> Vec<Seat> {
+    pub(super) fn seat_together(
+        &self,
+        finalists: &[&Candidate],
+        ranks: &[Process],
+    ) -> Vec<Assignment> {
         if self.selector.settings.modulo {
             return ranks
                 .iter()
@@ -102,7 +106,7 @@ impl Host<'_> {
         first: usize,
         rule: Rule,
         load: &mut [usize],
-    ) -> Seat {
+    ) -> Assignment {
         let wanted = self
             .selector
             .settings
@@ -141,7 +145,7 @@ impl Host<'_> {
                 }
             }
         }
-        Seat {
+        Assignment {
             nearest,
             lanes,
             tangled,

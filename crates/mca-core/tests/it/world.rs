@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use mca_core::__private::{Host, Peers, Prospect, Route, Selector, route};
+use mca_core::__private::{Host, Peers, PlannedPort, Route, Selector, route};
 use mca_core::job::{AgreeError, Card, agree};
 use mca_core::link::{Identity, Link, LinkError};
 use mca_core::machine::{self, Domain, Fabric, Gpu, Machine, Nic, PortState, Process};
@@ -319,7 +319,7 @@ impl Site {
         )
     }
 
-    fn opened(&self, id: u64, process: &Process, prospects: Vec<Prospect>) -> Card {
+    fn opened(&self, id: u64, process: &Process, prospects: Vec<PlannedPort>) -> Card {
         let ports = prospects
             .into_iter()
             .map(|prospect| prospect.port)

@@ -7,7 +7,7 @@ use mca_core::link::{Head, LinkError, Sink, Span};
 use super::pump::Work;
 use super::{State, copy};
 use crate::requests::Stage;
-use crate::wire::{self, Share};
+use crate::wire::{self, Stripe};
 use crate::{Cause, Peer};
 
 /// How many peers' worth of credit is held for endpoints that have not been added yet.
@@ -75,7 +75,7 @@ unsafe impl Sink for Inbound<'_> {
         let place = self.state.place(peer, head, len);
         if place.is_none() {
             let detail = "it sent data that was not asked for";
-            self.state.condemn(peer, Cause::Protocol, &detail);
+            self.state.fail_peer(peer, Cause::Protocol, &detail);
         }
         place
     }
@@ -101,10 +101,10 @@ unsafe impl Sink for Inbound<'_> {
         };
         let detail = format!("{}: {error}", self.state.link_names[self.link]);
         if state.link == self.link {
-            self.state.condemn(peer, Cause::Lost, &detail);
+            self.state.fail_peer(peer, Cause::Lost, &detail);
         } else {
             // Its last frames, and perhaps its goodbye, may still be on the first lane.
-            self.state.leave(peer, Cause::Lost, &detail);
+            self.state.begin_drain(peer, Cause::Lost, &detail);
         }
     }
 }
@@ -116,20 +116,20 @@ impl State {
         if first == u64::from(wire::EAGER) {
             self.peers[peer as usize].eager_received += body.len() as u64;
             self.on_eager(peer, word, body);
-        } else if self.obey(peer, head, body).is_none() {
+        } else if self.handle_control(peer, head, body).is_none() {
             let detail = format!("it sent a bad frame of kind {}", wire::split(head).0);
-            self.condemn(peer, Cause::Protocol, &detail);
+            self.fail_peer(peer, Cause::Protocol, &detail);
         }
     }
 
     /// `None` if the frame is not allowed.
-    fn obey(&mut self, peer: Peer, head: Head, body: &[u8]) -> Option<()> {
+    fn handle_control(&mut self, peer: Peer, head: Head, body: &[u8]) -> Option<()> {
         let (kind, name, word) = wire::split(head);
         match kind {
-            wire::ANNOUNCE => self.on_announce(peer, name, word, body)?,
-            wire::ASK => {
+            wire::RTS => self.on_rts(peer, name, word, body)?,
+            wire::CTS => {
                 let index = self.requests.named(name, peer, Stage::Sending)?;
-                self.on_ask(index, word, Share::read(body)?)?;
+                self.on_cts(index, word, Stripe::read(body)?)?;
             }
             wire::DATA => {
                 let into = self.place(peer, head, body.len())?;
@@ -137,14 +137,14 @@ impl State {
                 unsafe { copy(body.as_ptr(), into.start(), body.len()) };
                 self.placed(peer, head);
             }
-            wire::WROTE => {
+            wire::PUT_DONE => {
                 let index = self.requests.named(name, peer, Stage::Receiving)?;
                 self.expect(index, usize::try_from(word).ok()?)?;
                 self.placed(peer, head);
             }
-            wire::RECEIVED => {
+            wire::FIN => {
                 let index = self.requests.named(name, peer, Stage::Sending)?;
-                self.on_received(index, body)?;
+                self.on_fin(index, body)?;
             }
             wire::CREDIT => {
                 let state = self.peers.get_mut(peer as usize)?;
@@ -158,7 +158,7 @@ impl State {
             // Any frame that is already on its way is answer enough.
             wire::PING if self.peers[peer as usize].controls.is_empty() => self.send_credit(peer),
             wire::PING => {}
-            wire::BYE => self.leave(peer, Cause::Closed, &"it said goodbye"),
+            wire::BYE => self.begin_drain(peer, Cause::Closed, &"it said goodbye"),
             wire::ATTACH | wire::ATTACHED | wire::REVOKE | wire::DETACH => {
                 let body = body.get(..body.len().min(wire::LaneKey::ROOM))?.to_vec();
                 self.work.push_back(Work::Region { peer, head, body });
@@ -183,7 +183,7 @@ impl State {
         if stranger.overflowed {
             let detail = "more came from endpoints that were not yet added than can be held; \
                           add peers sooner, or raise transport_eager_window";
-            self.condemn(peer, Cause::Lost, &detail);
+            self.fail_peer(peer, Cause::Lost, &detail);
         }
     }
 }

@@ -70,7 +70,7 @@ impl Engine {
                     "nothing came within {timeout:?}; it is frozen, cut off, or not making \
                      progress (see transport_peer_timeout)"
                 );
-                state.condemn(peer, Cause::Silent, &detail);
+                state.fail_peer(peer, Cause::Silent, &detail);
             } else if them.unpinged >= patience && them.controls.is_empty() {
                 them.unpinged = Duration::ZERO;
                 state.control(peer, wire::head(wire::PING, 0, 0), Vec::new());
@@ -79,7 +79,7 @@ impl Engine {
     }
 
     /// Ends the requests of failed peers. Returns whether there were any such peers.
-    pub(super) fn bury_the_dead(&mut self) -> bool {
+    pub(super) fn reap_failed_peers(&mut self) -> bool {
         let mut any = false;
         for peer in std::mem::take(&mut self.state.dying) {
             let state = &mut self.state;
@@ -99,15 +99,15 @@ impl Engine {
                 Life::Failed(error) => error.clone(),
                 Life::Alive => continue,
             };
-            self.bury(peer, &error);
+            self.teardown_peer(peer, &error);
             any = true;
         }
         any
     }
 
-    fn bury(&mut self, peer: Peer, error: &TransferError) {
+    fn teardown_peer(&mut self, peer: Peer, error: &TransferError) {
         let them = &mut self.state.peers[peer as usize];
-        if std::mem::replace(&mut them.is_buried, true) {
+        if std::mem::replace(&mut them.is_torn_down, true) {
             return;
         }
         (them.clear, them.listening) = (false, false);
@@ -171,8 +171,8 @@ impl Engine {
         self.pump_controls(peer);
         self.flush_links();
         self.state
-            .condemn(peer, Cause::Removed, &"by this endpoint");
-        self.attend();
+            .fail_peer(peer, Cause::Removed, &"by this endpoint");
+        self.run_pending();
         self.state.unexpected.remove_from(peer);
         self.state.report(peer);
     }
@@ -250,7 +250,7 @@ impl Engine {
         for peer in 0..self.state.peers.len() as Peer {
             let error = self.state.error(peer, Cause::Removed, &"a call panicked");
             let them = &mut self.state.peers[peer as usize];
-            (them.clear, them.listening, them.is_buried) = (false, false, true);
+            (them.clear, them.listening, them.is_torn_down) = (false, false, true);
             (them.life, them.operations) = (Life::Failed(error), 0);
             (them.sends, them.controls, them.emulation) = Default::default();
         }
@@ -294,7 +294,7 @@ impl State {
 
     /// Fails a peer. Its requests end when the engine next attends.
     #[cold]
-    pub(super) fn condemn(&mut self, peer: Peer, cause: Cause, detail: &dyn Display) {
+    pub(super) fn fail_peer(&mut self, peer: Peer, cause: Cause, detail: &dyn Display) {
         let error = match &self.peers[peer as usize].life {
             Life::Failed(_) => return,
             Life::Leaving(error, _) => error.clone(),
@@ -307,7 +307,7 @@ impl State {
 
     /// Fails a peer soon, leaving time for what it did last to be reported.
     #[cold]
-    pub(super) fn leave(&mut self, peer: Peer, cause: Cause, detail: &dyn Display) {
+    pub(super) fn begin_drain(&mut self, peer: Peer, cause: Cause, detail: &dyn Display) {
         match self.peers[peer as usize].life {
             Life::Alive => self.dying.push(peer),
             Life::Leaving(..) if cause == Cause::Closed => {}

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use mca_core::link::Head;
 
-use super::access::Emulation;
-use super::pump::Job;
+use super::pump::Transfer;
+use super::rma::Emulation;
 use super::{LaneSpec, Settings, State};
 use crate::{Peer, TransferError, wire};
 
@@ -20,7 +20,7 @@ pub(super) struct Lane {
     bandwidth: Option<u64>,
     pub(super) frames: bool,
     pub(super) memory: bool,
-    pub(super) jobs: VecDeque<Job>,
+    pub(super) jobs: VecDeque<Transfer>,
     pub(super) sent: u64,
     pub(super) received: u64,
 }
@@ -59,7 +59,7 @@ pub(super) struct PeerState {
     pub(super) watched: bool,
     pub(super) is_self: bool,
     /// Whether its links have forgotten it.
-    pub(super) is_buried: bool,
+    pub(super) is_torn_down: bool,
     /// Whether it is in [`State::busy`].
     pub(super) busy: bool,
     /// The link of the first lane.
@@ -108,7 +108,7 @@ impl PeerState {
             talked: false,
             watched: false,
             is_self,
-            is_buried: false,
+            is_torn_down: false,
             busy: false,
             link: lanes.first().map_or(0, |lane| lane.link),
             eager_limit,
@@ -212,7 +212,7 @@ impl State {
 
     /// Notes that a message of the peer's has been matched, and gives credit back in batches.
     #[inline(always)]
-    pub(super) fn repay(&mut self, peer: Peer, bytes: usize, announcements: usize) {
+    pub(super) fn return_credit(&mut self, peer: Peer, bytes: usize, announcements: usize) {
         let state = &mut self.peers[peer as usize];
         state.owed_bytes += bytes;
         state.owed_announcements += announcements;

@@ -8,7 +8,7 @@ use super::send::bytes_of;
 use super::wait::WARM;
 use super::{Engine, State};
 use crate::Peer;
-use crate::wire::{self, LaneKey, Share};
+use crate::wire::{self, LaneKey, Stripe};
 
 /// The most that one put, get or bulk frame moves. It keeps a long copy from holding up other
 /// peers, and lets each end see that the other is alive.
@@ -48,7 +48,7 @@ pub(super) enum Owner {
 }
 
 /// An operation that a link has started. Its index is the token.
-pub(super) struct Flight {
+pub(super) struct InFlight {
     pub(super) peer: Peer,
     pub(super) owner: Owner,
 }
@@ -77,13 +77,13 @@ pub(super) enum Verb {
 
 /// What one lane has left to move of a message or operation.
 #[derive(Clone, Copy)]
-pub(super) struct Job {
+pub(super) struct Transfer {
     pub(super) owner: Owner,
     pub(super) verb: Verb,
     pub(super) span: Span,
 }
 
-impl Job {
+impl Transfer {
     /// What is left after the first `len` bytes.
     fn after(mut self, len: usize) -> Option<Self> {
         self.span = self.span.part(len, self.span.len() - len)?;
@@ -99,14 +99,14 @@ impl Job {
 impl Engine {
     /// Does what polls and calls have left to do. Returns whether anything moved.
     #[inline(always)]
-    pub(super) fn attend(&mut self) -> bool {
+    pub(super) fn run_pending(&mut self) -> bool {
         let state = &self.state;
         let idle = state.work.is_empty() && state.busy.is_empty() && state.dying.is_empty();
-        !idle && self.attend_fully()
+        !idle && self.run_all_pending()
     }
 
     #[inline(never)]
-    fn attend_fully(&mut self) -> bool {
+    fn run_all_pending(&mut self) -> bool {
         let mut moved = self.do_work();
         let mut at = 0;
         while let Some(&peer) = self.state.busy.get(at) {
@@ -123,7 +123,7 @@ impl Engine {
         if !self.state.dying.is_empty() {
             // Work names requests, so none may be left when they end.
             debug_assert!(self.state.work.is_empty());
-            moved |= self.bury_the_dead();
+            moved |= self.reap_failed_peers();
         }
         self.news |= moved;
         moved
@@ -142,7 +142,7 @@ impl Engine {
                     key,
                 } => {
                     let by = LaneKey { lane, key: &key };
-                    self.supply(index, Share { offset, len, by });
+                    self.supply(index, Stripe { offset, len, by });
                 }
                 Work::Settle(Owner::Message(index)) => self.settle_message(index),
                 Work::Settle(Owner::Operation(index)) => self.settle_operation(index),
@@ -199,7 +199,7 @@ impl Engine {
                 copied += len;
             } else {
                 let owner = job.owner;
-                self.state.flights.insert(Flight { peer, owner });
+                self.state.flights.insert(InFlight { peer, owner });
             }
         }
         moved
@@ -207,7 +207,12 @@ impl Engine {
 
     /// Hands the start of a job to a link. If it is `Started`, the next flight must be its.
     #[inline(always)]
-    pub(super) fn start_piece(&mut self, link: usize, peer: Peer, job: Job) -> (usize, Outcome) {
+    pub(super) fn start_piece(
+        &mut self,
+        link: usize,
+        peer: Peer,
+        job: Transfer,
+    ) -> (usize, Outcome) {
         let token = self.state.flights.vacant_key() as u64;
         let slot = &mut self.links[link];
         slot.warmth = WARM;

@@ -61,10 +61,10 @@ impl Engine {
         } else {
             sender.held_bytes -= len + EAGER_OVERHEAD;
             deliver(&mut state.requests, index, peer, tag, &arrival.bytes);
-            state.repay(peer, len + EAGER_OVERHEAD, 0);
+            state.return_credit(peer, len + EAGER_OVERHEAD, 0);
         }
         state.unexpected.remove(slot);
-        self.attend();
+        self.run_pending();
     }
 
     /// The oldest message that a receive would take now.
@@ -128,7 +128,7 @@ impl State {
         match self.posted.take(peer, tag) {
             Some(index) => {
                 deliver(&mut self.requests, index, peer, tag, bytes);
-                self.repay(peer, bytes.len() + EAGER_OVERHEAD, 0);
+                self.return_credit(peer, bytes.len() + EAGER_OVERHEAD, 0);
             }
             None => self.hold(peer, tag, bytes),
         }
@@ -139,7 +139,7 @@ impl State {
         let state = &mut self.peers[peer as usize];
         state.held_bytes += bytes.len() + EAGER_OVERHEAD;
         if state.held_bytes > self.settings.eager_window && !state.is_self {
-            return self.condemn(peer, Cause::Protocol, &"it sent more than its credit");
+            return self.fail_peer(peer, Cause::Protocol, &"it sent more than its credit");
         }
         self.unexpected.push(peer, tag, bytes.len(), None, bytes);
     }
@@ -166,7 +166,7 @@ pub(super) fn matched(requests: &mut Requests, index: u32, status: Status) -> us
         len,
         capacity,
     };
-    requests.spoil(index, error);
+    requests.set_error(index, error);
     capacity
 }
 

@@ -40,7 +40,7 @@ struct Exposed {
 }
 
 #[derive(PartialEq)]
-pub(super) enum Standing {
+pub(super) enum AttachState {
     Asking,
     Ready,
     /// It goes when its operations have finished.
@@ -50,7 +50,7 @@ pub(super) enum Standing {
 pub(super) struct Attachment {
     pub(super) handle: RemoteRegion,
     pub(super) region: u64,
-    pub(super) standing: Standing,
+    pub(super) standing: AttachState,
     /// The lanes that reach it without its owner's help: lane, link and key.
     pub(super) keys: Vec<(usize, usize, Imported)>,
     /// The memory itself, if it is this endpoint's.
@@ -144,8 +144,8 @@ impl Engine {
             handle,
             region: key.region,
             standing: match own {
-                Some(_) => Standing::Ready,
-                None => Standing::Asking,
+                Some(_) => AttachState::Ready,
+                None => AttachState::Asking,
             },
             keys: Vec::new(),
             own,
@@ -166,7 +166,7 @@ impl Engine {
                 return true;
             };
             let attachment = &regions.attachments[index];
-            handle = Some(attachment.handle).filter(|_| attachment.standing == Standing::Ready);
+            handle = Some(attachment.handle).filter(|_| attachment.standing == AttachState::Ready);
             handle.is_some()
         });
         handle
@@ -177,7 +177,7 @@ impl Engine {
         if let Ok(attachment) = self.attachment(remote) {
             let region = attachment.region;
             self.close_attachment(remote.peer, region);
-            self.attend();
+            self.run_pending();
         }
     }
 
@@ -185,7 +185,9 @@ impl Engine {
     pub(super) fn attachment(&self, remote: RemoteRegion) -> Result<&Attachment, TransferError> {
         let attachment = self.state.regions.attachments.get(remote.index);
         match attachment {
-            Some(found) if found.handle == remote && found.standing == Standing::Ready => Ok(found),
+            Some(found) if found.handle == remote && found.standing == AttachState::Ready => {
+                Ok(found)
+            }
             _ => Err(self.why_not_attached(remote)),
         }
     }
@@ -200,8 +202,8 @@ impl Engine {
         if let Some(&index) = self.state.regions.attached.get(&(peer, region)) {
             let attachment = &mut self.state.regions.attachments[index];
             // A revocation that overtakes a new request is for an earlier attachment.
-            if attachment.standing == Standing::Ready {
-                attachment.standing = Standing::Closing;
+            if attachment.standing == AttachState::Ready {
+                attachment.standing = AttachState::Closing;
                 self.drop_if_closed(index);
             }
         }
@@ -209,7 +211,7 @@ impl Engine {
 
     pub(super) fn drop_if_closed(&mut self, index: usize) {
         let attachment = &self.state.regions.attachments[index];
-        if attachment.standing == Standing::Closing && attachment.operations == 0 {
+        if attachment.standing == AttachState::Closing && attachment.operations == 0 {
             let attachment = self.state.regions.attachments.remove(index);
             let (peer, region) = (attachment.handle.peer, attachment.region);
             self.state.regions.attached.remove(&(peer, region));
@@ -235,7 +237,7 @@ impl Engine {
             // Attaching blocks, so a peer that asks again unanswered would only pile up answers.
             wire::ATTACH if self.state.owes_attachment(peer) => {
                 let detail = "it asked for regions without reading the answers";
-                self.state.condemn(peer, Cause::Protocol, &detail);
+                self.state.fail_peer(peer, Cause::Protocol, &detail);
             }
             wire::ATTACH => {
                 let (len, keys) = self
@@ -246,7 +248,7 @@ impl Engine {
             wire::ATTACHED => {
                 if self.on_attached(peer, region, len, body).is_none() {
                     let detail = "it granted a region that was not asked for";
-                    self.state.condemn(peer, Cause::Protocol, &detail);
+                    self.state.fail_peer(peer, Cause::Protocol, &detail);
                 }
             }
             wire::REVOKE => self.close_attachment(peer, region),
@@ -289,14 +291,14 @@ impl Engine {
         let regions = &mut self.state.regions;
         let index = *regions.attached.get(&(peer, region))?;
         let attachment = Some(&mut regions.attachments[index]);
-        let attachment = attachment.filter(|found| found.standing == Standing::Asking)?;
+        let attachment = attachment.filter(|found| found.standing == AttachState::Asking)?;
         if len == wire::NO_REGION {
             regions.attached.remove(&(peer, region));
             regions.attachments.remove(index);
             return Some(());
         }
         attachment.handle.len = isize::try_from(len).ok()? as usize;
-        attachment.standing = Standing::Ready;
+        attachment.standing = AttachState::Ready;
         for LaneKey { lane, key } in LaneKey::read(keys) {
             let link = self.state.peers[peer as usize].lanes.get(lane)?.link;
             let memory = self.links[link].link.remote_memory();

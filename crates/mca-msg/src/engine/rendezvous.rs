@@ -8,11 +8,11 @@
 use mca_core::link::{Access, Head, Imported, Registered, Span};
 
 use super::peer::Lane;
-use super::pump::{Job, Owner, Verb, Work};
+use super::pump::{Owner, Transfer, Verb, Work};
 use super::receive::matched;
 use super::{Engine, Mode, State};
 use crate::requests::{ACKNOWLEDGED, Stage};
-use crate::wire::{self, LaneKey, Share};
+use crate::wire::{self, LaneKey, Stripe};
 use crate::{Peer, Status};
 
 /// From this size on, both ends of a link that copies on the CPU take half. Below it, frames are
@@ -53,7 +53,13 @@ impl Engine {
     }
 
     /// Registers part of a request's span on a lane, and makes the peer's key to it.
-    fn lend(&mut self, index: u32, lane: usize, span: Span, access: Access<'_>) -> Option<Vec<u8>> {
+    fn export_rkey(
+        &mut self,
+        index: u32,
+        lane: usize,
+        span: Span,
+        access: Access<'_>,
+    ) -> Option<Vec<u8>> {
         let slot = &self.state.requests[index];
         let peer = slot.status.peer;
         let link = self.state.peers[peer as usize].lanes[lane].link;
@@ -66,7 +72,7 @@ impl Engine {
         (!key.is_empty() && key.len() < LaneKey::ROOM - 32).then_some(key)
     }
 
-    fn borrow(&mut self, index: u32, by: LaneKey<'_>) -> Option<Imported> {
+    fn import_rkey(&mut self, index: u32, by: LaneKey<'_>) -> Option<Imported> {
         let slot = &self.state.requests[index];
         let peer = slot.status.peer;
         let link = self.state.peers[peer as usize].lanes[by.lane].link;
@@ -90,7 +96,7 @@ impl Engine {
             if len > 0 && self.state.settings.rndv_mode != Mode::Put {
                 let lanes = self.zero_copy_lanes(peer, len);
                 for (lane, ..) in self.state.peers[peer as usize].stripe(&lanes, len) {
-                    if let Some(key) = &self.lend(index, lane, span, Access::Read) {
+                    if let Some(key) = &self.export_rkey(index, lane, span, Access::Read) {
                         LaneKey { lane, key }.write(&mut body);
                     }
                 }
@@ -99,7 +105,7 @@ impl Engine {
             (rendezvous.body, rendezvous.missing) = (body, len);
         }
         let body = std::mem::take(&mut self.state.rendezvous_of(index).body);
-        let head = wire::head(wire::ANNOUNCE, self.state.requests.name(index), tag);
+        let head = wire::head(wire::RTS, self.state.requests.name(index), tag);
         if !self.transmit(self.state.peers[peer as usize].link, peer, head, &body) {
             self.state.rendezvous_of(index).body = body;
             return false;
@@ -134,7 +140,7 @@ impl Engine {
             let shares_copy = self.links[state.link].abilities.copies_on_cpu && len >= SHARED_COPY;
             let mode = self.state.settings.rndv_mode;
             let offered = LaneKey::read(keys).find(|key| zero_copy && key.lane == lane);
-            let key = offered.and_then(|key| self.borrow(index, key));
+            let key = offered.and_then(|key| self.import_rkey(index, key));
             if let Some(key) = key {
                 let shares_copy = shares_copy && mode == Mode::Auto;
                 read[lane] = if shares_copy { len / 2 } else { len };
@@ -153,23 +159,24 @@ impl Engine {
 
     fn ask(&mut self, index: u32, lane: usize, offset: usize, len: usize, by_put: bool) {
         let span = self.state.requests[index].span.part(offset, len);
-        let key = (span.filter(|_| by_put)).and_then(|s| self.lend(index, lane, s, Access::Write));
+        let key =
+            (span.filter(|_| by_put)).and_then(|s| self.export_rkey(index, lane, s, Access::Write));
         let key = key.as_deref().unwrap_or_default();
         let by = LaneKey { lane, key };
         let name = self.state.requests.name(index);
         let rendezvous = self.state.rendezvous_of(index);
         rendezvous.missing += len;
-        let head = wire::head(wire::ASK, rendezvous.their_name, name);
+        let head = wire::head(wire::CTS, rendezvous.their_name, name);
         let peer = self.state.requests[index].status.peer;
-        (self.state).control(peer, head, Share { offset, len, by }.write());
+        (self.state).control(peer, head, Stripe { offset, len, by }.write());
     }
 
     /// Moves a share that the receiver asked for.
-    pub(super) fn supply(&mut self, index: u32, share: Share<'_>) {
-        let Share { offset, len, by } = share;
+    pub(super) fn supply(&mut self, index: u32, share: Stripe<'_>) {
+        let Stripe { offset, len, by } = share;
         let peer = self.state.requests[index].status.peer;
         self.state.peers[peer as usize].lanes[by.lane].sent += len as u64;
-        let key = (!by.key.is_empty()).then(|| self.borrow(index, by));
+        let key = (!by.key.is_empty()).then(|| self.import_rkey(index, by));
         let rendezvous = self.state.rendezvous_of(index);
         let verb = if let Some(key) = key.flatten() {
             rendezvous.wrote += len;
@@ -187,7 +194,7 @@ impl Engine {
         if let (peer, Some(span)) = (slot.status.peer, slot.span.part(offset, len)) {
             self.state.rendezvous_of(index).pending += 1;
             let owner = Owner::Message(index);
-            let job = Job { owner, verb, span };
+            let job = Transfer { owner, verb, span };
             self.state.backlog(peer).lanes[lane].jobs.push_back(job);
         }
     }
@@ -206,11 +213,11 @@ impl Engine {
         }
         if stage == Stage::Receiving && rendezvous.missing == 0 {
             let read = std::mem::take(&mut rendezvous.body);
-            (self.state).control(peer, wire::head(wire::RECEIVED, name, 0), read);
+            (self.state).control(peer, wire::head(wire::FIN, name, 0), read);
         } else if !arrived {
             let wrote = std::mem::take(&mut rendezvous.wrote) as u64;
             if wrote > 0 {
-                (self.state).control(peer, wire::head(wire::WROTE, name, wrote), Vec::new());
+                (self.state).control(peer, wire::head(wire::PUT_DONE, name, wrote), Vec::new());
             }
             return;
         }
@@ -236,7 +243,7 @@ impl Engine {
 
     pub(super) fn release(&mut self, link: usize, peer: Peer, key: Imported) {
         // A link forgets a removed peer's keys by itself.
-        if !self.state.peers[peer as usize].is_buried
+        if !self.state.peers[peer as usize].is_torn_down
             && let Some(memory) = self.links[link].link.remote_memory()
         {
             memory.release(peer, key);
@@ -255,7 +262,7 @@ impl State {
         &mut self.rendezvous[self.requests[index].detail]
     }
 
-    pub(super) fn on_announce(
+    pub(super) fn on_rts(
         &mut self,
         peer: Peer,
         name: u64,
@@ -288,11 +295,11 @@ impl State {
             ..Rendezvous::default()
         });
         self.work.push_back(Work::Fetch { index, keys });
-        self.repay(status.peer, 0, 1);
+        self.return_credit(status.peer, 0, 1);
     }
 
-    pub(super) fn on_ask(&mut self, index: u32, their_name: u64, share: Share<'_>) -> Option<()> {
-        let Share { offset, len, by } = share;
+    pub(super) fn on_cts(&mut self, index: u32, their_name: u64, share: Stripe<'_>) -> Option<()> {
+        let Stripe { offset, len, by } = share;
         let slot = &self.requests[index];
         slot.span.part(offset, len)?;
         let lanes = self.peers[slot.status.peer as usize].lanes.len();
@@ -314,7 +321,7 @@ impl State {
         Some(())
     }
 
-    pub(super) fn on_received(&mut self, index: u32, mut read: &[u8]) -> Option<()> {
+    pub(super) fn on_fin(&mut self, index: u32, mut read: &[u8]) -> Option<()> {
         let slot = &mut self.requests[index];
         slot.value = ACKNOWLEDGED;
         for lane in &mut self.peers[slot.status.peer as usize].lanes {

@@ -42,12 +42,12 @@ impl Engine {
         if !self.send_at_once(peer, tag, bytes) {
             return self.send_slowly(peer, tag, bytes);
         }
-        self.see_off(peer)
+        self.wait_flushed(peer)
     }
 
     /// Waits until the eager messages to `peer` have left this process.
     #[inline(always)]
-    fn see_off(&mut self, peer: Peer) -> Result<(), TransferError> {
+    fn wait_flushed(&mut self, peer: Peer) -> Result<(), TransferError> {
         self.flush_links();
         if !self.holds(peer) {
             return Ok(());
@@ -80,7 +80,7 @@ impl Engine {
         })?;
         match self.state.requests[index].value {
             ACKNOWLEDGED => Ok(()),
-            _ => self.see_off(peer),
+            _ => self.wait_flushed(peer),
         }
     }
 

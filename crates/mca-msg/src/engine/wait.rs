@@ -45,7 +45,7 @@ impl Engine {
         self.links.iter_mut().for_each(|slot| slot.link.tick(now));
         let stirred = self.poll(|_, _| true);
         self.check_deadlines(now);
-        self.attend() || stirred
+        self.run_pending() || stirred
     }
 
     /// `due` is given a link's number of peers, and whether it is cheap or busy.
@@ -67,7 +67,7 @@ impl Engine {
             }
         }
         self.news |= stirred;
-        self.attend() | stirred
+        self.run_pending() | stirred
     }
 
     /// Makes progress until `done`. With `nap`, `done` can turn true with no event to wake for.

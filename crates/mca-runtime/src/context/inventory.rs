@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
-use mca_core::__private::Prospect;
+use mca_core::__private::PlannedPort;
 use mca_core::machine::Machine;
 use mca_core::{Member, Offers, Reason, Refusal, TransportFramework};
 
@@ -20,7 +20,7 @@ pub(super) struct Inventory {
 
 impl Inventory {
     /// Withdraws an offer that would not open.
-    pub(super) fn withdraw(&mut self, prospect: &Prospect, cause: &str) {
+    pub(super) fn withdraw(&mut self, prospect: &PlannedPort, cause: &str) {
         if let Some(offers) = self.offers.get_mut(&prospect.port.transport) {
             offers.offers.retain(|offer| *offer != prospect.offer);
             offers.refusals.push(Refusal::new(

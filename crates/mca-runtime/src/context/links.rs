@@ -1,6 +1,6 @@
 //! Opens what was chosen, and what peers may need besides.
 
-use mca_core::__private::{Host, Peers, Prospect};
+use mca_core::__private::{Host, Peers, PlannedPort};
 use mca_core::job::{Card, agree};
 use mca_core::link::{Identity, Link, LinkError};
 use mca_core::select::SelectError;
@@ -94,9 +94,9 @@ impl Context {
         };
 
         let identity = random_identity()?;
-        let mut open: Vec<(Prospect, Box<dyn Link>)> = Vec::new();
+        let mut open: Vec<(PlannedPort, Box<dyn Link>)> = Vec::new();
         let (choice, prospects) = loop {
-            let relies_on = |(_, prospects): &(_, Vec<Prospect>)| {
+            let relies_on = |(_, prospects): &(_, Vec<PlannedPort>)| {
                 prospects.iter().map(|p| p.port.transport.clone()).collect()
             };
             let (choice, prospects) = self.settle(&self.machine, decide, relies_on)?;
@@ -128,12 +128,12 @@ impl Context {
     /// False if one would not open. It is then withdrawn, and the choice must be made again.
     fn open_missing(
         &self,
-        prospects: &[Prospect],
+        prospects: &[PlannedPort],
         identity: Identity,
-        open: &mut Vec<(Prospect, Box<dyn Link>)>,
+        open: &mut Vec<(PlannedPort, Box<dyn Link>)>,
     ) -> Result<bool, Error> {
         for prospect in prospects {
-            let Prospect { offer, port, .. } = prospect;
+            let PlannedPort { offer, port, .. } = prospect;
             let provider = self
                 .providers
                 .iter()
@@ -164,6 +164,6 @@ impl Context {
     }
 }
 
-fn is_same(a: &Prospect, b: &Prospect) -> bool {
+fn is_same(a: &PlannedPort, b: &PlannedPort) -> bool {
     a.port.transport == b.port.transport && a.offer == b.offer
 }

@@ -15,6 +15,7 @@ impl Endpoint {
     /// Makes a region of `len` zero bytes, which peers can attach by its [key](Region::key).
     ///
     /// It stays exposed until it is withdrawn or the endpoint ends.
+    #[doc(alias = "register")]
     pub fn expose(&mut self, len: usize) -> Result<Region, TransferError> {
         self.engine.expose(len)
     }

@@ -4,7 +4,7 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::{Duration, Instant};
 
-use mca_msg::__private::Host;
+use mca_msg::__private::Clock;
 use rustix::event::{PollFd, PollFlags, epoll, poll};
 use rustix::time::{
     Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, timerfd_create,
@@ -14,7 +14,7 @@ use smallvec::SmallVec;
 
 pub(super) struct System(pub(super) Instant);
 
-impl Host for System {
+impl Clock for System {
     fn now(&self) -> Duration {
         self.0.elapsed()
     }

@@ -9,7 +9,7 @@ use rustix::event::{Timespec, epoll};
 use rustix::io::{Errno, Result};
 
 use super::{Incoming, Outgoing, ShmLink};
-use crate::door::{Door, Note};
+use crate::control::{ControlSocket, Note};
 use crate::ring::{Reader, Writer};
 
 /// The `epoll` token of the listener and of connections that have not said hello. Others are peers.
@@ -43,11 +43,11 @@ impl ShmLink {
         let neighbour = self.neighbour(peer).filter(|neighbour| !neighbour.lost)?;
         if neighbour.outgoing.is_none() && !backing_off {
             let them = neighbour.identity;
-            let made = Door::connect(them.id).and_then(|door| {
+            let made = ControlSocket::connect(them.id).and_then(|control| {
                 let (ring, file) = Writer::create(self.ring_size)?;
-                door.greet(self.identity.id, them, file.as_fd())?;
-                self.watch(&door, peer.into())?;
-                Ok(Outgoing { ring, door })
+                control.greet(self.identity.id, them, file.as_fd())?;
+                self.watch(&control, peer.into())?;
+                Ok(Outgoing { ring, control })
             });
             match made {
                 Ok(outgoing) => self.neighbour(peer)?.outgoing = Some(outgoing),
@@ -81,18 +81,18 @@ impl ShmLink {
         let from = self.incoming.iter().find(|from| from.peer == peer);
         let to = neighbour.outgoing.as_ref();
         let mut ended = None;
-        for door in from
-            .map(|from| &from.door)
+        for control in from
+            .map(|from| &from.control)
             .into_iter()
-            .chain(to.map(|to| &to.door))
+            .chain(to.map(|to| &to.control))
         {
             for _ in 0..MAX_PER_LOOK {
-                match door.receive() {
+                match control.receive() {
                     Ok(Some(Note::Region(name, file))) => neighbour.memory.offer(name, file),
                     Ok(Some(_)) => {}
                     Ok(None) => break,
                     Err(error) => {
-                        let _ = epoll::delete(&self.epoll, door);
+                        let _ = epoll::delete(&self.epoll, control);
                         ended = Some(error);
                         break;
                     }
@@ -106,13 +106,13 @@ impl ShmLink {
 
     /// Accepts new connections, and reads the hellos that have come.
     pub(super) fn admit(&mut self) {
-        for door in std::mem::take(&mut self.silent) {
-            self.unwatch(&door);
-            self.await_hello(door);
+        for control in std::mem::take(&mut self.silent) {
+            self.unwatch(&control);
+            self.await_hello(control);
         }
         for _ in 0..MAX_PER_LOOK {
-            match Door::accept(&self.listener) {
-                Ok(door) => self.await_hello(door),
+            match ControlSocket::accept(&self.listener) {
+                Ok(control) => self.await_hello(control),
                 Err(Errno::AGAIN) => return,
                 Err(Errno::ACCESS | Errno::CONNABORTED | Errno::INTR) => {}
                 Err(error) => {
@@ -132,10 +132,10 @@ impl ShmLink {
         }
     }
 
-    fn await_hello(&mut self, door: Door) {
-        match door.receive() {
-            Ok(None) if self.watch(&door, ARRIVALS).is_ok() => {
-                self.silent.push_back(door);
+    fn await_hello(&mut self, control: ControlSocket) {
+        match control.receive() {
+            Ok(None) if self.watch(&control, ARRIVALS).is_ok() => {
+                self.silent.push_back(control);
                 if self.silent.len() > MAX_SILENT
                     && let Some(oldest) = self.silent.pop_front()
                 {
@@ -144,30 +144,39 @@ impl ShmLink {
             }
             Ok(Some(Note::Hello(id, secret, file))) if self.identity.accepts(&secret) => {
                 match (Reader::open(file), self.by_id.get(&id)) {
-                    (Ok(ring), Some(&peer)) => self.adopt(peer, ring, door),
+                    (Ok(ring), Some(&peer)) => self.adopt(peer, ring, control),
                     (Ok(ring), None) if self.parked.len() < MAX_PARKED => {
-                        self.parked.entry(id).or_insert((ring, door));
+                        self.parked.entry(id).or_insert((ring, control));
                     }
-                    _ => log!(self.log, INFO, "refused the ring of process {}", door.pid),
+                    _ => log!(
+                        self.log,
+                        INFO,
+                        "refused the ring of process {}",
+                        control.pid
+                    ),
                 }
             }
             _ => log!(
                 self.log,
                 INFO,
                 "refused a connection from process {}",
-                door.pid
+                control.pid
             ),
         }
     }
 
-    pub(super) fn adopt(&mut self, peer: PeerIndex, ring: Reader, door: Door) {
+    pub(super) fn adopt(&mut self, peer: PeerIndex, ring: Reader, control: ControlSocket) {
         if self.incoming.iter().any(|from| from.peer == peer) {
             return;
         }
-        if let Err(error) = self.watch(&door, peer.into()) {
+        if let Err(error) = self.watch(&control, peer.into()) {
             self.lose(peer, explain(error));
         }
-        self.incoming.push(Incoming { peer, ring, door });
+        self.incoming.push(Incoming {
+            peer,
+            ring,
+            control,
+        });
     }
 }
 

@@ -8,7 +8,7 @@ use super::cluster::{Cluster, PEER_TIMEOUT, Plan};
 use super::schedule::pattern;
 use crate::engine::Engine;
 use crate::engine::liveness::cause;
-use crate::wire::{self, LaneKey, Share};
+use crate::wire::{self, LaneKey, Stripe};
 use crate::{Cause, Match, Region, TransferError};
 
 const MOMENT: Duration = Duration::from_millis(1);
@@ -174,7 +174,7 @@ fn announce(cluster: &Cluster) -> (Engine, u64) {
 fn a_receipt_cannot_overflow_the_counters() {
     let cluster = Cluster::new(&Plan::plain(), 0);
     let (_stopped, name) = announce(&cluster);
-    (cluster.net.lock()).forge(1, 0, wire::head(wire::RECEIVED, name, 0), &[0xff; 8]);
+    (cluster.net.lock()).forge(1, 0, wire::head(wire::FIN, name, 0), &[0xff; 8]);
     cluster.run_for(MOMENT);
     assert_eq!(cluster.on(0, |e| e.send(1, 0, b"x")), Ok(()));
     assert_eq!(cluster.on(0, |e| e.lanes(1)), [(0, 5001, 0)]);
@@ -186,8 +186,8 @@ fn a_message_cannot_be_asked_for_byte_by_byte() {
     let (_stopped, name) = announce(&cluster);
     for offset in 0..2 {
         let by = LaneKey { lane: 0, key: &[] };
-        let share = Share { offset, len: 1, by }.write();
-        (cluster.net.lock()).forge(1, 0, wire::head(wire::ASK, name, 0), &share);
+        let share = Stripe { offset, len: 1, by }.write();
+        (cluster.net.lock()).forge(1, 0, wire::head(wire::CTS, name, 0), &share);
     }
     cluster.run_for(MOMENT);
     assert_eq!(cause_of(&cluster, 0, 1), Some(Cause::Protocol));
@@ -197,7 +197,7 @@ fn a_message_cannot_be_asked_for_byte_by_byte() {
 fn floods_from_a_peer_that_does_not_read_are_refused() {
     let mut plan = Plan::plain();
     (plan.lanes[0].room, plan.settings.eager_window) = (1, 5000);
-    for kind in [wire::EAGER, wire::ANNOUNCE, wire::ATTACH, wire::GET] {
+    for kind in [wire::EAGER, wire::RTS, wire::ATTACH, wire::GET] {
         let cluster = Cluster::new(&plan, 0);
         let _stopped = cluster.take(1);
         let region = cluster.on(0, |e| e.expose(8)).unwrap().key().region;

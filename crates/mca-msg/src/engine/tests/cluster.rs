@@ -8,7 +8,7 @@ use fastrand::Rng;
 use mca_core::link::{Abilities, Identity};
 
 use super::net::{Kind, Memory, NODES, Shared, SimulatedLink};
-use crate::engine::{Engine, Host, LaneSpec, LinkSpec, Mode, PeerSpec, Settings};
+use crate::engine::{Clock, Engine, LaneSpec, LinkSpec, Mode, PeerSpec, Settings};
 
 pub(super) const PEER_TIMEOUT: Duration = Duration::from_secs(4);
 /// When a node whose frames are damaged is cut off, since it can keep a request open for ever.
@@ -184,7 +184,7 @@ impl Cluster {
 
 struct Scheduler(usize, Shared, Weak<Cluster>);
 
-impl Host for Scheduler {
+impl Clock for Scheduler {
     fn now(&self) -> Duration {
         self.1.lock().now
     }

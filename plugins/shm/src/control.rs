@@ -41,13 +41,13 @@ pub(crate) fn listen(id: u64) -> Result<OwnedFd> {
 }
 
 /// A connection to a process of the same user.
-pub(crate) struct Door {
+pub(crate) struct ControlSocket {
     socket: OwnedFd,
     /// The other process, or 0 if it is in a PID namespace that this one cannot see.
     pub(crate) pid: i32,
 }
 
-impl Door {
+impl ControlSocket {
     fn new(socket: OwnedFd) -> Result<Self> {
         let (pid, uid) = crate::single_copy::credentials(socket.as_fd())?;
         if uid != rustix::process::geteuid().as_raw() {
@@ -126,7 +126,7 @@ impl Door {
     }
 }
 
-impl AsFd for Door {
+impl AsFd for ControlSocket {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.socket.as_fd()
     }

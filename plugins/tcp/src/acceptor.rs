@@ -54,7 +54,7 @@ struct Stranger {
 }
 
 #[derive(Debug)]
-pub(crate) struct Door {
+pub(crate) struct Acceptor {
     me: Identity,
     log: Log,
     poller: Poller,
@@ -66,14 +66,14 @@ pub(crate) struct Door {
     warned: bool,
 }
 
-impl Door {
+impl Acceptor {
     pub(crate) fn new(
         listeners: Vec<Socket>,
         poller: &Poller,
         me: Identity,
         local: &Local,
     ) -> io::Result<Self> {
-        let mut door = Self {
+        let mut acceptor = Self {
             me,
             poller: poller.clone(),
             listeners: listeners.into_iter().map(|it| poller.adopt(it)).collect(),
@@ -83,8 +83,8 @@ impl Door {
             resting_since: None,
             warned: false,
         };
-        door.watch_listeners()?;
-        Ok(door)
+        acceptor.watch_listeners()?;
+        Ok(acceptor)
     }
 
     /// Whether [`Self::admit`] has work that only time brings.
@@ -125,7 +125,7 @@ impl Door {
 
     fn watch_listeners(&mut self) -> io::Result<()> {
         let mut listeners = self.listeners.iter_mut();
-        listeners.try_for_each(|listener| listener.watch(Owner::Door, true, false))
+        listeners.try_for_each(|listener| listener.watch(Owner::Acceptor, true, false))
     }
 
     fn accept(&mut self, admitted: &mut Vec<(u64, Watched)>) -> io::Result<()> {
@@ -160,7 +160,7 @@ impl Door {
                 return admitted.push((hello.sender, stranger.socket));
             }
             Ok(None) if self.hello_timeout.is_some_and(late) => Err(ErrorKind::TimedOut.into()),
-            Ok(None) => stranger.socket.watch(Owner::Door, true, false),
+            Ok(None) => stranger.socket.watch(Owner::Acceptor, true, false),
             Err(error) => Err(error),
         };
         if let Err(error) = waiting {

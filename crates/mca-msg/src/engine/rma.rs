@@ -8,7 +8,7 @@ use mca_core::link::{Atomic, Outcome, Span};
 
 pub(super) use self::emulation::Emulation;
 use super::Engine;
-use super::pump::{Flight, Job, MAX_PIECE, Owner, Verb};
+use super::pump::{InFlight, MAX_PIECE, Owner, Transfer, Verb};
 use super::send::bytes_of;
 use crate::region::{Mapping, check_range, check_word};
 use crate::requests::Stage;
@@ -225,7 +225,7 @@ impl Engine {
         let request = (self.state.requests).insert(Stage::Accessing, span, Buffer::default());
         self.state.requests[request.index].detail = 1;
         self.state.operations[operation].request = request.index;
-        self.attend();
+        self.run_pending();
         let result = self.wait(request).result;
         result.map(|_| self.state.requests[request.index].value)
     }
@@ -248,7 +248,7 @@ impl Engine {
             match self.check(remote, step).and_then(|()| counter_fits()) {
                 Ok(()) => {}
                 Err(error @ TransferError::PeerFailed { .. }) => {
-                    self.state.requests.spoil(index, error);
+                    self.state.requests.set_error(index, error);
                 }
                 Err(error) => refusal = Some(error),
             }
@@ -271,7 +271,7 @@ impl Engine {
             self.state.requests.finish(index);
         } else if len >= STRIPED {
             // Its shares were only queued, and the caller may now compute for a long time.
-            self.attend();
+            self.run_pending();
         }
         self.poll_now_and_then();
         request
@@ -328,7 +328,7 @@ impl Engine {
         };
         let (owner, verb, span) = (Owner::Operation(0), step.verb(key, 0), step.span);
         let outcome = self
-            .start_piece(link, remote.peer, Job { owner, verb, span })
+            .start_piece(link, remote.peer, Transfer { owner, verb, span })
             .1;
         if outcome != Outcome::Full {
             self.count(remote.peer, lane, step.action, len);
@@ -372,7 +372,7 @@ impl Engine {
         let (peer, owner) = (remote.peer, Owner::Operation(index));
         if outcome == Outcome::Started {
             self.state.operations[index].pending += 1;
-            self.state.flights.insert(Flight { peer, owner });
+            self.state.flights.insert(InFlight { peer, owner });
             return;
         }
         let Some((first, ..)) = self.native(remote, step) else {
@@ -397,7 +397,7 @@ impl Engine {
                 self.count(peer, lane, step.action, len);
                 self.state.operations[index].pending += 1;
                 let verb = step.verb(key, skip);
-                let job = Job { owner, verb, span };
+                let job = Transfer { owner, verb, span };
                 self.state.backlog(peer).lanes[lane].jobs.push_back(job);
             }
         }
@@ -436,7 +436,7 @@ impl Engine {
         let its_own = operations.filter(|(_, operation)| operation.remote.peer == peer);
         let its_own: Vec<_> = its_own.map(|(index, o)| (index, o.request)).collect();
         for &(index, request) in &its_own {
-            self.state.requests.spoil(request, error.clone());
+            self.state.requests.set_error(request, error.clone());
             self.end_operation(index);
         }
         self.state.peers[peer as usize].lost_operations = !its_own.is_empty();
