@@ -16,6 +16,7 @@ pub mod machine;
 mod offer;
 mod provider;
 pub mod select;
+mod stopwatch;
 
 pub use accelerator::{Accelerator, AcceleratorFramework};
 pub use bootstrap::{Bootstrap, BootstrapError, BootstrapFramework, Exchange};
@@ -28,6 +29,7 @@ pub use list::{ListError, Review};
 pub use mca_param as param;
 pub use offer::{Family, Offer, Offers, Reason, Refusal};
 pub use provider::{ListRule, ListSubject, Opening, Provider, TransportFramework};
+pub use stopwatch::Stopwatch;
 
 /// What the macros and this project's other crates need. It is not part of the stable interface.
 #[doc(hidden)]

@@ -11,6 +11,7 @@
 mod memory;
 #[doc(hidden)]
 pub mod sequence;
+mod table;
 
 use std::fmt;
 use std::os::fd::BorrowedFd;
@@ -19,6 +20,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 pub use memory::{Access, Atomic, Imported, Outcome, Registered, RemoteMemory, Span, Target};
+pub use table::PeerTable;
 
 /// A peer's number in one endpoint. Numbers count up from 0, and none is used twice.
 pub type PeerIndex = u32;
@@ -70,6 +72,13 @@ pub struct Abilities {
     pub copies_on_cpu: bool,
     /// Whether it implements [`RemoteMemory::atomic`], atomically with the target's own CPUs.
     pub atomics: bool,
+    /// The longest body worth giving [`Link::send_bulk`] at once. Later frames wait behind it.
+    pub max_bulk: usize,
+    /// Whether [`Link::holds`] can ever be true. If not, it is not asked.
+    pub holds_frames: bool,
+    /// Whether it reports the death of a connected peer unasked. If not, a link that does is
+    /// watched beside it.
+    pub reports_death: bool,
 }
 
 impl Abilities {
@@ -81,6 +90,9 @@ impl Abilities {
             bulk: false,
             copies_on_cpu: false,
             atomics: false,
+            max_bulk: 4 << 20,
+            holds_frames: true,
+            reports_death: false,
         }
     }
 }
@@ -116,6 +128,14 @@ pub trait Link: Send {
         address: &[u8],
     ) -> Result<(), LinkError>;
 
+    /// Starts to cut a peer off, and says whether [`Self::remove_peer`] would now return at once.
+    ///
+    /// It is asked after each poll until it is true. Meanwhile nothing is sent to the peer, and the
+    /// memory lent for it stays valid.
+    fn drain_peer(&mut self, _peer: PeerIndex) -> bool {
+        true
+    }
+
     /// Forgets a peer, with its frames, operations and imported keys.
     ///
     /// After this returns, neither the link nor that peer touches any [`Span`] lent for it, and the
@@ -144,7 +164,7 @@ pub trait Link: Send {
     /// Moves what can move, and tells `sink` of a bounded amount of what has happened.
     fn poll(&mut self, sink: &mut dyn Sink);
 
-    /// Gives the time since some fixed moment, for the link's own deadlines.
+    /// Gives the time for the link's own deadlines. It stands still while the process is suspended.
     ///
     /// It is called before a poll when a few milliseconds have passed, and after every sleep. So a
     /// link can leave costly checks, such as for new connections, to the poll that follows.
@@ -196,7 +216,7 @@ pub unsafe trait Sink {
 
     /// A frame has come from an endpoint that is not a peer yet. It is kept until it becomes one.
     ///
-    /// A link with a connection for each peer can leave such frames unread instead.
+    /// A link with a connection for each peer can leave such frames unread while that is open.
     fn early_frame(&mut self, sender: u64, head: Head, body: &[u8]);
 
     /// A bulk frame of `len` bytes is coming: where its body goes, or `None` if it is not expected,
@@ -205,6 +225,9 @@ pub unsafe trait Sink {
 
     /// The body of a bulk frame is in its place.
     fn placed(&mut self, peer: PeerIndex, head: Head, len: usize);
+
+    /// Part of a frame has come, which shows that the peer lives however slow the link is.
+    fn arriving(&mut self, _peer: PeerIndex) {}
 
     /// The operation with this token has finished. `value` is what an atomic found, else 0.
     ///
@@ -220,6 +243,7 @@ pub unsafe trait Sink {
 #[error("{message}")]
 pub struct LinkError {
     message: String,
+    is_hang_up: bool,
 }
 
 impl LinkError {
@@ -227,7 +251,21 @@ impl LinkError {
     pub fn new(message: impl Into<String>) -> Self {
         Self {
             message: message.into(),
+            is_hang_up: false,
         }
+    }
+
+    /// As [`Self::new`], where the peer's own host has said that its end is closed.
+    pub fn hang_up(message: impl Into<String>) -> Self {
+        Self {
+            is_hang_up: true,
+            ..Self::new(message)
+        }
+    }
+
+    /// Whether the peer is known to be gone, rather than out of reach.
+    pub fn is_hang_up(&self) -> bool {
+        self.is_hang_up
     }
 }
 

@@ -3,7 +3,6 @@
 //! A link reports into [`State`] while it is borrowed, so whatever needs a link in reply is
 //! queued as [`Work`] and done after the poll.
 
-mod copy;
 mod inbound;
 mod liveness;
 mod peer;
@@ -26,7 +25,6 @@ use foldhash::HashMap;
 use mca_core::link::{Abilities, Head, Identity, Link};
 use slab::Slab;
 
-pub(crate) use self::copy::copy;
 use self::peer::{Lane, PeerState};
 use self::pump::{InFlight, Work};
 use self::regions::Regions;
@@ -35,6 +33,7 @@ use self::rma::Operation;
 use crate::matcher::{Posted, Unexpected};
 use crate::requests::Requests;
 use crate::{Peer, TransferError};
+pub(crate) use mca_sys::copy;
 
 /// The clock and the scheduler.
 pub trait Clock: Send {

@@ -1,1 +1,1 @@
-../../conformance/src/pattern.rs
+../../../crates/mca-conformance/src/pattern.rs

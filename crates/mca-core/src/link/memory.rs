@@ -56,13 +56,15 @@ impl Span {
 #[derive(Debug, Clone, Copy)]
 #[non_exhaustive]
 pub enum Access<'a> {
-    /// Read it: a message being sent. The pages may be read-only.
+    /// Read it: a message being sent, or memory that its owner shares. The pages may be read-only.
     Read,
     /// Write it: a message being received.
     Write,
     /// Read, write and do atomics: a long-lived region, which is a shared mapping of this file
     /// from its start.
     Region(BorrowedFd<'a>),
+    /// Read and write it: long-lived memory that its owner has handed over, and that has no file.
+    ReadWrite,
 }
 
 /// A link's name for memory that it has registered.

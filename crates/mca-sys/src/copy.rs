@@ -6,7 +6,7 @@
 ///
 /// As for `copy_nonoverlapping`.
 #[inline(always)]
-pub(crate) unsafe fn copy(from: *const u8, into: *mut u8, len: usize) {
+pub unsafe fn copy(from: *const u8, into: *mut u8, len: usize) {
     // SAFETY: each part lies within the `len` bytes; the rest is the caller's promise.
     unsafe {
         let part = |at: usize, len| from.add(at).copy_to_nonoverlapping(into.add(at), len);

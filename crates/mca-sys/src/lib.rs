@@ -1,0 +1,9 @@
+//! What mca's engine and links share of the system. It is not part of the stable interface.
+
+mod copy;
+mod files;
+mod fork;
+
+pub use copy::copy;
+pub use files::{explain, sealed_file};
+pub use fork::{CloseOnFork, ForkGuard};
