@@ -79,6 +79,7 @@ impl Gatherer {
                 self.file(layer, &folder.join(format!("{stem}.conf")), false);
             }
         }
+        self.reading.user_folder = user;
     }
 
     /// Each comes after, and so just below, our own source of its kind.
@@ -153,6 +154,7 @@ impl Gatherer {
             settings,
             errors,
             warnings,
+            ..
         } = &mut self.reading;
         match file::read(&path, &source) {
             // Open MPI reports a bad line and goes on; a file that serves it must not stop us.

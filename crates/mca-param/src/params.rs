@@ -1,6 +1,7 @@
 //! The resolved values.
 
 use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use figment::value::{Dict, Map};
@@ -24,6 +25,7 @@ struct Resolved {
     by_spelling: BTreeMap<String, usize>,
     warnings: Vec<Problem>,
     inactive: Vec<Setting>,
+    user_folder: Option<PathBuf>,
 }
 
 /// One parameter with its value.
@@ -66,7 +68,12 @@ impl Provider for Values {
 }
 
 impl Params {
-    pub(crate) fn new(entries: Vec<Entry>, warnings: Vec<Problem>, inactive: Vec<Setting>) -> Self {
+    pub(crate) fn new(
+        entries: Vec<Entry>,
+        warnings: Vec<Problem>,
+        inactive: Vec<Setting>,
+        user_folder: Option<PathBuf>,
+    ) -> Self {
         let mut layers = BTreeMap::new();
         let mut by_spelling = BTreeMap::new();
         for (index, entry) in entries.iter().enumerate() {
@@ -99,7 +106,14 @@ impl Params {
             by_spelling,
             warnings,
             inactive,
+            user_folder,
         }))
+    }
+
+    /// The folder of the user's parameter files, if the sources have one. It need not exist.
+    #[doc(hidden)]
+    pub fn user_folder(&self) -> Option<&Path> {
+        self.0.user_folder.as_deref()
     }
 
     /// The value, as the Rust type that its [`Kind`](crate::Kind) names.

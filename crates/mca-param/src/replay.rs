@@ -38,6 +38,6 @@ impl Replay {
 
     /// The values. Warnings stay with the host.
     pub fn finish(self) -> Params {
-        Params::new(self.0, Vec::new(), Vec::new())
+        Params::new(self.0, Vec::new(), Vec::new(), None)
     }
 }

@@ -1,6 +1,7 @@
 //! Checks what the sources say against the registry, and ranks it.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use crate::error::quoted;
 use crate::params::Checked;
@@ -44,6 +45,7 @@ pub(crate) struct Reading {
     pub(crate) settings: Vec<Raw>,
     pub(crate) errors: Vec<Problem>,
     pub(crate) warnings: Vec<Problem>,
+    pub(crate) user_folder: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -71,6 +73,7 @@ pub(crate) fn resolve(
         settings,
         mut errors,
         warnings,
+        user_folder,
     } = reading;
     let spellings = registry.spellings(&mut errors);
     let mut resolver = Resolver {
@@ -105,7 +108,7 @@ pub(crate) fn resolve(
         strangers.retain(|raw| !raw.source.is_open_mpi());
         resolver.report(&strangers);
     }
-    resolver.finish(unknown)
+    resolver.finish(unknown, user_folder)
 }
 
 impl<'a> Resolver<'a> {
@@ -173,7 +176,7 @@ impl<'a> Resolver<'a> {
         }
     }
 
-    fn finish(self, unknown: Unknown) -> Result<Params, Error> {
+    fn finish(self, unknown: Unknown, user_folder: Option<PathBuf>) -> Result<Params, Error> {
         let strict = self.holds(STRICT, "true");
         let Self {
             registry,
@@ -209,7 +212,7 @@ impl<'a> Resolver<'a> {
             errors.extend(warnings.drain(..).map(|warning| warning.labelled(label)));
         }
         if errors.is_empty() {
-            Ok(Params::new(entries, warnings, inactive))
+            Ok(Params::new(entries, warnings, inactive, user_folder))
         } else {
             Err(Error::new(errors))
         }

@@ -1,7 +1,7 @@
 //! Chooses a transport and NIC, agrees with peers and moves messages.
 //!
 //! A [`Context`] holds the parameters, the plugins and the machine, and [chooses](Context::choose).
-//! Each Cargo feature links one plugin, and changes nothing else.
+//! The Cargo feature `connect` adds listen and connect. Each other one links one plugin.
 //!
 //! A runtime needs no other crate. What a transport or a framework of its own takes is in [`mca_core`]:
 //!
@@ -38,6 +38,9 @@ mod context;
 mod endpoint;
 mod error;
 mod guard;
+#[cfg(feature = "connect")]
+#[allow(dead_code)]
+mod handshake;
 
 // The linker drops a plugin that nothing names.
 #[cfg(feature = "cuda")]
@@ -58,6 +61,8 @@ use mca_transport_ucx as _;
 pub use context::{Builder, Context};
 pub use endpoint::{Endpoint, Job, LaneUse};
 pub use error::Error;
+#[cfg(feature = "connect")]
+pub use handshake::Token;
 pub use mca_core;
 pub use mca_core::job::{AgreeError, Agreement, Card, CardError, agree};
 pub use mca_core::link::LinkError;

@@ -240,6 +240,8 @@ fn load_plugins(catalog: &mut Catalog, sources: &Sources) -> Result<(Params, Vec
 fn declare(catalog: &Catalog) -> Registry {
     let mut registry = catalog.registry();
     registry.add("transport", None, crate::endpoint::params());
+    #[cfg(feature = "connect")]
+    registry.add("transport", None, crate::handshake::params());
     for (framework, components) in OWN_PLUGINS {
         for component in components {
             registry.expect(framework, component);
