@@ -15,7 +15,7 @@ use std::io;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use mca_core::{BootstrapError, Exchange};
+use mca_core::{BootstrapError, Exchange, Stopwatch};
 
 use crate::folder::{Folder, is_gone};
 
@@ -63,7 +63,7 @@ impl Meeting {
             .write(&format!("{}/{}", self.room(job), self.rank), entry)
     }
 
-    fn lead(&self, entry: &[u8], patience: &Patience) -> io::Result<Option<Vec<Entry>>> {
+    fn lead(&self, entry: &[u8], patience: &mut Patience) -> io::Result<Option<Vec<Entry>>> {
         let room = self.room(self.nonce);
         self.folder.make(&room)?;
         self.post(self.nonce, entry)?;
@@ -102,7 +102,7 @@ impl Meeting {
         Ok(Some(entries))
     }
 
-    fn follow(&mut self, entry: &[u8], patience: &Patience) -> io::Result<Option<Vec<Entry>>> {
+    fn follow(&mut self, entry: &[u8], patience: &mut Patience) -> io::Result<Option<Vec<Entry>>> {
         if let Some(job) = self.job.filter(|_| self.round > 0) {
             self.folder.make(&self.room(job))?;
             self.post(job, entry)?;
@@ -179,12 +179,12 @@ impl Exchange for Meeting {
         mine: &[u8],
         timeout: Duration,
     ) -> Result<Vec<Vec<u8>>, BootstrapError> {
-        let patience = Patience(Instant::now(), timeout);
+        let mut patience = Patience::new(timeout);
         let gathered = postcard::to_stdvec(&(self.nonce, self.size, mine))
             .map_err(io::Error::other)
             .and_then(|entry| match self.rank {
-                0 => self.lead(&entry, &patience),
-                _ => self.follow(&entry, &patience),
+                0 => self.lead(&entry, &mut patience),
+                _ => self.follow(&entry, &mut patience),
             });
         let entries = gathered
             .map_err(|error| unusable(&self.folder.path, &error))?
@@ -203,17 +203,29 @@ impl Exchange for Meeting {
     }
 }
 
-/// When waiting began, and how long it may last.
-struct Patience(Instant, Duration);
+/// How long a wait may last. Time for which the process is suspended does not count.
+struct Patience {
+    start: Instant,
+    waited: Stopwatch,
+    timeout: Duration,
+}
 
 impl Patience {
+    fn new(timeout: Duration) -> Self {
+        Self {
+            start: Instant::now(),
+            waited: Stopwatch::start(Duration::ZERO),
+            timeout,
+        }
+    }
+
     /// Sleeps for a part of the time waited so far: quick starts stay quick, and slow ones spare
     /// the file server. False once the time is up.
-    fn wait(&self) -> bool {
-        let waited = self.0.elapsed();
+    fn wait(&mut self) -> bool {
+        let waited = self.waited.read(self.start.elapsed());
         let pause = (waited / 16).clamp(Duration::from_micros(10), Duration::from_millis(200));
-        std::thread::sleep(pause.min(self.1.saturating_sub(waited)));
-        waited < self.1
+        std::thread::sleep(pause.min(self.timeout.saturating_sub(waited)));
+        waited < self.timeout
     }
 }
 

@@ -4,10 +4,11 @@
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ptr;
-use std::sync::mpsc::{self, Sender};
-use std::time::Duration;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::time::{Duration, Instant};
 
 use libloading::Library;
+use mca_core::Stopwatch;
 
 type Status = c_int;
 
@@ -132,6 +133,18 @@ unsafe extern "C" fn fence_ended(status: Status, fence: *mut c_void) {
     let _ = fence.ended.send(status);
 }
 
+/// Time for which the process is suspended does not count.
+fn wait(end: &Receiver<Status>, timeout: Duration) -> Option<Status> {
+    let (start, mut waited) = (Instant::now(), Stopwatch::start(Duration::ZERO));
+    loop {
+        let left = timeout.saturating_sub(waited.read(start.elapsed()));
+        match end.recv_timeout(left.min(Stopwatch::LONGEST_PAUSE)) {
+            Err(RecvTimeoutError::Timeout) if !left.is_zero() => {}
+            ended => return ended.ok(),
+        }
+    }
+}
+
 /// One `PMIx_Init`, finalized on drop. libpmix counts them, so the process may use MPI too.
 pub(crate) struct Client {
     api: Api,
@@ -210,12 +223,12 @@ impl Client {
             // SAFETY: with any other status there is no callback, so we stand in for it.
             unsafe { fence_ended(status, fence.cast()) };
         }
-        match end.recv_timeout(timeout) {
-            Ok(OPERATION_SUCCEEDED) => Ok(()),
-            Ok(status) => self
+        match wait(&end, timeout) {
+            Some(OPERATION_SUCCEEDED) => Ok(()),
+            Some(status) => self
                 .api
                 .check(status, "gather the ranks, so one has probably died"),
-            Err(_) => Err(format!(
+            None => Err(format!(
                 "rank {} waited {timeout:?} (bootstrap_timeout) for the other ranks to join \
                  through PMIx. Check that every rank runs this program and gets this far",
                 self.rank()

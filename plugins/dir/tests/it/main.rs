@@ -3,6 +3,7 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
 use std::thread;
 use std::time::Duration;
 
@@ -10,6 +11,7 @@ use mca_bootstrap_dir::Dir;
 use mca_core::machine::Launch;
 use mca_core::param::{Registry, Sources};
 use mca_core::{Bootstrap, BootstrapError, Component, Exchange};
+use rustix::process::{Pid, Signal, kill_process};
 
 const LONG: Duration = Duration::from_secs(30);
 const SHORT: Duration = Duration::from_millis(30);
@@ -106,6 +108,34 @@ fn a_timeout_names_the_missing_ranks() {
         let complaint = complaint(rank);
         assert!(complaint.contains(missing), "{complaint}");
     }
+}
+
+#[test]
+fn a_suspension_does_not_count_toward_the_timeout() {
+    const TIMEOUT: Duration = Duration::from_secs(3);
+    const FOLDER: &str = "FOLDER_OF_THE_SUSPENDED_RANK";
+    if let Some(path) = std::env::var_os(FOLDER) {
+        let all = member(path.as_ref(), 0, 2).all_gather(b"a", TIMEOUT);
+        return assert_eq!(all.unwrap(), [b"a", b"b"]);
+    }
+    let folder = tempfile::tempdir().unwrap();
+    let mut waiter = Command::new(std::env::current_exe().unwrap())
+        .args(["--exact", thread::current().name().unwrap()])
+        .env(FOLDER, folder.path())
+        .stdout(Stdio::null())
+        .spawn()
+        .unwrap();
+    while !folder.path().join("mca1-call").exists() {
+        assert_eq!(waiter.try_wait().unwrap(), None);
+        thread::sleep(SHORT);
+    }
+    for (signal, pause) in [(Signal::STOP, TIMEOUT), (Signal::CONT, TIMEOUT / 10)] {
+        kill_process(Pid::from_child(&waiter), signal).unwrap();
+        thread::sleep(pause);
+    }
+    let all = member(folder.path(), 1, 2).all_gather(b"b", TIMEOUT);
+    assert!(waiter.wait().unwrap().success());
+    assert_eq!(all.unwrap(), [b"a", b"b"]);
 }
 
 #[test]

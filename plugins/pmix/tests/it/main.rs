@@ -6,6 +6,7 @@ use mca_bootstrap_pmix::Pmix;
 use mca_core::param::{Registry, Sources};
 use mca_core::{Bootstrap, BootstrapError, Component, Exchange};
 use mca_testkit::Namespace;
+use rustix::process::{Pid, Signal, getpid, kill_process};
 
 fn join(sources: Sources) -> Result<Box<dyn Exchange>, BootstrapError> {
     let mut registry = Registry::new();
@@ -80,6 +81,25 @@ fn the_timeout_fires_when_a_rank_stays_away() {
             .unwrap_err();
         assert!(error.to_string().contains("bootstrap_timeout"), "{error}");
         assert!(start.elapsed() >= Duration::from_millis(100));
+    });
+}
+
+#[test]
+fn a_suspension_does_not_count_toward_the_timeout() {
+    const TIMEOUT: Duration = Duration::from_secs(3);
+    under_mpirun(2, || {
+        let mut member = join(Sources::none()).unwrap();
+        let own = getpid().as_raw_pid().to_le_bytes();
+        let ids = member.all_gather(&own, Duration::from_secs(30)).unwrap();
+        if member.rank() == 1 {
+            let waiter = Pid::from_raw(i32::from_le_bytes(ids[0][..].try_into().unwrap()));
+            std::thread::sleep(TIMEOUT / 10);
+            for (signal, pause) in [(Signal::STOP, TIMEOUT), (Signal::CONT, TIMEOUT / 10)] {
+                kill_process(waiter.unwrap(), signal).unwrap();
+                std::thread::sleep(pause);
+            }
+        }
+        assert_eq!(member.all_gather(b"x", TIMEOUT).unwrap(), [b"x"; 2]);
     });
 }
 
