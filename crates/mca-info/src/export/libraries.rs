@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
-use mca_core::machine::{Fabric, RdmaPort};
-use mca_core::select::NicUse;
+use mca_core::Reason;
+use mca_core::machine::{Fabric, PortState, RdmaPort};
+use mca_core::select::{Choice, NicUse};
 
 use super::picks::{Picks, is_sockets};
 use super::variables::{OMPI_OPENIB_INCLUDE, OMPI_TCP_INCLUDE, Variables, list};
@@ -77,7 +78,7 @@ pub(super) fn ofi(picks: &Picks, out: &mut Variables) -> Result<(), Failure> {
     }
     let device = device(picks, nic);
     match core {
-        "verbs" => ofi_verbs(picks, nic, out)?,
+        "verbs" => ofi_verbs(picks, &choice, out)?,
         "psm3" => out.set("PSM3_NIC", list([device])?),
         "opx" => out.set("FI_OPX_HFI_SELECT", unit(device)),
         "psm2" => out.set("HFI_UNIT", unit(device)),
@@ -101,24 +102,40 @@ fn warn_if_held_back(picks: &Picks, library: &str, transport: &str, out: &mut Va
     }
 }
 
-fn ofi_verbs(picks: &Picks, nic: &NicUse, out: &mut Variables) -> Result<(), Failure> {
+fn ofi_verbs(picks: &Picks, choice: &Choice, out: &mut Variables) -> Result<(), Failure> {
+    let nic = choice.nic();
     let device = device(picks, nic);
     out.set("FI_VERBS_DEVICE_NAME", list([device])?);
     if nic.interface.is_some() {
         out.set("FI_VERBS_IFACE", interfaces([nic])?);
     }
     set_gid_index(picks, &[nic], "FI_VERBS_GID_IDX", out);
-    let mut ports = picks
+    for port in picks
         .machine
         .nics
         .iter()
-        .filter_map(|nic| nic.rdma.as_ref());
-    if let Some(other) = ports.find(|port| port.device != device && port.device.starts_with(device))
+        .filter(|port| port.state != PortState::Down)
     {
+        let other = port.rdma.as_ref().map_or(device, |rdma| &rdma.device);
+        if other == device || !other.starts_with(device) {
+            continue;
+        }
+        let exclusion = choice.rejected().find(|lost| {
+            lost.reason == Reason::Excluded
+                && lost.transport == choice.transport()
+                && lost.nic.as_ref() == Some(&port.name)
+        });
+        if let Some(exclusion) = exclusion {
+            return Err(Failure::usage(format!(
+                "{other} is excluded ({}), but libfabric takes FI_VERBS_DEVICE_NAME={device} as a \
+                 prefix and may use it; allow both or neither, rename one, or give `--for` \
+                 without ofi and ompi",
+                exclusion.detail
+            )));
+        }
         out.warn(format!(
-            "libfabric takes FI_VERBS_DEVICE_NAME={device} as a prefix, so it may use {} too; \
-             only renaming a device avoids that",
-            other.device
+            "libfabric takes FI_VERBS_DEVICE_NAME={device} as a prefix, so it may use {other} too; \
+             only renaming a device avoids that"
         ));
     }
     Ok(())

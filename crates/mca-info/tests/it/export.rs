@@ -63,6 +63,35 @@ fn each_library_gets_its_own_syntax() {
 }
 
 #[test]
+fn an_excluded_device_cannot_return_by_prefix() {
+    let port = |device| Nic::rdma(device, 1, Fabric::InfiniBand);
+    let mut host = host_with([
+        port("mlx5_1"),
+        port("mlx5_10"),
+        ethernet("eno1", "10.20.0.1/24"),
+    ]);
+    run_on(&host, "env --for ofi")
+        .exits(0)
+        .complains("may use mlx5_10 too");
+    for list in ["exclude mlx5_10", "include mlx5_1,eno1"] {
+        let env = |libraries| {
+            run_on(
+                &host,
+                &format!("env --mca transport_nic_{list} {libraries}"),
+            )
+        };
+        for libraries in ["", "--for ofi", "--for ompi"] {
+            env(libraries).exits(2).complains("mlx5_10 is excluded");
+        }
+        env("--for ucx").exits(0).prints("mlx5_1:1");
+    }
+    host.machine.nics[1].state = PortState::Down;
+    run_on(&host, "env --mca transport_nic_exclude mlx5_10")
+        .exits(0)
+        .prints("FI_VERBS_DEVICE_NAME");
+}
+
+#[test]
 fn nccl_gets_one_exact_list_for_the_node() {
     let expected = json!({
         "NCCL_IB_HCA": "=mlx5_0:1,mlx5_2:1,mlx5_3:1",
