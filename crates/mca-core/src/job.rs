@@ -16,8 +16,9 @@ pub(crate) use port::{Claim, PortRole, needed_routes};
 pub(crate) use survey::Survey;
 
 pub(crate) mod internal {
+    pub use super::card::PORT_LIMIT;
     pub use super::check::{Check, Problem, check};
-    pub use super::port::Port;
+    pub use super::port::{Port, Watch};
     pub use super::prospect::PlannedPort;
     pub use super::route::{Route, RouteLane, route};
 }

@@ -6,6 +6,7 @@ mod links;
 mod process;
 #[cfg(test)]
 mod tests;
+mod watch;
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;

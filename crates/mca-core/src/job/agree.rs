@@ -37,7 +37,7 @@ impl AgreeError {
 /// Checks that every pair can talk, and picks the job's address format. `cards` is in rank order.
 ///
 /// # Errors
-/// If a rank has failed, a parameter that must be equal is not, or some pair cannot talk.
+/// If a rank has failed, the byte order or a job-wide parameter differs, or some pair cannot talk.
 pub fn agree(cards: &[Card]) -> Result<Agreement, AgreeError> {
     let party = |rank: usize| (Some(rank), &cards[rank]);
     if let Some(error) = (0..cards.len()).find_map(|rank| failure(party(rank))) {
@@ -46,6 +46,7 @@ pub fn agree(cards: &[Card]) -> Result<Agreement, AgreeError> {
     let mut first_with = HashMap::default();
     let mut ids = HashMap::default();
     for (rank, card) in cards.iter().enumerate() {
+        same_byte_order(party(0), party(rank))?;
         for (name, value) in &card.0.job_wide {
             let (first, expected) = *first_with.entry(name).or_insert((rank, value));
             if value != expected {
@@ -97,6 +98,23 @@ fn failure(party: Party) -> Option<AgreeError> {
     })
 }
 
+/// Neither frames nor the caller's data are converted.
+fn same_byte_order(a: Party, b: Party) -> Result<(), AgreeError> {
+    let (big, little) = match (a.1.0.is_big_endian, b.1.0.is_big_endian) {
+        (true, false) => (a, b),
+        (false, true) => (b, a),
+        _ => return Ok(()),
+    };
+    Err(AgreeError {
+        ranks: a.0.into_iter().chain(b.0).collect(),
+        text: format!(
+            "{} is big-endian and {} is little-endian; run a job on hosts of one byte order",
+            name(big),
+            name(little),
+        ),
+    })
+}
+
 fn mismatch(parameter: &str, (a, first): (Party, &str), (b, second): (Party, &str)) -> AgreeError {
     AgreeError {
         ranks: a.0.into_iter().chain(b.0).collect(),
@@ -113,6 +131,7 @@ pub(super) fn compatible(a: &Card, b: &Card) -> Result<(), AgreeError> {
     if let Some(error) = failure((None, a)).or_else(|| failure((None, b))) {
         return Err(error);
     }
+    same_byte_order((None, a), (None, b))?;
     for (parameter, first) in &a.0.job_wide {
         if let Some((_, second)) =
             b.0.job_wide
@@ -131,10 +150,10 @@ pub(super) fn apart(a: Party, b: Party) -> AgreeError {
     let neighbours = first.shares_host(second);
     let useful = |port: &&Port| neighbours || port.leaves_host();
     let alike = || {
-        let ours = first.ports().iter().filter(useful);
+        let ours = first.lane_ports().iter().filter(useful);
         ours.flat_map(|own| {
             second
-                .ports()
+                .lane_ports()
                 .iter()
                 .filter(|other| other.kind() == own.kind())
                 .map(move |other| (own, other))
@@ -157,7 +176,7 @@ pub(super) fn apart(a: Party, b: Party) -> AgreeError {
     } else if !neighbours
         && [first, second]
             .iter()
-            .any(|card| !card.ports().iter().any(Port::leaves_host))
+            .any(|card| !card.lane_ports().iter().any(Port::leaves_host))
     {
         "they are on two hosts, and loopback and shared memory reach only one; allow another NIC"
             .to_owned()
@@ -193,7 +212,7 @@ pub(super) fn apart(a: Party, b: Party) -> AgreeError {
         text += &format!(
             "\n  {} has {}",
             name(party),
-            list(party.1.ports().iter().filter(useful))
+            list(party.1.lane_ports().iter().filter(useful))
         );
     }
     AgreeError {

@@ -4,16 +4,17 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
-use super::Port;
 use super::port::ROUTE_LIMIT;
+use super::{Port, PortRole};
 use crate::link::Identity;
 use crate::machine::{Fabric, Process};
 use crate::select::lanes::LaneLimits;
 
 const MAGIC: &[u8; 4] = b"MCAc";
-const VERSION: u8 = 1;
+const VERSION: u8 = 2;
 const SIZE_LIMIT: usize = 256 << 10;
-pub(super) const PORT_LIMIT: usize = 128;
+/// The most ports that a card lists.
+pub const PORT_LIMIT: usize = 128;
 pub(super) const HELD_LIMIT: usize = 256;
 const TROUBLE_LIMIT: usize = 4096;
 
@@ -27,6 +28,7 @@ pub struct Card(pub(super) Box<Contents>);
 /// Any change to these fields, or to the types in them, needs a new [`VERSION`].
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(super) struct Contents {
+    pub(super) is_big_endian: bool,
     pub(super) identity: Identity,
     pub(super) host: String,
     pub(super) host_id: String,
@@ -86,6 +88,7 @@ impl Card {
     #[doc(hidden)]
     pub fn of_failure(host: &str, cause: &str) -> Self {
         Self(Box::new(Contents {
+            is_big_endian: cfg!(target_endian = "big"),
             identity: Identity::new(0, [0; 16]),
             host: host.to_owned(),
             host_id: String::new(),
@@ -123,6 +126,13 @@ impl Card {
     #[doc(hidden)]
     pub fn ports(&self) -> &[Port] {
         &self.0.ports
+    }
+
+    /// The ports that may carry a lane. They have the same indices as in [`Self::ports`].
+    pub(super) fn lane_ports(&self) -> &[Port] {
+        let mut ports = self.ports().iter();
+        let first_watch = ports.position(|port| port.standing == PortRole::Watch);
+        &self.ports()[..first_watch.unwrap_or(self.ports().len())]
     }
 
     /// Whether the two share a kernel and a network namespace.

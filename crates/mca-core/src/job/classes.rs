@@ -84,7 +84,7 @@ pub(super) fn broken_pairs(cards: &[Card], survey: &Survey, limit: usize) -> Vec
         let (mut any, mut divided) = (Classes::new(), Classes::new());
         for &card in neighbours {
             let ports = cards[card]
-                .ports()
+                .lane_ports()
                 .iter()
                 .filter(|port| port.standing != PortRole::Companion);
             let mut kinds: Vec<_> = ports.map(|port| (port.kind(), port.family())).collect();
@@ -136,7 +136,7 @@ fn remote_classes(cards: &[Card], survey: &Survey) -> Vec<Witnesses> {
     for (index, card) in cards.iter().enumerate() {
         let mut own = Vec::new();
         for port in card
-            .ports()
+            .lane_ports()
             .iter()
             .filter(|port| port.leaves_host() && port.standing != PortRole::Companion)
         {

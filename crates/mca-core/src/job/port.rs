@@ -5,8 +5,8 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Family;
 use crate::machine::{Cidr, Fabric, Route};
+use crate::{Family, Offer};
 
 /// The most routes that a port lists.
 pub(super) const ROUTE_LIMIT: usize = 32;
@@ -31,6 +31,8 @@ pub struct Port {
     pub bandwidth: Option<u64>,
     /// Its [`Link::address`](crate::link::Link::address). Empty until it is opened.
     pub link: Vec<u8>,
+    /// Its part in hearing of deaths, once it is opened.
+    pub watch: Watch,
     /// The subnet prefix of an InfiniBand port.
     pub(crate) plane: Option<u64>,
     pub(crate) standing: PortRole,
@@ -52,6 +54,19 @@ pub(crate) enum PortRole {
     Far,
     /// A lane that needs no registration, beside the chosen ones.
     Companion,
+    /// There only to hear of deaths. Such ports come last on a card.
+    Watch,
+}
+
+/// A port's part in hearing of a peer's death.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Watch {
+    /// None: its link reports deaths, or its owner wants no watch.
+    Neither,
+    /// Its link cannot report one.
+    Needs,
+    /// A connection on it can tell of one, on behalf of another link.
+    Gives,
 }
 
 /// How much its owner wants a port's transport.
@@ -64,12 +79,34 @@ pub(crate) enum Claim {
 }
 
 impl Port {
+    /// The port that watches beside this one: a socket offer on its address, or on loopback.
+    pub fn watcher(&self, transport: &str, offer: &Offer) -> Self {
+        Self {
+            transport: transport.to_owned(),
+            driver: offer.driver.clone(),
+            fabric: offer.fabric,
+            nic: offer.device.clone(),
+            address: offer.address,
+            routes: self.routes.clone(),
+            bandwidth: None,
+            link: Vec::new(),
+            watch: Watch::Gives,
+            plane: None,
+            standing: PortRole::Watch,
+            claim: Claim::Ordinary,
+            native: true,
+            is_virtual: self.is_virtual,
+            remote_memory: false,
+            binds_device: offer.binds_device,
+        }
+    }
+
     pub(super) fn family(&self) -> Option<Family> {
         self.address.map(Cidr::family)
     }
 
     /// Whether it can reach another host at all.
-    pub(super) fn leaves_host(&self) -> bool {
+    pub fn leaves_host(&self) -> bool {
         !matches!(self.fabric, Fabric::Memory | Fabric::Loopback)
     }
 

@@ -60,6 +60,7 @@ impl Host<'_> {
         held.dedup();
         held.truncate(HELD_LIMIT);
         Card(Box::new(Contents {
+            is_big_endian: cfg!(target_endian = "big"),
             identity,
             host: machine.name.clone(),
             host_id: machine.host_id.clone(),

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use super::agree::{self, AgreeError};
 use super::card::Trouble;
-use super::{Card, Claim, Port, PortRole};
+use super::{Card, Claim, Port, PortRole, Watch};
 use crate::Family;
 use crate::machine::Fabric;
 use crate::select::Role;
@@ -17,11 +17,14 @@ use crate::select::words::way;
 pub struct Route {
     /// The `am` lane first. Both ends have the same pairs in the same order, with the same flags.
     pub lanes: Vec<RouteLane>,
+    /// Where to hear of the peer's death, if the first lane cannot tell. It carries nothing, and is
+    /// the same pair at both ends.
+    pub watch: Option<RouteLane>,
     /// The cause, if one of the hosts has a better fabric than the one used.
     pub degraded: Option<String>,
 }
 
-/// One port of each card. No port is in two lanes of a route.
+/// One port of each card. No port is in two of a route's `lanes`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct RouteLane {
@@ -54,7 +57,32 @@ pub fn route(mine: &Card, theirs: &Card, family: Option<Family>) -> Result<Route
         return Err(agree::apart((None, first), (None, second)));
     };
     let degraded = degraded(first, second, &mine.0.ports[am.local]);
-    Ok(Route { lanes, degraded })
+    Ok(Route {
+        watch: watch(mine, theirs, family, am),
+        lanes,
+        degraded,
+    })
+}
+
+fn watch(mine: &Card, theirs: &Card, family: Option<Family>, am: &RouteLane) -> Option<RouteLane> {
+    let (first, second) = in_order(mine, theirs);
+    let here = usize::from(!std::ptr::eq(first, mine));
+    let mut watched = [&mine.0.ports[am.local], &theirs.0.ports[am.remote]];
+    watched.rotate_left(here);
+    if watched.iter().all(|port| port.watch != Watch::Needs) {
+        return None;
+    }
+    let mut pairs: Vec<_> = pairs(first, second, Card::ports)
+        .filter(|pair| !pair.any(|port| port.watch != Watch::Gives))
+        .collect();
+    // The lane's own addresses are known to reach each other.
+    keep_least(&mut pairs, |pair| {
+        let ends = pair.ends.iter().zip(watched);
+        let ip = |port: &Port| port.address.map(|at| at.address());
+        ends.filter(|(end, own)| ip(end) != ip(own)).count()
+    });
+    keep_best(&mut pairs, family, first.shares_host(second));
+    Some(pairs.first()?.lane(here, false, false))
 }
 
 /// The order that both ends put two cards in, so that they break ties alike.
@@ -89,6 +117,17 @@ impl Pair<'_> {
 
     fn family(&self) -> Option<Family> {
         self.ends.iter().find_map(|port| port.family())
+    }
+
+    /// As the end at `here` sees it.
+    fn lane(&self, here: usize, am_bw: bool, rma_bw: bool) -> RouteLane {
+        RouteLane {
+            local: self.index[here],
+            remote: self.index[1 - here],
+            bandwidth: self.bandwidth(),
+            am_bw,
+            rma_bw,
+        }
     }
 
     fn any(&self, test: impl Fn(&Port) -> bool) -> bool {
@@ -152,9 +191,14 @@ fn reach((card, port): (&Card, &Port), (peer, their): (&Card, &Port)) -> Option<
     })
 }
 
-fn pairs<'a>(first: &'a Card, second: &'a Card) -> impl Iterator<Item = Pair<'a>> {
-    first.0.ports.iter().enumerate().flat_map(move |(i, a)| {
-        second.0.ports.iter().enumerate().filter_map(move |(j, b)| {
+fn pairs<'a>(
+    first: &'a Card,
+    second: &'a Card,
+    ports: impl Fn(&'a Card) -> &'a [Port],
+) -> impl Iterator<Item = Pair<'a>> {
+    let theirs = ports(second);
+    ports(first).iter().enumerate().flat_map(move |(i, a)| {
+        theirs.iter().enumerate().filter_map(move |(j, b)| {
             let reach = reach((first, a), (second, b))?;
             Some(Pair {
                 index: [i, j],
@@ -166,7 +210,7 @@ fn pairs<'a>(first: &'a Card, second: &'a Card) -> impl Iterator<Item = Pair<'a>
 }
 
 pub(super) fn can_talk(a: &Card, b: &Card) -> bool {
-    pairs(a, b).any(|pair| !pair.any(|port| port.standing == PortRole::Companion))
+    pairs(a, b, Card::lane_ports).any(|pair| !pair.any(|port| port.standing == PortRole::Companion))
 }
 
 fn keep_least<'a, K: Ord>(pairs: &mut Vec<Pair<'a>>, key: impl Fn(&Pair<'a>) -> K) {
@@ -183,7 +227,7 @@ pub(super) fn lanes(
     allowed: impl Fn(&Port) -> bool,
 ) -> Vec<RouteLane> {
     let (first, second) = in_order(mine, theirs);
-    let mut pairs: Vec<_> = pairs(first, second)
+    let mut pairs: Vec<_> = pairs(first, second, Card::lane_ports)
         .filter(|pair| pair.ends.into_iter().all(&allowed))
         .collect();
     let companions: Vec<_> = pairs
@@ -191,11 +235,7 @@ pub(super) fn lanes(
             pair.any(|port| port.standing == PortRole::Companion)
         })
         .collect();
-    keep_best(
-        &mut pairs,
-        family.unwrap_or(Family::Ipv4),
-        first.shares_host(second),
-    );
+    keep_best(&mut pairs, family, first.shares_host(second));
     let Some(&am) = pairs.first() else {
         return Vec::new();
     };
@@ -222,13 +262,6 @@ pub(super) fn lanes(
 
     let slots = limits.slots(taken.len(), has_remote_memory);
     let here = usize::from(!std::ptr::eq(first, mine));
-    let lane = |pair: &Pair, am_bw, rma_bw| RouteLane {
-        local: pair.index[here],
-        remote: pair.index[1 - here],
-        bandwidth: pair.bandwidth(),
-        am_bw,
-        rma_bw,
-    };
     // The `am` lane's link carries both kinds, whether or not a slot was left to say so.
     let carries = |role, nic| match nic {
         0 => role == Role::AmBw || limits.width(role, has_remote_memory) > 0,
@@ -236,7 +269,7 @@ pub(super) fn lanes(
     };
     let lanes = taken.iter().enumerate();
     let mut lanes: Vec<_> = lanes
-        .map(|(nic, pair)| lane(pair, carries(Role::AmBw, nic), carries(Role::RmaBw, nic)))
+        .map(|(nic, pair)| pair.lane(here, carries(Role::AmBw, nic), carries(Role::RmaBw, nic)))
         .collect();
     let beside = companions.iter().find(|pair| {
         let is_new = taken
@@ -247,13 +280,14 @@ pub(super) fn lanes(
     lanes.extend(
         beside
             .filter(|_| limits.has_room_beside(taken.len(), has_remote_memory))
-            .map(|pair| lane(pair, false, true)),
+            .map(|pair| pair.lane(here, false, true)),
     );
     lanes
 }
 
 /// Applies the rules of selection to pairs, and puts what is left in order.
-fn keep_best(pairs: &mut Vec<Pair>, family: Family, this_host: bool) {
+fn keep_best(pairs: &mut Vec<Pair>, family: Option<Family>, this_host: bool) {
+    let family = family.unwrap_or(Family::Ipv4);
     keep_least(pairs, |pair| {
         let fabric = pair.ends[0].fabric;
         (

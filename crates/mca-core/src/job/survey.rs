@@ -43,7 +43,7 @@ fn destinations(own: Cidr, routes: &[Route]) -> impl Iterator<Item = Cidr> {
 }
 
 fn addressed(card: &Card) -> impl Iterator<Item = (&Port, Cidr)> {
-    card.ports()
+    card.lane_ports()
         .iter()
         .filter(|port| port.leaves_host())
         .filter_map(|port| Some((port, port.address?)))
@@ -191,7 +191,7 @@ impl<'a> Survey<'a> {
                     .is_some_and(|at| self.host_count == 1 || !useless(at))
             };
             let class = |port: &Port| (port.fabric.tier(false), port.is_virtual);
-            let ports = || card.ports().iter().filter(counts);
+            let ports = || card.lane_ports().iter().filter(counts);
             let Some(best) = ports().map(class).min() else {
                 continue;
             };

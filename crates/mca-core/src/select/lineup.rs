@@ -8,7 +8,7 @@ use super::candidate::{Candidate, CandidateSet};
 use super::narrow::keep_best;
 use super::spread::Assignment;
 use super::{Host, Scope};
-use crate::job::{Claim, PlannedPort, Port, PortRole};
+use crate::job::{Claim, PlannedPort, Port, PortRole, Watch};
 use crate::machine::{Fabric, Process};
 
 /// How many combinations of transport, fabric and family a card lists for other hosts.
@@ -147,6 +147,7 @@ fn prospect(c: &Candidate, standing: PortRole) -> PlannedPort {
                 .unwrap_or_default(),
             bandwidth: c.line_rate().and(c.bandwidth()),
             link: Vec::new(),
+            watch: Watch::Neither,
             plane: plane(c),
             standing,
             claim: match c.transport.asked_for {

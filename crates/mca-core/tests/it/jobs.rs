@@ -2,7 +2,7 @@
 
 use mca_core::__private::{Check, check, route};
 use mca_core::job::{Card, CardError, agree};
-use mca_core::machine::{Fabric, Nic, Process};
+use mca_core::machine::{Fabric, Nic};
 use mca_core::{Family, Reason};
 
 use crate::world::*;
@@ -352,23 +352,22 @@ pub(crate) fn sample_card() -> Card {
 }
 
 #[test]
-fn a_card_of_the_first_format_still_reads() {
-    let card = Card::from_bytes(include_bytes!("samples/card-1.bin")).unwrap();
-    assert_eq!(
-        (card.host(), card.identity().id, card.process()),
-        ("ash", 7, &Process::default())
-    );
-    assert_eq!(
-        opened(&card),
-        [
-            "shm memory",
-            "tcp lo",
-            "verbs rd0:1",
-            "tcp eth0",
-            "tcp eth0"
-        ]
-    );
-    assert_eq!(card.ports()[2].bandwidth, Some(200_000_000_000));
+fn another_byte_order_is_refused_alike_by_all() {
+    let [ash, elm, oak] =
+        [("ash", 1), ("elm", 2), ("oak", 3)].map(|(name, n)| with_ib(name, n, "").card(n.into()));
+    // It is the first field after the version.
+    let mut bytes = oak.to_bytes();
+    bytes[5] ^= 1;
+    bytes.truncate(bytes.len() - 4);
+    bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
+    let oak = Card::from_bytes(&bytes).unwrap();
+
+    let error = route(&ash, &oak, None).unwrap_err();
+    assert_eq!(route(&oak, &ash, None).as_ref(), Err(&error));
+    assert_says(error, &["ash is", "oak is", "byte order"]);
+    let error = agree(&[ash, elm, oak]).unwrap_err();
+    assert_eq!(error.ranks(), [0, 2]);
+    assert_says(error, &["rank 2 on oak", "big-endian", "little-endian"]);
 }
 
 #[test]
@@ -385,7 +384,7 @@ fn bad_bytes_are_told_apart() {
     };
     assert_eq!(
         [changed(0), changed(4)],
-        [CardError::Foreign, CardError::Version(2)]
+        [CardError::Foreign, CardError::Version(1)]
     );
     assert!((5..bytes.len()).all(|at| changed(at) == CardError::Damaged));
     assert!((4..bytes.len()).all(|len| Card::from_bytes(&bytes[..len]) == Err(CardError::Damaged)));

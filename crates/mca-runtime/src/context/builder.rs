@@ -240,6 +240,7 @@ fn load_plugins(catalog: &mut Catalog, sources: &Sources) -> Result<(Params, Vec
 fn declare(catalog: &Catalog) -> Registry {
     let mut registry = catalog.registry();
     registry.add("transport", None, crate::endpoint::params());
+    registry.add("transport", None, super::watch::params());
     #[cfg(feature = "connect")]
     registry.add("transport", None, crate::handshake::params());
     for (framework, components) in OWN_PLUGINS {

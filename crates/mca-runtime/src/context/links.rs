@@ -108,19 +108,23 @@ impl Context {
         self.reported(choice)?;
 
         open.sort_by_key(|(opened, _)| prospects.iter().position(|wanted| is_same(opened, wanted)));
-        let links: Vec<_> = open.into_iter().map(|(_, link)| link).collect();
-        let ports = prospects
+        let mut links: Vec<_> = open.into_iter().map(|(_, link)| link).collect();
+        let mut ports = prospects
             .into_iter()
             .zip(&links)
             .map(|(mut prospect, link)| {
                 prospect.port.link = link.address();
                 prospect.port
-            });
+            })
+            .collect();
+        if self.params.get("transport_watch")? {
+            self.open_watches(identity, &mut ports, &mut links);
+        }
         let inventory = locked(&self.inventory);
         let card = self.selector.host(&self.machine, &inventory.offers)?.card(
             identity,
             &self.process,
-            ports.collect(),
+            ports,
         );
         Ok((card, links))
     }

@@ -3,6 +3,8 @@
 // The signal test reads and sets dispositions.
 #![allow(unsafe_code)]
 
+mod watch;
+
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 

@@ -1,0 +1,91 @@
+//! Sockets beside the links that cannot report a peer's death.
+
+use mca_core::__private::{PORT_LIMIT, Port, Watch};
+use mca_core::link::{Identity, Link};
+use mca_core::machine::Fabric;
+use mca_core::param::{Kind, Param};
+use mca_core::{Log, Offer, Opening, TransportFramework, log};
+
+use super::Context;
+use crate::guard::keeping_signals;
+
+const WATCHER: &str = "tcp";
+
+/// Named without the `transport_` prefix.
+pub(super) fn params() -> Vec<Param> {
+    let help = "Keep a tcp connection to each peer whose link cannot report its death, even if the \
+                `transport` list has no tcp. It carries no message";
+    vec![Param::new("watch", Kind::Bool, "true", help).level(4)]
+}
+
+impl Context {
+    /// Marks the ports that need a watch and those that give one, and opens more of the latter
+    /// where none serves. `links` stays in the order of `ports`.
+    pub(super) fn open_watches(
+        &self,
+        identity: Identity,
+        ports: &mut Vec<Port>,
+        links: &mut Vec<Box<dyn Link>>,
+    ) {
+        for (port, link) in ports.iter_mut().zip(&*links) {
+            if port.transport == WATCHER {
+                port.watch = Watch::Gives;
+            } else if !link.abilities().reports_death {
+                port.watch = Watch::Needs;
+            }
+        }
+        let mut listings = self.catalog.listings();
+        let Some(provider) = listings.find_map(|listing| {
+            let provider = listing.component::<TransportFramework>();
+            provider.filter(|_| listing.description.name == WATCHER)
+        }) else {
+            return;
+        };
+        // Where selection has opened sockets, its lists have said which interfaces they may use.
+        let is_served = |port: &Port| {
+            let mut watchers = ports.iter().filter(|other| other.watch == Watch::Gives);
+            watchers.any(|other| other.leaves_host() == port.leaves_host())
+        };
+        let unserved = |port: &&Port| port.watch == Watch::Needs && !is_served(port);
+        let unserved: Vec<_> = ports.iter().filter(unserved).cloned().collect();
+        if unserved.is_empty() {
+            return;
+        }
+        let mut offers = keeping_signals(|| provider.offer(&self.machine, &self.params)).offers;
+        let mut wanted: Vec<(Port, Offer)> = Vec::new();
+        offers.sort_by_key(|offer| offer.address.map(|at| at.family()));
+        for port in &unserved {
+            if let Some(offer) = offers.iter().find(|offer| is_beside(offer, port))
+                && wanted.iter().all(|(_, other)| other != offer)
+            {
+                wanted.push((port.watcher(WATCHER, offer), offer.clone()));
+            }
+        }
+        wanted.truncate(PORT_LIMIT.saturating_sub(ports.len()));
+        for (mut port, offer) in wanted {
+            let opening = Opening::new(&offer, &self.machine, &self.params, identity);
+            match keeping_signals(|| provider.open(&opening)) {
+                Ok(link) => {
+                    port.link = link.address();
+                    ports.push(port);
+                    links.push(link);
+                }
+                Err(cause) => log!(
+                    Log::framework(&self.params, "transport"),
+                    WARN,
+                    "{port} would not open, so a peer's death may go unheard: {cause}. \
+                     transport_watch=false does without it"
+                ),
+            }
+        }
+    }
+}
+
+fn is_beside(offer: &Offer, port: &Port) -> bool {
+    offer.address.is_some_and(|at| match port.leaves_host() {
+        true => port
+            .address
+            .is_some_and(|own| own.address() == at.address()),
+        false => offer.fabric == Fabric::Loopback && at.address().is_loopback(),
+    })
+}
