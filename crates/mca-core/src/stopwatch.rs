@@ -26,6 +26,11 @@ impl Stopwatch {
         }
     }
 
+    /// Goes on from its last reading, by a clock that now reads `now`.
+    pub fn restart(&mut self, now: Duration) {
+        self.read_at = now;
+    }
+
     /// The running time so far.
     pub fn read(&mut self, now: Duration) -> Duration {
         let pause = now.saturating_sub(std::mem::replace(&mut self.read_at, now));

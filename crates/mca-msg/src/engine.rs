@@ -1,120 +1,55 @@
-//! One endpoint's protocol state, over links that it polls and a clock that it is given.
+//! One endpoint's protocol, over links that it polls. It is told the time, and never waits.
 //!
-//! A link reports into [`State`] while it is borrowed, so whatever needs a link in reply is
-//! queued as [`Work`] and done after the poll.
+//! A link reports into the state while it is borrowed, so whatever needs a link in reply is queued
+//! as work and done after the poll.
 
+mod aside;
+mod attach;
+mod close;
+mod collect;
+mod emulation;
+mod failure;
 mod inbound;
 mod liveness;
-mod peer;
+mod progress;
 mod pump;
 mod receive;
 mod regions;
 mod rendezvous;
 mod rma;
 mod send;
-mod wait;
+mod stall;
+mod submit;
+mod tidy;
+mod waits;
 
-#[cfg(test)]
-mod tests;
-
-use std::collections::VecDeque;
 use std::os::fd::BorrowedFd;
+use std::sync::Arc;
+use std::task::Waker;
 use std::time::Duration;
 
-use foldhash::HashMap;
-use mca_core::link::{Abilities, Head, Identity, Link};
-use slab::Slab;
+use mca_core::link::{Abilities, Link};
+use mca_core::{Stopwatch, log};
+use mca_sys::ForkGuard;
 
-use self::peer::{Lane, PeerState};
-use self::pump::{InFlight, Work};
-use self::regions::Regions;
-use self::rendezvous::Rendezvous;
-use self::rma::Operation;
-use crate::matcher::{Posted, Unexpected};
-use crate::requests::Requests;
-use crate::{Peer, TransferError};
-pub(crate) use mca_sys::copy;
+use crate::config::{LinkSpec, PeerSpec, Settings};
+use crate::error::{Cause, TransferError};
+use crate::message::{Peer, Request};
+use crate::state::State;
+use crate::state::peer::{Lane, PeerState};
 
-/// The clock and the scheduler.
-pub trait Clock: Send {
-    /// The time since some fixed moment.
-    fn now(&self) -> Duration;
-    /// Lets another process have the core.
-    fn give_way(&self);
-    /// Sleeps until one of `descriptors` is readable, or for `limit`.
-    fn sleep(&self, descriptors: &[BorrowedFd<'_>], limit: Duration);
-}
-
-/// How an announced message moves.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Mode {
-    /// Whichever way suits the link.
-    Auto,
-    /// In frames.
-    Frames,
-    /// The receiver reads it.
-    Get,
-    /// The sender writes it.
-    Put,
-}
-
-/// The parameters of the same names, and the endpoint's identity.
-#[derive(Debug, Clone)]
-#[allow(missing_docs)]
-pub struct Settings {
-    pub id: u64,
-    pub eager_limit: Option<usize>,
-    pub eager_window: usize,
-    pub max_announced: usize,
-    pub rndv_mode: Mode,
-    pub max_rndv_lanes: usize,
-    pub max_rma_lanes: usize,
-    pub peer_timeout: Option<Duration>,
-    pub close_timeout: Duration,
-    pub spin_time: Duration,
-}
-
-/// An open link.
-pub struct LinkSpec {
-    /// The link.
-    pub link: Box<dyn Link>,
-    /// Its transport and NIC, for messages.
-    pub name: String,
-    /// Whether a poll costs next to nothing.
-    pub cheap_to_poll: bool,
-}
-
-/// A peer to add.
-#[derive(Debug)]
-pub struct PeerSpec<'a> {
-    /// Who it is.
-    pub identity: Identity,
-    /// Its host, for messages.
-    pub host: &'a str,
-    /// The same at both ends; the first carries ordered frames. None for the endpoint itself.
-    pub lanes: Vec<LaneSpec<'a>>,
-}
-
-/// One way to a peer.
-#[derive(Debug)]
-pub struct LaneSpec<'a> {
-    /// Which of the engine's links.
-    pub link: usize,
-    /// The address of the peer's link.
-    pub address: &'a [u8],
-    /// Bits per second, if known.
-    pub bandwidth: Option<u64>,
-    /// Whether it carries large messages in frames.
-    pub frames: bool,
-    /// Whether it carries puts and gets.
-    pub memory: bool,
-}
+/// For how many spins after its last use a costly link is still polled on each.
+const WARM: u32 = 512;
+/// How long the completions and last frames of a peer that is leaving are waited for.
+const GRACE: Duration = Duration::from_millis(500);
 
 struct LinkSlot {
     link: Box<dyn Link>,
     abilities: Abilities,
     cheap_to_poll: bool,
-    /// How many peers it serves.
+    /// Whether a frame that it takes may stay in this process.
+    needs_flush: bool,
+    /// How many peers have a lane on it.
     peers: usize,
     /// For how many more spins it counts as busy.
     warmth: u32,
@@ -125,100 +60,104 @@ pub struct Engine {
     // Declared first, so that links let go of lent memory before `state` frees it.
     links: Vec<LinkSlot>,
     state: State,
-    host: Box<dyn Clock>,
+    process: Arc<ForkGuard>,
+    stopwatch: Stopwatch,
+    /// When the links are next told the time; zero after a sleep.
+    next_tick: Duration,
     /// Whether a link may be holding frames back.
     unflushed: bool,
-    /// Counts polls, to space out those that cost more.
-    spins: u32,
-    /// Counts puts, gets and atomics, to poll between them.
-    accesses: u32,
-    /// When the links were last told the time; `None` after a sleep.
-    ticked: Option<Duration>,
-    /// Whether anything has happened since the caller last asked to sleep.
-    news: bool,
     /// Whether some peer is reached by a link that is cheap to poll.
     has_cheap_link: bool,
+    /// Whether anything has moved since the caller last asked to sleep, and the requests' serial then.
+    has_news: bool,
+    armed_serial: u64,
+    /// Until the next poll, whether that sleep is short enough for scans.
+    armed_for_scans: Option<bool>,
+    /// Whether the caller drops the buffers that nobody collects.
+    keeps_garbage: bool,
+    /// Where a region's bytes are copied to, for a link that would borrow them.
+    staging: Vec<u8>,
 }
 
-/// Frames from an endpoint that has added this one before it was added here.
-#[derive(Default)]
-struct PendingPeer {
-    frames: Vec<(usize, Head, Vec<u8>)>,
-    overflowed: bool,
-}
-
-struct State {
-    settings: Settings,
-    link_names: Vec<String>,
-    peers: Vec<PeerState>,
-    by_id: HashMap<u64, Peer>,
-    requests: Requests,
-    posted: Posted,
-    unexpected: Unexpected,
-    rendezvous: Slab<Rendezvous>,
-    operations: Slab<Operation>,
-    flights: Slab<InFlight>,
-    regions: Regions,
-    work: VecDeque<Work>,
-    /// Peers with something waiting to be sent.
-    busy: Vec<Peer>,
-    /// Peers that have failed, and whose requests have not been ended yet.
-    dying: Vec<Peer>,
-    /// Failed peers of which the caller has not heard.
-    unreported: VecDeque<Peer>,
-    /// How many peers are alive, besides the endpoint itself.
-    alive: usize,
-    strangers: HashMap<u64, PendingPeer>,
-    stranger_bytes: usize,
-    /// When peers' deadlines were last checked.
-    scanned: Duration,
+/// What became of an operation on a borrowed slice, as it was asked for.
+#[derive(Debug, Clone, Copy)]
+pub enum Begun {
+    /// It has finished, with the value that an atomic found.
+    Done(u64),
+    /// It uses the slice until this has finished.
+    Pending(Request),
 }
 
 impl Engine {
-    /// An engine with no peers.
-    pub fn new(links: Vec<LinkSpec>, settings: Settings, host: Box<dyn Clock>) -> Self {
-        let state = State {
-            link_names: links.iter().map(|spec| spec.name.clone()).collect(),
-            peers: Vec::new(),
-            by_id: HashMap::default(),
-            requests: Requests::new(settings.id as u32),
-            posted: Posted::default(),
-            unexpected: Unexpected::default(),
-            rendezvous: Slab::new(),
-            operations: Slab::new(),
-            flights: Slab::new(),
-            regions: Regions::default(),
-            work: VecDeque::new(),
-            busy: Vec::new(),
-            dying: Vec::new(),
-            unreported: VecDeque::new(),
-            alive: 0,
-            strangers: HashMap::default(),
-            stranger_bytes: 0,
-            scanned: host.now(),
-            settings,
-        };
-        let slot = |spec: LinkSpec| LinkSlot {
-            abilities: spec.link.abilities(),
-            link: spec.link,
-            cheap_to_poll: spec.cheap_to_poll,
-            peers: 0,
-            warmth: 0,
+    /// An engine with no peers. The times that it is told count from now.
+    pub fn new(links: Vec<LinkSpec>, settings: Settings, process: Arc<ForkGuard>) -> Self {
+        let names = links.iter().map(|spec| spec.name.clone()).collect();
+        let slot = |spec: LinkSpec| {
+            let abilities = spec.link.abilities();
+            LinkSlot {
+                link: spec.link,
+                abilities,
+                cheap_to_poll: spec.cheap_to_poll,
+                needs_flush: abilities.holds_frames || !spec.cheap_to_poll,
+                peers: 0,
+                warmth: 0,
+            }
         };
         Self {
             links: links.into_iter().map(slot).collect(),
-            state,
-            host,
+            state: State::new(settings, names),
+            process,
+            stopwatch: Stopwatch::start(Duration::ZERO),
+            next_tick: Duration::ZERO,
             unflushed: false,
-            spins: 0,
-            accesses: 0,
-            ticked: None,
-            news: false,
             has_cheap_link: false,
+            has_news: false,
+            armed_serial: 0,
+            armed_for_scans: None,
+            keeps_garbage: false,
+            staging: Vec::new(),
         }
     }
 
-    /// The number of the peer with this identity, whether or not it is still alive.
+    /// Says that the times that it is told come from another clock, which now reads `now`.
+    pub fn restart_clock(&mut self, now: Duration) {
+        self.stopwatch.restart(now);
+        self.next_tick = Duration::ZERO;
+    }
+
+    /// Whether new requests can start.
+    pub fn open(&self) -> Result<(), TransferError> {
+        self.state.open()
+    }
+
+    /// Prepares it for a driver, which `waker` wakes and which takes [`Self::garbage`].
+    pub fn share(&mut self, waker: Waker) {
+        self.keeps_garbage = true;
+        let _ = self.state.mailbox.waker.set(waker);
+    }
+
+    /// Tells peers that it makes progress even while its caller computes.
+    pub fn set_attended(&mut self) {
+        self.state.is_attended = true;
+        for peer in self.state.peers.numbers() {
+            if self.state.peers[peer].has_talked {
+                self.state.ping(peer, 0);
+            }
+        }
+    }
+
+    /// Connects to a peer now, so that its death is heard even if it never sends.
+    pub fn call(&mut self, peer: Peer) {
+        self.state.ping(peer, 0);
+        self.run_pending();
+    }
+
+    /// Says whether a peer may be added while the caller waits for a message from any source.
+    pub fn set_may_gain_peers(&mut self, may_gain_peers: bool) {
+        self.state.may_gain_peers = may_gain_peers;
+    }
+
+    /// The number of the peer with this identity, even if it has lately left.
     pub fn peer_with_id(&self, id: u64) -> Option<Peer> {
         self.state.by_id.get(&id).copied()
     }
@@ -226,57 +165,66 @@ impl Engine {
     /// Adds a peer under the next number. If a link refuses its address, the peer starts as failed,
     /// so that numbers stay in step with the caller's.
     pub fn add_peer(&mut self, spec: &PeerSpec<'_>) -> Result<Peer, TransferError> {
-        let peer = self.state.peers.len() as Peer;
-        let mut added = Ok(());
-        let mut lanes = Vec::with_capacity(spec.lanes.len());
-        for lane in &spec.lanes {
+        self.state.open()?;
+        let (peer, settings) = (self.state.next_peer, &self.state.settings);
+        self.state.next_peer = peer.checked_add(1).ok_or(TransferError::Ended {
+            why: "it has used every peer number",
+        })?;
+        let mut them = PeerState::new(spec, settings);
+        let added = spec.lanes.iter().try_for_each(|lane| {
             let slot = &mut self.links[lane.link];
-            added = slot.link.add_peer(peer, spec.identity, lane.address);
-            if added.is_err() {
-                break;
-            }
+            slot.link.add_peer(peer, spec.identity, lane.address)?;
             slot.peers += 1;
             self.has_cheap_link |= slot.cheap_to_poll;
-            lanes.push(Lane::new(lane, slot.link.remote_memory().is_some()));
-        }
-        let settings = &self.state.settings;
-        let eager_limit = lanes.first().map_or(0, |lane| {
-            let link = self.links[lane.link].abilities;
-            (settings.eager_limit.unwrap_or(link.eager_limit)).min(link.max_body)
+            (them.lanes).push(Lane::new(lane, slot.link.remote_memory().is_some()));
+            Ok::<_, mca_core::link::LinkError>(())
         });
-        let is_self = spec.identity.id == settings.id;
-        let state = PeerState::new(spec.host, is_self, lanes, eager_limit, settings);
-        self.state.peers.push(state);
-        self.state.by_id.insert(spec.identity.id, peer);
-        self.state.alive += usize::from(!is_self);
-        if let Err(error) = &added {
-            self.state.fail_peer(peer, crate::Cause::Protocol, error);
+        them.watch = spec.watch.and_then(|(link, address)| {
+            let mut add = || {
+                self.links[link]
+                    .link
+                    .add_peer(peer, spec.identity, address)
+                    .is_ok()
+            };
+            (them.links().any(|known| known == link) || add()).then_some(link)
+        });
+        if let Some(lane) = them.lanes.first() {
+            let link = self.links[lane.link].abilities;
+            them.eager_limit =
+                (settings.eager_limit.unwrap_or(link.eager_limit)).min(link.max_body);
         }
-        self.state.hear_stranger(spec.identity.id, peer);
+        log!(
+            settings.log,
+            DEBUG,
+            "peer {peer} on host {} is added",
+            spec.host
+        );
+        let state = &mut self.state;
+        state.others += usize::from(!them.is_self);
+        state.peers.insert(peer, them);
+        state.by_id.insert(spec.identity.id, peer);
+        state.departed.note_join(peer, state.peers.len());
+        self.has_news = true;
+        if let Err(error) = &added {
+            state.fail_peer(peer, Cause::Protocol, error);
+        }
+        state.hear_stranger(spec.identity.id, peer);
         self.run_pending();
-        added
-            .map(|()| peer)
-            .or_else(|_| self.failure(peer).map_or(Ok(peer), Err))
+        match added {
+            Ok(()) => Ok(peer),
+            Err(_) => self.failure(peer).map_or(Ok(peer), Err),
+        }
     }
 
     /// For each lane to `peer`: its link, and the bytes of data sent and received on it.
     pub fn lanes(&self, peer: Peer) -> Vec<(usize, u64, u64)> {
-        let state = self.state.peers.get(peer as usize);
-        state.map_or_else(Vec::new, PeerState::traffic)
+        let departed = || Some(self.state.departed.get(peer)?.traffic.clone());
+        let present = self.state.peers.get(peer).map(PeerState::traffic);
+        present.or_else(departed).unwrap_or_default()
     }
 
     /// What a caller sleeps on.
     pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
         self.links.iter().filter_map(|slot| slot.link.descriptor())
-    }
-}
-
-impl State {
-    /// Whether new calls that name `peer` can go ahead.
-    fn usable(&mut self, peer: Peer) -> Result<(), TransferError> {
-        match self.peers.get(peer as usize) {
-            None => Err(TransferError::UnknownPeer(peer)),
-            Some(state) => state.failure().map_or(Ok(()), Err),
-        }
     }
 }

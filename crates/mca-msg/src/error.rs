@@ -1,7 +1,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::Peer;
+use crate::message::Peer;
 
 /// Why a transfer did not happen, or not in whole.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -28,6 +28,74 @@ pub enum TransferError {
     /// The request was cancelled.
     #[error("the request was cancelled")]
     Cancelled,
+    /// The request's time ran out.
+    #[error("the request's time ran out")]
+    TimedOut,
+    /// The message was longer than its receive allowed, and is gone.
+    #[error(
+        "a message of {len} bytes from peer {peer} with tag {tag} was discarded, as its receive \
+         allows {max_len}"
+    )]
+    #[non_exhaustive]
+    TooLong {
+        /// Who sent it.
+        peer: Peer,
+        /// Its tag.
+        tag: u64,
+        /// Its length.
+        len: usize,
+        /// What the receive allowed.
+        max_len: usize,
+    },
+    /// The send waited for a receive that could never be posted, and was taken back.
+    #[error(
+        "deadlock: this send waits for peer {peer} to receive, and that peer waits in a send that \
+         leads back here; post the receive first, or use isend or sendrecv"
+    )]
+    #[non_exhaustive]
+    Deadlock {
+        /// The peer that it was for.
+        peer: Peer,
+    },
+    /// The receive would wait for ever behind messages that have not been received.
+    #[error(
+        "peer {peer} can send nothing more, as {limit} of its messages wait here unreceived \
+         (transport_max_announced); receive those first, or raise it"
+    )]
+    #[non_exhaustive]
+    Backlog {
+        /// The sender.
+        peer: Peer,
+        /// The value of `transport_max_announced`.
+        limit: usize,
+    },
+    /// This process inherited the endpoint or region through `fork`.
+    #[error(
+        "this endpoint was inherited through fork, and still belongs to the parent; open a new one \
+         in the child"
+    )]
+    Forked,
+    /// The endpoint itself has ended.
+    #[error("the endpoint has ended: {why}")]
+    #[non_exhaustive]
+    Ended {
+        /// What ended it.
+        why: &'static str,
+    },
+    /// A connection by address was not made.
+    #[error("{detail}")]
+    #[non_exhaustive]
+    Connect {
+        /// The address, the cause and the remedy.
+        detail: Arc<str>,
+    },
+    /// The memory does not allow this.
+    #[error("not allowed: {why}")]
+    #[non_exhaustive]
+    Denied {
+        /// Why not.
+        why: &'static str,
+    },
     /// The peer can no longer be reached. Other peers are not affected.
     #[error("peer {peer} {cause}: {detail}")]
     #[non_exhaustive]
@@ -73,8 +141,8 @@ pub enum TransferError {
         /// Which of these.
         why: &'static str,
     },
-    /// The system would not give memory for a region.
-    #[error("cannot make a region of {len} bytes: {detail}")]
+    /// The system would not give memory for a region or a message.
+    #[error("cannot allocate {len} bytes: {detail}")]
     #[non_exhaustive]
     NoMemory {
         /// The length asked for.
@@ -99,6 +167,32 @@ pub enum TransferError {
         /// The first such peer.
         peer: Peer,
     },
+}
+
+impl TransferError {
+    /// [`Self::Ended`], for this reason.
+    pub const fn ended(why: &'static str) -> Self {
+        Self::Ended { why }
+    }
+
+    /// [`Self::Connect`], with this text.
+    pub fn connect(detail: &str) -> Self {
+        let detail = detail.into();
+        Self::Connect { detail }
+    }
+
+    /// [`Self::CounterTimeout`], at this value.
+    pub fn counter_timeout(value: u64) -> Self {
+        Self::CounterTimeout { value }
+    }
+
+    /// What became of the peer, if this is a peer's failure.
+    pub fn cause(&self) -> Option<Cause> {
+        match self {
+            Self::PeerFailed { cause, .. } => Some(*cause),
+            _ => None,
+        }
+    }
 }
 
 /// What became of a peer.

@@ -1,23 +1,28 @@
-//! Tag matching, rendezvous, striping and flow control over any link.
+//! Requests, tag matching, rendezvous, striping and flow control over any link.
 //!
-//! Programs use this through `mca-runtime`, which exports the same types.
+//! Programs use this through `mca-runtime`, which exports the same types. The modules [`config`],
+//! [`engine`] and [`wire`] are what it and the simulation are built from, and may change in any
+//! release.
 
 mod buffer;
-mod engine;
+mod completion;
+pub mod config;
+pub mod engine;
 mod error;
+mod mailbox;
 mod matcher;
+mod memory;
 mod message;
+mod op;
 mod region;
 mod requests;
-mod wire;
+mod state;
+pub mod wire;
 
 pub use buffer::Buffer;
+pub use bytemuck::Pod;
+pub use completion::{Completion, Event, Output};
 pub use error::{Cause, TransferError};
-pub use message::{Completion, Match, Peer, Request, Status};
+pub use message::{CommId, Match, Message, Peer, Request, Status};
+pub use op::{Block, Op};
 pub use region::{Key, Region, RemoteRegion};
-
-/// What `mca-runtime` builds its endpoint from. It is not part of the stable interface.
-#[doc(hidden)]
-pub mod __private {
-    pub use crate::engine::{Clock, Engine, LaneSpec, LinkSpec, Mode, PeerSpec, Settings};
-}

@@ -1,6 +1,8 @@
 //! The plain values that messaging calls take and return.
 
-use crate::{Buffer, TransferError};
+use std::sync::Arc;
+
+use crate::mailbox::{Dropped, Mailbox};
 
 /// A peer's number in one endpoint. Peers count from 0 as they are added; in a job it is the rank.
 #[doc(alias = "endpoint")]
@@ -9,12 +11,37 @@ pub type Peer = u32;
 /// No peer has this number.
 const ANY_SOURCE: u64 = u64::MAX;
 
+/// A tag space of its own, as an MPI communicator has. A receive takes only messages of its own
+/// `CommId`, whatever its mask, so two libraries can share an endpoint.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+#[doc(alias = "context id")]
+pub struct CommId(pub(crate) u32);
+
+impl CommId {
+    /// The one with this number. 0 is the default.
+    #[inline]
+    pub const fn new(id: u32) -> Self {
+        Self(id)
+    }
+
+    /// One for a library, by a hash of its name. Its top bit is set, so it is no small number's.
+    pub const fn named(name: &str) -> Self {
+        // FNV-1a.
+        let (mut hash, mut rest) = (0x811c_9dc5_u32, name.as_bytes());
+        while let [byte, tail @ ..] = rest {
+            (hash, rest) = ((hash ^ *byte as u32).wrapping_mul(0x0100_0193), tail);
+        }
+        Self(hash | 1 << 31)
+    }
+}
+
 /// Which messages a receive or probe takes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Match {
     source: u64,
     tag: u64,
     mask: u64,
+    comm: CommId,
 }
 
 impl Match {
@@ -34,6 +61,7 @@ impl Match {
             source: ANY_SOURCE,
             tag,
             mask: u64::MAX,
+            comm: CommId(0),
         }
     }
 
@@ -50,15 +78,31 @@ impl Match {
         Self { mask, ..self }
     }
 
+    /// Takes messages of this tag space, instead of the default one.
     #[inline]
-    pub(crate) fn source(&self) -> Option<Peer> {
+    #[must_use]
+    pub fn comm(self, comm: CommId) -> Self {
+        Self { comm, ..self }
+    }
+
+    /// The one peer that it takes messages from, or `None` for any.
+    #[inline]
+    pub fn source(&self) -> Option<Peer> {
         Peer::try_from(self.source).ok()
     }
 
+    /// The tag space that it takes messages of.
     #[inline]
-    pub(crate) fn takes(&self, peer: Peer, tag: u64) -> bool {
-        (self.tag ^ tag) & self.mask == 0
-            && (self.source == u64::from(peer) || self.source == ANY_SOURCE)
+    pub fn comm_id(&self) -> CommId {
+        self.comm
+    }
+
+    /// Whether it takes this message.
+    #[inline]
+    pub fn takes(&self, message: &Status) -> bool {
+        (self.tag ^ message.tag) & self.mask == 0
+            && self.comm == message.comm
+            && (self.source == u64::from(message.peer) || self.source == ANY_SOURCE)
     }
 
     pub(crate) fn shape(&self) -> Shape {
@@ -69,7 +113,7 @@ impl Match {
     }
 
     pub(crate) fn bucket(&self) -> Bucket {
-        (self.source, self.tag & self.mask, self.mask)
+        (self.source, self.tag & self.mask, self.mask, self.comm)
     }
 }
 
@@ -81,21 +125,22 @@ pub(crate) struct Shape {
 }
 
 /// Equal for a [`Match`] and for the messages that it takes, seen through its shape.
-pub(crate) type Bucket = (u64, u64, u64);
+pub(crate) type Bucket = (u64, u64, u64, CommId);
 
 impl Shape {
-    pub(crate) fn bucket(self, peer: Peer, tag: u64) -> Bucket {
+    pub(crate) fn bucket(self, message: &Status) -> Bucket {
         let source = if self.any_source {
             ANY_SOURCE
         } else {
-            peer.into()
+            message.peer.into()
         };
-        (source, tag & self.mask, self.mask)
+        (source, message.tag & self.mask, self.mask, message.comm)
     }
 }
 
-/// A non-blocking call that is under way. Forgetting it does no harm.
+/// An operation that is under way. It keeps its buffer until it is collected or released.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[must_use = "collect it with `wait`, `test` or `next_completion`, or `release` it"]
 pub struct Request {
     pub(crate) index: u32,
     pub(crate) generation: u32,
@@ -107,20 +152,49 @@ pub struct Request {
 pub struct Status {
     /// The other end.
     pub peer: Peer,
+    /// The message's tag space.
+    pub comm: CommId,
     /// The message's tag; 0 for a put or get.
     pub tag: u64,
     /// Its length in bytes.
     pub len: usize,
 }
 
-/// The end of a non-blocking call.
+impl Status {
+    /// In the default tag space.
+    #[inline(always)]
+    pub(crate) fn new(peer: Peer, tag: u64, len: usize) -> Self {
+        let comm = CommId(0);
+        Self {
+            peer,
+            comm,
+            tag,
+            len,
+        }
+    }
+}
+
+/// A message that has been claimed, so that no other receive can take it. If it is dropped, they
+/// can again.
 #[derive(Debug)]
-#[non_exhaustive]
-pub struct Completion {
-    /// What the call returned.
-    pub request: Request,
-    /// The buffer that it took, handed back on failure too.
-    pub buffer: Buffer,
-    /// How it went.
-    pub result: Result<Status, TransferError>,
+#[must_use = "receive it with `Op::recv_claimed`"]
+pub struct Message {
+    pub(crate) status: Status,
+    pub(crate) name: u64,
+    pub(crate) on_drop: Option<Arc<Mailbox>>,
+}
+
+impl Message {
+    /// Its sender, tag and length.
+    pub fn status(&self) -> Status {
+        self.status
+    }
+}
+
+impl Drop for Message {
+    fn drop(&mut self) {
+        if let Some(endpoint) = &self.on_drop {
+            endpoint.post(Dropped::Message(self.name));
+        }
+    }
 }

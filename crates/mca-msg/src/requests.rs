@@ -1,70 +1,46 @@
-//! Every call that is under way, or finished and not yet collected.
+//! Every request that is under way, or finished and not yet collected.
 
+mod deadlines;
+mod slot;
+
+use std::time::Duration;
+
+use foldhash::HashMap;
 use mca_core::link::Span;
 
+use self::deadlines::Deadlines;
+pub(crate) use self::slot::{ALLOCATES, CLAIMS, Slot, Stage};
+use self::slot::{EXPIRED, FAILED, HAS_OUTPUT, ORPHAN, RELEASED, TIMED};
+use crate::buffer::Buffer;
+use crate::completion::{Completion, Output};
+use crate::error::TransferError;
+use crate::message::{Match, Peer, Request, Status};
 use crate::wire::NAME_MASK;
-use crate::{Buffer, Completion, Match, Request, Status, TransferError};
 
 const NONE: u32 = u32::MAX;
-/// The `value` of an announced send whose receiver has it all.
-pub(crate) const ACKNOWLEDGED: u64 = 1;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Stage {
-    Free,
-    /// A receive with no message yet.
-    Posted,
-    /// A send of which the peer has heard nothing.
-    Queued,
-    /// A send that has been announced.
-    Sending,
-    /// A receive whose announced message is on its way.
-    Receiving,
-    /// A put, get or atomic.
-    Accessing,
-    Done,
-}
-
-/// One call. Its `span` is valid from [`Requests::insert`] to [`Requests::take`]: it is the
-/// `buffer` held here, or a slice that a blocking call keeps borrowed.
-#[derive(Debug)]
-pub(crate) struct Slot {
-    generation: u32,
-    /// Neighbours in the list of finished calls; `after` also chains the free slots.
-    before: u32,
-    after: u32,
-    /// How many calls had finished when it did.
-    serial: u64,
-    pub(crate) stage: Stage,
-    pub(crate) status: Status,
-    pub(crate) span: Span,
-    /// What a posted receive takes.
-    pub(crate) wanted: Match,
-    /// The rendezvous of a send or receive, or how many operations an access waits for.
-    pub(crate) detail: usize,
-    /// What an atomic found, or whether a send was acknowledged.
-    pub(crate) value: u64,
-    buffer: Buffer,
-    error: Option<Box<TransferError>>,
-}
-
-impl Slot {
-    pub(crate) fn has_arrived(&self) -> bool {
-        self.stage == Stage::Sending && self.value == ACKNOWLEDGED
-    }
-}
+/// A table of this many slots is never shrunk.
+const KEPT_SLOTS: usize = 1024;
 
 #[derive(Debug)]
 pub(crate) struct Requests {
     slots: Vec<Slot>,
     free: u32,
-    finished: u64,
-    /// Whether finished calls are on a list. That starts when the oldest is first asked for.
+    in_use: usize,
+    /// Goes up whenever a request finishes.
+    serial: u64,
+    /// Whether finished requests are on a list. That starts when the oldest is first asked for.
     keeps_order: bool,
     oldest_done: u32,
     newest_done: u32,
     /// Differs between endpoints, so that one does not take another's request for its own.
     first_generation: u32,
+    errors: HashMap<u32, TransferError>,
+    outputs: HashMap<u32, Output>,
+    /// Timeouts that start at the next look at the clock, so that none ends early.
+    unstarted: Vec<(Request, Duration)>,
+    deadlines: Deadlines,
+    /// Buffers that nobody will collect. Dropping one runs the caller's code, so the caller does it.
+    pub(crate) garbage: Vec<Buffer>,
 }
 
 impl Requests {
@@ -72,20 +48,40 @@ impl Requests {
         Self {
             slots: Vec::new(),
             free: NONE,
-            finished: 0,
+            in_use: 0,
+            serial: 0,
             keeps_order: false,
             oldest_done: NONE,
             newest_done: NONE,
             first_generation,
+            errors: HashMap::default(),
+            outputs: HashMap::default(),
+            unstarted: Vec::new(),
+            deadlines: Deadlines::default(),
+            garbage: Vec::new(),
         }
     }
 
     #[inline(always)]
-    pub(crate) fn insert(&mut self, stage: Stage, span: Span, buffer: Buffer) -> Request {
-        self.insert_with(stage, buffer, |slot| slot.span = span)
+    pub(crate) fn insert(
+        &mut self,
+        stage: Stage,
+        status: Status,
+        span: Span,
+        buffer: Buffer,
+    ) -> Request {
+        self.insert_with(stage, buffer, |slot| {
+            (slot.status, slot.span) = (status, span)
+        })
     }
 
-    /// A call that finished as it was made.
+    /// A request that has no memory.
+    pub(crate) fn insert_bare(&mut self, stage: Stage, peer: Peer) -> Request {
+        let mut buffer = Buffer::default();
+        self.insert(stage, Status::new(peer, 0, 0), buffer.span(), buffer)
+    }
+
+    /// A request that finished as it was made.
     #[inline(always)]
     pub(crate) fn insert_done(&mut self, status: Status, buffer: Buffer) -> Request {
         let serial = self.next_serial();
@@ -97,6 +93,14 @@ impl Requests {
         request
     }
 
+    /// A request that failed as it was made.
+    #[cold]
+    pub(crate) fn insert_failed(&mut self, buffer: Buffer, error: TransferError) -> Request {
+        let request = self.insert_done(Status::default(), buffer);
+        self.set_error(request.index, error);
+        request
+    }
+
     #[inline(always)]
     pub(crate) fn insert_with(
         &mut self,
@@ -104,12 +108,12 @@ impl Requests {
         buffer: Buffer,
         fill: impl FnOnce(&mut Slot),
     ) -> Request {
-        if self.free == NONE {
-            self.grow();
-        }
-        let index = self.free;
-        let slot = &mut self.slots[index as usize];
-        self.free = slot.after;
+        let slot = match self.slots.get_mut(self.free as usize) {
+            Some(slot) => slot,
+            None => grow(&mut self.slots, self.first_generation, &mut self.free),
+        };
+        let index = std::mem::replace(&mut self.free, slot.after);
+        self.in_use += 1;
         slot.stage = stage;
         fill(slot);
         // A free slot's buffer owns nothing.
@@ -118,31 +122,33 @@ impl Requests {
         Request { index, generation }
     }
 
-    #[cold]
-    fn grow(&mut self) {
-        self.free = self.slots.len() as u32;
-        let mut buffer = Buffer::default();
-        self.slots.push(Slot {
-            generation: self.first_generation,
-            before: NONE,
-            after: NONE,
-            serial: 0,
-            stage: Stage::Free,
-            status: Status::default(),
-            span: buffer.span(),
-            wanted: Match::any(),
-            detail: 0,
-            value: 0,
-            buffer,
-            error: None,
-        });
+    /// The request, unless it has been collected or released.
+    #[inline]
+    pub(crate) fn get(&self, request: Request) -> Option<&Slot> {
+        let slot = self.slots.get(request.index as usize)?;
+        let is_callers = slot.stage != Stage::Free && slot.flags & RELEASED == 0;
+        (slot.generation == request.generation && is_callers).then_some(slot)
     }
 
-    /// `None` once the request has been collected.
-    #[inline]
-    pub(crate) fn stage(&self, request: Request) -> Option<Stage> {
-        let slot = self.slots.get(request.index as usize)?;
-        (slot.generation == request.generation && slot.stage != Stage::Free).then_some(slot.stage)
+    /// Whether there is nothing to wait for: it has finished, or is not the caller's.
+    #[inline(always)]
+    pub(crate) fn is_over(&self, request: Request) -> bool {
+        self.slots.get(request.index as usize).is_none_or(|slot| {
+            !(Stage::Posted..Stage::Done).contains(&slot.stage)
+                || slot.flags & (EXPIRED | RELEASED) != 0
+                || slot.generation != request.generation
+        })
+    }
+
+    /// Whether it is at this stage, even if it has been released.
+    pub(crate) fn is_at(&self, request: Request, stage: Stage) -> bool {
+        let slot = self.slots.get(request.index as usize);
+        slot.is_some_and(|slot| slot.generation == request.generation && slot.stage == stage)
+    }
+
+    pub(crate) fn request(&self, index: u32) -> Request {
+        let generation = self[index].generation;
+        Request { index, generation }
     }
 
     /// What a peer calls this request.
@@ -151,7 +157,7 @@ impl Requests {
     }
 
     /// The request that `peer` named, if it is that peer's and at this stage.
-    pub(crate) fn named(&self, name: u64, peer: u32, stage: Stage) -> Option<u32> {
+    pub(crate) fn named(&self, name: u64, peer: Peer, stage: Stage) -> Option<u32> {
         let index = name as u32;
         let slot = self.slots.get(index as usize)?;
         (self.name(index) == name && slot.stage == stage && slot.status.peer == peer)
@@ -161,26 +167,67 @@ impl Requests {
     /// Notes what went wrong. The first error stands.
     #[cold]
     pub(crate) fn set_error(&mut self, index: u32, error: TransferError) {
-        self[index].error.get_or_insert_with(|| Box::new(error));
+        self[index].flags |= FAILED;
+        self.errors.entry(index).or_insert(error);
+    }
+
+    pub(crate) fn error(&self, index: u32) -> Option<TransferError> {
+        self.errors.get(&index).cloned()
+    }
+
+    pub(crate) fn set_output(&mut self, index: u32, output: Output) {
+        self[index].flags |= HAS_OUTPUT;
+        self.outputs.insert(index, output);
+    }
+
+    pub(crate) fn serial(&self) -> u64 {
+        self.serial
     }
 
     #[inline(always)]
+    pub(crate) fn next_serial(&mut self) -> u64 {
+        self.serial += 1;
+        self.serial
+    }
+
+    #[inline]
     pub(crate) fn finish(&mut self, index: u32) {
-        self.finish_with(index, |_| {});
+        self.finish_as(index, Stage::Done);
     }
 
-    #[inline(always)]
-    fn next_serial(&mut self) -> u64 {
-        self.finished += 1;
-        self.finished
+    #[inline]
+    pub(crate) fn finish_as(&mut self, index: u32, stage: Stage) {
+        if self[index].flags & (TIMED | EXPIRED | RELEASED) != 0 && self.finish_unseen(index, stage)
+        {
+            return;
+        }
+        self.make_ready(index, |slot, _| slot.stage = stage);
     }
 
+    /// False if the caller is still to be told.
+    #[cold]
+    fn finish_unseen(&mut self, index: u32, stage: Stage) -> bool {
+        self.stop_timer(index);
+        let slot = &mut self[index];
+        if slot.flags & (EXPIRED | RELEASED) == 0 {
+            return false;
+        }
+        slot.stage = stage;
+        if !slot.is_orphan() {
+            // It is on the list already, and can now be collected with its true result.
+            slot.flags &= !EXPIRED;
+        }
+        self.free_if_unused(index);
+        true
+    }
+
+    /// Puts a request among those to collect. `fill` is given its serial.
     #[inline(always)]
-    pub(crate) fn finish_with(&mut self, index: u32, fill: impl FnOnce(&mut Slot)) {
+    pub(crate) fn make_ready(&mut self, index: u32, fill: impl FnOnce(&mut Slot, u64)) {
         let serial = self.next_serial();
         let slot = &mut self[index];
-        fill(slot);
-        (slot.stage, slot.serial) = (Stage::Done, serial);
+        fill(slot, serial);
+        slot.serial = serial;
         if self.keeps_order {
             self.list(index);
         }
@@ -197,48 +244,8 @@ impl Requests {
         }
     }
 
-    #[cold]
-    pub(crate) fn fail(&mut self, index: u32, error: TransferError) {
-        self[index].error = Some(Box::new(error));
-        self.finish(index);
-    }
-
-    #[inline]
-    pub(crate) fn oldest_done(&mut self) -> Option<u32> {
-        if !std::mem::replace(&mut self.keeps_order, true) {
-            let done = (0..)
-                .zip(&self.slots)
-                .filter(|(_, slot)| slot.stage == Stage::Done);
-            let mut done: Vec<_> = done.map(|(index, slot)| (slot.serial, index)).collect();
-            done.sort_unstable();
-            done.into_iter().for_each(|(_, index)| self.list(index));
-        }
-        (self.oldest_done != NONE).then_some(self.oldest_done)
-    }
-
-    /// Frees a finished request.
-    #[inline(always)]
-    pub(crate) fn take(&mut self, index: u32) -> Completion {
-        if self.keeps_order {
-            self.unlist(index);
-        }
-        let free = std::mem::replace(&mut self.free, index);
-        let slot = &mut self[index];
-        let generation = slot.generation;
-        (slot.stage, slot.after) = (Stage::Free, free);
-        slot.generation = generation.wrapping_add(1);
-        Completion {
-            request: Request { index, generation },
-            buffer: std::mem::take(&mut slot.buffer),
-            result: match slot.error.take() {
-                None => Ok(slot.status),
-                Some(error) => Err(*error),
-            },
-        }
-    }
-
     #[inline(never)]
-    fn unlist(&mut self, index: u32) {
+    fn unlink(&mut self, index: u32) {
         let Slot { before, after, .. } = self[index];
         match before {
             NONE => self.oldest_done = after,
@@ -250,11 +257,234 @@ impl Requests {
         }
     }
 
+    /// Ends a request with this error, whatever went wrong before.
+    #[cold]
+    pub(crate) fn fail(&mut self, index: u32, error: TransferError) {
+        self.errors.remove(&index);
+        self.set_error(index, error);
+        self.finish(index);
+    }
+
+    #[inline]
+    pub(crate) fn oldest_ready(&mut self) -> Option<Request> {
+        if !std::mem::replace(&mut self.keeps_order, true) {
+            let ready = (0..).zip(&self.slots).filter(|(_, slot)| slot.is_ready());
+            let mut ready: Vec<_> = ready.map(|(index, slot)| (slot.serial, index)).collect();
+            ready.sort_unstable();
+            ready.into_iter().for_each(|(_, index)| self.list(index));
+        }
+        (self.oldest_done != NONE).then(|| self.request(self.oldest_done))
+    }
+
+    /// As [`Self::oldest_ready`], but gives each request once, and leaves it to be collected.
+    pub(crate) fn pop_ready(&mut self) -> Option<Request> {
+        let request = self.oldest_ready()?;
+        self.unlink(request.index);
+        // A list of its own, so that unlinking it again changes nothing.
+        let slot = &mut self[request.index];
+        (slot.before, slot.after) = (request.index, request.index);
+        Some(request)
+    }
+
+    /// Whether it has succeeded with nothing more to say, as most do.
+    #[inline(always)]
+    pub(crate) fn is_plain(&self, request: Request) -> bool {
+        self.slots.get(request.index as usize).is_some_and(|slot| {
+            slot.generation == request.generation && slot.stage >= Stage::Done && slot.flags == 0
+        })
+    }
+
+    /// Collects such a request.
+    #[inline(always)]
+    pub(crate) fn take_plain(&mut self, request: Request) -> Completion {
+        let slot = &self[request.index];
+        let (result, cookie) = (Ok(slot.status), slot.cookie);
+        Completion {
+            request,
+            buffer: self.vacate(request.index, self.keeps_order),
+            result,
+            cookie,
+            output: Output::None,
+        }
+    }
+
+    /// Collects any request that [is over](Self::is_over).
+    pub(crate) fn take(&mut self, request: Request) -> Completion {
+        let Some(slot) = self.get(request) else {
+            return Completion::failed(request, TransferError::UnknownRequest);
+        };
+        let (index, status, cookie) = (request.index, slot.status, slot.cookie);
+        let mut done = Completion::failed(request, TransferError::TimedOut);
+        done.cookie = cookie;
+        if !slot.has_expired() {
+            done.result = self.errors.remove(&index).map_or(Ok(status), Err);
+            done.buffer = std::mem::take(&mut self[index].buffer);
+            let output = self.outputs.remove(&index).filter(|_| done.result.is_ok());
+            done.output = output.unwrap_or_default();
+        }
+        self.release(index);
+        done
+    }
+
+    /// Takes a request out of the caller's sight. It is freed when it has finished.
+    pub(crate) fn release(&mut self, index: u32) {
+        if self[index].is_ready() && self.keeps_order {
+            self.unlink(index);
+        }
+        self.stop_timer(index);
+        let flags = &mut self[index].flags;
+        *flags = *flags & !EXPIRED | RELEASED;
+        self.free_if_unused(index);
+    }
+
+    /// Says whether a receive's message is kept for another.
+    pub(crate) fn set_orphan(&mut self, index: u32, is_orphan: bool) {
+        let flags = &mut self[index].flags;
+        *flags = *flags & !ORPHAN | if is_orphan { ORPHAN } else { 0 };
+        self.free_if_unused(index);
+    }
+
+    fn free_if_unused(&mut self, index: u32) {
+        let slot = &mut self[index];
+        if slot.stage < Stage::Done || slot.flags & (RELEASED | ORPHAN) != RELEASED {
+            return;
+        }
+        if std::mem::take(&mut slot.flags) & (FAILED | HAS_OUTPUT) != 0 {
+            self.errors.remove(&index);
+            self.outputs.remove(&index);
+        }
+        let buffer = self.vacate(index, false);
+        self.discard(buffer);
+    }
+
+    pub(crate) fn discard(&mut self, buffer: Buffer) {
+        if buffer.is_foreign() {
+            self.garbage.push(buffer);
+        }
+    }
+
+    #[inline(always)]
+    fn vacate(&mut self, index: u32, is_listed: bool) -> Buffer {
+        if is_listed {
+            self.unlink(index);
+        }
+        self.in_use -= 1;
+        let free = std::mem::replace(&mut self.free, index);
+        let slot = &mut self[index];
+        (slot.stage, slot.after, slot.cookie) = (Stage::Free, free, 0);
+        slot.generation = slot.generation.wrapping_add(1);
+        std::mem::take(&mut slot.buffer)
+    }
+
     /// The requests that are under way.
     pub(crate) fn pending(&self) -> impl Iterator<Item = (u32, &Slot)> {
         let slots = (0..).zip(&self.slots);
-        slots.filter(|(_, slot)| !matches!(slot.stage, Stage::Free | Stage::Done))
+        slots.filter(|(_, slot)| (Stage::Posted..Stage::Done).contains(&slot.stage))
     }
+
+    /// Has every finished request end with this error instead.
+    pub(crate) fn fail_finished(&mut self, error: &TransferError) {
+        for index in 0..self.slots.len() as u32 {
+            if self[index].is_ready() {
+                self.errors.remove(&index);
+                self.set_error(index, error.clone());
+            }
+        }
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.in_use
+    }
+
+    /// Whether most of its memory is left over from a peak, and can be given back.
+    pub(crate) fn is_oversized(&self) -> bool {
+        self.slots.len() > KEPT_SLOTS + 8 * self.in_use
+            && self
+                .slots
+                .last()
+                .is_some_and(|slot| slot.stage == Stage::Free)
+    }
+
+    pub(crate) fn capacity(&self) -> usize {
+        self.slots.len()
+    }
+
+    /// Drops the free slots at the end, and has the lowest of the others used first.
+    pub(crate) fn shrink(&mut self) {
+        let mut uses = 0;
+        while let Some(slot) = self.slots.pop_if(|slot| slot.stage == Stage::Free) {
+            uses = (slot.generation.wrapping_sub(self.first_generation) as i32).max(uses);
+        }
+        // A request of a slot that is gone must not name the one that takes its place.
+        self.first_generation = self.first_generation.wrapping_add(uses as u32);
+        self.slots.shrink_to_fit();
+        self.free = NONE;
+        for (index, slot) in self.slots.iter_mut().enumerate().rev() {
+            if slot.stage == Stage::Free {
+                slot.after = std::mem::replace(&mut self.free, index as u32);
+            }
+        }
+        self.errors.shrink_to_fit();
+        self.outputs.shrink_to_fit();
+        self.deadlines.shrink();
+    }
+
+    pub(crate) fn set_timeout(&mut self, request: Request, timeout: Duration) {
+        self.unstarted.push((request, timeout));
+    }
+
+    pub(crate) fn has_new_timeouts(&self) -> bool {
+        !self.unstarted.is_empty()
+    }
+
+    fn stop_timer(&mut self, index: u32) {
+        if self[index].flags & TIMED != 0 {
+            self[index].flags &= !TIMED;
+            self.deadlines.remove(index);
+        }
+    }
+
+    pub(crate) fn next_deadline(&self) -> Option<Duration> {
+        self.deadlines.first().map(|(deadline, _)| deadline)
+    }
+
+    /// Lets the caller collect the next request whose time has run out, and returns it.
+    pub(crate) fn expire_next(&mut self, now: Duration) -> Option<u32> {
+        for (request, timeout) in std::mem::take(&mut self.unstarted) {
+            if !self.is_over(request) {
+                self.stop_timer(request.index);
+                self[request.index].flags |= TIMED;
+                self.deadlines
+                    .insert(request.index, now.saturating_add(timeout));
+            }
+        }
+        let (_, index) = self.deadlines.first().filter(|first| first.0 <= now)?;
+        self.stop_timer(index);
+        self.make_ready(index, |slot, _| slot.flags |= EXPIRED);
+        Some(index)
+    }
+}
+
+/// Adds a free slot.
+#[cold]
+fn grow<'a>(slots: &'a mut Vec<Slot>, generation: u32, free: &mut u32) -> &'a mut Slot {
+    *free = slots.len() as u32;
+    let mut buffer = Buffer::default();
+    slots.push_mut(Slot {
+        generation,
+        before: NONE,
+        after: NONE,
+        stage: Stage::Free,
+        flags: 0,
+        serial: 0,
+        matched: 0,
+        cookie: 0,
+        status: Status::default(),
+        span: buffer.span(),
+        wanted: Match::any(),
+        detail: 0,
+        buffer,
+    })
 }
 
 impl std::ops::Index<u32> for Requests {

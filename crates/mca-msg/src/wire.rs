@@ -5,55 +5,95 @@
 use mca_core::link::{Atomic, Head};
 
 /// The names that fit a head.
-pub(crate) const NAME_MASK: u64 = u64::MAX >> 8;
+pub const NAME_MASK: u64 = u64::MAX >> 8;
 
-/// Word: the tag. Body: the message.
-pub(crate) const EAGER: u8 = 1;
-/// Name: the send. Word: the tag. Body: the length, then [`LaneKey`]s to read it by.
-pub(crate) const RTS: u8 = 2;
-/// Name: the send. Word: the receive. Body: a [`Stripe`] that the sender is to move.
-pub(crate) const CTS: u8 = 3;
+/// Name: the tag space. Word: the tag. Body: the message.
+pub const EAGER: u8 = 1;
+/// Name: the send. Word: the tag. Body: the length, the tag space, then keys to read it by.
+pub const RTS: u8 = 2;
+/// Name: the send. Word: the receive. Body: a stripe that the sender is to move.
+pub const CTS: u8 = 3;
 /// Name: the receive. Word: an offset. Body: that part of the message. On any lane.
-pub(crate) const DATA: u8 = 4;
+pub const DATA: u8 = 4;
 /// Name: the receive. Word: how many bytes have been put into it.
-pub(crate) const PUT_DONE: u8 = 5;
+pub const PUT_DONE: u8 = 5;
 /// Name: the send, all of which has arrived.
-pub(crate) const FIN: u8 = 6;
-/// Name: announcements given back. Word: eager bytes given back. It also answers a ping.
-pub(crate) const CREDIT: u8 = 7;
-/// Asks for a sign of life.
-pub(crate) const PING: u8 = 8;
+pub const FIN: u8 = 6;
+/// Name: RTS frames given back. Word: eager bytes given back.
+pub const CREDIT: u8 = 7;
+/// Name: flags. Word: the sender's eager credit. With `ANSWER_ME`, it asks for another.
+pub const PING: u8 = 8;
 /// The last frame.
-pub(crate) const BYE: u8 = 9;
+pub const BYE: u8 = 9;
 /// Name: a region.
-pub(crate) const ATTACH: u8 = 10;
-/// Name: the region. Word: its length, or [`NO_REGION`]. Body: [`LaneKey`]s.
-pub(crate) const ATTACHED: u8 = 11;
+pub const ATTACH: u8 = 10;
+/// Name: the region. Word: its length, or all ones if there is none. Body: rights, then keys.
+pub const ATTACHED: u8 = 11;
 /// Name: a region that its owner is withdrawing.
-pub(crate) const REVOKE: u8 = 12;
+pub const REVOKE: u8 = 12;
 /// Name: a region that the sender will not touch again.
-pub(crate) const DETACH: u8 = 13;
+pub const DETACH: u8 = 13;
 /// Name: a region. Word: an offset. Body: bytes to write. The word's top bit asks for an answer.
-pub(crate) const PUT: u8 = 14;
-/// Name: a region. Word: an offset. Body: a length.
-pub(crate) const GET: u8 = 15;
+pub const PUT: u8 = 14;
+/// Name: a region. Word: an offset. Body: a length, and a ticket.
+pub const GET: u8 = 15;
 /// Name: a region. Word: an offset. Body: the operation.
-pub(crate) const ATOMIC: u8 = 16;
-/// To the oldest unanswered put, get or atomic. Word: the old value. Body: the next bytes of a get.
-pub(crate) const ANSWER: u8 = 17;
+pub const ATOMIC: u8 = 16;
+/// To the oldest unanswered put or atomic. Word: an atomic's old value.
+pub const ANSWER: u8 = 17;
+/// Name: a send that its sender wants back, unless it has been matched.
+pub const RETRACT: u8 = 18;
+/// Name: a send that will not be received. Word: why. Body: for a deadlock, who found it.
+pub const REFUSED: u8 = 19;
+/// Its sender is blocked in a send. Name: that send. Word: the endpoint that began the search for a
+/// cycle. Body: that endpoint's own send, its attempt, and the sender's eager credit if it is
+/// starved, else all ones.
+pub const STALL: u8 = 20;
+/// Opens the connection that is watched for the peer's death.
+pub const WATCH: u8 = 21;
+/// Name: a get's ticket. Word: an offset. Body: that part of what it asked for.
+pub const GOT: u8 = 22;
+
+/// Why a send is refused.
+pub(crate) const RETRACTED: u64 = 0;
+pub(crate) const CLOSING: u64 = 1;
+pub(crate) const DEADLOCK: u64 = 2;
+
+/// In a ping: asks for one in return.
+pub(crate) const ANSWER_ME: u64 = 1;
+/// In a ping: the sender makes progress even while its caller computes.
+pub(crate) const ATTENDED: u64 = 1 << 1;
+/// In a ping: the sender's next message waits for RTS credit.
+pub(crate) const STARVED: u64 = 1 << 2;
+/// In a ping: bytes from the receiver are arriving at the sender.
+pub(crate) const ARRIVING: u64 = 1 << 3;
+/// In a ping: the watched connection has closed. And in its answer: the sender lives all the same.
+pub(crate) const SUSPECT: u64 = 1 << 4;
+pub(crate) const STILL_HERE: u64 = 1 << 5;
+
+/// What an attached region allows besides gets.
+pub(crate) const MAY_PUT: u8 = 1;
+pub(crate) const MAY_ATOMIC: u8 = 1 << 1;
+/// A link's own atomics may be used on it.
+pub(crate) const NATIVE_ATOMIC: u8 = 1 << 2;
 
 pub(crate) const NO_REGION: u64 = u64::MAX;
 pub(crate) const LAST_PUT: u64 = 1 << 63;
 
+/// The head with these parts.
 #[inline]
-pub(crate) fn head(kind: u8, name: u64, word: u64) -> Head {
+pub fn head(kind: u8, name: u64, word: u64) -> Head {
     [name << 8 | u64::from(kind), word]
 }
 
 /// Kind, name and word.
 #[inline]
-pub(crate) fn split(head: Head) -> (u8, u64, u64) {
+pub fn split(head: Head) -> (u8, u64, u64) {
     (head[0] as u8, head[0] >> 8, head[1])
+}
+
+pub(crate) fn words(words: &[u64]) -> Vec<u8> {
+    words.iter().flat_map(|word| word.to_le_bytes()).collect()
 }
 
 pub(crate) fn take_word(bytes: &mut &[u8]) -> Option<u64> {

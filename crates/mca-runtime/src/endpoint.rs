@@ -1,132 +1,175 @@
-//! An open endpoint: its peers, and tagged messages to and from them.
+//! An open endpoint. It owns an engine, and adds the clock and all waiting.
 
-mod job;
+pub(crate) mod alarm;
+mod borrow;
+#[cfg(feature = "connect")]
+mod connect;
+pub(crate) mod job;
+#[cfg(feature = "connect")]
+pub(crate) mod meetings;
 mod memory;
-mod peers;
-mod settings;
-mod sleep;
+pub(crate) mod peers;
+mod requests;
+pub(crate) mod routes;
+pub(crate) mod scope;
+pub(crate) mod settings;
+mod wait;
 
 use std::fmt;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
+use std::sync::Arc;
+use std::time::Duration;
 
 use mca_core::job::Card;
-use mca_core::{Exchange, Log};
-use mca_msg::__private::Engine;
-use mca_msg::{Buffer, Completion, Match, Peer, Request, Status, TransferError};
+use mca_core::{Exchange, log};
+use mca_msg::engine::Engine;
+use mca_msg::{Request, TransferError};
+use mca_sys::ForkGuard;
 
-pub use self::job::Job;
-pub use self::peers::LaneUse;
-pub(crate) use self::settings::params;
-use self::sleep::Alarm;
+use self::alarm::Alarm;
+use self::routes::Routes;
+use crate::clock::Clock;
 
 /// Moves tagged messages, and reads and writes peers' memory, over the transports that were chosen.
 ///
-/// Nothing moves between calls: there is no thread behind it. Any call that waits, and
-/// [`Self::progress`], moves everything that is under way. It can be sent to another thread, but not
-/// shared.
+/// Nothing moves between calls: there is no thread behind it, and it takes no lock. Any call that
+/// waits, and [`Self::progress`], moves everything that is under way. It can be sent to another
+/// thread, but not shared; for that there are [`Self::into_shared`] and [`Self::into_threaded`].
+///
+/// Dropping it lets its sends leave, within `transport_close_timeout`.
+///
+/// ```
+/// use mca_runtime::{Context, Match};
+///
+/// let mut job = Context::builder().set("transport", "shm").build()?.join()?;
+/// let (next, endpoint) = ((job.rank + 1) % job.size, &mut job.endpoint);
+/// let mut from_left = [0u32];
+/// endpoint.sendrecv(next, 7, &[job.rank], Match::any_source(7), &mut from_left)?;
+/// assert_eq!((from_left[0] + 1) % job.size, job.rank);
+/// # Ok::<(), mca_runtime::Error>(())
+/// ```
 #[doc(alias = "worker")]
 pub struct Endpoint {
+    /// Calls reach it through [`Self::engine`].
     engine: Engine,
+    pub(crate) process: Arc<ForkGuard>,
+    clock: Box<dyn Clock>,
+    spin_time: Duration,
+    /// Counts polls, to space out those that cost more.
+    spins: u32,
+    /// Counts puts, gets and atomics, to poll between them.
+    accesses: u32,
     card: Card,
-    alarm: Alarm,
-    log: Log,
-    strict: bool,
-    degraded: Option<String>,
+    routes: Routes,
+    pub(crate) alarm: Alarm,
+    /// Whether its peers are a job's ranks, and whether other threads can add to them.
+    is_job: bool,
+    is_shared: bool,
+    has_told_of_fork: bool,
+    /// `None` once it is closing.
+    #[cfg(feature = "connect")]
+    meetings: Option<Box<meetings::Meetings>>,
     /// Some launchers count leaving the job as the end of the process.
     exchange: Option<Box<dyn Exchange>>,
 }
 
 impl Endpoint {
-    /// Sends a message, and returns when it no longer needs this process to make progress.
-    ///
-    /// A large message, or one to a peer that has fallen behind, waits for its receive.
-    #[inline]
-    pub fn send(&mut self, peer: Peer, tag: u64, bytes: &[u8]) -> Result<(), TransferError> {
-        self.engine.send(peer, tag, bytes)
-    }
-
-    /// Receives the oldest message that `wanted` takes into the start of `bytes`.
-    ///
-    /// From any source, it fails as [`Self::wait`] does.
-    #[inline]
-    pub fn recv(&mut self, wanted: Match, bytes: &mut [u8]) -> Result<Status, TransferError> {
-        self.engine.recv(wanted, bytes)
-    }
-
-    /// Starts a send. Messages to one peer are matched in the order they were started.
-    ///
-    /// The first of a burst leaves at once. The rest may be gathered until the next call that waits,
-    /// tests or makes progress.
     #[inline(always)]
-    pub fn isend(&mut self, peer: Peer, tag: u64, buffer: impl Into<Buffer>) -> Request {
-        self.engine.isend(peer, tag, buffer.into())
+    pub(crate) fn engine(&mut self) -> &mut Engine {
+        if self.process.is_inherited() {
+            self.disown();
+        }
+        &mut self.engine
     }
 
-    /// Starts a receive of at most the buffer's length.
-    #[inline(always)]
-    pub fn irecv(&mut self, wanted: Match, buffer: impl Into<Buffer>) -> Request {
-        self.engine.irecv(wanted, buffer.into())
+    /// A forked child must not even close what its parent still uses.
+    #[cold]
+    fn disown(&mut self) {
+        self.engine.disown();
+        std::mem::forget(self.exchange.take());
+        #[cfg(feature = "connect")]
+        std::mem::forget(self.meetings.take());
     }
 
-    /// Waits for a request to finish, and hands its buffer back.
+    /// Prepares it for a driver, which `bell` wakes.
+    pub(crate) fn share(&mut self, bell: std::task::Waker) {
+        self.engine.share(bell);
+        self.is_shared = true;
+        self.update_expectations();
+    }
+
+    fn update_expectations(&mut self) {
+        let may_gain_peers = self.is_shared && !self.is_job || self.is_meeting();
+        self.engine.set_may_gain_peers(may_gain_peers);
+    }
+
+    /// Replaces the system's clock and scheduler. Call it before the endpoint has made progress.
+    pub fn set_clock(&mut self, clock: impl Clock + 'static) {
+        self.engine.restart_clock(clock.now());
+        self.clock = Box::new(clock);
+    }
+
+    /// Finishes the transfers that are under way, and tells the peers. A peer that has already gone
+    /// is no error.
     ///
-    /// A receive from any source might be waiting for a peer that has failed. So it ends with the
-    /// first failure that no call has reported yet, or with [`TransferError::NoPeers`].
-    #[inline(always)]
-    pub fn wait(&mut self, request: Request) -> Completion {
-        self.engine.wait(request)
+    /// # Errors
+    /// If nothing has moved for `transport_close_timeout`.
+    pub fn close(mut self) -> Result<(), TransferError> {
+        let request = self.iclose();
+        self.wait(request).result.map(drop)
     }
 
-    /// The completion of a request, if it has finished. It makes progress if it has not.
-    #[inline]
-    pub fn test(&mut self, request: Request) -> Option<Completion> {
-        self.engine.test(request)
+    /// Starts [`Self::close`]. Posted receives end, and nothing new can start.
+    pub fn iclose(&mut self) -> Request {
+        self.begin_close(true)
     }
 
-    /// The completion of whichever request finished first. It makes progress if none has.
-    #[inline]
-    pub fn next_completion(&mut self) -> Option<Completion> {
-        self.engine.next_completion()
+    pub(crate) fn begin_close(&mut self, is_graceful: bool) -> Request {
+        let request = self.engine().close(is_graceful);
+        #[cfg(feature = "connect")]
+        drop(self.meetings.take());
+        request
     }
 
-    /// Makes progress, and describes the message that a receive would take now, leaving it there.
-    pub fn probe(&mut self, wanted: Match) -> Result<Option<Status>, TransferError> {
-        self.engine.probe(wanted)
+    /// Ends it at once. Messages that have not arrived may be lost, and peers see it as lost.
+    pub fn abort(mut self) {
+        self.end("it was aborted");
     }
 
-    /// Ends a receive that has no message yet, or a send that has not left this process.
-    ///
-    /// If it returns true the completion is [`TransferError::Cancelled`]; else the request goes on.
-    pub fn cancel(&mut self, request: Request) -> bool {
-        self.engine.cancel(request)
+    pub(crate) fn end(&mut self, why: &'static str) {
+        if !self.engine().has_ended() {
+            self.engine.end(TransferError::ended(why));
+        }
+        #[cfg(feature = "connect")]
+        drop(self.meetings.take());
     }
 
-    /// Moves what can move without waiting. Returns whether anything did.
-    #[inline]
-    pub fn progress(&mut self) -> bool {
-        self.engine.progress()
+    /// Nobody else will hear of it.
+    pub(crate) fn warn_of_loss(&self, closed: Result<mca_msg::Status, TransferError>) {
+        if let Err(error @ TransferError::CloseTimeout { .. }) = closed {
+            log!(
+                self.routes.log,
+                WARN,
+                "an endpoint was dropped, and {error}"
+            );
+        }
     }
+}
 
-    /// Asks to sleep. If it returns true, the endpoint's descriptor turns readable when there is
-    /// something to do. If false, something has happened: look at the requests and ask again.
-    pub fn arm(&mut self) -> bool {
-        let limit = self.engine.arm();
-        limit.is_some_and(|limit| self.alarm.set(self.engine.descriptors(), limit).is_ok())
-    }
-
-    /// Finishes the transfers that are under way, within `transport_close_timeout`, and tells the
-    /// peers. A peer that has already gone is no error.
-    ///
-    /// Dropping an endpoint does not wait, and may lose messages.
-    pub fn close(self) -> Result<(), TransferError> {
-        self.engine.close()
+impl Drop for Endpoint {
+    fn drop(&mut self) {
+        if !self.engine().has_ended() && !std::thread::panicking() {
+            let request = self.begin_close(false);
+            let closed = self.wait(request).result;
+            self.warn_of_loss(closed);
+        }
     }
 }
 
 /// For epoll, tokio's `AsyncFd` and the like. See [`Endpoint::arm`].
 impl AsFd for Endpoint {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.alarm.descriptor()
+        self.alarm.epoll.as_fd()
     }
 }
 
@@ -141,5 +184,25 @@ impl fmt::Debug for Endpoint {
         f.debug_struct("Endpoint")
             .field("card", &self.card)
             .finish_non_exhaustive()
+    }
+}
+
+/// Without listen and connect there is nothing to poll beside the engine.
+#[cfg(not(feature = "connect"))]
+impl Endpoint {
+    fn is_meeting(&self) -> bool {
+        false
+    }
+
+    fn poll_handshakes(&mut self, _now: Duration) -> bool {
+        false
+    }
+
+    fn arm_handshakes(&mut self) -> Duration {
+        Duration::MAX
+    }
+
+    fn handshake_descriptor(&self) -> Option<BorrowedFd<'_>> {
+        None
     }
 }

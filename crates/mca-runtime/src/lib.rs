@@ -34,13 +34,14 @@
 //!
 //! What this documentation does not show is not part of the stable interface.
 
+mod clock;
 mod context;
 mod endpoint;
 mod error;
 mod guard;
 #[cfg(feature = "connect")]
-#[allow(dead_code)]
 mod handshake;
+mod shared;
 
 // The linker drops a plugin that nothing names.
 #[cfg(feature = "cuda")]
@@ -58,14 +59,18 @@ use mca_transport_tcp as _;
 #[cfg(feature = "ucx")]
 use mca_transport_ucx as _;
 
+pub use clock::Clock;
 pub use context::{Builder, Context};
-pub use endpoint::{Endpoint, Job, LaneUse};
+pub use endpoint::Endpoint;
+pub use endpoint::job::Job;
+pub use endpoint::peers::LaneUse;
+pub use endpoint::scope::{Scope, Scoped};
 pub use error::Error;
 #[cfg(feature = "connect")]
 pub use handshake::Token;
 pub use mca_core;
 pub use mca_core::job::{AgreeError, Agreement, Card, CardError, agree};
-pub use mca_core::link::LinkError;
+pub use mca_core::link::{Atomic, LinkError};
 pub use mca_core::param::Sources;
 pub use mca_core::select::{Choice, Lane, MapBy, Nearness, NicUse, Rejection, Role, SelectError};
 pub use mca_core::{
@@ -73,10 +78,11 @@ pub use mca_core::{
     param,
 };
 pub use mca_msg::{
-    Buffer, Cause, Completion, Key, Match, Peer, Region, RemoteRegion, Request, Status,
-    TransferError,
+    Block, Buffer, Cause, CommId, Completion, Event, Key, Match, Message, Op, Output, Peer, Pod,
+    Region, RemoteRegion, Request, Status, TransferError,
 };
 pub use mca_topo::{Error as MachineError, Snapshot};
+pub use shared::{Driver, Handle, Pending, Turn};
 
 /// What `mca-info` needs. It is not part of the stable interface.
 #[doc(hidden)]

@@ -1,3 +1,5 @@
+//! Copies that `memcpy` alone does not serve.
+
 #![allow(unsafe_code)]
 
 /// `copy_nonoverlapping`, without the call to `memcpy` that would dominate a small message.
@@ -23,5 +25,52 @@ pub unsafe fn copy(from: *const u8, into: *mut u8, len: usize) {
             part(len / 2, 1);
             part(len - 1, 1);
         }
+    }
+}
+
+/// A copy to or from memory that another thread, process or device may be writing. Each byte is
+/// read and written as by a relaxed atomic, so the worst result is a mixture of old and new bytes.
+///
+/// # Safety
+///
+/// `from` must be readable and `into` writable for `len` bytes, and they must not overlap.
+#[inline(always)]
+pub unsafe fn copy_shared(from: *const u8, into: *mut u8, len: usize) {
+    // Rust has no atomic `memcpy`. In assembly the compiler assumes nothing of the accesses, and
+    // on these processors plain ones are relaxed atomics.
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: the caller's promise; a call may clobber only what the C ABI says.
+    unsafe {
+        if (8..=16).contains(&len) {
+            std::arch::asm!(
+                "mov {word}, [{from}]",
+                "mov [{into}], {word}",
+                "mov {word}, [{from} + {len} - 8]",
+                "mov [{into} + {len} - 8], {word}",
+                from = in(reg) from, into = in(reg) into, len = in(reg) len, word = out(reg) _,
+                options(nostack, preserves_flags),
+            );
+        } else {
+            std::arch::asm!(
+                "call {}", in(reg) libc::memcpy as *const (),
+                in("rdi") into, in("rsi") from, in("rdx") len, clobber_abi("C"),
+            );
+        }
+    }
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: the caller's promise; a call may clobber only what the C ABI says.
+    unsafe {
+        std::arch::asm!(
+            "blr {}", in(reg) libc::memcpy as *const (),
+            in("x0") into, in("x1") from, in("x2") len, clobber_abi("C"),
+        );
+    }
+    #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+    for at in 0..len {
+        use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+        // SAFETY: the caller's promise.
+        let [from, into] =
+            [from.cast_mut(), into].map(|p| unsafe { AtomicU8::from_ptr(p.add(at)) });
+        into.store(from.load(Relaxed), Relaxed);
     }
 }

@@ -4,6 +4,6 @@ mod copy;
 mod files;
 mod fork;
 
-pub use copy::copy;
+pub use copy::{copy, copy_shared};
 pub use files::{explain, sealed_file};
 pub use fork::{CloseOnFork, ForkGuard};

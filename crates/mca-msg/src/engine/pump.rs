@@ -2,97 +2,36 @@
 
 #![allow(unsafe_code)]
 
-use mca_core::link::{Atomic, Head, Imported, Outcome, Span, Target};
+use mca_core::link::{Outcome, Span, Target};
+use mca_sys::copy_shared;
 
-use super::send::bytes_of;
-use super::wait::WARM;
-use super::{Engine, State};
-use crate::Peer;
+use super::{Engine, WARM};
+use crate::buffer::bytes_of;
+use crate::message::Peer;
+use crate::state::State;
+use crate::state::transfer::{InFlight, Owner, Transfer, Verb, Work, cut};
 use crate::wire::{self, LaneKey, Stripe};
 
-/// The most that one put, get or bulk frame moves. It keeps a long copy from holding up other
-/// peers, and lets each end see that the other is alive.
-pub(super) const MAX_PIECE: usize = 4 << 20;
-
+/// About the most that one call copies, so that it holds up neither its caller nor other peers.
+pub(super) const MAX_COPY: usize = 1 << 20;
+/// The most that a device moves in one put or get, so that each end sees that the other is alive.
+const MAX_PIECE: usize = 4 << 20;
 /// Through shared memory, short frames let the receiver copy out while the sender still copies in.
 const MEMORY_FRAME: usize = 8 << 10;
+/// An answer to a get that is no longer than this is quicker copied than lent.
+const SHORT_ANSWER: usize = 8 << 10;
 
-/// What a poll left to do.
-pub(super) enum Work {
-    Fetch {
-        index: u32,
-        keys: Vec<u8>,
-    },
-    Supply {
-        index: u32,
-        offset: usize,
-        len: usize,
-        lane: usize,
-        key: Vec<u8>,
-    },
-    Settle(Owner),
-    Region {
-        peer: Peer,
-        head: Head,
-        body: Vec<u8>,
-    },
-}
+/// What a call has done so far, counted as bytes copied.
+#[derive(Default)]
+pub(super) struct Budget(usize);
 
-/// What a job or link operation is part of. Its span is valid while the owner counts it as pending.
-#[derive(Clone, Copy)]
-pub(super) enum Owner {
-    /// A request in a rendezvous.
-    Message(u32),
-    /// A put, get or atomic.
-    Operation(usize),
-}
+impl Budget {
+    pub(super) fn spend(&mut self, bytes: usize) {
+        self.0 += bytes + 512;
+    }
 
-/// An operation that a link has started. Its index is the token.
-pub(super) struct InFlight {
-    pub(super) peer: Peer,
-    pub(super) owner: Owner,
-}
-
-#[derive(Clone, Copy)]
-pub(super) enum Verb {
-    /// Data frames for the receive with this name.
-    Frames {
-        name: u64,
-        at: u64,
-    },
-    Put {
-        key: Imported,
-        at: u64,
-    },
-    Get {
-        key: Imported,
-        at: u64,
-    },
-    Atomic {
-        key: Imported,
-        at: u64,
-        operation: Atomic,
-    },
-}
-
-/// What one lane has left to move of a message or operation.
-#[derive(Clone, Copy)]
-pub(super) struct Transfer {
-    pub(super) owner: Owner,
-    pub(super) verb: Verb,
-    pub(super) span: Span,
-}
-
-impl Transfer {
-    /// What is left after the first `len` bytes.
-    fn after(mut self, len: usize) -> Option<Self> {
-        self.span = self.span.part(len, self.span.len() - len)?;
-        let (Verb::Frames { at, .. }
-        | Verb::Put { at, .. }
-        | Verb::Get { at, .. }
-        | Verb::Atomic { at, .. }) = &mut self.verb;
-        *at += len as u64;
-        (!self.span.is_empty()).then_some(self)
+    pub(super) fn is_spent(&self) -> bool {
+        self.0 >= MAX_COPY
     }
 }
 
@@ -101,35 +40,34 @@ impl Engine {
     #[inline(always)]
     pub(super) fn run_pending(&mut self) -> bool {
         let state = &self.state;
-        let idle = state.work.is_empty() && state.busy.is_empty() && state.dying.is_empty();
-        !idle && self.run_all_pending()
+        let is_idle = state.work.is_empty() && state.busy.is_empty() && !state.has_chores;
+        !is_idle && self.run_all_pending()
     }
 
     #[inline(never)]
     fn run_all_pending(&mut self) -> bool {
-        let mut moved = self.do_work();
-        let mut at = 0;
+        let (mut moved, mut budget, mut at) = (self.do_work(), Budget::default(), 0);
         while let Some(&peer) = self.state.busy.get(at) {
-            moved |= self.state.peers[peer as usize].listening && self.pump(peer);
-            let state = &mut self.state.peers[peer as usize];
-            state.busy = state.listening && state.has_backlog();
-            if state.busy {
-                at += 1;
-            } else {
-                self.state.busy.swap_remove(at);
-            }
+            moved |= self.state.peers[peer].is_listening && self.pump(peer, &mut budget);
+            at += 1;
         }
-        self.flush_links();
-        if !self.state.dying.is_empty() {
+        if budget.is_spent() {
+            self.state.busy.rotate_left(1);
+        }
+        moved |= self.flush_links();
+        if self.state.has_chores {
             // Work names requests, so none may be left when they end.
             debug_assert!(self.state.work.is_empty());
-            moved |= self.reap_failed_peers();
+            moved |= self.reap_failed_peers() | self.state.check_counters() | self.advance_close();
+            let state = &mut self.state;
+            state.has_chores =
+                !(state.dying.is_empty() && state.counters.is_empty()) || state.closing.is_some();
         }
-        self.news |= moved;
+        self.has_news |= moved;
         moved
     }
 
-    pub(super) fn do_work(&mut self) -> bool {
+    fn do_work(&mut self) -> bool {
         let any = !self.state.work.is_empty();
         while let Some(work) = self.state.work.pop_front() {
             match work {
@@ -146,117 +84,241 @@ impl Engine {
                 }
                 Work::Settle(Owner::Message(index)) => self.settle_message(index),
                 Work::Settle(Owner::Operation(index)) => self.settle_operation(index),
+                Work::Settle(Owner::Answer(peer, region)) => self.settle_user(peer, region),
                 Work::Region { peer, head, body } => self.on_region_frame(peer, head, &body),
             }
         }
         any
     }
 
-    fn pump(&mut self, peer: Peer) -> bool {
+    fn pump(&mut self, peer: Peer, budget: &mut Budget) -> bool {
         // Controls go before a long copy, so that the peer can work meanwhile, and again after it.
-        let mut moved = self.pump_controls(peer) | self.pump_sends(peer);
-        for lane in 0..self.state.peers[peer as usize].lanes.len() {
-            moved |= self.pump_jobs(peer, lane);
+        let mut moved = self.confirm(peer) | self.pump_controls(peer);
+        // A link that is never empty could not say that these sends have left.
+        if self.state.peers[peer].leaving.is_empty() {
+            moved |= self.pump_sends(peer, budget) | self.pump_first_lane(peer, budget);
         }
-        moved |= self.do_work();
-        moved | self.pump_emulation(peer) | self.pump_controls(peer)
+        for lane in 1..self.state.peers[peer].lanes.len() {
+            moved |= self.pump_lane(peer, lane, budget);
+        }
+        if self.do_work() {
+            self.pump_controls(peer);
+            moved = true;
+        }
+        moved
+    }
+
+    fn pump_first_lane(&mut self, peer: Peer, budget: &mut Budget) -> bool {
+        let Some(emulation) = &self.state.peers[peer].emulation else {
+            return self.pump_lane(peer, 0, budget);
+        };
+        let moved = match emulation.goes_first {
+            true => self.pump_emulation(peer, budget) | self.pump_lane(peer, 0, budget),
+            false => self.pump_lane(peer, 0, budget) | self.pump_emulation(peer, budget),
+        };
+        self.state.emulation(peer).goes_first ^= moved;
+        moved
     }
 
     pub(super) fn pump_controls(&mut self, peer: Peer) -> bool {
-        let mut moved = false;
-        let link = self.state.peers[peer as usize].link;
-        while let Some((head, body)) = self.state.peers[peer as usize].controls.pop_front() {
-            if !self.transmit(link, peer, head, &body) {
-                (self.state.peers[peer as usize].controls).push_front((head, body));
-                break;
-            }
-            moved = true;
+        let them = &mut self.state.peers[peer];
+        let (link, mut moved) = (them.link, false);
+        if !them.is_listening {
+            return false;
         }
-        moved
-    }
-
-    fn pump_jobs(&mut self, peer: Peer, lane: usize) -> bool {
-        let link = self.state.peers[peer as usize].lanes[lane].link;
-        let (mut moved, mut copied) = (false, 0);
-        while copied < MAX_PIECE
-            && let Some(&job) = self.state.peers[peer as usize].lanes[lane].jobs.front()
-        {
-            let (len, outcome) = self.start_piece(link, peer, job);
-            let jobs = &mut self.state.peers[peer as usize].lanes[lane].jobs;
-            if outcome == Outcome::Full {
-                break;
-            }
-            moved = true;
-            match job.after(len) {
-                Some(rest) => {
-                    jobs[0] = rest;
-                    *self.state.pending_of(job.owner) += 1;
+        if let Some(watch) = them.watch.filter(|_| std::mem::take(&mut them.owes_watch)) {
+            let watch = &mut self.links[watch].link;
+            watch.send(peer, wire::head(wire::WATCH, 0, 0), &[]);
+            watch.flush();
+        }
+        while let Some((head, body)) = self.state.peers[peer].controls.pop_front() {
+            let is_sent = self.transmit(link, peer, head, &body);
+            let them = &mut self.state.peers[peer];
+            // Counted only now, so that a peer which does not read cannot pile up answers.
+            match wire::split(head) {
+                _ if !is_sent => {
+                    them.controls.push_front((head, body));
+                    return moved;
                 }
-                None => drop(jobs.pop_front()),
+                (wire::CREDIT, announcements, _) => {
+                    them.their_announcements += announcements as usize
+                }
+                (wire::ATTACHED, ..) => them.owed_attachments -= 1,
+                _ => {}
             }
-            if let Outcome::Done(value) = outcome {
-                self.state.piece_done(job.owner, value);
-                copied += len;
-            } else {
-                let owner = job.owner;
-                self.state.flights.insert(InFlight { peer, owner });
-            }
+            moved = true;
+        }
+        if let Some(flags) = self.state.peers[peer].ping
+            && self.transmit(link, peer, self.state.ping_head(peer, flags), &[])
+        {
+            (self.state.peers[peer].ping, moved) = (None, true);
         }
         moved
     }
 
-    /// Hands the start of a job to a link. If it is `Started`, the next flight must be its.
+    fn pump_lane(&mut self, peer: Peer, lane: usize, budget: &mut Budget) -> bool {
+        let mut moved = false;
+        while let Some(own) = self.state.peers[peer].lanes.get(lane)
+            && let (link, Some(&transfer)) = (own.link, own.transfers.front())
+            && let Some(rest) = self.advance(link, peer, transfer, budget)
+        {
+            let transfers = &mut self.state.peers[peer].lanes[lane].transfers;
+            match rest {
+                Some(rest) => transfers[0] = rest,
+                None => drop(transfers.pop_front()),
+            }
+            moved = true;
+        }
+        moved
+    }
+
+    /// Moves the next piece of a transfer, and gives what is left. `None` means not now.
+    pub(super) fn advance(
+        &mut self,
+        link: usize,
+        peer: Peer,
+        transfer: Transfer,
+        budget: &mut Budget,
+    ) -> Option<Option<Transfer>> {
+        if budget.is_spent() {
+            return None;
+        }
+        let (len, outcome) = self.start_piece(link, peer, transfer);
+        let (owner, rest) = (transfer.owner, transfer.after(len));
+        if outcome == Outcome::Full {
+            return None;
+        }
+        if rest.is_some() {
+            *self.state.pending_of(owner) += 1;
+        }
+        if let Outcome::Done(value) = outcome {
+            self.state.piece_done(owner, value);
+            budget.spend(len);
+        } else {
+            self.state.flights.insert(InFlight { peer, owner });
+            budget.spend(0);
+        }
+        Some(rest)
+    }
+
+    /// Hands the start of a transfer to a link. If it is `Started`, the next flight must be its.
     #[inline(always)]
     pub(super) fn start_piece(
         &mut self,
         link: usize,
         peer: Peer,
-        job: Transfer,
+        transfer: Transfer,
     ) -> (usize, Outcome) {
         let token = self.state.flights.vacant_key() as u64;
         let slot = &mut self.links[link];
         slot.warmth = WARM;
-        self.unflushed |= !slot.cheap_to_poll;
-        let copies = matches!(job.verb, Verb::Frames { .. }) && !slot.abilities.bulk;
-        let most = match (copies, slot.cheap_to_poll) {
-            (true, true) => slot.abilities.max_body.min(MEMORY_FRAME),
-            (true, false) => slot.abilities.max_body,
-            (false, _) => MAX_PIECE,
+        self.unflushed |= slot.needs_flush;
+        let most = if slot.abilities.copies_on_cpu {
+            MAX_COPY
+        } else {
+            MAX_PIECE
         };
-        let span = Span::new(job.span.start(), job.span.len().min(most));
-        let target = |key, at| Target::new(peer, key, at);
-        let link = &mut slot.link;
-        // SAFETY: the job's owner keeps the span valid until each of its pieces is done, or the
+        let (span, at) = (cut(transfer.span, most).0, transfer.at);
+        let target = |key| Target::new(peer, key, at);
+        // SAFETY: the transfer's owner keeps the span valid until each of its pieces is done, or the
         // peer has been removed from the link.
-        let outcome =
-            unsafe {
-                match job.verb {
-                    Verb::Frames { name, at } => {
-                        let head = wire::head(wire::DATA, name, at);
-                        if copies {
-                            (link.send(peer, head, bytes_of(span))).then_some(Outcome::Done(0))
-                        } else {
-                            (link.send_bulk(peer, head, span, token)).then_some(Outcome::Started)
-                        }
-                    }
-                    Verb::Put { key, at } => (link.remote_memory())
-                        .map(|memory| memory.put(span, target(key, at), token)),
-                    Verb::Get { key, at } => (link.remote_memory())
-                        .map(|memory| memory.get(span, target(key, at), token)),
-                    Verb::Atomic { key, at, operation } => (link.remote_memory())
-                        .map(|memory| memory.atomic(operation, target(key, at), token)),
+        let outcome = unsafe {
+            match transfer.verb {
+                Verb::Data(_) | Verb::Got(_) => {
+                    return self.start_frame(link, peer, transfer, token);
                 }
-            };
+                Verb::Put(key) => {
+                    (slot.link.remote_memory()).map(|it| it.put(span, target(key), token))
+                }
+                Verb::Get(key) => {
+                    (slot.link.remote_memory()).map(|it| it.get(span, target(key), token))
+                }
+                Verb::Atomic(key, operation) => {
+                    (slot.link.remote_memory()).map(|it| it.atomic(operation, target(key), token))
+                }
+            }
+        };
         (span.len(), outcome.unwrap_or(Outcome::Full))
     }
 
+    fn start_frame(
+        &mut self,
+        link: usize,
+        peer: Peer,
+        transfer: Transfer,
+        token: u64,
+    ) -> (usize, Outcome) {
+        let (head, is_answer) = match transfer.verb {
+            Verb::Got(ticket) => (wire::head(wire::GOT, ticket, transfer.at), true),
+            Verb::Data(name) => (wire::head(wire::DATA, name, transfer.at), false),
+            _ => return (0, Outcome::Full),
+        };
+        let slot = &mut self.links[link];
+        let abilities = slot.abilities;
+        if abilities.bulk && !(is_answer && transfer.span.len() <= SHORT_ANSWER) {
+            let span = cut(transfer.span, abilities.max_bulk.max(abilities.max_body)).0;
+            // SAFETY: as in `start_piece`.
+            let is_sent = unsafe { slot.link.send_bulk(peer, head, span, token) };
+            return (
+                span.len(),
+                if is_sent {
+                    Outcome::Started
+                } else {
+                    Outcome::Full
+                },
+            );
+        }
+        let most = if slot.cheap_to_poll {
+            MEMORY_FRAME
+        } else {
+            usize::MAX
+        };
+        let mut span = cut(transfer.span, most.min(abilities.max_body)).0;
+        if is_answer {
+            // A region may be written at any time, so the link cannot be given a reference to it.
+            self.staging.resize(self.staging.len().max(span.len()), 0);
+            // SAFETY: the span is readable, and the staging buffer is as long.
+            unsafe { copy_shared(span.start(), self.staging.as_mut_ptr(), span.len()) };
+            span = Span::new(self.staging.as_mut_ptr(), span.len());
+        }
+        // SAFETY: it is the staging buffer, or part of a send that has not finished.
+        let is_sent = slot.link.send(peer, head, unsafe { bytes_of(span) });
+        (
+            span.len(),
+            if is_sent {
+                Outcome::Done(0)
+            } else {
+                Outcome::Full
+            },
+        )
+    }
+
+    /// Starts on their way the frames that links have held back.
     #[inline(always)]
-    pub(super) fn flush_links(&mut self) {
+    pub fn flush(&mut self) {
         if self.unflushed {
-            self.unflushed = false;
+            self.has_news |= self.flush_links();
+        }
+    }
+
+    /// Also drops idle peers from the busy list. Returns whether that has finished any send.
+    #[inline(never)]
+    fn flush_links(&mut self) -> bool {
+        if std::mem::take(&mut self.unflushed) {
             let used = self.links.iter_mut().filter(|slot| slot.peers > 0);
             used.for_each(|slot| slot.link.flush());
         }
+        let (mut moved, mut kept) = (false, 0);
+        for at in 0..self.state.busy.len() {
+            let peer = self.state.busy[at];
+            moved |= self.confirm(peer);
+            let them = &mut self.state.peers[peer];
+            them.is_busy = them.is_listening && them.has_backlog();
+            self.state.busy[kept] = peer;
+            kept += usize::from(them.is_busy);
+        }
+        self.state.busy.truncate(kept);
+        moved
     }
 }
 
@@ -265,14 +327,24 @@ impl State {
         match owner {
             Owner::Message(index) => &mut self.rendezvous_of(index).pending,
             Owner::Operation(index) => &mut self.operations[index].pending,
+            Owner::Answer(peer, region) => {
+                let exposed = self.regions.exposed.get_mut(&region);
+                let user = exposed.and_then(|exposed| exposed.users.get_mut(&peer));
+                &mut user
+                    .expect("a region is kept while an answer uses it")
+                    .pending
+            }
         }
     }
 
     /// One pending piece of `owner` has ended, with the value that an atomic found.
     pub(super) fn piece_done(&mut self, owner: Owner, value: u64) {
-        if let Owner::Operation(index) = owner {
-            self.operations[index].value = value;
+        if let Owner::Operation(index) = owner
+            && let Some(found) = &mut self.operations[index].value
+        {
+            *found = value;
         }
+        self.has_moved |= !matches!(owner, Owner::Answer(..));
         let pending = self.pending_of(owner);
         *pending -= 1;
         if *pending == 0 {

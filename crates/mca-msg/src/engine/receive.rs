@@ -1,180 +1,337 @@
-//! Receiving, probing and cancelling.
+//! Posting receives, and giving messages to them.
 
 #![allow(unsafe_code)]
 
 use mca_core::link::Span;
+use mca_sys::copy;
 
-use super::peer::EAGER_OVERHEAD;
-use super::{Engine, State, copy};
-use crate::requests::{Requests, Slot, Stage};
-use crate::{Buffer, Cause, Match, Peer, Request, Status, TransferError};
+use super::Engine;
+use crate::buffer::{Buffer, bytes_of, span_of_mut};
+use crate::error::{Cause, TransferError};
+use crate::matcher::{Arrival, Body};
+use crate::memory::READ_ONLY;
+use crate::message::{Match, Request, Status};
+use crate::requests::{ALLOCATES, CLAIMS, Slot, Stage};
+use crate::state::State;
+use crate::state::peer::EAGER_OVERHEAD;
 
 impl Engine {
     /// Starts a receive.
     #[inline(always)]
     pub fn irecv(&mut self, wanted: Match, mut buffer: Buffer) -> Request {
+        if !buffer.is_writable() {
+            return self.state.requests.insert_failed(buffer, READ_ONLY);
+        }
         self.post(wanted, buffer.span(), buffer)
     }
 
-    /// Receives into `bytes`.
-    #[inline]
-    pub fn recv(&mut self, wanted: Match, bytes: &mut [u8]) -> Result<Status, TransferError> {
-        let span = Span::new(bytes.as_mut_ptr(), bytes.len());
-        self.borrowing(|engine| engine.post(wanted, span, Buffer::default()))
+    /// Starts a receive into a slice.
+    ///
+    /// # Safety
+    ///
+    /// The slice must stay borrowed until the request has finished, or the engine has ended. The
+    /// request must not be abandoned or given a timeout.
+    #[inline(always)]
+    pub unsafe fn irecv_into(&mut self, wanted: Match, bytes: &mut [u8]) -> Request {
+        self.post(wanted, span_of_mut(bytes), Buffer::default())
     }
 
     #[inline(always)]
     fn post(&mut self, wanted: Match, span: Span, buffer: Buffer) -> Request {
-        let state = &mut self.state;
         let fill = |slot: &mut Slot| (slot.span, slot.wanted) = (span, wanted);
-        let request = state.requests.insert_with(Stage::Posted, buffer, fill);
-        let listening = |peer| state.peers.get(peer as usize).is_some_and(|p| p.listening);
-        if let Some(arrival) = state.unexpected.find(wanted) {
-            self.collect(request.index, arrival);
-        } else if let Some(peer) = wanted.source().filter(|&peer| !listening(peer)) {
-            self.refuse(request.index, peer);
+        let request = self.state.requests.insert_with(Stage::Posted, buffer, fill);
+        if self.state.has_detours || !self.state.unexpected.is_empty() {
+            self.seek(request.index);
         } else {
-            state.posted.push(wanted, request.index);
+            self.state.enter(request.index, wanted);
         }
         request
     }
 
-    #[cold]
-    fn refuse(&mut self, index: u32, peer: Peer) {
-        let error = self.state.usable(peer).err();
-        self.state.report(peer);
-        let error = error.unwrap_or(TransferError::UnknownPeer(peer));
-        self.state.requests.fail(index, error);
+    /// Starts a receive that has no buffer.
+    pub(super) fn post_bare(&mut self, wanted: Match, flags: u8, max_len: usize) -> Request {
+        let request = self.state.requests.insert_bare(Stage::Posted, 0);
+        let slot = &mut self.state.requests[request.index];
+        (slot.wanted, slot.flags, slot.detail) = (wanted, flags, max_len);
+        self.seek(request.index);
+        request
     }
 
-    /// Gives an unexpected message to a new receive.
+    /// Looks for a new receive's message among those that are here.
     #[inline(never)]
-    fn collect(&mut self, index: u32, slot: u32) {
-        let state = &mut self.state;
-        let arrival = state.unexpected.get(slot);
-        let (peer, tag, len) = (arrival.peer, arrival.tag, arrival.len);
-        let sender = &mut state.peers[peer as usize];
-        if let Some(name) = arrival.announced {
-            sender.held_announcements -= 1;
-            let keys = arrival.bytes.clone();
-            state.accept(index, Status { peer, tag, len }, name, keys);
-        } else {
-            sender.held_bytes -= len + EAGER_OVERHEAD;
-            deliver(&mut state.requests, index, peer, tag, &arrival.bytes);
-            state.return_credit(peer, len + EAGER_OVERHEAD, 0);
+    fn seek(&mut self, index: u32) {
+        if !(self.state.has_detours && self.seek_aside(index)) {
+            let state = &mut self.state;
+            let wanted = state.requests[index].wanted;
+            match state.unexpected.find(wanted) {
+                Some(arrival) => state.collect(index, arrival),
+                None => return state.enter(index, wanted),
+            }
         }
-        state.unexpected.remove(slot);
         self.run_pending();
+    }
+
+    /// Returns whether the receive has been dealt with.
+    #[cold]
+    fn seek_aside(&mut self, index: u32) -> bool {
+        self.read_mail();
+        let state = &mut self.state;
+        if let Err(error) = state.open() {
+            state.requests.fail(index, error);
+            return true;
+        }
+        state.has_detours = !state.aside.is_empty();
+        let serial = state.aside.find(state.requests[index].wanted);
+        let found = serial.and_then(|serial| state.aside.returned.remove_entry(&serial));
+        (found.map(|(serial, arrival)| state.give(index, serial, arrival))).is_some()
     }
 
     /// The oldest message that a receive would take now.
     pub fn probe(&mut self, wanted: Match) -> Result<Option<Status>, TransferError> {
-        self.progress();
-        if let Some(slot) = self.state.unexpected.find(wanted) {
-            let arrival = self.state.unexpected.get(slot);
-            let (peer, tag, len) = (arrival.peer, arrival.tag, arrival.len);
-            return Ok(Some(Status { peer, tag, len }));
+        self.state.open()?;
+        self.read_mail();
+        let state = &mut self.state;
+        if let Some(serial) = state.aside.find(wanted) {
+            return Ok(Some(state.aside.returned[&serial].status));
+        }
+        if let Some(arrival) = state.unexpected.find(wanted) {
+            return Ok(Some(state.unexpected.get(arrival).status));
         }
         if let Some(peer) = wanted.source() {
-            let usable = self.state.usable(peer);
-            usable.inspect_err(|_| self.state.report(peer))?;
-            self.state.peers[peer as usize].watched = true;
+            self.failure(peer).map_or(Ok(()), Err)?;
+            (self.state.peers[peer].was_probed, self.state.is_probing) = (true, true);
         }
         Ok(None)
-    }
-
-    /// Ends a receive that has no message yet, or a send of which the peer has heard nothing.
-    pub fn cancel(&mut self, request: Request) -> bool {
-        let index = request.index;
-        match self.state.requests.stage(request) {
-            Some(Stage::Posted) => self.state.unpost(index, TransferError::Cancelled),
-            Some(Stage::Queued) => {
-                let peer = self.state.requests[index].status.peer;
-                self.state.backlog(peer).sends.retain(|&send| send != index);
-                self.end_rendezvous(index);
-                self.state.requests.fail(index, TransferError::Cancelled);
-            }
-            _ => return false,
-        }
-        true
     }
 }
 
 impl State {
-    /// Takes a message that fits the oldest receive, which is most of them, without a call.
+    /// Has a receive wait for its message.
     #[inline(always)]
-    pub(super) fn on_short(&mut self, peer: Peer, tag: u64, bytes: &[u8]) -> bool {
-        let Some(index) = self.posted.oldest_if(peer, tag) else {
+    fn enter(&mut self, index: u32, wanted: Match) {
+        match wanted.source().map(|peer| self.peers.get_mut(peer)) {
+            None => self.wildcards += 1,
+            Some(Some(them)) if them.is_listening => them.awaited += 1,
+            Some(_) => return self.refuse(index),
+        }
+        self.posted.push(wanted, index);
+    }
+
+    #[cold]
+    fn refuse(&mut self, index: u32) {
+        let peer = self.requests[index].wanted.source().unwrap_or_default();
+        let error = self.usable(peer).err();
+        (self.requests).fail(index, error.unwrap_or(TransferError::UnknownPeer(peer)));
+    }
+
+    #[inline(always)]
+    fn leave(&mut self, index: u32) {
+        match self.requests[index].wanted.source() {
+            Some(peer) => self.peers[peer].awaited -= 1,
+            None => self.wildcards -= 1,
+        }
+    }
+
+    /// Removes the oldest receive that takes this message.
+    #[inline(always)]
+    pub(super) fn take_posted(&mut self, message: &Status) -> Option<u32> {
+        self.posted
+            .take(message)
+            .inspect(|&index| self.leave(index))
+    }
+
+    pub(super) fn unpost(&mut self, index: u32) {
+        self.posted.remove(self.requests[index].wanted, index);
+        self.leave(index);
+    }
+
+    /// Takes a message that fits the oldest receive, which is most of them, with one look at its
+    /// sender. False leaves it to [`Self::on_eager`].
+    #[inline(always)]
+    pub(super) fn on_expected(&mut self, status: Status, bytes: &[u8]) -> bool {
+        let Some(&(wanted, index)) = self.posted.oldest_if(&status) else {
             return false;
         };
-        let (len, them) = (bytes.len(), &mut self.peers[peer as usize]);
-        let owed = them.owed_bytes + len + EAGER_OVERHEAD;
-        if owed > self.settings.eager_window / 4 || len > self.requests[index].span.len() {
+        let Some(them) = self.peers.get_mut(status.peer).filter(|them| them.is_open) else {
+            return false;
+        };
+        let (owed, slot) = (
+            them.owed_bytes + bytes.len() + EAGER_OVERHEAD,
+            &self.requests[index],
+        );
+        if owed > self.settings.eager_window / 4 || bytes.len() > slot.span.len() || slot.flags != 0
+        {
             return false;
         }
-        them.owed_bytes = owed;
-        them.eager_received += len as u64;
+        (them.owed_bytes, them.was_heard) = (owed, true);
+        them.eager_received += bytes.len() as u64;
+        match wanted.source() {
+            Some(_) => them.awaited -= 1,
+            None => self.wildcards -= 1,
+        }
         self.posted.remove_oldest();
-        self.requests.finish_with(index, |slot| {
-            slot.status = Status { peer, tag, len };
-            // SAFETY: a receive's span is writable until it is collected, and is long enough.
-            unsafe { copy(bytes.as_ptr(), slot.span.start(), len) };
+        self.requests.make_ready(index, |slot, serial| {
+            (slot.stage, slot.status, slot.matched) = (Stage::Received, status, serial);
+            // SAFETY: a receive's span is writable until it has finished, and is long enough.
+            unsafe { copy(bytes.as_ptr(), slot.span.start(), bytes.len()) };
         });
         true
     }
 
     #[inline(always)]
-    pub(super) fn on_eager(&mut self, peer: Peer, tag: u64, bytes: &[u8]) {
-        match self.posted.take(peer, tag) {
-            Some(index) => {
-                deliver(&mut self.requests, index, peer, tag, bytes);
-                self.return_credit(peer, bytes.len() + EAGER_OVERHEAD, 0);
+    pub(super) fn on_eager(&mut self, status: Status, bytes: &[u8]) {
+        if let Some(index) = self.take_posted(&status) {
+            return self.on_matched(index, status, bytes);
+        }
+        if self.peers[status.peer].held_bytes + bytes.len() + EAGER_OVERHEAD
+            > self.settings.eager_window
+        {
+            return self.fail_peer(
+                status.peer,
+                Cause::Protocol,
+                &"it sent more than its credit",
+            );
+        }
+        self.hold(status, bytes);
+    }
+
+    #[inline(always)]
+    pub(super) fn hold(&mut self, status: Status, bytes: &[u8]) {
+        self.peers[status.peer].held_bytes += bytes.len() + EAGER_OVERHEAD;
+        self.unexpected.push(status, Body::Eager, bytes);
+    }
+
+    /// Gives an eager message that has just come to its receive.
+    #[inline(always)]
+    pub(super) fn on_matched(&mut self, index: u32, status: Status, bytes: &[u8]) {
+        let (serial, cost) = (self.requests.next_serial(), bytes.len() + EAGER_OVERHEAD);
+        if self.requests[index].fills_span() {
+            self.deliver(index, serial, status, bytes);
+            return self.return_credit(status.peer, cost, 0);
+        }
+        self.peers[status.peer].held_bytes += cost;
+        self.give(index, serial, Arrival::new(status, Body::Eager, bytes));
+    }
+
+    /// Gives an unexpected message to a new receive.
+    #[inline(always)]
+    fn collect(&mut self, index: u32, slot: u32) {
+        let (serial, arrival) = (self.requests.next_serial(), self.unexpected.get(slot));
+        if arrival.body != Body::Eager || !self.requests[index].fills_span() {
+            let arrival = self.unexpected.take(slot);
+            return self.give(index, serial, arrival);
+        }
+        let (status, span) = (arrival.status, crate::buffer::span_of(&arrival.bytes));
+        // SAFETY: delivering does not touch the queue, which keeps the bytes.
+        self.deliver(index, serial, status, unsafe { bytes_of(span) });
+        self.unexpected.remove(slot);
+        self.discharge(status, Body::Eager);
+    }
+
+    /// Gives any message that was held to any receive. `serial` orders the match.
+    #[inline(never)]
+    pub(super) fn give(&mut self, index: u32, serial: u64, arrival: Arrival) {
+        if self.requests[index].flags & CLAIMS != 0 {
+            return self.claim(index, serial, arrival);
+        }
+        let Arrival {
+            status,
+            body,
+            bytes,
+        } = arrival;
+        self.discharge(status, body);
+        match body {
+            Body::Eager => self.hand_over(index, serial, status, bytes.into()),
+            Body::Orphan(orphan) => self.adopt(index, serial, orphan),
+            Body::Rts(name) => match self.requests.named(name, status.peer, Stage::Offered) {
+                Some(send) => {
+                    // SAFETY: a request's span is valid until it has finished.
+                    self.deliver(index, serial, status, unsafe {
+                        bytes_of(self.requests[send].span)
+                    });
+                    self.requests.finish(send);
+                }
+                None => self.accept(index, serial, status, name, bytes),
+            },
+        }
+    }
+
+    /// Notes that a message is no longer held against its sender's credit.
+    #[inline(always)]
+    pub(super) fn discharge(&mut self, status: Status, body: Body) {
+        match (self.peers.get_mut(status.peer), body) {
+            (Some(them), Body::Eager) => {
+                them.held_bytes -= status.len + EAGER_OVERHEAD;
+                self.return_credit(status.peer, status.len + EAGER_OVERHEAD, 0);
             }
-            None => self.hold(peer, tag, bytes),
+            (Some(them), Body::Rts(_)) if !them.is_self => {
+                them.held_announcements -= 1;
+                self.return_credit(status.peer, 0, 1);
+            }
+            _ => {}
+        }
+    }
+
+    /// Delivers a message that is at the start of `from`, without a copy if the receive allocates.
+    pub(super) fn hand_over(&mut self, index: u32, serial: u64, status: Status, from: Buffer) {
+        let slot = &mut self.requests[index];
+        if slot.flags & ALLOCATES == 0 || status.len > slot.detail || from.is_foreign() {
+            self.deliver(index, serial, status, &from.bytes()[..status.len]);
+            return self.requests.discard(from);
+        }
+        let mut bytes = from.into_vec();
+        bytes.truncate(status.len);
+        (slot.status, slot.matched, slot.buffer) = (status, serial, bytes.into());
+        self.requests.finish_as(index, Stage::Received);
+    }
+
+    #[inline(always)]
+    fn deliver(&mut self, index: u32, serial: u64, status: Status, bytes: &[u8]) {
+        let fits = self.fit(index, serial, status);
+        // SAFETY: a receive's span is writable until it has finished, and `fits` is within both.
+        unsafe { copy(bytes.as_ptr(), self.requests[index].span.start(), fits) };
+        self.requests.finish_as(index, Stage::Received);
+    }
+
+    /// Records which message a receive has matched. Returns how much of it fits.
+    #[inline(always)]
+    pub(super) fn fit(&mut self, index: u32, serial: u64, status: Status) -> usize {
+        let slot = &mut self.requests[index];
+        (slot.status, slot.matched) = (status, serial);
+        match status.len <= slot.span.len() {
+            true => status.len,
+            false => self.make_room(index),
         }
     }
 
     #[inline(never)]
-    fn hold(&mut self, peer: Peer, tag: u64, bytes: &[u8]) {
-        let state = &mut self.peers[peer as usize];
-        state.held_bytes += bytes.len() + EAGER_OVERHEAD;
-        if state.held_bytes > self.settings.eager_window && !state.is_self {
-            return self.fail_peer(peer, Cause::Protocol, &"it sent more than its credit");
-        }
-        self.unexpected.push(peer, tag, bytes.len(), None, bytes);
+    fn make_room(&mut self, index: u32) -> usize {
+        let slot = &mut self.requests[index];
+        let (Status { peer, tag, len, .. }, capacity) = (slot.status, slot.span.len());
+        let max_len = slot.detail;
+        let error = if slot.flags & ALLOCATES == 0 {
+            TransferError::Truncated {
+                peer,
+                tag,
+                len,
+                capacity,
+            }
+        } else if len > max_len {
+            TransferError::TooLong {
+                peer,
+                tag,
+                len,
+                max_len,
+            }
+        } else if let Ok(bytes) = bytemuck::try_zeroed_vec::<u8>(len) {
+            slot.buffer = bytes.into();
+            slot.span = slot.buffer.span();
+            return len;
+        } else {
+            let detail = "the allocator refused, and the message was discarded".into();
+            TransferError::NoMemory { len, detail }
+        };
+        self.requests.set_error(index, error);
+        capacity
     }
-
-    /// Ends a posted receive with an error.
-    pub(super) fn unpost(&mut self, index: u32, error: TransferError) {
-        self.posted.remove(self.requests[index].wanted, index);
-        self.requests.fail(index, error);
-    }
-}
-
-/// Records which message a receive has matched. Returns how much of it fits.
-#[inline(always)]
-pub(super) fn matched(requests: &mut Requests, index: u32, status: Status) -> usize {
-    let slot = &mut requests[index];
-    slot.status = status;
-    let (Status { peer, tag, len }, capacity) = (status, slot.span.len());
-    if len <= capacity {
-        return len;
-    }
-    let error = TransferError::Truncated {
-        peer,
-        tag,
-        len,
-        capacity,
-    };
-    requests.set_error(index, error);
-    capacity
-}
-
-#[inline(always)]
-fn deliver(requests: &mut Requests, index: u32, peer: Peer, tag: u64, bytes: &[u8]) {
-    let len = bytes.len();
-    let fits = matched(requests, index, Status { peer, tag, len });
-    // SAFETY: a receive's span is writable until it is collected, and `fits` is within both.
-    unsafe { copy(bytes.as_ptr(), requests[index].span.start(), fits) };
-    requests.finish(index);
 }

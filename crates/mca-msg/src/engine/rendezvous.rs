@@ -1,46 +1,31 @@
 //! Messages that wait for their receive before they move.
 //!
-//! The sender announces one. The receiver cuts it into a share for each lane, reads the shares that
-//! it can, and asks the sender to put or send the others. When all have arrived it says so.
+//! The sender sends an RTS. The receiver cuts the message into a stripe for each lane, reads the
+//! stripes that it can, and asks for the others with a CTS each. When all have arrived it sends FIN.
 
 #![allow(unsafe_code)]
 
-use mca_core::link::{Access, Head, Imported, Registered, Span};
+use mca_core::link::{Access, Imported, Registered, Span};
 
-use super::peer::Lane;
-use super::pump::{Owner, Transfer, Verb, Work};
-use super::receive::matched;
-use super::{Engine, Mode, State};
-use crate::requests::{ACKNOWLEDGED, Stage};
+use super::Engine;
+use crate::config::Mode;
+use crate::error::{Cause, TransferError};
+use crate::matcher::{Arrival, Body};
+use crate::message::{CommId, Peer, Status};
+use crate::requests::Stage;
+use crate::state::State;
+use crate::state::peer::Lane;
+use crate::state::transfer::{Owner, Rendezvous, Transfer, Verb, Work};
 use crate::wire::{self, LaneKey, Stripe};
-use crate::{Peer, Status};
 
 /// From this size on, both ends of a link that copies on the CPU take half. Below it, frames are
 /// faster there than a system call at each end.
 const SHARED_COPY: usize = 128 << 10;
 
-#[derive(Default)]
-pub(super) struct Rendezvous {
-    /// The other end's name for its request.
-    their_name: u64,
-    /// Work, jobs and link operations that still use the span.
-    pub(super) pending: usize,
-    /// Receiver: bytes asked for that have not come. Sender: bytes not yet asked for.
-    missing: usize,
-    /// Sender: bytes put and not yet reported.
-    wrote: usize,
-    /// Sender: how many shares have been asked for; at most one for each lane.
-    shares: usize,
-    /// Sender: the announcement, until it is sent. Receiver: the bytes that it read by each lane.
-    body: Vec<u8>,
-    registered: Vec<(usize, Registered)>,
-    imported: Vec<(usize, Imported)>,
-}
-
 impl Engine {
     /// The lanes that carry a peer's large messages without copying them through frames.
     fn zero_copy_lanes(&self, peer: Peer, len: usize) -> Vec<usize> {
-        let (state, settings) = (&self.state.peers[peer as usize], &self.state.settings);
+        let (state, settings) = (&self.state.peers[peer], &self.state.settings);
         let mut lanes = state.memory_lanes(settings.max_rndv_lanes);
         lanes.retain(|&lane| {
             let link = self.links[state.lanes[lane].link].abilities;
@@ -62,7 +47,7 @@ impl Engine {
     ) -> Option<Vec<u8>> {
         let slot = &self.state.requests[index];
         let peer = slot.status.peer;
-        let link = self.state.peers[peer as usize].lanes[lane].link;
+        let link = self.state.peers[peer].lanes[lane].link;
         let memory = self.links[link].link.remote_memory()?;
         // SAFETY: the span is valid until the request finishes, after `end_rendezvous`.
         let registered = unsafe { memory.register(span, access) }.ok()?;
@@ -75,7 +60,7 @@ impl Engine {
     fn import_rkey(&mut self, index: u32, by: LaneKey<'_>) -> Option<Imported> {
         let slot = &self.state.requests[index];
         let peer = slot.status.peer;
-        let link = self.state.peers[peer as usize].lanes[by.lane].link;
+        let link = self.state.peers[peer].lanes[by.lane].link;
         let memory = self.links[link].link.remote_memory()?;
         let key = memory.import(peer, by.key).ok()?;
         (self.state.rendezvous[slot.detail].imported).push((link, key));
@@ -85,17 +70,24 @@ impl Engine {
     /// Announces the send at the front of its peer's queue. False means no room or no credit.
     pub(super) fn announce(&mut self, index: u32) -> bool {
         let slot = &self.state.requests[index];
-        let (Status { peer, tag, len }, span) = (slot.status, slot.span);
-        if self.state.peers[peer as usize].announcements == 0 {
+        let (
+            Status {
+                peer,
+                comm,
+                tag,
+                len,
+            },
+            span,
+        ) = (slot.status, slot.span);
+        if self.state.peers[peer].announcements == 0 {
             return false;
         }
         if slot.detail == usize::MAX {
-            let detail = self.state.rendezvous.insert(Rendezvous::default());
-            self.state.requests[index].detail = detail;
-            let mut body = (len as u64).to_le_bytes().to_vec();
+            self.state.begin_rendezvous(index, true);
+            let mut body = wire::words(&[len as u64, comm.0.into()]);
             if len > 0 && self.state.settings.rndv_mode != Mode::Put {
                 let lanes = self.zero_copy_lanes(peer, len);
-                for (lane, ..) in self.state.peers[peer as usize].stripe(&lanes, len) {
+                for (lane, ..) in self.state.peers[peer].stripe(&lanes, len) {
                     if let Some(key) = &self.export_rkey(index, lane, span, Access::Read) {
                         LaneKey { lane, key }.write(&mut body);
                     }
@@ -106,11 +98,11 @@ impl Engine {
         }
         let body = std::mem::take(&mut self.state.rendezvous_of(index).body);
         let head = wire::head(wire::RTS, self.state.requests.name(index), tag);
-        if !self.transmit(self.state.peers[peer as usize].link, peer, head, &body) {
+        if !self.transmit(self.state.peers[peer].link, peer, head, &body) {
             self.state.rendezvous_of(index).body = body;
             return false;
         }
-        self.state.peers[peer as usize].announcements -= 1;
+        self.state.peers[peer].announcements -= 1;
         self.state.requests[index].stage = Stage::Sending;
         true
     }
@@ -121,7 +113,7 @@ impl Engine {
         let (peer, len) = (slot.status.peer, slot.status.len.min(slot.span.len()));
         let mut lanes = self.zero_copy_lanes(peer, len);
         let zero_copy = !lanes.is_empty();
-        let state = &self.state.peers[peer as usize];
+        let state = &self.state.peers[peer];
         if !zero_copy {
             // Left to choose, a link may do better with frames on a lane kept for its remote memory.
             let settings = &self.state.settings;
@@ -135,17 +127,16 @@ impl Engine {
         }
         let mut read = vec![0; state.lanes.len()];
         for (lane, offset, len) in state.stripe(&lanes, len) {
-            let state = &mut self.state.peers[peer as usize].lanes[lane];
+            let state = &mut self.state.peers[peer].lanes[lane];
             state.received += len as u64;
-            let shares_copy = self.links[state.link].abilities.copies_on_cpu && len >= SHARED_COPY;
+            let splits_copy = self.links[state.link].abilities.copies_on_cpu && len >= SHARED_COPY;
             let mode = self.state.settings.rndv_mode;
             let offered = LaneKey::read(keys).find(|key| zero_copy && key.lane == lane);
             let key = offered.and_then(|key| self.import_rkey(index, key));
             if let Some(key) = key {
-                let shares_copy = shares_copy && mode == Mode::Auto;
-                read[lane] = if shares_copy { len / 2 } else { len };
-                let at = offset as u64;
-                self.queue_job(index, lane, offset, read[lane], Verb::Get { key, at });
+                let splits_copy = splits_copy && mode == Mode::Auto;
+                read[lane] = if splits_copy { len / 2 } else { len };
+                self.queue_transfer(index, lane, offset, read[lane], Verb::Get(key));
             }
             if read[lane] < len {
                 let by_put = zero_copy && (key.is_some() || mode == Mode::Put);
@@ -171,38 +162,50 @@ impl Engine {
         (self.state).control(peer, head, Stripe { offset, len, by }.write());
     }
 
-    /// Moves a share that the receiver asked for.
-    pub(super) fn supply(&mut self, index: u32, share: Stripe<'_>) {
-        let Stripe { offset, len, by } = share;
+    /// Moves a stripe that the receiver asked for.
+    pub(super) fn supply(&mut self, index: u32, stripe: Stripe<'_>) {
+        let Stripe { offset, len, by } = stripe;
         let peer = self.state.requests[index].status.peer;
-        self.state.peers[peer as usize].lanes[by.lane].sent += len as u64;
+        self.state.peers[peer].lanes[by.lane].sent += len as u64;
         let key = (!by.key.is_empty()).then(|| self.import_rkey(index, by));
         let rendezvous = self.state.rendezvous_of(index);
         let verb = if let Some(key) = key.flatten() {
             rendezvous.wrote += len;
-            Verb::Put { key, at: 0 }
+            Verb::Put(key)
         } else {
-            let (name, at) = (rendezvous.their_name, offset as u64);
-            Verb::Frames { name, at }
+            Verb::Data(rendezvous.their_name)
         };
-        self.queue_job(index, by.lane, offset, len, verb);
+        self.queue_transfer(index, by.lane, offset, len, verb);
         self.state.piece_done(Owner::Message(index), 0);
     }
 
-    fn queue_job(&mut self, index: u32, lane: usize, offset: usize, len: usize, verb: Verb) {
+    fn queue_transfer(&mut self, index: u32, lane: usize, offset: usize, len: usize, verb: Verb) {
         let slot = &self.state.requests[index];
         if let (peer, Some(span)) = (slot.status.peer, slot.span.part(offset, len)) {
             self.state.rendezvous_of(index).pending += 1;
             let owner = Owner::Message(index);
-            let job = Transfer { owner, verb, span };
-            self.state.backlog(peer).lanes[lane].jobs.push_back(job);
+            // A receiver's key covers only its stripe.
+            let at = if matches!(verb, Verb::Put(_)) {
+                0
+            } else {
+                offset as u64
+            };
+            let transfer = Transfer {
+                owner,
+                verb,
+                span,
+                at,
+            };
+            self.state.backlog(peer).lanes[lane]
+                .transfers
+                .push_back(transfer);
         }
     }
 
     /// Takes the next step for a message whose span nothing is using.
     pub(super) fn settle_message(&mut self, index: u32) {
         let slot = &self.state.requests[index];
-        let (peer, stage, arrived) = (slot.status.peer, slot.stage, slot.has_arrived());
+        let (peer, stage) = (slot.status.peer, slot.stage);
         if !matches!(stage, Stage::Sending | Stage::Receiving) {
             return;
         }
@@ -214,36 +217,41 @@ impl Engine {
         if stage == Stage::Receiving && rendezvous.missing == 0 {
             let read = std::mem::take(&mut rendezvous.body);
             (self.state).control(peer, wire::head(wire::FIN, name, 0), read);
-        } else if !arrived {
+            self.end_rendezvous(index);
+            self.state.finish_receive(index, None);
+        } else if rendezvous.is_answered {
+            self.end_rendezvous(index);
+            self.state.requests.finish(index);
+        } else if rendezvous.wrote > 0 {
             let wrote = std::mem::take(&mut rendezvous.wrote) as u64;
-            if wrote > 0 {
-                (self.state).control(peer, wire::head(wire::PUT_DONE, name, wrote), Vec::new());
-            }
-            return;
+            (self.state).control(peer, wire::head(wire::PUT_DONE, name, wrote), Vec::new());
         }
-        self.end_rendezvous(index);
-        self.state.requests.finish(index);
     }
 
     /// Gives back a request's keys and registrations.
     pub(super) fn end_rendezvous(&mut self, index: u32) {
         let slot = &mut self.state.requests[index];
-        let (peer, detail) = (slot.status.peer, slot.detail);
-        slot.detail = usize::MAX;
+        let (peer, detail) = (
+            slot.status.peer,
+            std::mem::replace(&mut slot.detail, usize::MAX),
+        );
         let Some(rendezvous) = self.state.rendezvous.try_remove(detail) else {
             return;
         };
+        if let Some(them) = self.state.peers.get_mut(peer) {
+            *them.rendezvous(rendezvous.is_send) -= 1;
+        }
         for (link, key) in rendezvous.imported {
-            self.release(link, peer, key);
+            self.release_rkey(link, peer, key);
         }
         for (link, registered) in rendezvous.registered {
             self.deregister(link, registered);
         }
     }
 
-    pub(super) fn release(&mut self, link: usize, peer: Peer, key: Imported) {
+    pub(super) fn release_rkey(&mut self, link: usize, peer: Peer, key: Imported) {
         // A link forgets a removed peer's keys by itself.
-        if !self.state.peers[peer as usize].is_torn_down
+        if self.state.peers.get(peer).is_some()
             && let Some(memory) = self.links[link].link.remote_memory()
         {
             memory.release(peer, key);
@@ -251,13 +259,27 @@ impl Engine {
     }
 
     pub(super) fn deregister(&mut self, link: usize, registered: Registered) {
-        if let Some(memory) = self.links[link].link.remote_memory() {
+        if let Some(memory) = self
+            .links
+            .get_mut(link)
+            .and_then(|slot| slot.link.remote_memory())
+        {
             memory.deregister(registered);
         }
     }
 }
 
 impl State {
+    fn begin_rendezvous(&mut self, index: u32, is_send: bool) -> &mut Rendezvous {
+        let slot = &mut self.requests[index];
+        *self.peers[slot.status.peer].rendezvous(is_send) += 1;
+        slot.detail = self.rendezvous.insert(Rendezvous {
+            is_send,
+            ..Rendezvous::default()
+        });
+        &mut self.rendezvous[slot.detail]
+    }
+
     pub(super) fn rendezvous_of(&mut self, index: u32) -> &mut Rendezvous {
         &mut self.rendezvous[self.requests[index].detail]
     }
@@ -269,43 +291,107 @@ impl State {
         tag: u64,
         mut body: &[u8],
     ) -> Option<()> {
-        let len = wire::take_len(&mut body).filter(|_| body.len() <= LaneKey::ROOM)?;
-        if let Some(index) = self.posted.take(peer, tag) {
-            self.accept(index, Status { peer, tag, len }, name, body.to_vec());
-            return Some(());
+        let (len, comm) = (wire::take_len(&mut body)?, wire::take_word(&mut body)?);
+        let comm = CommId(
+            u32::try_from(comm)
+                .ok()
+                .filter(|_| body.len() <= LaneKey::ROOM)?,
+        );
+        let (status, them) = (
+            Status {
+                peer,
+                comm,
+                tag,
+                len,
+            },
+            &mut self.peers[peer],
+        );
+        them.their_announcements = them.their_announcements.checked_sub(1)?;
+        them.held_announcements += 1;
+        if let Some(index) = self.take_posted(&status) {
+            let serial = self.requests.next_serial();
+            self.give(index, serial, Arrival::new(status, Body::Rts(name), body));
+        } else {
+            self.unexpected.push(status, Body::Rts(name), body);
+            if self.closing.is_some() {
+                self.refuse_send(peer, name, wire::CLOSING, &[]);
+            }
         }
-        let held = &mut self.peers[peer as usize].held_announcements;
-        *held = Some(*held + 1).filter(|&held| held <= self.settings.max_announced)?;
-        self.unexpected.push(peer, tag, len, Some(name), body);
         Some(())
     }
 
-    /// Pairs a receive with an announced message.
-    pub(super) fn accept(&mut self, index: u32, status: Status, their_name: u64, keys: Vec<u8>) {
-        matched(&mut self.requests, index, status);
+    /// Pairs a receive with a message that is still with its sender.
+    pub(super) fn accept(
+        &mut self,
+        index: u32,
+        serial: u64,
+        status: Status,
+        their_name: u64,
+        keys: Vec<u8>,
+    ) {
         if let Err(error) = self.usable(status.peer) {
-            self.report(status.peer);
             return self.requests.fail(index, error);
         }
-        let slot = &mut self.requests[index];
-        slot.stage = Stage::Receiving;
-        slot.detail = self.rendezvous.insert(Rendezvous {
-            their_name,
-            pending: 1,
-            ..Rendezvous::default()
-        });
+        self.fit(index, serial, status);
+        self.requests[index].stage = Stage::Receiving;
+        let rendezvous = self.begin_rendezvous(index, false);
+        (rendezvous.their_name, rendezvous.pending) = (their_name, 1);
         self.work.push_back(Work::Fetch { index, keys });
-        self.return_credit(status.peer, 0, 1);
     }
 
-    pub(super) fn on_cts(&mut self, index: u32, their_name: u64, share: Stripe<'_>) -> Option<()> {
-        let Stripe { offset, len, by } = share;
+    /// Gives a send back to its sender. False if it has been matched.
+    pub(super) fn refuse_send(&mut self, peer: Peer, name: u64, why: u64, body: &[u64]) -> bool {
+        let Some(slot) = self.unexpected.named(peer, name) else {
+            return false;
+        };
+        let arrival = self.unexpected.take(slot);
+        self.control(
+            peer,
+            wire::head(wire::REFUSED, name, why),
+            wire::words(body),
+        );
+        self.discharge(arrival.status, arrival.body);
+        true
+    }
+
+    pub(super) fn on_refused(
+        &mut self,
+        peer: Peer,
+        name: u64,
+        why: u64,
+        mut body: &[u8],
+    ) -> Option<()> {
+        if why == wire::DEADLOCK {
+            self.on_deadlock(peer, name, wire::take_word(&mut body)?);
+            return Some(());
+        }
+        let index = self.requests.named(name, peer, Stage::Sending)?;
+        let error = match why {
+            wire::RETRACTED => self.rendezvous_of(index).retraction.clone()?,
+            _ => self.peers[peer].error(peer, Cause::Closed, &"it closed without receiving this"),
+        };
+        self.end_unmatched(index, error)
+    }
+
+    /// Ends a send whose RTS its receiver has dropped. `None` if it has been matched.
+    pub(super) fn end_unmatched(&mut self, index: u32, error: TransferError) -> Option<()> {
+        let rendezvous = self.rendezvous_of(index);
+        if rendezvous.stripes > 0 || std::mem::replace(&mut rendezvous.is_answered, true) {
+            return None;
+        }
+        self.requests.set_error(index, error);
+        self.work.push_back(Work::Settle(Owner::Message(index)));
+        Some(())
+    }
+
+    pub(super) fn on_cts(&mut self, index: u32, their_name: u64, stripe: Stripe<'_>) -> Option<()> {
+        let Stripe { offset, len, by } = stripe;
         let slot = &self.requests[index];
         slot.span.part(offset, len)?;
-        let lanes = self.peers[slot.status.peer as usize].lanes.len();
+        let lanes = self.peers[slot.status.peer].lanes.len();
         let rendezvous = self.rendezvous_of(index);
-        rendezvous.shares += 1;
-        if len == 0 || by.lane >= lanes || rendezvous.shares > lanes {
+        rendezvous.stripes += 1;
+        if len == 0 || by.lane >= lanes || rendezvous.stripes > lanes {
             return None;
         }
         rendezvous.their_name = their_name & wire::NAME_MASK;
@@ -322,11 +408,11 @@ impl State {
     }
 
     pub(super) fn on_fin(&mut self, index: u32, mut read: &[u8]) -> Option<()> {
-        let slot = &mut self.requests[index];
-        slot.value = ACKNOWLEDGED;
-        for lane in &mut self.peers[slot.status.peer as usize].lanes {
-            lane.sent += wire::take_len(&mut read).unwrap_or(0).min(slot.status.len) as u64;
+        let status = self.requests[index].status;
+        for lane in &mut self.peers[status.peer].lanes {
+            lane.sent += wire::take_len(&mut read).unwrap_or(0).min(status.len) as u64;
         }
+        self.rendezvous_of(index).is_answered = true;
         self.expect(index, 0)?;
         self.piece_done(Owner::Message(index), 0);
         Some(())
@@ -340,19 +426,20 @@ impl State {
         Some(())
     }
 
-    /// Where the body of a data frame goes.
-    pub(super) fn place(&mut self, peer: Peer, head: Head, len: usize) -> Option<Span> {
-        let (kind, name, offset) = wire::split(head);
+    pub(super) fn place_data(
+        &mut self,
+        peer: Peer,
+        name: u64,
+        offset: usize,
+        len: usize,
+    ) -> Option<Span> {
         let index = self.requests.named(name, peer, Stage::Receiving)?;
-        let offset = usize::try_from(offset)
-            .ok()
-            .filter(|_| kind == wire::DATA)?;
         let span = self.requests[index].span.part(offset, len)?;
         self.expect(index, len).map(|()| span)
     }
 
-    pub(super) fn placed(&mut self, peer: Peer, head: Head) {
-        if let Some(index) = (self.requests).named(wire::split(head).1, peer, Stage::Receiving) {
+    pub(super) fn placed_data(&mut self, peer: Peer, name: u64) {
+        if let Some(index) = self.requests.named(name, peer, Stage::Receiving) {
             self.piece_done(Owner::Message(index), 0);
         }
     }

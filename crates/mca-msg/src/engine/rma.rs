@@ -2,83 +2,27 @@
 
 #![allow(unsafe_code)]
 
-mod emulation;
+use mca_core::link::{Atomic, Imported, Outcome};
 
-use mca_core::link::{Atomic, Outcome, Span};
-
-pub(super) use self::emulation::Emulation;
-use super::Engine;
-use super::pump::{InFlight, MAX_PIECE, Owner, Transfer, Verb};
-use super::send::bytes_of;
-use crate::region::{Mapping, check_range, check_word};
+use super::pump::{Budget, MAX_COPY};
+use super::{Begun, Engine};
+use crate::buffer::{Buffer, bytes_of, span_of, span_of_mut};
+use crate::completion::Output;
+use crate::error::TransferError;
+use crate::memory::{Memory, NO_WORDS, READ_ONLY, check_range, check_word};
+use crate::message::{Peer, Request, Status};
+use crate::op::Block;
+use crate::region::RemoteRegion;
 use crate::requests::Stage;
-use crate::{Buffer, Peer, RemoteRegion, Request, Status, TransferError};
+use crate::state::State;
+use crate::state::transfer::{Action, InFlight, Operation, Owner, Step};
+use crate::wire;
 
-/// Operations that finish at once make no progress, so every so many do, to hear revocations.
-const OPERATIONS_PER_POLL: u32 = 1024;
 /// Below this, an operation takes one lane.
 const STRIPED: usize = 64 << 10;
 
-#[derive(Clone, Copy)]
-enum Action {
-    Put,
-    Get,
-    Atomic(Atomic),
-}
-
-/// One thing to do to a region. The span is valid until the request that waits for it finishes.
-#[derive(Clone, Copy)]
-struct Step {
-    action: Action,
-    span: Span,
-    offset: usize,
-}
-
-impl Step {
-    fn atomic(operation: Atomic, offset: usize) -> Self {
-        Self {
-            action: Action::Atomic(operation),
-            span: Span::new(std::ptr::dangling_mut(), 0),
-            offset,
-        }
-    }
-
-    fn verb(self, key: u64, skip: usize) -> Verb {
-        let at = (self.offset + skip) as u64;
-        match self.action {
-            Action::Put => Verb::Put { key, at },
-            Action::Get => Verb::Get { key, at },
-            Action::Atomic(operation) => Verb::Atomic { key, at, operation },
-        }
-    }
-
-    fn apply(self, own: &Mapping) -> Result<u64, TransferError> {
-        let (start, len) = (self.span.start(), self.span.len());
-        match self.action {
-            // SAFETY: a put's span is readable.
-            Action::Put => own.write(self.offset, unsafe { bytes_of(self.span) })?,
-            Action::Get => {
-                // SAFETY: a get's span is writable, and nothing else uses it.
-                let into = unsafe { std::slice::from_raw_parts_mut(start, len) };
-                own.read(self.offset, into)?;
-            }
-            Action::Atomic(operation) => return own.apply(self.offset, operation),
-        }
-        Ok(0)
-    }
-}
-
-/// An unfinished step, and the counter to raise after it.
-pub(super) struct Operation {
-    remote: RemoteRegion,
-    request: u32,
-    counter: Option<usize>,
-    pub(super) pending: usize,
-    pub(super) value: u64,
-}
-
 impl Engine {
-    /// Starts a put of `buffer` to each target, after which that target's counter goes up by one.
+    /// Starts a put to each target, after which that target's counter goes up by one.
     pub fn iput(
         &mut self,
         targets: &[RemoteRegion],
@@ -86,227 +30,223 @@ impl Engine {
         mut buffer: Buffer,
         counter: Option<usize>,
     ) -> Request {
-        let (action, span) = (Action::Put, buffer.span());
         self.access(
             targets,
-            Step {
-                action,
-                span,
-                offset,
-            },
+            Step::new(Action::Put, buffer.span(), offset),
             counter,
             buffer,
         )
     }
 
-    /// Starts a get into `buffer`.
-    pub fn iget(&mut self, remote: RemoteRegion, offset: usize, mut buffer: Buffer) -> Request {
-        let (action, span) = (Action::Get, buffer.span());
+    /// Starts a get.
+    pub fn iget(&mut self, from: RemoteRegion, offset: usize, mut buffer: Buffer) -> Request {
+        if !buffer.is_writable() {
+            return self.state.requests.insert_failed(buffer, READ_ONLY);
+        }
         self.access(
-            &[remote],
-            Step {
-                action,
-                span,
-                offset,
-            },
+            &[from],
+            Step::new(Action::Get, buffer.span(), offset),
             None,
             buffer,
         )
     }
 
-    /// Puts, and returns when the bytes are visible at the target.
-    #[inline]
-    pub fn put(
+    /// Starts a put from a slice.
+    ///
+    /// # Safety
+    ///
+    /// The slice must stay borrowed until the request has finished, or the engine has ended.
+    #[inline(always)]
+    pub unsafe fn put_from(
         &mut self,
         to: RemoteRegion,
         offset: usize,
         bytes: &[u8],
-    ) -> Result<(), TransferError> {
-        let (action, span) = (
-            Action::Put,
-            Span::new(bytes.as_ptr().cast_mut(), bytes.len()),
-        );
-        self.access_now(
-            to,
-            Step {
-                action,
-                span,
-                offset,
-            },
-        )
-        .map(drop)
+    ) -> Result<Begun, TransferError> {
+        self.access_now(to, Step::new(Action::Put, span_of(bytes), offset))
     }
 
-    /// Gets into `bytes`.
-    #[inline]
-    pub fn get(
+    /// Starts a get into a slice.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::put_from`].
+    #[inline(always)]
+    pub unsafe fn get_into(
         &mut self,
         from: RemoteRegion,
         offset: usize,
         bytes: &mut [u8],
-    ) -> Result<(), TransferError> {
-        let (action, span) = (Action::Get, Span::new(bytes.as_mut_ptr(), bytes.len()));
-        self.access_now(
-            from,
-            Step {
-                action,
-                span,
-                offset,
-            },
-        )
-        .map(drop)
+    ) -> Result<Begun, TransferError> {
+        self.access_now(from, Step::new(Action::Get, span_of_mut(bytes), offset))
     }
 
-    /// Applies an atomic operation, and returns the value from before it.
-    #[inline]
+    /// Starts an atomic operation.
+    #[inline(always)]
     pub fn atomic(
         &mut self,
         remote: RemoteRegion,
         offset: usize,
         operation: Atomic,
-    ) -> Result<u64, TransferError> {
+    ) -> Result<Begun, TransferError> {
         self.access_now(remote, Step::atomic(operation, offset))
     }
 
-    /// Waits until the operations on `peer`'s regions, or on all, have finished.
-    pub fn flush(&mut self, peer: Option<Peer>) -> Result<(), TransferError> {
-        let unfinished = self.state.operations.iter().map(|(_, o)| o.remote.peer);
-        let targets: Vec<Peer> = peer.map_or_else(|| unfinished.collect(), |peer| vec![peer]);
-        for &peer in &targets {
-            self.wait_until(None, |engine| {
-                let them = engine.state.peers.get(peer as usize);
-                them.is_none_or(|them| them.operations == 0)
-            });
-        }
-        let lost = |&peer: &Peer| match self.state.peers.get_mut(peer as usize) {
-            None => Some(TransferError::UnknownPeer(peer)),
-            Some(them) => them.failure().filter(|_| them.lost_operations),
-        };
-        match peer {
-            Some(peer) => Some(peer).iter().find_map(lost),
-            None => targets.iter().find_map(lost),
-        }
-        .map_or(Ok(()), Err)
-    }
-
     #[inline(always)]
-    fn check(&mut self, remote: RemoteRegion, step: Step) -> Result<(), TransferError> {
-        if let Err(error) = self.attachment(remote) {
+    fn access_now(&mut self, remote: RemoteRegion, step: Step) -> Result<Begun, TransferError> {
+        if let Err(error) = self.check(remote, step) {
             self.state.report(remote.peer);
             return Err(error);
         }
+        Ok(match self.try_at_once(remote, step) {
+            Outcome::Done(value) => Begun::Done(value),
+            outcome => Begun::Pending(self.access_later(remote, step, outcome)),
+        })
+    }
+
+    #[inline(never)]
+    fn access_later(&mut self, remote: RemoteRegion, step: Step, outcome: Outcome) -> Request {
+        let request = self
+            .state
+            .begin_access(remote.peer, step.span.len(), Buffer::default());
+        let operation = self.state.begin_operation(remote, request.index, None);
+        self.state.operations[operation].value = step.is_atomic().then_some(0);
+        self.queue(operation, step, outcome);
+        self.run_pending();
+        request
+    }
+
+    #[inline(always)]
+    fn check(&self, remote: RemoteRegion, step: Step) -> Result<(), TransferError> {
+        let rights = self.attachment(remote)?.rights;
         match step.action {
+            Action::Put | Action::Atomic(_) if rights & wire::MAY_PUT == 0 => Err(READ_ONLY),
+            Action::Atomic(_) if rights & wire::MAY_ATOMIC == 0 => Err(NO_WORDS),
             Action::Atomic(_) => check_word(step.offset, remote.len),
             _ => check_range(step.offset, step.span.len(), remote.len),
         }
     }
 
     #[inline(always)]
-    fn poll_now_and_then(&mut self) {
-        self.accesses = self.accesses.wrapping_add(1);
-        if self.accesses.is_multiple_of(OPERATIONS_PER_POLL) {
-            self.progress();
-        }
-    }
-
-    #[inline(always)]
-    fn access_now(&mut self, remote: RemoteRegion, step: Step) -> Result<u64, TransferError> {
-        self.check(remote, step)?;
-        let value = self.lending(|engine| match engine.begin(remote, step, None) {
-            Ok(value) => Ok(value),
-            Err(operation) => engine.await_operation(operation, step.span),
-        });
-        self.poll_now_and_then();
-        value
-    }
-
-    #[inline(never)]
-    fn await_operation(&mut self, operation: usize, span: Span) -> Result<u64, TransferError> {
-        let request = (self.state.requests).insert(Stage::Accessing, span, Buffer::default());
-        self.state.requests[request.index].detail = 1;
-        self.state.operations[operation].request = request.index;
-        self.run_pending();
-        let result = self.wait(request).result;
-        result.map(|_| self.state.requests[request.index].value)
-    }
-
-    fn access(
+    pub(super) fn access(
         &mut self,
         targets: &[RemoteRegion],
         step: Step,
         counter: Option<usize>,
         buffer: Buffer,
     ) -> Request {
-        let request = (self.state.requests).insert(Stage::Accessing, step.span, buffer);
-        let (index, len) = (request.index, step.span.len());
-        let peer = targets.first().map_or(0, |remote| remote.peer);
-        self.state.requests[index].status = Status { peer, tag: 0, len };
+        let raise = counter.map(|at| Step::atomic(Atomic::Add(1), at));
         // A bad argument touches nothing, but a peer that has failed does not stop the others.
-        let mut refusal = None;
+        let mut failure = None;
         for &remote in targets {
-            let counter_fits = || counter.map_or(Ok(()), |at| check_word(at, remote.len));
-            match self.check(remote, step).and_then(|()| counter_fits()) {
+            let can_raise = || raise.map_or(Ok(()), |raise| self.check(remote, raise));
+            match self.check(remote, step).and_then(|()| can_raise()) {
                 Ok(()) => {}
-                Err(error @ TransferError::PeerFailed { .. }) => {
-                    self.state.requests.set_error(index, error);
-                }
-                Err(error) => refusal = Some(error),
+                Err(error @ TransferError::PeerFailed { .. }) => failure = failure.or(Some(error)),
+                Err(error) => return self.state.requests.insert_failed(buffer, error),
             }
         }
-        if let Some(error) = refusal {
-            self.state.requests.fail(index, error);
-            return request;
-        }
-        let mut unfinished = 0;
+        let peer = targets.first().map_or(0, |remote| remote.peer);
+        let request = self.state.begin_access(peer, step.span.len(), buffer);
+        let (index, has_failed) = (request.index, failure.is_some());
+        failure
+            .into_iter()
+            .for_each(|error| self.state.requests.set_error(index, error));
         for &remote in targets {
-            if self.attachment(remote).is_ok()
-                && let Err(operation) = self.begin(remote, step, counter)
-            {
-                self.state.operations[operation].request = index;
-                unfinished += 1;
+            if !has_failed || self.attachment(remote).is_ok() {
+                self.access_one(index, remote, step, counter);
             }
         }
-        self.state.requests[index].detail = unfinished;
-        if unfinished == 0 {
+        if self.state.requests[index].detail == 0 {
             self.state.requests.finish(index);
-        } else if len >= STRIPED {
-            // Its shares were only queued, and the caller may now compute for a long time.
+        } else if step.span.len() >= STRIPED {
+            // Its stripes were only queued, and the caller may now compute for a long time.
             self.run_pending();
         }
-        self.poll_now_and_then();
         request
     }
 
-    /// Starts a checked step: its value if it has finished, else the operation that it became.
     #[inline(always)]
-    fn begin(
+    fn access_one(
+        &mut self,
+        index: u32,
+        remote: RemoteRegion,
+        mut step: Step,
+        mut counter: Option<usize>,
+    ) {
+        let finds = step.is_atomic();
+        let mut outcome = self.try_at_once(remote, step);
+        if let Some(at) = counter.take_if(|_| matches!(outcome, Outcome::Done(_))) {
+            step = Step::atomic(Atomic::Add(1), at);
+            outcome = self.try_at_once(remote, step);
+        }
+        match outcome {
+            Outcome::Done(value) if finds => {
+                self.state.requests.set_output(index, Output::Value(value))
+            }
+            Outcome::Done(_) => {}
+            _ => {
+                let operation = self.state.begin_operation(remote, index, counter);
+                self.state.operations[operation].value = finds.then_some(0);
+                self.queue(operation, step, outcome);
+            }
+        }
+    }
+
+    pub(super) fn access_blocks(
         &mut self,
         remote: RemoteRegion,
-        step: Step,
-        counter: Option<usize>,
-    ) -> Result<u64, usize> {
-        let outcome = self.try_at_once(remote, step);
-        match (outcome, counter) {
-            (Outcome::Done(value), None) => Ok(value),
-            (Outcome::Done(_), Some(counter)) => self.raise(remote, counter),
-            _ => Err(self.defer(remote, step, counter, outcome)),
+        action: Action,
+        blocks: &[Block],
+        mut buffer: Buffer,
+    ) -> Request {
+        let (whole, is_writable) = (buffer.span(), buffer.is_writable());
+        let step = |&Block {
+                        remote: offset,
+                        local,
+                        len,
+                    }: &Block| {
+            let outside = TransferError::OutOfRange {
+                offset: local,
+                len,
+                size: whole.len(),
+            };
+            let step = Step::new(action, whole.part(local, len).ok_or(outside)?, offset);
+            self.check(remote, step).map(|()| step)
+        };
+        let steps = match action {
+            Action::Get if !is_writable => Err(READ_ONLY),
+            _ => self
+                .attachment(remote)
+                .and_then(|_| blocks.iter().map(step).collect()),
+        };
+        let steps: Vec<Step> = match steps {
+            Ok(steps) => steps,
+            Err(error) => return self.state.requests.insert_failed(buffer, error),
+        };
+        let len = (steps.iter()).fold(0, |sum: usize, step| sum.saturating_add(step.span.len()));
+        let request = self.state.begin_access(remote.peer, len, buffer);
+        let operation = self.state.begin_operation(remote, request.index, None);
+        self.state.operations[operation].pending = 1;
+        for step in steps.into_iter().filter(|step| !step.span.is_empty()) {
+            match &self.state.regions.attachments[remote.index].own {
+                Some(own) => drop(apply(step, own)),
+                None => self.queue(operation, step, Outcome::Full),
+            }
         }
+        self.state.piece_done(Owner::Operation(operation), 0);
+        self.run_pending();
+        request
     }
 
-    fn raise(&mut self, remote: RemoteRegion, counter: usize) -> Result<u64, usize> {
-        let step = Step::atomic(Atomic::Add(1), counter);
-        match self.try_at_once(remote, step) {
-            Outcome::Done(value) => Ok(value),
-            outcome => Err(self.defer(remote, step, None, outcome)),
-        }
-    }
-
-    /// Whether the link itself does this step.
+    /// The first lane, its link and the key, if the link itself does this step.
     #[inline(always)]
-    fn native(&self, remote: RemoteRegion, step: Step) -> Option<(usize, usize, u64)> {
-        let &(lane, link, key) = self.state.regions.attachments[remote.index].keys.first()?;
-        let is_atomic = matches!(step.action, Action::Atomic(_));
-        (!is_atomic || self.links[link].abilities.atomics).then_some((lane, link, key))
+    fn native(&self, remote: RemoteRegion, step: Step) -> Option<(usize, usize, Imported)> {
+        let attachment = &self.state.regions.attachments[remote.index];
+        let &(lane, link, key) = attachment.keys.first()?;
+        let has_atomics =
+            || attachment.rights & wire::NATIVE_ATOMIC != 0 && self.links[link].abilities.atomics;
+        (!step.is_atomic() || has_atomics()).then_some((lane, link, key))
     }
 
     /// Does or starts a step that is one call to one link. `Full` means that it must be queued.
@@ -316,57 +256,25 @@ impl Engine {
             &self.state.regions.attachments[remote.index],
             step.span.len(),
         );
-        if len == 0 && !matches!(step.action, Action::Atomic(_)) {
+        if len == 0 && !step.is_atomic() {
             return Outcome::Done(0);
         }
-        let one_lane = len < STRIPED || attachment.keys.len() == 1 && len <= MAX_PIECE;
-        let Some((lane, link, key)) = self.native(remote, step).filter(|_| one_lane) else {
+        let is_one_piece = len < STRIPED || attachment.keys.len() == 1 && len <= MAX_COPY;
+        let Some((lane, link, key)) = self.native(remote, step).filter(|_| is_one_piece) else {
             let own = attachment.own.as_ref();
             return own.map_or(Outcome::Full, |own| {
-                Outcome::Done(step.apply(own).unwrap_or(0))
+                Outcome::Done(apply(step, own).unwrap_or(0))
             });
         };
-        let (owner, verb, span) = (Owner::Operation(0), step.verb(key, 0), step.span);
-        let outcome = self
-            .start_piece(link, remote.peer, Transfer { owner, verb, span })
-            .1;
-        if outcome != Outcome::Full {
-            self.count(remote.peer, lane, step.action, len);
+        let outcome = self.start_piece(link, remote.peer, step.transfer(0, key)).1;
+        if outcome != Outcome::Full && !step.is_atomic() {
+            self.state.count(remote.peer, lane, step.action, len);
         }
         outcome
     }
 
-    #[inline(always)]
-    fn count(&mut self, peer: Peer, lane: usize, action: Action, len: usize) {
-        let lane = &mut self.state.peers[peer as usize].lanes[lane];
-        match action {
-            Action::Get => lane.received += len as u64,
-            _ => lane.sent += len as u64,
-        }
-    }
-
-    /// Makes an operation of a step that has started, or that must be queued.
+    /// Adds to an operation a step that has started, or that must be queued.
     #[inline(never)]
-    fn defer(
-        &mut self,
-        remote: RemoteRegion,
-        step: Step,
-        counter: Option<usize>,
-        outcome: Outcome,
-    ) -> usize {
-        self.state.regions.attachments[remote.index].operations += 1;
-        self.state.peers[remote.peer as usize].operations += 1;
-        let index = self.state.operations.insert(Operation {
-            remote,
-            request: 0,
-            counter,
-            pending: 0,
-            value: 0,
-        });
-        self.queue(index, step, outcome);
-        index
-    }
-
     fn queue(&mut self, index: usize, step: Step, outcome: Outcome) {
         let remote = self.state.operations[index].remote;
         let (peer, owner) = (remote.peer, Owner::Operation(index));
@@ -376,29 +284,34 @@ impl Engine {
             return;
         }
         let Some((first, ..)) = self.native(remote, step) else {
-            self.count(peer, 0, step.action, step.span.len());
-            self.emulate(index, step);
+            self.state.count(peer, 0, step.action, step.span.len());
+            let is_first = self.state.emulate(index, step);
             // Frames keep their order, so the counter can follow without a round trip.
             if let Some(counter) = self.state.operations[index].counter.take() {
-                self.emulate(index, Step::atomic(Atomic::Add(1), counter));
+                (self.state).emulate(index, Step::atomic(Atomic::Add(1), counter));
             }
-            self.pump_emulation(peer);
+            if is_first {
+                self.pump_controls(peer);
+                self.send_asks(peer, &mut Budget::default());
+            }
             return;
         };
         let keys = self.state.regions.attachments[remote.index].keys.clone();
         let lanes: Vec<usize> = keys.iter().map(|&(lane, ..)| lane).collect();
-        let shares = match step.action {
+        let stripes = match step.action {
             Action::Atomic(_) => vec![(first, 0, 0)],
-            _ => self.state.peers[peer as usize].stripe(&lanes, step.span.len()),
+            _ => self.state.peers[peer].stripe(&lanes, step.span.len()),
         };
-        for (lane, skip, len) in shares {
+        for (lane, skip, len) in stripes {
             let key = keys.iter().find(|key| key.0 == lane);
             if let (Some(&(.., key)), Some(span)) = (key, step.span.part(skip, len)) {
-                self.count(peer, lane, step.action, len);
+                self.state.count(peer, lane, step.action, len);
                 self.state.operations[index].pending += 1;
-                let verb = step.verb(key, skip);
-                let job = Transfer { owner, verb, span };
-                self.state.backlog(peer).lanes[lane].jobs.push_back(job);
+                let transfer =
+                    Step::new(step.action, span, step.offset + skip).transfer(index, key);
+                self.state.backlog(peer).lanes[lane]
+                    .transfers
+                    .push_back(transfer);
             }
         }
     }
@@ -407,39 +320,91 @@ impl Engine {
     pub(super) fn settle_operation(&mut self, index: usize) {
         let operation = &mut self.state.operations[index];
         let remote = operation.remote;
-        if let Some(counter) = operation.counter.take() {
+        if let Some(counter) = operation.counter {
+            if !self.state.peers[remote.peer].is_listening {
+                return;
+            }
+            operation.counter = None;
             let step = Step::atomic(Atomic::Add(1), counter);
             match self.try_at_once(remote, step) {
                 Outcome::Done(_) => {}
                 outcome => return self.queue(index, step, outcome),
             }
         }
-        self.end_operation(index);
+        self.state.end_operation(index, None);
         self.state.regions.attachments[remote.index].operations -= 1;
         self.drop_if_closed(remote.index);
     }
+}
 
-    fn end_operation(&mut self, index: usize) {
-        let operation = self.state.operations.remove(index);
-        self.state.peers[operation.remote.peer as usize].operations -= 1;
-        let slot = &mut self.state.requests[operation.request];
-        slot.detail -= 1;
-        if slot.detail == 0 {
-            slot.value = operation.value;
-            self.state.requests.finish(operation.request);
+/// Does a step to a region of this endpoint's own.
+fn apply(step: Step, own: &Memory) -> Result<u64, TransferError> {
+    match step.action {
+        // SAFETY: a put's span is readable.
+        Action::Put => own.write(step.offset, unsafe { bytes_of(step.span) })?,
+        Action::Get => {
+            // SAFETY: a get's span is writable, and nothing else uses it.
+            let into =
+                unsafe { std::slice::from_raw_parts_mut(step.span.start(), step.span.len()) };
+            own.read(step.offset, into)?;
+        }
+        Action::Atomic(operation) => return Ok(operation.apply(own.word(step.offset)?)),
+    }
+    Ok(0)
+}
+
+impl State {
+    #[inline(always)]
+    fn count(&mut self, peer: Peer, lane: usize, action: Action, len: usize) {
+        let lane = &mut self.peers[peer].lanes[lane];
+        match action {
+            Action::Get => lane.received += len as u64,
+            _ => lane.sent += len as u64,
         }
     }
 
-    /// Ends the operations on a failed peer. Returns whether there were any.
-    pub(super) fn fail_operations(&mut self, peer: Peer, error: &TransferError) -> bool {
-        let operations = self.state.operations.iter();
-        let its_own = operations.filter(|(_, operation)| operation.remote.peer == peer);
-        let its_own: Vec<_> = its_own.map(|(index, o)| (index, o.request)).collect();
-        for &(index, request) in &its_own {
-            self.state.requests.set_error(request, error.clone());
-            self.end_operation(index);
+    #[inline(always)]
+    fn begin_access(&mut self, peer: Peer, len: usize, buffer: Buffer) -> Request {
+        (self.requests).insert_with(Stage::Accessing, buffer, |slot| {
+            (slot.status, slot.detail) = (Status::new(peer, 0, len), 0);
+        })
+    }
+
+    fn begin_operation(
+        &mut self,
+        remote: RemoteRegion,
+        request: u32,
+        counter: Option<usize>,
+    ) -> usize {
+        self.regions.attachments[remote.index].operations += 1;
+        self.peers[remote.peer].operations += 1;
+        self.requests[request].detail += 1;
+        self.operation_serial += 1;
+        self.operations.insert(Operation {
+            remote,
+            request,
+            serial: self.operation_serial,
+            counter,
+            pending: 0,
+            value: None,
+        })
+    }
+
+    pub(super) fn end_operation(&mut self, index: usize, error: Option<&TransferError>) {
+        let operation = self.operations.remove(index);
+        let index = operation.request;
+        if let Some(them) = self.peers.get_mut(operation.remote.peer) {
+            them.operations -= 1;
         }
-        self.state.peers[peer as usize].lost_operations = !its_own.is_empty();
-        !its_own.is_empty()
+        match (error, operation.value) {
+            (Some(error), _) => self.requests.set_error(index, error.clone()),
+            (None, Some(value)) => self.requests.set_output(index, Output::Value(value)),
+            (None, None) => {}
+        }
+        self.requests[index].detail -= 1;
+        if self.requests[index].detail == 0 {
+            self.requests.finish(index);
+        }
+        self.advance_flushes(&operation, error);
     }
 }

@@ -4,118 +4,142 @@
 
 use mca_core::link::{Head, Span};
 
-use super::Engine;
-use super::liveness::cause;
-use super::peer::{EAGER_OVERHEAD, Life};
-use super::wait::WARM;
-use crate::requests::{ACKNOWLEDGED, Stage};
-use crate::{Buffer, Cause, Peer, Request, Status, TransferError, wire};
+use super::pump::Budget;
+use super::{Begun, Engine, WARM};
+use crate::buffer::{Buffer, bytes_of, span_of};
+use crate::matcher::Body;
+use crate::message::{CommId, Peer, Request, Status};
+use crate::requests::Stage;
+use crate::state::State;
+use crate::state::peer::{EAGER_OVERHEAD, PeerState};
+use crate::wire;
 
-/// The bytes of a span that a request, operation or region keeps valid.
-///
-/// # Safety
-///
-/// `span` must be readable for `'a`.
-pub(super) unsafe fn bytes_of<'a>(span: Span) -> &'a [u8] {
-    // SAFETY: the caller's promise.
-    unsafe { std::slice::from_raw_parts(span.start(), span.len()) }
+/// What became of an eager frame.
+#[derive(Clone, Copy, PartialEq)]
+enum Eager {
+    Refused,
+    /// The link has it, and may hold it.
+    Taken,
+    Gone,
 }
 
 impl Engine {
     /// Starts a send.
     #[inline(always)]
-    pub fn isend(&mut self, peer: Peer, tag: u64, buffer: Buffer) -> Request {
-        let len = buffer.len();
-        if self.send_at_once(peer, tag, buffer.bytes()) {
-            return (self.state.requests).insert_done(Status { peer, tag, len }, buffer);
+    pub fn isend(&mut self, peer: Peer, comm: CommId, tag: u64, mut buffer: Buffer) -> Request {
+        let status = Status {
+            peer,
+            comm,
+            tag,
+            len: buffer.len(),
+        };
+        match self.send_eagerly(status, buffer.bytes(), |them| them.is_clear) {
+            Eager::Gone => self.state.requests.insert_done(status, buffer),
+            Eager::Taken => self.state.insert_leaving(status, buffer),
+            Eager::Refused => self.enqueue(status, buffer.span(), buffer),
         }
-        let mut buffer = buffer;
-        let request = (self.state.requests).insert(Stage::Queued, buffer.span(), buffer);
-        self.state.requests[request.index].status = Status { peer, tag, len };
-        self.enqueue(request.index);
-        request
     }
 
-    /// Sends, and returns when the message no longer needs this process to make progress.
+    /// Starts a send from a slice.
+    ///
+    /// # Safety
+    ///
+    /// The slice must stay borrowed until the request has finished, or the engine has ended.
+    #[inline(always)]
+    pub unsafe fn send_from(&mut self, peer: Peer, comm: CommId, tag: u64, bytes: &[u8]) -> Begun {
+        let status = Status {
+            peer,
+            comm,
+            tag,
+            len: bytes.len(),
+        };
+        match self.send_eagerly(status, bytes, |them| them.is_clear) {
+            Eager::Gone => Begun::Done(0),
+            Eager::Taken => self.see_off(status),
+            Eager::Refused => {
+                Begun::Pending(self.enqueue(status, span_of(bytes), Buffer::default()))
+            }
+        }
+    }
+
+    /// As [`Self::isend`], from a slice.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::send_from`].
     #[inline]
-    pub fn send(&mut self, peer: Peer, tag: u64, bytes: &[u8]) -> Result<(), TransferError> {
-        if !self.send_at_once(peer, tag, bytes) {
-            return self.send_slowly(peer, tag, bytes);
-        }
-        self.wait_flushed(peer)
-    }
-
-    /// Waits until the eager messages to `peer` have left this process.
-    #[inline(always)]
-    fn wait_flushed(&mut self, peer: Peer) -> Result<(), TransferError> {
-        self.flush_links();
-        if !self.holds(peer) {
-            return Ok(());
-        }
-        self.wait_while_held(peer)
-    }
-
-    #[inline(never)]
-    fn wait_while_held(&mut self, peer: Peer) -> Result<(), TransferError> {
-        self.wait_until(None, |engine| !engine.holds(peer));
-        match self.failure(peer) {
-            // Its goodbye can overtake the link's news that it took the message.
-            Some(error) if cause(&error) != Cause::Closed => Err(error),
-            _ => Ok(()),
-        }
-    }
-
-    #[inline(never)]
-    fn send_slowly(&mut self, peer: Peer, tag: u64, bytes: &[u8]) -> Result<(), TransferError> {
-        let span = Span::new(bytes.as_ptr().cast_mut(), bytes.len());
-        let len = bytes.len();
-        let mut index = 0;
-        self.borrowing(|engine| {
-            let requests = &mut engine.state.requests;
-            let request = requests.insert(Stage::Queued, span, Buffer::default());
-            requests[request.index].status = Status { peer, tag, len };
-            index = request.index;
-            engine.enqueue(index);
-            request
-        })?;
-        match self.state.requests[index].value {
-            ACKNOWLEDGED => Ok(()),
-            _ => self.wait_flushed(peer),
+    pub unsafe fn isend_from(
+        &mut self,
+        peer: Peer,
+        comm: CommId,
+        tag: u64,
+        bytes: &[u8],
+    ) -> Request {
+        let (status, nothing) = (
+            Status {
+                peer,
+                comm,
+                tag,
+                len: bytes.len(),
+            },
+            Buffer::default(),
+        );
+        match self.send_eagerly(status, bytes, |them| them.is_clear) {
+            Eager::Gone => self.state.requests.insert_done(status, nothing),
+            Eager::Taken => self.state.insert_leaving(status, nothing),
+            Eager::Refused => self.enqueue(status, span_of(bytes), nothing),
         }
     }
 
     #[inline]
-    fn holds(&mut self, peer: Peer) -> bool {
-        let state = &mut self.state.peers[peer as usize];
-        let holds = !state.is_self && state.listening && self.links[state.link].link.holds(peer);
-        state.watched |= holds;
-        holds
-    }
-
-    #[inline(always)]
-    fn send_at_once(&mut self, peer: Peer, tag: u64, bytes: &[u8]) -> bool {
-        let state = self.state.peers.get(peer as usize);
-        state.is_some_and(|state| state.clear) && self.send_eagerly(peer, tag, bytes) == Some(true)
-    }
-
-    /// Whether the link had room; `None` if the message must be announced instead.
-    #[inline(always)]
-    fn send_eagerly(&mut self, peer: Peer, tag: u64, bytes: &[u8]) -> Option<bool> {
-        let state = &mut self.state.peers[peer as usize];
-        let cost = bytes.len() + EAGER_OVERHEAD;
-        if bytes.len() > state.eager_limit || cost > state.credit {
-            return None;
+    fn see_off(&mut self, status: Status) -> Begun {
+        self.flush();
+        match self.holds(status.peer) {
+            true => Begun::Pending(self.state.insert_leaving(status, Buffer::default())),
+            false => Begun::Done(0),
         }
-        let slot = &mut self.links[state.link];
-        let sent = slot.link.send(peer, wire::head(wire::EAGER, 0, tag), bytes);
+    }
+
+    #[inline]
+    fn holds(&self, peer: Peer) -> bool {
+        self.links[self.state.peers[peer].link].link.holds(peer)
+    }
+
+    /// Finishes the peer's eager sends, if its link has let them go.
+    #[inline]
+    pub(super) fn confirm(&mut self, peer: Peer) -> bool {
+        let them = &mut self.state.peers[peer];
+        if them.leaving.is_empty() || !them.is_listening || self.links[them.link].link.holds(peer) {
+            return false;
+        }
+        (them.leaving.drain(..)).for_each(|index| self.state.requests.finish(index));
+        true
+    }
+
+    #[inline(always)]
+    fn send_eagerly(
+        &mut self,
+        status: Status,
+        bytes: &[u8],
+        may: impl Fn(&PeerState) -> bool,
+    ) -> Eager {
+        let them = self.state.peers.get_mut(status.peer);
+        let Some(them) = them.filter(|them| may(them) && them.may_send_eagerly(bytes.len())) else {
+            return Eager::Refused;
+        };
+        let slot = &mut self.links[them.link];
+        let head = wire::head(wire::EAGER, status.comm.0.into(), status.tag);
         slot.warmth = WARM;
-        self.unflushed |= !slot.cheap_to_poll;
-        if sent {
-            state.credit -= cost;
-            state.eager_sent += bytes.len() as u64;
-            state.talked = true;
+        if !slot.link.send(status.peer, head, bytes) {
+            return Eager::Refused;
         }
-        Some(sent)
+        them.credit -= bytes.len() + EAGER_OVERHEAD;
+        them.eager_sent += bytes.len() as u64;
+        if !slot.needs_flush {
+            return Eager::Gone;
+        }
+        self.unflushed = true;
+        Eager::Taken
     }
 
     /// Hands a frame to a link. False means no room.
@@ -127,55 +151,109 @@ impl Engine {
     }
 
     #[inline(never)]
-    fn enqueue(&mut self, index: u32) {
-        let slot = &mut self.state.requests[index];
-        (slot.detail, slot.value) = (usize::MAX, 0);
-        let Status { peer, tag, len } = slot.status;
+    fn enqueue(&mut self, status: Status, span: Span, buffer: Buffer) -> Request {
+        let request = self
+            .state
+            .requests
+            .insert(Stage::Queued, status, span, buffer);
+        let (index, peer) = (request.index, status.peer);
+        self.state.requests[index].detail = usize::MAX;
         if let Err(error) = self.state.usable(peer) {
-            self.state.report(peer);
-            return self.state.requests.fail(index, error);
-        }
-        if self.state.peers[peer as usize].is_self {
-            // SAFETY: a request's span is valid until it is collected, and no receive shares it.
-            let bytes = unsafe { bytes_of(self.state.requests[index].span) };
-            // Always copied, since a blocking send could never wait for its own receive.
-            self.state.on_eager(peer, tag, bytes);
-            self.news = true;
-            return self.state.requests.finish(index);
-        }
-        let state = self.state.backlog(peer);
-        state.clear = false;
-        state.sends.push_back(index);
-        if state.sends.len() > 1 {
-            return;
-        }
-        if len <= state.eager_limit && len + EAGER_OVERHEAD > state.credit {
-            // Sends that go at once never poll, so credit may be waiting unread. Without it this
-            // one would wait for its receive, though the peer has not fallen behind.
-            self.progress();
+            self.state.requests.fail(index, error);
+        } else if self.state.peers[peer].is_self {
+            self.state.send_to_self(index);
         } else {
-            self.pump_sends(peer);
+            let them = self.state.backlog(peer);
+            them.is_clear = false;
+            them.sends.push_back(index);
+            if them.sends.len() > 1 {
+                return request;
+            }
+            if status.len <= them.eager_limit && !them.may_send_eagerly(status.len) {
+                // Sends that go at once never poll, so credit may be waiting unread. Without it this
+                // one would wait for its receive, though the peer has not fallen behind.
+                self.poll_lanes();
+            } else {
+                self.pump_controls(peer);
+                self.pump_sends(peer, &mut Budget::default());
+            }
         }
+        request
     }
 
     /// Sends or announces queued messages, while there is room and credit.
-    pub(super) fn pump_sends(&mut self, peer: Peer) -> bool {
+    pub(super) fn pump_sends(&mut self, peer: Peer, budget: &mut Budget) -> bool {
         let mut moved = false;
-        while let Some(&index) = self.state.peers[peer as usize].sends.front() {
+        while let them = &self.state.peers[peer]
+            && let Some(&index) = them.sends.front()
+        {
             let slot = &self.state.requests[index];
-            // SAFETY: a request's span is valid until it is collected.
-            let (tag, bytes) = (slot.status.tag, unsafe { bytes_of(slot.span) });
-            let is_prepared = slot.detail != usize::MAX;
-            match (!is_prepared).then(|| self.send_eagerly(peer, tag, bytes)) {
-                Some(Some(true)) => self.state.requests.finish(index),
-                None | Some(None) if self.announce(index) => {}
-                _ => return moved,
+            // SAFETY: a request's span is valid until it has finished.
+            let (status, bytes) = (slot.status, unsafe { bytes_of(slot.span) });
+            if budget.is_spent() {
+                return moved;
+            } else if slot.detail == usize::MAX && them.may_send_eagerly(status.len) {
+                match self.send_eagerly(status, bytes, |_| true) {
+                    Eager::Gone => self.state.requests.finish(index),
+                    Eager::Taken => {
+                        self.state.requests[index].stage = Stage::Leaving;
+                        self.state.peers[peer].leaving.push(index);
+                    }
+                    Eager::Refused => return moved,
+                }
+                budget.spend(status.len);
+            } else if self.announce(index) {
+                budget.spend(0);
+            } else {
+                return moved;
             }
-            self.state.peers[peer as usize].sends.pop_front();
+            self.state.peers[peer].sends.pop_front();
             moved = true;
         }
-        let state = &mut self.state.peers[peer as usize];
-        state.clear = matches!(state.life, Life::Alive);
+        let them = &mut self.state.peers[peer];
+        them.is_clear = them.is_alive() && self.state.refusal.is_none();
         moved
+    }
+}
+
+impl State {
+    #[inline]
+    fn insert_leaving(&mut self, status: Status, buffer: Buffer) -> Request {
+        let request =
+            (self.requests).insert_with(Stage::Leaving, buffer, |slot| slot.status = status);
+        self.backlog(status.peer).leaving.push(request.index);
+        request
+    }
+
+    fn send_to_self(&mut self, index: u32) {
+        let slot = &self.requests[index];
+        // SAFETY: a request's span is valid until it has finished, and no receive shares it.
+        let (status, bytes) = (slot.status, unsafe { bytes_of(slot.span) });
+        if let Some(receive) = self.take_posted(&status) {
+            self.on_matched(receive, status, bytes);
+        } else if self.peers[status.peer].held_bytes <= self.settings.eager_window {
+            // Of any length, since a blocking send could never wait for its own receive.
+            self.hold(status, bytes);
+        } else {
+            self.requests[index].stage = Stage::Offered;
+            return (self.unexpected).push(status, Body::Rts(self.requests.name(index)), &[]);
+        }
+        self.requests.finish(index);
+    }
+
+    pub(super) fn unqueue(&mut self, peer: Peer, index: u32) {
+        let sends = &mut self.peers[peer].sends;
+        if sends.pop_back_if(|last| *last == index).is_none()
+            && let Some(at) = sends.iter().position(|&send| send == index)
+        {
+            sends.remove(at);
+        }
+    }
+
+    /// Whether its next message to `peer` waits until that has received earlier ones.
+    pub(super) fn is_starved(&self, peer: Peer) -> bool {
+        let them = &self.peers[peer];
+        let is_stuck = |&index: &u32| !them.may_send_eagerly(self.requests[index].status.len);
+        them.announcements == 0 && them.sends.front().is_some_and(is_stuck)
     }
 }

@@ -77,6 +77,12 @@ impl Chains {
         self.links.push(self.lists.entry(bucket).or_default(), slot);
     }
 
+    pub(super) fn shrink(&mut self, slots: usize) {
+        self.lists.shrink_to_fit();
+        self.links.0.truncate(slots);
+        self.links.0.shrink_to_fit();
+    }
+
     pub(super) fn first(&self, bucket: Bucket) -> Option<u32> {
         self.lists.get(&bucket)?.first()
     }

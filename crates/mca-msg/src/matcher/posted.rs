@@ -1,8 +1,7 @@
 use std::collections::VecDeque;
 
 use super::chains::Chains;
-use crate::message::Shape;
-use crate::{Match, Peer};
+use crate::message::{Match, Shape, Status};
 
 /// Receives that wait for a message, named by their request's slot.
 #[derive(Debug, Default)]
@@ -24,11 +23,19 @@ impl Posted {
         self.fresh.push_back((wanted, slot));
     }
 
+    /// Gives back the memory of slots from `slots` on, which are not in use.
+    pub(crate) fn shrink(&mut self, slots: usize) {
+        self.fresh.shrink_to_fit();
+        self.ages.truncate(slots);
+        self.ages.shrink_to_fit();
+        self.hashed.shrink(slots);
+    }
+
     /// The oldest receive of all, if it takes this message and is found without hashing.
     #[inline(always)]
-    pub(crate) fn oldest_if(&self, peer: Peer, tag: u64) -> Option<u32> {
-        let (wanted, slot) = self.fresh.front()?;
-        (self.shapes.is_empty() && wanted.takes(peer, tag)).then_some(*slot)
+    pub(crate) fn oldest_if(&self, message: &Status) -> Option<&(Match, u32)> {
+        let oldest = self.fresh.front()?;
+        (self.shapes.is_empty() && oldest.0.takes(message)).then_some(oldest)
     }
 
     /// Removes what [`Self::oldest_if`] found.
@@ -39,15 +46,15 @@ impl Posted {
 
     /// Removes the oldest receive that takes this message.
     #[inline]
-    pub(crate) fn take(&mut self, peer: Peer, tag: u64) -> Option<u32> {
+    pub(crate) fn take(&mut self, message: &Status) -> Option<u32> {
         if !self.shapes.is_empty()
-            && let Some(slot) = self.take_hashed(peer, tag)
+            && let Some(slot) = self.take_hashed(message)
         {
             return Some(slot);
         }
         loop {
             let (wanted, slot) = self.fresh.pop_front()?;
-            if wanted.takes(peer, tag) {
+            if wanted.takes(message) {
                 return Some(slot);
             }
             self.hash(wanted, slot);
@@ -64,11 +71,11 @@ impl Posted {
     }
 
     #[inline(never)]
-    fn take_hashed(&mut self, peer: Peer, tag: u64) -> Option<u32> {
+    fn take_hashed(&mut self, message: &Status) -> Option<u32> {
         let (shape, slot) = (self.shapes.iter())
-            .filter_map(|&(shape, _)| Some((shape, self.hashed.first(shape.bucket(peer, tag))?)))
+            .filter_map(|&(shape, _)| Some((shape, self.hashed.first(shape.bucket(message))?)))
             .min_by_key(|&(_, slot)| self.ages[slot as usize])?;
-        self.hashed.remove(shape.bucket(peer, tag), slot);
+        self.hashed.remove(shape.bucket(message), slot);
         self.release(shape);
         Some(slot)
     }

@@ -1,5 +1,5 @@
-use super::{Posted, Unexpected};
-use crate::Match;
+use super::{Body, Posted, Unexpected};
+use crate::message::{Match, Status};
 
 /// A receive as the reference model sees it.
 #[derive(Clone, Copy)]
@@ -38,15 +38,27 @@ fn agrees_with_two_plain_lists_under_random_schedules() {
                 roll if roll < arrival_share => {
                     let oldest = model_posted.iter().position(|(w, _)| w.takes(peer, tag));
                     let expected = oldest.map(|at| model_posted.remove(at).1);
-                    assert_eq!(posted.take(peer, tag), expected, "seed {seed}");
+                    assert_eq!(
+                        posted.take(&Status::new(peer, tag, step)),
+                        expected,
+                        "seed {seed}"
+                    );
                     if expected.is_none() {
-                        unexpected.push(peer, tag, step, None, &[]);
+                        unexpected.push(Status::new(peer, tag, step), Body::Eager, &[]);
                         model_unexpected.push((peer, tag, step));
                     }
                 }
                 95.. if !model_posted.is_empty() => {
                     let (wanted, slot) = model_posted.remove(random.usize(..model_posted.len()));
                     posted.remove(wanted.real(), slot);
+                }
+                93 => {
+                    unexpected.shrink();
+                    let highest = model_posted
+                        .iter()
+                        .map(|&(_, slot)| slot as usize + 1)
+                        .max();
+                    posted.shrink(highest.unwrap_or(0));
                 }
                 94 => {
                     unexpected.remove_from(peer);
@@ -61,7 +73,7 @@ fn agrees_with_two_plain_lists_under_random_schedules() {
                     let oldest = model_unexpected.iter().position(|a| wanted.takes(a.0, a.1));
                     let expected = oldest.map(|at| model_unexpected.remove(at).2);
                     let found = unexpected.find(wanted.real());
-                    let name = found.map(|slot| unexpected.get(slot).len);
+                    let name = found.map(|slot| unexpected.get(slot).status.len);
                     assert_eq!(name, expected, "seed {seed}");
                     if let Some(slot) = found {
                         unexpected.remove(slot);

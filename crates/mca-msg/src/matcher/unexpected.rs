@@ -1,6 +1,7 @@
+use foldhash::HashMap;
+
 use super::chains::{Chains, Links, List};
-use crate::message::Shape;
-use crate::{Match, Peer};
+use crate::message::{Match, Peer, Shape, Status};
 
 /// How many shapes of receive have an index at once.
 const MAX_INDEXES: usize = 8;
@@ -8,16 +9,35 @@ const MAX_INDEXES: usize = 8;
 const KEPT_SLOTS: u32 = 1024;
 const KEPT_CAPACITY: usize = 1024;
 
-/// A message that came before its receive.
+/// A message that has no receive.
 #[derive(Debug, Default)]
 pub(crate) struct Arrival {
-    pub(crate) peer: Peer,
-    pub(crate) tag: u64,
-    pub(crate) len: usize,
-    /// The sender's name for a message that was only announced.
-    pub(crate) announced: Option<u64>,
-    /// The message, or the keys of an announced one.
+    pub(crate) status: Status,
+    pub(crate) body: Body,
+    /// An eager message, or the keys in an RTS.
     pub(crate) bytes: Vec<u8>,
+}
+
+impl Arrival {
+    pub(crate) fn new(status: Status, body: Body, bytes: &[u8]) -> Self {
+        let bytes = bytes.to_vec();
+        Self {
+            status,
+            body,
+            bytes,
+        }
+    }
+}
+
+/// Where a message's bytes are.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Body {
+    #[default]
+    Eager,
+    /// With its sender, under this name. That may be the endpoint itself.
+    Rts(u64),
+    /// In, or on their way to, this receive, which its caller has given up.
+    Orphan(u32),
 }
 
 /// Messages that wait for a receive.
@@ -29,6 +49,7 @@ pub(crate) struct Unexpected {
     links: Links,
     /// One for each shape of receive that has missed the oldest message.
     indexes: Vec<Index>,
+    by_name: HashMap<(Peer, u64), u32>,
 }
 
 #[derive(Debug)]
@@ -40,39 +61,48 @@ struct Index {
 }
 
 impl Unexpected {
-    pub(crate) fn push(
-        &mut self,
-        peer: Peer,
-        tag: u64,
-        len: usize,
-        announced: Option<u64>,
-        bytes: &[u8],
-    ) {
+    pub(crate) fn push(&mut self, status: Status, body: Body, bytes: &[u8]) {
         let slot = self.free.pop().unwrap_or_else(|| {
             self.slots.push(Arrival::default());
             self.slots.len() as u32 - 1
         });
         let arrival = &mut self.slots[slot as usize];
-        (arrival.peer, arrival.tag, arrival.len) = (peer, tag, len);
-        arrival.announced = announced;
+        (arrival.status, arrival.body) = (status, body);
         arrival.bytes.clear();
         arrival.bytes.reserve_exact(bytes.len());
         arrival.bytes.extend_from_slice(bytes);
         self.links.push(&mut self.order, slot);
         for index in self.indexes.iter_mut().filter(|index| index.in_use) {
-            index.chains.push(index.shape.bucket(peer, tag), slot);
+            index.chains.push(index.shape.bucket(&status), slot);
         }
+        if let Body::Rts(name) = body {
+            self.by_name.insert((status.peer, name), slot);
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.order.first().is_none()
     }
 
     /// The slot of the oldest message that `wanted` takes.
     #[inline(always)]
     pub(crate) fn find(&mut self, wanted: Match) -> Option<u32> {
         let oldest = self.order.first()?;
-        let arrival = self.get(oldest);
-        if wanted.takes(arrival.peer, arrival.tag) {
+        if wanted.takes(&self.get(oldest).status) {
             return Some(oldest);
         }
         self.index(wanted.shape()).first(wanted.bucket())
+    }
+
+    /// The slot of the RTS that `peer` calls `name`.
+    pub(crate) fn named(&self, peer: Peer, name: u64) -> Option<u32> {
+        self.by_name.get(&(peer, name)).copied()
+    }
+
+    /// Every slot in use, oldest first.
+    pub(crate) fn all(&self) -> Vec<u32> {
+        self.links.iter(self.order).collect()
     }
 
     #[inline]
@@ -84,9 +114,13 @@ impl Unexpected {
         let arrival = &mut self.slots[slot as usize];
         self.links.remove(&mut self.order, slot);
         for index in self.indexes.iter_mut().filter(|index| index.in_use) {
-            let bucket = index.shape.bucket(arrival.peer, arrival.tag);
-            index.chains.remove(bucket, slot);
+            index
+                .chains
+                .remove(index.shape.bucket(&arrival.status), slot);
             index.in_use = self.order.first().is_some();
+        }
+        if let Body::Rts(name) = arrival.body {
+            self.by_name.remove(&(arrival.status.peer, name));
         }
         if slot >= KEPT_SLOTS || arrival.bytes.capacity() > KEPT_CAPACITY {
             arrival.bytes = Vec::new();
@@ -94,10 +128,33 @@ impl Unexpected {
         self.free.push(slot);
     }
 
+    /// As [`Self::remove`], keeping the message.
+    pub(crate) fn take(&mut self, slot: u32) -> Arrival {
+        let arrival = &mut self.slots[slot as usize];
+        let bytes = std::mem::take(&mut arrival.bytes);
+        let arrival = Arrival { bytes, ..*arrival };
+        self.remove(slot);
+        arrival
+    }
+
     pub(crate) fn remove_from(&mut self, peer: Peer) {
-        let slots = self.links.iter(self.order);
-        let doomed: Vec<u32> = slots.filter(|&slot| self.get(slot).peer == peer).collect();
-        doomed.into_iter().for_each(|slot| self.remove(slot));
+        for slot in self.all() {
+            if self.get(slot).status.peer == peer {
+                self.remove(slot);
+            }
+        }
+    }
+
+    /// Whether most of its memory is left over from a peak.
+    pub(crate) fn is_oversized(&self) -> bool {
+        self.free.len() > KEPT_SLOTS as usize + 8 * (self.slots.len() - self.free.len())
+    }
+
+    pub(crate) fn shrink(&mut self) {
+        let old = std::mem::take(self);
+        for arrival in old.links.iter(old.order).map(|slot| old.get(slot)) {
+            self.push(arrival.status, arrival.body, &arrival.bytes);
+        }
     }
 
     #[inline(never)]
@@ -117,8 +174,8 @@ impl Unexpected {
         let index = &mut self.indexes[position];
         if !std::mem::replace(&mut index.in_use, true) {
             for slot in self.links.iter(self.order) {
-                let Arrival { peer, tag, .. } = self.slots[slot as usize];
-                index.chains.push(shape.bucket(peer, tag), slot);
+                let status = &self.slots[slot as usize].status;
+                index.chains.push(shape.bucket(status), slot);
             }
         }
         &index.chains

@@ -239,7 +239,7 @@ fn load_plugins(catalog: &mut Catalog, sources: &Sources) -> Result<(Params, Vec
 /// Every parameter: the components', and the runtime's own.
 fn declare(catalog: &Catalog) -> Registry {
     let mut registry = catalog.registry();
-    registry.add("transport", None, crate::endpoint::params());
+    registry.add("transport", None, crate::endpoint::settings::params());
     registry.add("transport", None, super::watch::params());
     #[cfg(feature = "connect")]
     registry.add("transport", None, crate::handshake::params());

@@ -1,16 +1,21 @@
 //! Opening an endpoint, alone or with the rest of a job.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use mca_core::job::{Card, agree};
 use mca_core::link::{Link, LinkError};
 use mca_core::machine::Fabric;
-use mca_core::{BootstrapError, BootstrapFramework, Exchange, Log};
-use mca_msg::__private::{Engine, LinkSpec};
+use mca_core::{BootstrapError, BootstrapFramework, Exchange};
 use mca_msg::Peer;
+use mca_msg::config::LinkSpec;
+use mca_msg::engine::Engine;
+use mca_sys::ForkGuard;
 
-use super::sleep::{Alarm, System};
+use super::alarm::Alarm;
+use super::routes::Routes;
 use super::{Endpoint, settings};
+use crate::clock::System;
 use crate::guard::keeping_signals;
 use crate::{Context, Error};
 
@@ -69,16 +74,35 @@ impl Context {
         };
         let links = links.into_iter().zip(card.ports()).map(spec).collect();
         let settings = settings::read(self.params(), card.identity().id)?;
-        let alarm = Alarm::new().map_err(|error| {
-            LinkError::new(format!("cannot make a descriptor to sleep on: {error}"))
-        })?;
+        let (alarm, process) = (Alarm::new().and_then(|alarm| Ok((alarm, ForkGuard::new()?))))
+            .map_err(|error| {
+                LinkError::new(format!(
+                    "cannot open an endpoint: {}",
+                    mca_sys::explain(&error)
+                ))
+            })?;
+        let process = Arc::new(process);
         Ok(Endpoint {
-            engine: Engine::new(links, settings, Box::new(System(Instant::now()))),
+            routes: Routes {
+                log: settings.log.clone(),
+                strict: self.params().get("mca_strict")?,
+                degraded: None,
+            },
+            engine: Engine::new(links, settings, Arc::clone(&process)),
+            process,
+            clock: Box::new(System(Instant::now())),
+            spin_time: self.params().get("transport_spin_time")?,
+            spins: 0,
+            accesses: 0,
             card,
             alarm,
-            log: Log::framework(self.params(), "transport"),
-            strict: self.params().get("mca_strict")?,
-            degraded: None,
+            is_job: false,
+            is_shared: false,
+            has_told_of_fork: false,
+            #[cfg(feature = "connect")]
+            meetings: Some(Box::new(super::meetings::Meetings::new(
+                crate::handshake::Handshakes::new(self.params())?,
+            ))),
             exchange: None,
         })
     }

@@ -2,14 +2,11 @@
 
 use std::net::IpAddr;
 
-use mca_core::__private::{Route, route};
 use mca_core::job::{Card, agree};
-use mca_core::{Family, log};
-use mca_msg::__private::{LaneSpec, PeerSpec};
-use mca_msg::{Peer, TransferError};
+use mca_msg::{Event, Peer, TransferError};
 
 use super::Endpoint;
-use crate::Error;
+use crate::error::Error;
 
 /// One way to a peer, and what it has carried.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -42,13 +39,8 @@ impl Endpoint {
     /// If the two cannot talk, in which case the peer gets the same error, or if the peer has
     /// failed or been removed: it must then open a new endpoint.
     pub fn add_peer(&mut self, card: &Card) -> Result<Peer, Error> {
-        if let Some(peer) = self.engine.peer_with_id(card.identity().id) {
-            return self
-                .failure(peer)
-                .map_or(Ok(peer), |error| Err(error.into()));
-        }
-        let route = self.route_to(card, None)?;
-        self.connect(card, &route)
+        self.engine().open()?;
+        self.routes.add(&mut self.engine, &self.card, card, None)
     }
 
     /// Adds a whole job, this endpoint included, so that each peer's number is its place in `cards`.
@@ -56,6 +48,7 @@ impl Endpoint {
     /// # Errors
     /// If any two of them cannot talk, in which case every rank gets the same error.
     pub fn add_job(&mut self, cards: &[Card]) -> Result<(), Error> {
+        self.engine().open()?;
         let family = agree(cards)?.family;
         let mut ids: Vec<u64> = cards.iter().map(|card| card.identity().id).collect();
         ids.sort_unstable();
@@ -71,60 +64,37 @@ impl Endpoint {
             ));
         }
         for card in cards {
-            let route = self.route_to(card, family)?;
-            self.connect(card, &route)?;
+            self.routes
+                .add(&mut self.engine, &self.card, card, family)?;
         }
+        self.is_job = true;
         Ok(())
-    }
-
-    fn route_to(&mut self, card: &Card, family: Option<Family>) -> Result<Route, Error> {
-        let route = route(&self.card, card, family)?;
-        if let Some(degraded) = &route.degraded {
-            if self.strict {
-                return Err(Error::Strict(degraded.clone()));
-            }
-            // Each of a thousand peers may give its own cause, and the first says enough.
-            if self.degraded.is_none() {
-                log!(self.log, WARN, "{degraded}");
-                self.degraded = Some(degraded.clone());
-            } else {
-                log!(self.log, INFO, "{degraded}");
-            }
-        }
-        Ok(route)
-    }
-
-    fn connect(&mut self, card: &Card, route: &Route) -> Result<Peer, Error> {
-        let lanes = route.lanes.iter().map(|lane| LaneSpec {
-            link: lane.local,
-            address: &card.ports()[lane.remote].link,
-            bandwidth: lane.bandwidth,
-            frames: lane.am_bw,
-            memory: lane.rma_bw,
-        });
-        let peer = self.engine.add_peer(&PeerSpec {
-            identity: card.identity(),
-            host: card.host(),
-            lanes: lanes.collect(),
-        });
-        Ok(peer?)
     }
 
     /// Drops a peer at once, with whatever is on its way to it or waiting from it.
     ///
-    /// Its requests end with [`Cause::Removed`](crate::Cause::Removed). Its number is not used again.
+    /// Its requests end with [`Cause::Removed`](crate::Cause::Removed), as soon as no link uses their
+    /// buffers. Its number is not used again.
     pub fn remove_peer(&mut self, peer: Peer) {
-        self.engine.remove_peer(peer);
+        self.engine().remove_peer(peer);
     }
 
     /// Why `peer` cannot be reached, or `None` while it can.
     pub fn failure(&mut self, peer: Peer) -> Option<TransferError> {
-        self.engine.failure(peer)
+        self.engine().failure(peer)
     }
 
-    /// The oldest failure of a peer that no call or completion has reported.
+    /// The oldest peer to have failed or closed of which no call, completion or event has told.
     pub fn next_failure(&mut self) -> Option<TransferError> {
-        self.engine.next_failure()
+        if self.process.is_inherited() && !std::mem::replace(&mut self.has_told_of_fork, true) {
+            return Some(TransferError::Forked);
+        }
+        self.engine().next_failure()
+    }
+
+    /// The oldest change in its peers. Of those that are not read, at least the last 2,048 are kept.
+    pub fn next_event(&mut self) -> Option<Event> {
+        self.engine().next_event()
     }
 
     /// The lanes to `peer`. The first carries small messages.
@@ -144,6 +114,6 @@ impl Endpoint {
 
     /// The cause and remedy, if the way to some peer is slower than this host allows.
     pub fn degraded(&self) -> Option<&str> {
-        self.degraded.as_deref()
+        self.routes.degraded.as_deref()
     }
 }

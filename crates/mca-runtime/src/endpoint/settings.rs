@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use mca_core::Log;
 use mca_core::param::{Error, Kind, Param, Params};
-use mca_msg::__private::{Mode, Settings};
+use mca_msg::config::{Mode, Settings};
 
 /// Named without the `transport_` prefix.
 pub(crate) fn params() -> Vec<Param> {
@@ -12,16 +13,16 @@ pub(crate) fn params() -> Vec<Param> {
             "peer_timeout",
             Kind::Duration,
             "10min",
-            "How long a peer that is waited for may give no sign of life before it counts as \
-             failed. A peer answers only while it is in a call, so allow for its longest \
-             computation. 0 waits for ever",
+            "How long a peer that is waited for may give no sign of life. If this is set, or the \
+             peer has a progress thread, it then counts as failed. Otherwise it may only be \
+             computing, and there is a warning. 0 waits for ever",
         )
         .level(2),
         Param::new(
             "close_timeout",
             Kind::Duration,
             "30s",
-            "How long closing waits for peers to take what was sent to them",
+            "How long closing or dropping an endpoint waits while nothing that it has sent moves",
         )
         .level(3),
         Param::new(
@@ -64,6 +65,7 @@ pub(super) fn read(params: &Params, id: u64) -> Result<Settings, Error> {
     let peer_timeout: Duration = params.get("transport_peer_timeout")?;
     Ok(Settings {
         id,
+        log: Log::framework(params, "transport"),
         eager_limit: Some(params.get("transport_eager_limit")?).filter(|&limit| limit > 0),
         eager_window: params.get("transport_eager_window")?,
         max_announced: params.get("transport_max_announced")?,
@@ -76,7 +78,7 @@ pub(super) fn read(params: &Params, id: u64) -> Result<Settings, Error> {
         max_rndv_lanes: params.get("transport_max_rndv_lanes")?,
         max_rma_lanes: params.get("transport_max_rma_lanes")?,
         peer_timeout: Some(peer_timeout).filter(|timeout| !timeout.is_zero()),
+        silence_fails: params.is_set("transport_peer_timeout"),
         close_timeout: params.get("transport_close_timeout")?,
-        spin_time: params.get("transport_spin_time")?,
     })
 }

@@ -1,8 +1,6 @@
-//! Links in memory, which use lent spans as late as their contract allows.
+//! What is on its way between the nodes.
 
 #![allow(unsafe_code)]
-
-mod link;
 
 use std::collections::VecDeque;
 use std::sync::atomic::AtomicU64;
@@ -10,36 +8,16 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use fastrand::Rng;
-use mca_core::link::{Abilities, Atomic, Head, Imported, Span, Target};
+use mca_core::link::{Atomic, Head, Imported, Span, Target};
 
-pub(super) use self::link::SimulatedLink;
-use crate::wire;
+use mca_msg::wire;
 
-pub(super) const NODES: usize = 3;
+use crate::plan::{Kind, Plan};
 
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) enum Memory {
-    Absent,
-    Immediate,
-    Delayed,
-}
+/// When a node whose frames are damaged is cut off, since it can keep a request open for ever.
+const LIAR_LIFE: Duration = Duration::from_millis(100);
 
-/// How the links of one lane behave.
-#[derive(Debug, Clone, Copy)]
-pub(super) struct Kind {
-    pub(super) abilities: Abilities,
-    /// How many frames, or operations, may be on their way.
-    pub(super) room: usize,
-    /// The longest delay, in microseconds.
-    pub(super) delay: u64,
-    /// Whether frames leave only when their sender polls.
-    pub(super) holds: bool,
-    pub(super) memory: Memory,
-    /// How many registrations, exports and imports in 256 are refused.
-    pub(super) refusals: u8,
-}
-
-enum Body {
+pub(crate) enum Body {
     Copied(Vec<u8>),
     Lent {
         from: Span,
@@ -48,15 +26,15 @@ enum Body {
     },
 }
 
-struct Frame {
-    due: Duration,
-    held: bool,
-    head: Head,
-    body: Body,
+pub(crate) struct Frame {
+    pub(crate) due: Duration,
+    pub(crate) held: bool,
+    pub(crate) head: Head,
+    pub(crate) body: Body,
 }
 
 #[derive(Clone, Copy)]
-enum Deed {
+pub(crate) enum Deed {
     Put(Span),
     Get(Span),
     Atomic(Atomic),
@@ -66,57 +44,87 @@ enum Deed {
 
 /// What one node's link has for one peer.
 #[derive(Default)]
-struct End {
-    frames: VecDeque<Frame>,
-    deeds: Vec<(Duration, Deed, Target, u64)>,
-    imported: Vec<Imported>,
-    was_refused: bool,
-    removed: bool,
+pub(crate) struct End {
+    pub(crate) frames: VecDeque<Frame>,
+    pub(crate) deeds: Vec<(Duration, Deed, Target, u64)>,
+    pub(crate) imported: Vec<Imported>,
+    pub(crate) was_refused: bool,
+    pub(crate) removed: bool,
     /// Whether an operation has failed.
-    broken: bool,
-    has_reported: bool,
+    pub(crate) broken: bool,
+    pub(crate) has_reported: bool,
+    /// When its link will have let go of the peer's buffers, once that has been asked.
+    pub(crate) drained: Option<Duration>,
 }
 
-pub(super) struct Net {
-    pub(super) now: Duration,
+/// The simulated network.
+pub struct Net {
+    /// The virtual time. Moving it on is a suspension of the whole job.
+    pub now: Duration,
+    /// How far the next step moves it.
+    pub(crate) pace: Duration,
+    pub(crate) nodes: usize,
     /// A node whose frames are damaged, and how many in 256.
-    pub(super) liar: Option<(usize, u8)>,
-    kinds: Vec<Kind>,
-    random: Rng,
+    pub liar: Option<(usize, u8)>,
+    pub(crate) kinds: Vec<Kind>,
+    pub(crate) random: Rng,
     /// By lane, node and peer.
-    ends: Vec<[[End; NODES]; NODES]>,
-    registered: Vec<Option<(usize, Span)>>,
+    pub(crate) ends: Vec<Vec<Vec<End>>>,
+    pub(crate) registered: Vec<Option<(usize, Span)>>,
     /// Names and words that frames have carried.
-    seen: Vec<u64>,
+    pub(crate) seen: Vec<u64>,
 }
 
 #[derive(Clone)]
-pub(super) struct Shared(Arc<Mutex<Net>>);
+pub(crate) struct Shared(Arc<Mutex<Net>>);
 
 impl Shared {
-    pub(super) fn new(kinds: &[Kind], seed: u64) -> Self {
+    pub(crate) fn new(plan: &Plan, seed: u64) -> Self {
+        let (kinds, nodes) = ([&plan.lanes[..], &[Kind::plain()]].concat(), plan.nodes);
+        let row = |_| (0..nodes).map(|_| End::default()).collect();
         Self(Arc::new(Mutex::new(Net {
             now: Duration::ZERO,
             liar: None,
-            kinds: kinds.to_vec(),
+            pace: Duration::ZERO,
+            nodes,
             random: Rng::with_seed(seed),
-            ends: kinds.iter().map(|_| Default::default()).collect(),
+            ends: kinds
+                .iter()
+                .map(|_| (0..nodes).map(row).collect())
+                .collect(),
+            kinds,
             registered: Vec::new(),
             seen: vec![0],
         })))
     }
 
-    pub(super) fn lock(&self) -> MutexGuard<'_, Net> {
+    pub(crate) fn lock(&self) -> MutexGuard<'_, Net> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 impl Net {
-    fn later(&mut self, lane: usize) -> Duration {
+    pub(crate) fn advance(&mut self, most: Duration) -> Duration {
+        self.pace = (self.pace * 2).min(most).max(Duration::from_micros(5));
+        self.now += self.pace;
+        if let Some((liar, _)) = self.liar.filter(|_| self.now > LIAR_LIFE) {
+            self.cut_off(liar);
+        }
+        self.now
+    }
+
+    /// Resets the watched connections between two nodes, as a firewall may.
+    pub fn cut_watch(&mut self, node: usize, peer: usize) {
+        let watch = self.kinds.len() - 1;
+        self.ends[watch][node][peer].broken = true;
+        self.ends[watch][peer][node].broken = true;
+    }
+
+    pub(crate) fn later(&mut self, lane: usize) -> Duration {
         self.now + Duration::from_micros(self.random.u64(..=self.kinds[lane].delay))
     }
 
-    fn remove(&mut self, lane: usize, node: usize, peer: usize) {
+    pub(crate) fn remove(&mut self, lane: usize, node: usize, peer: usize) {
         let end = &mut self.ends[lane][node][peer];
         let stays = |frame: &Frame| !frame.held && matches!(frame.body, Body::Copied(_));
         let kept = end.frames.iter().take_while(|frame| stays(frame)).count();
@@ -128,9 +136,9 @@ impl Net {
     }
 
     /// Ends all of a node's connections, as its death does.
-    pub(super) fn cut_off(&mut self, node: usize) {
+    pub fn cut_off(&mut self, node: usize) {
         for lane in 0..self.kinds.len() {
-            for peer in 0..NODES {
+            for peer in 0..self.nodes {
                 self.remove(lane, node, peer);
                 self.ends[lane][node][peer].broken = peer != node;
             }
@@ -138,7 +146,7 @@ impl Net {
     }
 
     /// Slips a frame into the first lane.
-    pub(super) fn forge(&mut self, from: usize, to: usize, head: Head, body: &[u8]) {
+    pub fn forge(&mut self, from: usize, to: usize, head: Head, body: &[u8]) {
         let (due, body) = (self.now, Body::Copied(body.to_vec()));
         let frame = Frame {
             due,
@@ -150,19 +158,20 @@ impl Net {
     }
 
     /// The head of the newest frame on the first lane.
-    pub(super) fn last_head(&self, from: usize, to: usize) -> Option<Head> {
+    pub fn last_head(&self, from: usize, to: usize) -> Option<Head> {
         self.ends[0][from][to].frames.back().map(|frame| frame.head)
     }
 
-    fn has_failed(&self, lane: usize, node: usize, peer: usize) -> bool {
+    pub(crate) fn has_failed(&self, lane: usize, node: usize, peer: usize) -> bool {
         let (own, other) = (&self.ends[lane][node][peer], &self.ends[lane][peer][node]);
-        !own.has_reported
-            && (own.broken || !own.removed && other.removed && other.frames.is_empty())
+        let is_gone = !own.removed && other.removed && other.frames.is_empty();
+        !own.has_reported && (own.broken || is_gone && self.kinds[lane].abilities.reports_death)
     }
 
     /// Whether a node's descriptors would be readable.
-    pub(super) fn has_news(&self, node: usize) -> bool {
-        let mut pairs = (0..self.kinds.len()).flat_map(|lane| (0..NODES).map(move |p| (lane, p)));
+    pub(crate) fn has_news(&self, node: usize) -> bool {
+        let mut pairs =
+            (0..self.kinds.len()).flat_map(|lane| (0..self.nodes).map(move |p| (lane, p)));
         pairs.any(|(lane, peer)| {
             let (own, other) = (&self.ends[lane][node][peer], &self.ends[lane][peer][node]);
             let held = own.frames.iter().find(|frame| frame.held);
@@ -176,7 +185,7 @@ impl Net {
     }
 
     /// Whether a link may still touch any of `bytes`.
-    pub(super) fn uses(&self, bytes: &[u8]) -> bool {
+    pub fn uses(&self, bytes: &[u8]) -> bool {
         let inside = |span: Span| bytes.as_ptr_range().contains(&span.start().cast_const());
         let mut ends = self.ends.iter().flatten().flatten();
         self.registered
@@ -193,7 +202,7 @@ impl Net {
     }
 
     /// How many registrations and keys a node holds.
-    pub(super) fn holdings(&self, node: usize) -> usize {
+    pub fn holdings(&self, node: usize) -> usize {
         let keys = self.ends.iter().flat_map(|lane| &lane[node]);
         let registered = self.registered.iter().flatten();
         keys.map(|end| end.imported.len()).sum::<usize>()
@@ -201,7 +210,7 @@ impl Net {
     }
 
     /// `None` if the target is gone, or is not what the key covers.
-    fn perform(&self, lane: usize, node: usize, deed: Deed, at: Target) -> Option<u64> {
+    pub(crate) fn perform(&self, lane: usize, node: usize, deed: Deed, at: Target) -> Option<u64> {
         let len = match deed {
             Deed::Report(value) => return Some(value),
             Deed::Put(span) | Deed::Get(span) => span.len(),
@@ -224,7 +233,7 @@ impl Net {
         Some(0)
     }
 
-    fn damage(&mut self, head: &mut Head, body: &mut Body) {
+    pub(crate) fn damage(&mut self, head: &mut Head, body: &mut Body) {
         let (mut kind, mut name, mut word) = wire::split(*head);
         let random = &mut self.random;
         let recent = &self.seen[self.seen.len().saturating_sub(24)..];
@@ -236,9 +245,9 @@ impl Net {
             _ => recent[random.usize(..recent.len())],
         };
         match (random.u8(..7), body) {
-            (0, _) => kind = random.u8(..=wire::ANSWER + 1),
+            (0, _) => kind = random.u8(..=wire::GOT + 1),
             (1, _) => name = other & wire::NAME_MASK,
-            (2, _) => (kind, name) = (random.u8(1..=wire::ANSWER), other & wire::NAME_MASK),
+            (2, _) => (kind, name) = (random.u8(1..=wire::GOT), other & wire::NAME_MASK),
             (3, Body::Copied(bytes)) => bytes.resize(random.usize(..bytes.len() + 30), 1),
             (4, Body::Copied(bytes)) if !bytes.is_empty() => {
                 let at = random.usize(..bytes.len().min(40));

@@ -1,4 +1,6 @@
-//! One node's link on one lane.
+//! One node's link on one lane. It uses lent spans as late as its contract allows.
+
+#![allow(unsafe_code)]
 
 use std::time::Duration;
 
@@ -7,22 +9,36 @@ use mca_core::link::{
     Registered, RemoteMemory, Sink, Sleep, Span, Target,
 };
 
-use super::{Body, Deed, Frame, Kind, Memory, NODES, Net, Shared};
-use crate::engine::send::bytes_of;
-use crate::wire;
+use mca_msg::wire;
 
-pub(in crate::engine::tests) struct SimulatedLink {
-    pub(in crate::engine::tests) net: Shared,
-    pub(in crate::engine::tests) node: usize,
-    pub(in crate::engine::tests) lane: usize,
-    pub(in crate::engine::tests) kind: Kind,
+use crate::net::{Body, Deed, Frame, Net, Shared};
+use crate::plan::{Kind, Memory};
+
+pub(crate) struct SimulatedLink {
+    net: Shared,
+    node: usize,
+    lane: usize,
+    kind: Kind,
 }
 
 impl SimulatedLink {
+    pub(crate) fn new(net: Shared, node: usize, lane: usize) -> Self {
+        let kind = net.lock().kinds[lane];
+        Self {
+            net,
+            node,
+            lane,
+            kind,
+        }
+    }
+
     fn push(&mut self, peer: PeerIndex, mut head: Head, mut body: Body) -> bool {
         let (net, peer) = (&mut *self.net.lock(), peer as usize);
         let end = &mut net.ends[self.lane][self.node][peer];
-        assert!(!end.removed || end.broken, "sent to a removed peer");
+        assert!(
+            end.drained.is_none(),
+            "sent to a peer that is being removed"
+        );
         if end.frames.len() >= self.kind.room {
             end.was_refused = true;
             return false;
@@ -30,7 +46,8 @@ impl SimulatedLink {
         if end.removed || net.ends[self.lane][peer][self.node].removed {
             return true;
         }
-        let (due, held) = (net.later(self.lane), self.kind.holds);
+        net.pace = Duration::ZERO;
+        let (due, held) = (net.later(self.lane), self.kind.abilities.holds_frames);
         if let Some((liar, odds)) = net.liar {
             net.seen.extend([wire::split(head).1, head[1]]);
             while liar == self.node && net.random.u8(..) < odds {
@@ -70,6 +87,7 @@ impl SimulatedLink {
             else {
                 return;
             };
+            net.pace = Duration::ZERO;
             match &mut frame.body {
                 Body::Copied(bytes) => sink.frame(peer as PeerIndex, frame.head, bytes),
                 Body::Lent {
@@ -88,7 +106,7 @@ impl SimulatedLink {
                 } => {
                     assert_eq!(from.len(), into.len());
                     // SAFETY: both are lent until the reports below.
-                    unsafe { into.start().copy_from(bytes_of(from).as_ptr(), from.len()) };
+                    unsafe { into.start().copy_from(from.start(), from.len()) };
                     sink.placed(peer as PeerIndex, frame.head, from.len());
                     let nowhere = Target::new(0, 0, 0);
                     end.deeds.push((due, Deed::Report(0), nowhere, token));
@@ -102,6 +120,10 @@ impl SimulatedLink {
         let net = &mut *self.net.lock();
         let due = net.later(self.lane);
         let end = &mut net.ends[self.lane][self.node][at.peer as usize];
+        assert!(
+            end.drained.is_none(),
+            "reached for a peer that is being removed"
+        );
         if end.broken {
             return Outcome::Started;
         }
@@ -147,10 +169,21 @@ impl Link for SimulatedLink {
         Ok(())
     }
 
+    fn drain_peer(&mut self, peer: PeerIndex) -> bool {
+        let net = &mut *self.net.lock();
+        let drained = &mut net.ends[self.lane][self.node][peer as usize].drained;
+        net.now >= *drained.get_or_insert(net.now + self.kind.drain)
+    }
+
     fn remove_peer(&mut self, peer: PeerIndex) {
-        let mut net = self.net.lock();
+        let net = &mut *self.net.lock();
+        let end = &mut net.ends[self.lane][self.node][peer as usize];
+        assert!(
+            end.drained.is_some_and(|at| at <= net.now),
+            "removed a peer before it was drained"
+        );
+        end.has_reported = true;
         net.remove(self.lane, self.node, peer as usize);
-        net.ends[self.lane][self.node][peer as usize].has_reported = true;
     }
 
     fn send(&mut self, peer: PeerIndex, head: Head, body: &[u8]) -> bool {
@@ -179,7 +212,7 @@ impl Link for SimulatedLink {
     fn poll(&mut self, sink: &mut dyn Sink) {
         let net = &mut *self.net.lock();
         net.now += Duration::from_micros(1);
-        for peer in (0..NODES).filter(|&peer| peer != self.node) {
+        for peer in (0..net.nodes).filter(|&peer| peer != self.node) {
             let end = &mut net.ends[self.lane][self.node][peer];
             end.was_refused = false;
             if !end.frames.is_empty() {
@@ -191,6 +224,7 @@ impl Link for SimulatedLink {
                 && let Some(at) = deeds.iter().position(|deed| deed.0 <= net.now)
             {
                 let (_, deed, at, token) = deeds.swap_remove(at);
+                net.pace = Duration::ZERO;
                 match (deed, net.perform(self.lane, self.node, deed, at)) {
                     (Deed::Report(value), _) => sink.done(token, value),
                     (_, None) => self.fail(net, peer),
@@ -205,7 +239,7 @@ impl Link for SimulatedLink {
             }
             if net.has_failed(self.lane, self.node, peer) {
                 net.ends[self.lane][self.node][peer].has_reported = true;
-                sink.failed(peer as PeerIndex, LinkError::new("cut"));
+                sink.failed(peer as PeerIndex, LinkError::hang_up("cut"));
             }
         }
     }
@@ -221,8 +255,12 @@ impl Link for SimulatedLink {
 
 impl Drop for SimulatedLink {
     fn drop(&mut self) {
-        (0..NODES).for_each(|peer| self.remove_peer(peer as PeerIndex));
-        for registered in &mut self.net.lock().registered {
+        let net = &mut *self.net.lock();
+        for peer in 0..net.nodes {
+            net.remove(self.lane, self.node, peer);
+            net.ends[self.lane][self.node][peer].has_reported = true;
+        }
+        for registered in &mut net.registered {
             registered.take_if(|found| found.0 == self.node);
         }
     }
@@ -260,10 +298,11 @@ impl RemoteMemory for SimulatedLink {
         self.may()
     }
 
-    fn import(&mut self, peer: PeerIndex, mut key: &[u8]) -> Result<Imported, LinkError> {
+    fn import(&mut self, peer: PeerIndex, key: &[u8]) -> Result<Imported, LinkError> {
         self.may()?;
         let net = &mut *self.net.lock();
-        match (wire::take_word(&mut key), wire::take_word(&mut key)) {
+        let mut words = key.as_chunks().0.iter().copied().map(u64::from_le_bytes);
+        match (words.next(), words.next()) {
             (Some(name), Some(check))
                 if check == !name ^ self.node as u64 && name < net.registered.len() as u64 =>
             {

@@ -1,39 +1,18 @@
-//! The clock, and the two ways to sleep: inside a blocking call, and in the caller's event loop.
+//! One descriptor for all the links and for the next deadline, for the caller's event loop.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::Duration;
 
-use mca_msg::__private::Clock;
-use rustix::event::{PollFd, PollFlags, epoll, poll};
+use rustix::event::epoll;
 use rustix::time::{
     Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, timerfd_create,
     timerfd_settime,
 };
-use smallvec::SmallVec;
 
-pub(super) struct System(pub(super) Instant);
-
-impl Clock for System {
-    fn now(&self) -> Duration {
-        self.0.elapsed()
-    }
-
-    fn give_way(&self) {
-        std::thread::yield_now();
-    }
-
-    fn sleep(&self, descriptors: &[BorrowedFd<'_>], limit: Duration) {
-        let readable = |descriptor| PollFd::new(descriptor, PollFlags::IN);
-        let mut watched: SmallVec<[_; 16]> = descriptors.iter().map(readable).collect();
-        // Waking early, as for a signal, does no harm.
-        let _ = poll(&mut watched, Timespec::try_from(limit).ok().as_ref());
-    }
-}
-
-/// One descriptor for all the links, and for the next deadline.
-pub(super) struct Alarm {
-    epoll: OwnedFd,
+pub(crate) struct Alarm {
+    pub(crate) epoll: Arc<OwnedFd>,
     timer: OwnedFd,
     /// Links are added on first use, since being watched slows their every event.
     watches_links: bool,
@@ -42,7 +21,7 @@ pub(super) struct Alarm {
 impl Alarm {
     pub(super) fn new() -> io::Result<Self> {
         let alarm = Self {
-            epoll: epoll::create(epoll::CreateFlags::CLOEXEC)?,
+            epoll: Arc::new(epoll::create(epoll::CreateFlags::CLOEXEC)?),
             timer: timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?,
             watches_links: false,
         };
@@ -50,11 +29,7 @@ impl Alarm {
         Ok(alarm)
     }
 
-    pub(super) fn descriptor(&self) -> BorrowedFd<'_> {
-        self.epoll.as_fd()
-    }
-
-    fn watch(&self, descriptor: BorrowedFd<'_>) -> io::Result<()> {
+    pub(crate) fn watch(&self, descriptor: BorrowedFd<'_>) -> io::Result<()> {
         let data = epoll::EventData::new_u64(0);
         match epoll::add(&self.epoll, descriptor, data, epoll::EventFlags::IN) {
             Err(rustix::io::Errno::EXIST) => Ok(()),

@@ -1,0 +1,152 @@
+//! Messages that were matched and not delivered: those claimed, and those of receives given up.
+//!
+//! A receive that is given up after its match is an orphan. It goes on, and stands for its message
+//! until another receive, its heir, has taken that.
+
+#![allow(unsafe_code)]
+
+use std::sync::Arc;
+
+use super::Engine;
+use crate::buffer::{Buffer, bytes_of};
+use crate::completion::Output;
+use crate::error::TransferError;
+use crate::matcher::{Arrival, Body};
+use crate::memory::READ_ONLY;
+use crate::message::{Message, Peer, Request};
+use crate::requests::Stage;
+use crate::state::State;
+use crate::state::peer::EAGER_OVERHEAD;
+
+impl Engine {
+    pub(super) fn receive_claimed(&mut self, mut message: Message, mut buffer: Buffer) -> Request {
+        let state = &mut self.state;
+        if !buffer.is_writable() {
+            return state.requests.insert_failed(buffer, READ_ONLY);
+        }
+        let own = message
+            .on_drop
+            .take_if(|to| Arc::ptr_eq(to, &state.mailbox));
+        let Some(arrival) = own.and_then(|_| state.aside.claimed.remove(&message.name)) else {
+            return state
+                .requests
+                .insert_failed(buffer, TransferError::UnknownRequest);
+        };
+        let request = (state.requests).insert(Stage::Posted, arrival.status, buffer.span(), buffer);
+        state.give(request.index, message.name, arrival);
+        self.run_pending();
+        request
+    }
+}
+
+impl State {
+    pub(super) fn claim(&mut self, index: u32, serial: u64, mut arrival: Arrival) {
+        let status = arrival.status;
+        // Its own send could otherwise be neither cancelled nor waited for.
+        if let Body::Rts(name) = arrival.body
+            && let Some(send) = self.requests.named(name, status.peer, Stage::Offered)
+        {
+            // SAFETY: a request's span is valid until it has finished.
+            arrival = Arrival::new(status, Body::Eager, unsafe {
+                bytes_of(self.requests[send].span)
+            });
+            self.peers[status.peer].held_bytes += status.len + EAGER_OVERHEAD;
+            self.requests.finish(send);
+        }
+        self.aside.claimed.insert(serial, arrival);
+        self.has_detours = true;
+        let message = Message {
+            status,
+            name: serial,
+            on_drop: Some(Arc::clone(&self.mailbox)),
+        };
+        self.requests[index].status = status;
+        self.requests.set_output(index, Output::Message(message));
+        self.requests.finish(index);
+    }
+
+    pub(super) fn unclaim(&mut self, serial: u64) {
+        if let Some(arrival) = self.aside.claimed.remove(&serial) {
+            self.put_back(serial, arrival);
+        }
+    }
+
+    fn put_back(&mut self, serial: u64, arrival: Arrival) {
+        match self.take_posted(&arrival.status) {
+            Some(index) => self.give(index, serial, arrival),
+            None => {
+                self.aside.returned.insert(serial, arrival);
+                self.has_detours = true;
+            }
+        }
+    }
+
+    pub(super) fn orphan(&mut self, index: u32) {
+        self.requests.set_orphan(index, true);
+        let slot = &self.requests[index];
+        self.put_back(
+            slot.matched,
+            Arrival::new(slot.status, Body::Orphan(index), &[]),
+        );
+    }
+
+    pub(super) fn adopt(&mut self, heir: u32, serial: u64, orphan: u32) {
+        let slot = &mut self.requests[heir];
+        (slot.stage, slot.matched) = (Stage::Adopting, serial);
+        self.aside.heirs.insert(orphan, heir);
+        if self.requests[orphan].stage >= Stage::Done {
+            self.settle_orphan(orphan);
+        }
+    }
+
+    /// Ends an heir whose message is still arriving.
+    pub(super) fn disinherit(&mut self, heir: u32, error: TransferError) {
+        let orphan = self
+            .aside
+            .heirs
+            .extract_if(.., |_, other| *other == heir)
+            .next();
+        self.requests.fail(heir, error);
+        if let Some((orphan, _)) = orphan {
+            self.orphan(orphan);
+        }
+    }
+
+    /// Ends a receive that was in a rendezvous.
+    pub(super) fn finish_receive(&mut self, index: u32, error: Option<TransferError>) {
+        let is_orphan = self.requests[index].is_orphan();
+        match error {
+            Some(error) => self.requests.fail(index, error),
+            None => self.requests.finish_as(index, Stage::Received),
+        }
+        if is_orphan {
+            self.settle_orphan(index);
+        }
+    }
+
+    /// Passes on what a finished orphan has to its heir, if it has one.
+    fn settle_orphan(&mut self, orphan: u32) {
+        let Some(heir) = self.aside.heirs.remove(&orphan) else {
+            return;
+        };
+        if let Some(error) = self.requests.error(orphan) {
+            self.requests.fail(heir, error);
+        } else {
+            let slot = &mut self.requests[orphan];
+            let (serial, status) = (slot.matched, slot.status);
+            let buffer = std::mem::take(&mut slot.buffer);
+            self.hand_over(heir, serial, status, buffer);
+        }
+        self.requests.set_orphan(orphan, false);
+    }
+
+    /// Drops the messages from `peer` that no receive has.
+    pub(super) fn drop_messages_from(&mut self, peer: Peer) {
+        self.unexpected.remove_from(peer);
+        for (_, arrival) in (self.aside.returned).extract_if(.., |_, it| it.status.peer == peer) {
+            if let Body::Orphan(orphan) = arrival.body {
+                self.requests.set_orphan(orphan, false);
+            }
+        }
+    }
+}

@@ -1,0 +1,218 @@
+//! How a peer ends. It leaves, then fails, then is drained from its links, and only then are its
+//! requests' buffers handed back.
+
+use std::fmt::Display;
+
+use mca_core::log;
+
+use super::{Engine, GRACE};
+use crate::error::{Cause, TransferError};
+use crate::message::Peer;
+use crate::requests::Stage;
+use crate::state::State;
+use crate::state::departed::Departure;
+use crate::state::peer::Life;
+use crate::state::transfer::Owner;
+use crate::wire;
+
+impl Engine {
+    /// Drops a peer, with its messages that were not received.
+    pub fn remove_peer(&mut self, peer: Peer) {
+        self.state.drop_messages_from(peer);
+        if self.state.peers.get(peer).is_some() {
+            self.say_goodbye(peer);
+            self.flush();
+            (self.state).fail_peer(peer, Cause::Removed, &"by this endpoint");
+        }
+        self.state.report(peer);
+        self.run_pending();
+        self.sweep();
+    }
+
+    pub(super) fn say_goodbye(&mut self, peer: Peer) {
+        let them = &self.state.peers[peer];
+        if them.has_talked && them.is_alive() {
+            (self.state).control(peer, wire::head(wire::BYE, 0, 0), Vec::new());
+            self.pump_controls(peer);
+        }
+    }
+
+    /// Takes each dying peer as far as it can go. Returns whether any request may have ended.
+    pub(super) fn reap_failed_peers(&mut self) -> bool {
+        let (mut dying, mut moved) = (std::mem::take(&mut self.state.dying), false);
+        dying.retain(|&peer| {
+            let Some(error) = self.state.has_left(peer) else {
+                return true;
+            };
+            let them = &mut self.state.peers[peer];
+            let is_first_look = !std::mem::replace(&mut them.is_cut_off, true);
+            let drain = |link: usize| self.links[link].link.drain_peer(peer);
+            let is_drained = them.links().map(drain).fold(true, |all, one| all & one);
+            if is_first_look {
+                self.state.cut_off(peer, &error);
+            }
+            if is_drained {
+                self.teardown_peer(peer, error);
+            }
+            moved |= is_first_look || is_drained;
+            !is_drained
+        });
+        self.state.dying = dying;
+        moved
+    }
+
+    fn teardown_peer(&mut self, peer: Peer, error: TransferError) {
+        let state = &mut self.state;
+        let Some(them) = state.peers.remove(peer) else {
+            return;
+        };
+        (them.links()).for_each(|link| self.links[link].link.remove_peer(peer));
+        (them.lanes.iter()).for_each(|lane| self.links[lane.link].peers -= 1);
+        state.others -= usize::from(!them.is_self);
+        state.busy.retain(|&other| other != peer);
+        state.flights.retain(|_, flight| flight.peer != peer);
+        let operations = state
+            .operations
+            .iter()
+            .filter(|(_, it)| it.remote.peer == peer);
+        for index in Vec::from_iter(operations.map(|(index, _)| index)) {
+            state.end_operation(index, Some(&error));
+        }
+        state.forget_attachments(peer, &error);
+        self.forget_user(peer);
+        if them.is_awaited() || them.is_self {
+            self.end_messages(peer, &error);
+        }
+        let departure = Departure {
+            id: them.id,
+            error,
+            traffic: them.traffic(),
+            lost_operations: them.operations > 0,
+        };
+        if let Some(id) = self
+            .state
+            .departed
+            .insert(peer, departure, them.is_reported)
+        {
+            self.state.by_id.remove(&id);
+        }
+    }
+
+    fn end_messages(&mut self, peer: Peer, error: &TransferError) {
+        let its_own = self
+            .state
+            .requests
+            .pending()
+            .filter(|(_, slot)| slot.status.peer == peer);
+        for (index, stage) in Vec::from_iter(its_own.map(|(index, slot)| (index, slot.stage))) {
+            let has_arrived = match stage {
+                Stage::Receiving => {
+                    self.end_rendezvous(index);
+                    self.state.finish_receive(index, Some(error.clone()));
+                    continue;
+                }
+                Stage::Sending => self.state.rendezvous_of(index).is_answered,
+                // Its goodbye can overtake the link's news that it took the message.
+                Stage::Leaving => error.cause() == Some(Cause::Closed),
+                Stage::Queued | Stage::Offered => false,
+                _ => continue,
+            };
+            if stage != Stage::Leaving {
+                self.end_rendezvous(index);
+            }
+            match has_arrived {
+                true => self.state.requests.finish(index),
+                false => self.state.requests.fail(index, error.clone()),
+            }
+        }
+    }
+}
+
+impl State {
+    /// Fails a peer. Its requests end when the engine next runs what is pending.
+    #[cold]
+    pub(super) fn fail_peer(&mut self, peer: Peer, cause: Cause, detail: &dyn Display) {
+        self.begin_leaving(peer, cause, detail, false);
+        let them = &mut self.peers[peer];
+        if let Life::Leaving { error, .. } = &them.life {
+            them.life = Life::Failed(error.clone());
+            (them.is_listening, them.is_open) = (false, false);
+        }
+    }
+
+    /// Fails a peer soon, leaving time for what it did last to be reported.
+    #[cold]
+    pub(super) fn begin_leaving(
+        &mut self,
+        peer: Peer,
+        cause: Cause,
+        detail: &dyn Display,
+        is_suspect: bool,
+    ) {
+        let them = &mut self.peers[peer];
+        match them.life {
+            Life::Alive => self.dying.push(peer),
+            Life::Leaving {
+                is_suspect: was_suspect,
+                ..
+            } if was_suspect || cause == Cause::Closed => {}
+            _ => return,
+        }
+        let (error, until) = (them.error(peer, cause, detail), self.now + GRACE);
+        log!(self.settings.log, INFO, "{error}");
+        them.life = Life::Leaving {
+            error,
+            until,
+            is_suspect,
+        };
+        (them.is_clear, self.has_chores) = (false, true);
+    }
+
+    /// Why a dying peer has failed, once nothing more is to be heard from it.
+    fn has_left(&mut self, peer: Peer) -> Option<TransferError> {
+        let them = &mut self.peers[peer];
+        if let Life::Leaving {
+            error,
+            until,
+            is_suspect,
+        } = &mut them.life
+        {
+            if *is_suspect && std::mem::take(&mut them.was_heard) {
+                *until = self.now + GRACE;
+            }
+            // Its word on each message came before its goodbye. Only the link knows of puts.
+            let mut flights = self.flights.iter().map(|(_, flight)| flight);
+            let is_done = error.cause() == Some(Cause::Closed)
+                && !flights.any(|it| it.peer == peer && matches!(it.owner, Owner::Operation(_)));
+            if is_done || self.now >= *until {
+                them.life = Life::Failed(error.clone());
+                (them.is_listening, them.is_open) = (false, false);
+            }
+        }
+        them.failure()
+    }
+
+    /// Ends what can end before the links have let go of a failed peer.
+    fn cut_off(&mut self, peer: Peer, error: &TransferError) {
+        self.bar_attachments(Some(peer));
+        if self.peers[peer].awaited > 0 {
+            self.fail_posted(error, |source| source == Some(peer));
+        }
+    }
+
+    pub(super) fn fail_posted(
+        &mut self,
+        error: &TransferError,
+        has_source: impl Fn(Option<Peer>) -> bool,
+    ) {
+        let posted = self
+            .requests
+            .pending()
+            .filter(|(_, slot)| slot.stage == Stage::Posted);
+        let wanted = posted.filter(|(_, slot)| has_source(slot.wanted.source()));
+        for index in Vec::from_iter(wanted.map(|(index, _)| index)) {
+            self.unpost(index);
+            self.requests.fail(index, error.clone());
+        }
+    }
+}

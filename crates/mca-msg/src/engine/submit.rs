@@ -1,0 +1,169 @@
+//! Starting any operation, and taking one back.
+
+use std::time::Duration;
+
+use super::Engine;
+use crate::buffer::Buffer;
+use crate::error::TransferError;
+use crate::message::{Peer, Request};
+use crate::op::{Kind, Op};
+use crate::requests::{ALLOCATES, CLAIMS, Stage};
+use crate::state::transfer::{Action, Step};
+use crate::wire;
+
+impl Engine {
+    /// Starts an operation. Its error, if it has one, is in its completion.
+    pub fn submit(&mut self, op: Op) -> Request {
+        let request = match self.state.open() {
+            Ok(()) => self.start(op.kind, op.buffer),
+            Err(error) => self.state.requests.insert_failed(op.buffer, error),
+        };
+        self.state.requests[request.index].cookie = op.cookie;
+        if let Some(timeout) = op.timeout {
+            self.set_timeout(request, timeout);
+        }
+        request
+    }
+
+    fn start(&mut self, kind: Kind, buffer: Buffer) -> Request {
+        let bare = match kind {
+            Kind::Send(peer, comm, tag) => return self.isend(peer, comm, tag, buffer),
+            Kind::Recv(wanted) => return self.irecv(wanted, buffer),
+            Kind::RecvAlloc(wanted, max_len) => return self.post_bare(wanted, ALLOCATES, max_len),
+            Kind::Claim(wanted) => return self.post_bare(wanted, CLAIMS, 0),
+            Kind::RecvClaimed(message) => return self.receive_claimed(message, buffer),
+            Kind::Put(targets, offset, counter) => {
+                return self.iput(&targets, offset, buffer, counter);
+            }
+            Kind::Get(from, offset) => return self.iget(from, offset, buffer),
+            Kind::Atomic(remote, offset, operation) => {
+                return self.access(&[remote], Step::atomic(operation, offset), None, buffer);
+            }
+            Kind::PutBlocks(to, blocks) => {
+                return self.access_blocks(to, Action::Put, &blocks, buffer);
+            }
+            Kind::GetBlocks(from, blocks) => {
+                return self.access_blocks(from, Action::Get, &blocks, buffer);
+            }
+            Kind::Attach(key) => self.attach(key),
+            Kind::Withdraw(region) => self.withdraw(region),
+            Kind::Flush(peer) => self.state.flush_operations(peer),
+            Kind::Counter(key, offset, at_least) => self.state.watch_counter(key, offset, at_least),
+        };
+        self.run_pending();
+        bare.unwrap_or_else(|error| self.state.requests.insert_failed(buffer, error))
+    }
+
+    /// Starts a request for work that the caller does, and ends with [`Self::finish_external`].
+    pub fn begin_external(&mut self) -> Request {
+        match self.state.open() {
+            Ok(()) => self.state.requests.insert_bare(Stage::Watching, 0),
+            Err(error) => self.state.requests.insert_failed(Buffer::default(), error),
+        }
+    }
+
+    /// Whether that work is still wanted.
+    pub fn is_external(&self, request: Request) -> bool {
+        self.state.requests.is_at(request, Stage::Watching)
+    }
+
+    /// Ends it, unless it has been cancelled.
+    pub fn finish_external(&mut self, request: Request, result: Result<Peer, TransferError>) {
+        let requests = &mut self.state.requests;
+        match result {
+            _ if !requests.is_at(request, Stage::Watching) => {}
+            Ok(peer) => {
+                requests[request.index].status.peer = peer;
+                requests.finish(request.index);
+            }
+            Err(error) => requests.fail(request.index, error),
+        }
+    }
+
+    /// Sets what a request's completion carries.
+    pub fn set_cookie(&mut self, request: Request, cookie: u64) {
+        if self.state.requests.get(request).is_some() {
+            self.state.requests[request.index].cookie = cookie;
+        }
+    }
+
+    /// Gives a request this much more time, from the next progress.
+    pub fn set_timeout(&mut self, request: Request, timeout: Duration) {
+        if !self.state.requests.is_over(request) {
+            self.state.requests.set_timeout(request, timeout);
+            self.next_tick = Duration::ZERO;
+        }
+    }
+
+    /// Ends a request that no link or peer has a part in, and says whether it has.
+    pub fn cancel(&mut self, request: Request) -> bool {
+        !self.state.requests.is_over(request)
+            && self.end_early(request.index, TransferError::Cancelled)
+    }
+
+    /// As [`Self::cancel`], and asks the receiver to give back a send that it has not matched.
+    pub fn retract(&mut self, request: Request) {
+        if !self.cancel(request) && self.state.requests.is_at(request, Stage::Sending) {
+            self.give_up(request.index, TransferError::Cancelled);
+            self.run_pending();
+        }
+    }
+
+    /// Lets a request run on, with no completion.
+    pub fn release(&mut self, request: Request) {
+        if self.state.requests.get(request).is_some() {
+            self.state.requests.release(request.index);
+            self.sweep();
+        }
+    }
+
+    /// Undoes as much of a request as can be, and releases it. A receive loses no message.
+    pub fn abandon(&mut self, request: Request) {
+        if let Some(slot) = self.state.requests.get(request) {
+            if !slot.has_expired() {
+                self.give_up(request.index, TransferError::Cancelled);
+            }
+            self.release(request);
+            self.read_mail();
+            self.run_pending();
+        }
+    }
+
+    pub(super) fn give_up(&mut self, index: u32, error: TransferError) {
+        let slot = &self.state.requests[index];
+        match slot.stage {
+            Stage::Sending => {
+                let (peer, name) = (slot.status.peer, self.state.requests.name(index));
+                let rendezvous = self.state.rendezvous_of(index);
+                if rendezvous.stripes == 0 && rendezvous.retraction.replace(error).is_none() {
+                    (self.state).control(peer, wire::head(wire::RETRACT, name, 0), Vec::new());
+                }
+            }
+            Stage::Receiving | Stage::Received if !slot.has_failed() => self.state.orphan(index),
+            Stage::Adopting => self.state.disinherit(index, error),
+            _ => drop(self.end_early(index, error)),
+        }
+    }
+
+    pub(super) fn end_early(&mut self, index: u32, error: TransferError) -> bool {
+        let slot = &self.state.requests[index];
+        let peer = slot.status.peer;
+        match slot.stage {
+            Stage::Posted => self.state.unpost(index),
+            Stage::Queued => {
+                self.state.unqueue(peer, index);
+                self.end_rendezvous(index);
+            }
+            Stage::Offered => {
+                let name = self.state.requests.name(index);
+                if let Some(arrival) = self.state.unexpected.named(peer, name) {
+                    self.state.unexpected.remove(arrival);
+                }
+            }
+            Stage::Attaching | Stage::Watching => {}
+            _ => return false,
+        }
+        self.state.requests.fail(index, error);
+        true
+    }
+}

@@ -1,6 +1,0 @@
-//! Engines over a simulated network and clock.
-
-mod cases;
-mod cluster;
-mod net;
-mod schedule;

@@ -1,0 +1,104 @@
+//! One request.
+
+use mca_core::link::Span;
+
+use crate::buffer::Buffer;
+use crate::message::{Match, Status};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Stage {
+    Free,
+    /// A receive with no message yet.
+    Posted,
+    /// A receive whose message is on its way.
+    Receiving,
+    /// A receive whose message is on its way to an orphan.
+    Adopting,
+    /// A send of which the peer has heard nothing.
+    Queued,
+    /// An eager send that a link still holds.
+    Leaving,
+    /// A send whose RTS has gone.
+    Sending,
+    /// A send to the endpoint itself, which waits for its receive.
+    Offered,
+    /// Puts, gets or atomics; `detail` counts them.
+    Accessing,
+    /// It waits for an attachment.
+    Attaching,
+    /// A flush, a counter, or something that is done outside the engine. It can end at any time.
+    Watching,
+    /// A withdrawal or a close, which cannot be undone.
+    Ending,
+    Done,
+    /// Done, and its buffer holds a message.
+    Received,
+}
+
+/// The slot has an error, an output or a deadline in the tables beside it.
+pub(super) const FAILED: u8 = 1;
+pub(super) const HAS_OUTPUT: u8 = 1 << 1;
+pub(super) const TIMED: u8 = 1 << 2;
+/// Its time has run out: the caller can collect it, though it goes on.
+pub(super) const EXPIRED: u8 = 1 << 3;
+/// The caller has no more to do with it.
+pub(super) const RELEASED: u8 = 1 << 4;
+/// A receive whose message is kept for another.
+pub(super) const ORPHAN: u8 = 1 << 5;
+/// A receive that makes its own buffer, of at most `detail` bytes.
+pub(crate) const ALLOCATES: u8 = 1 << 6;
+/// A receive that only sets its message aside.
+pub(crate) const CLAIMS: u8 = 1 << 7;
+
+/// One request. Its `span` is valid until it has finished: it is the `buffer` held here, or a slice
+/// that a blocking call keeps borrowed.
+#[derive(Debug)]
+pub(crate) struct Slot {
+    pub(super) generation: u32,
+    /// Neighbours in the list of finished requests; `after` also chains the free slots.
+    pub(super) before: u32,
+    pub(super) after: u32,
+    pub(crate) stage: Stage,
+    /// 0 for most requests, which so take the short way.
+    pub(crate) flags: u8,
+    /// Orders the finished requests.
+    pub(super) serial: u64,
+    /// Orders the receives that have been matched.
+    pub(crate) matched: u64,
+    pub(crate) cookie: u64,
+    pub(crate) status: Status,
+    pub(crate) span: Span,
+    /// What a posted receive takes.
+    pub(crate) wanted: Match,
+    /// The rendezvous of a send or receive, or as its stage and flags say.
+    pub(crate) detail: usize,
+    pub(crate) buffer: Buffer,
+}
+
+impl Slot {
+    pub(super) fn is_ready(&self) -> bool {
+        (self.stage >= Stage::Done || self.flags & EXPIRED != 0) && self.flags & RELEASED == 0
+    }
+
+    pub(crate) fn has_failed(&self) -> bool {
+        self.flags & FAILED != 0
+    }
+
+    pub(crate) fn has_expired(&self) -> bool {
+        self.flags & EXPIRED != 0
+    }
+
+    pub(crate) fn is_timed(&self) -> bool {
+        self.flags & TIMED != 0
+    }
+
+    /// Whether it is a receive that copies its message to its span.
+    #[inline(always)]
+    pub(crate) fn fills_span(&self) -> bool {
+        self.flags & (ALLOCATES | CLAIMS) == 0
+    }
+
+    pub(crate) fn is_orphan(&self) -> bool {
+        self.flags & ORPHAN != 0
+    }
+}

@@ -1,0 +1,210 @@
+//! Data that is on its way: rendezvous, one-sided operations, and the pieces of both.
+
+use std::collections::VecDeque;
+
+use mca_core::link::{Atomic, Head, Imported, Registered, Span};
+use slab::Slab;
+
+use crate::error::TransferError;
+use crate::message::Peer;
+use crate::region::RemoteRegion;
+
+/// What a poll left to do, because it needs a link.
+pub(crate) enum Work {
+    Fetch {
+        index: u32,
+        keys: Vec<u8>,
+    },
+    Supply {
+        index: u32,
+        offset: usize,
+        len: usize,
+        lane: usize,
+        key: Vec<u8>,
+    },
+    Settle(Owner),
+    Region {
+        peer: Peer,
+        head: Head,
+        body: Vec<u8>,
+    },
+}
+
+/// What a transfer is part of. Its span is valid while the owner counts it as pending.
+#[derive(Clone, Copy)]
+pub(crate) enum Owner {
+    /// A request in a rendezvous.
+    Message(u32),
+    /// A put, get or atomic.
+    Operation(usize),
+    /// This peer's get from this region.
+    Answer(Peer, u64),
+}
+
+/// A piece that a link has started. Its index is the token.
+pub(crate) struct InFlight {
+    pub(crate) peer: Peer,
+    pub(crate) owner: Owner,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Verb {
+    /// Data frames for the receive with this name.
+    Data(u64),
+    /// Frames that answer the get with this ticket.
+    Got(u64),
+    Put(Imported),
+    Get(Imported),
+    Atomic(Imported, Atomic),
+}
+
+/// What one lane has left to move of a message or operation.
+#[derive(Clone, Copy)]
+pub(crate) struct Transfer {
+    pub(crate) owner: Owner,
+    pub(crate) verb: Verb,
+    pub(crate) span: Span,
+    /// Where the span starts at the other end.
+    pub(crate) at: u64,
+}
+
+impl Transfer {
+    /// What is left after the first `len` bytes.
+    pub(crate) fn after(self, len: usize) -> Option<Self> {
+        let (span, at) = (cut(self.span, len).1, self.at + len as u64);
+        (!span.is_empty()).then_some(Self { span, at, ..self })
+    }
+}
+
+/// The first `most` bytes, and the rest.
+#[inline(always)]
+pub(crate) fn cut(span: Span, most: usize) -> (Span, Span) {
+    let len = span.len().min(most);
+    let rest = Span::new(span.start().wrapping_add(len), span.len() - len);
+    (Span::new(span.start(), len), rest)
+}
+
+/// One end of a message that waits for its receive before it moves.
+#[derive(Default)]
+pub(crate) struct Rendezvous {
+    pub(crate) is_send: bool,
+    /// The other end's name for its request.
+    pub(crate) their_name: u64,
+    /// Work, transfers and pieces that still use the span.
+    pub(crate) pending: usize,
+    /// Receiver: bytes asked for that have not come. Sender: bytes not yet asked for.
+    pub(crate) missing: usize,
+    /// Sender: bytes put and not yet reported.
+    pub(crate) wrote: usize,
+    /// Sender: how many stripes have been asked for; at most one for each lane.
+    pub(crate) stripes: usize,
+    /// Sender: whether the receiver is done with it, by FIN or by refusal.
+    pub(crate) is_answered: bool,
+    /// Sender: how it ends if the receiver gives it back, once that has been asked.
+    pub(crate) retraction: Option<TransferError>,
+    /// Sender: the RTS, until it is sent. Receiver: the bytes that it read by each lane.
+    pub(crate) body: Vec<u8>,
+    pub(crate) registered: Vec<(usize, Registered)>,
+    pub(crate) imported: Vec<(usize, Imported)>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Action {
+    Put,
+    Get,
+    Atomic(Atomic),
+}
+
+/// One thing to do to a region. The span is valid until the request that waits for it finishes.
+#[derive(Clone, Copy)]
+pub(crate) struct Step {
+    pub(crate) action: Action,
+    pub(crate) span: Span,
+    pub(crate) offset: usize,
+}
+
+impl Step {
+    #[inline(always)]
+    pub(crate) fn new(action: Action, span: Span, offset: usize) -> Self {
+        Self {
+            action,
+            span,
+            offset,
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn atomic(operation: Atomic, offset: usize) -> Self {
+        let nothing = Span::new(std::ptr::dangling_mut(), 0);
+        Self::new(Action::Atomic(operation), nothing, offset)
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_atomic(self) -> bool {
+        matches!(self.action, Action::Atomic(_))
+    }
+
+    /// It, as a link does it under `key`.
+    #[inline(always)]
+    pub(crate) fn transfer(self, operation: usize, key: Imported) -> Transfer {
+        Transfer {
+            owner: Owner::Operation(operation),
+            verb: match self.action {
+                Action::Put => Verb::Put(key),
+                Action::Get => Verb::Get(key),
+                Action::Atomic(operation) => Verb::Atomic(key, operation),
+            },
+            span: self.span,
+            at: self.offset as u64,
+        }
+    }
+}
+
+/// A request's unfinished steps on one region, and the counter to raise after them.
+pub(crate) struct Operation {
+    pub(crate) remote: RemoteRegion,
+    pub(crate) request: u32,
+    /// Orders it with flushes.
+    pub(crate) serial: u64,
+    pub(crate) counter: Option<usize>,
+    pub(crate) pending: usize,
+    /// What it found, if it is an atomic.
+    pub(crate) value: Option<u64>,
+}
+
+/// One peer's puts, gets and atomics that travel in frames, in both directions.
+#[derive(Default)]
+pub(crate) struct Emulation {
+    pub(crate) unsent: VecDeque<Ask>,
+    /// The operations of puts and atomics, which are answered in order.
+    pub(crate) unanswered: VecDeque<usize>,
+    /// Gets, by their tickets.
+    pub(crate) gets: Slab<Getting>,
+    /// The answers that the peer is owed.
+    pub(crate) values: VecDeque<u64>,
+    pub(crate) bytes: VecDeque<Transfer>,
+    /// It takes turns with the first lane's transfers.
+    pub(crate) goes_first: bool,
+}
+
+impl Emulation {
+    pub(crate) fn has_backlog(&self) -> bool {
+        !(self.unsent.is_empty() && self.values.is_empty() && self.bytes.is_empty())
+    }
+}
+
+/// What is left to send of a step.
+#[derive(Clone, Copy)]
+pub(crate) struct Ask {
+    pub(crate) operation: usize,
+    pub(crate) region: u64,
+    pub(crate) step: Step,
+}
+
+pub(crate) struct Getting {
+    pub(crate) operation: usize,
+    pub(crate) span: Span,
+    /// Bytes that have not begun to come, and frames whose bytes are still coming.
+    pub(crate) missing: usize,
+    pub(crate) arriving: usize,
+}

@@ -1,0 +1,62 @@
+//! From a peer's card to the lanes that reach it.
+
+use mca_core::__private::route;
+use mca_core::job::Card;
+use mca_core::{Family, Log, log};
+use mca_msg::Peer;
+use mca_msg::config::{LaneSpec, PeerSpec};
+use mca_msg::engine::Engine;
+
+use crate::error::Error;
+
+pub(super) struct Routes {
+    pub(super) log: Log,
+    pub(super) strict: bool,
+    pub(super) degraded: Option<String>,
+}
+
+impl Routes {
+    /// Adds a peer to the engine whose card is `own`, unless it is there.
+    pub(super) fn add(
+        &mut self,
+        engine: &mut Engine,
+        own: &Card,
+        card: &Card,
+        family: Option<Family>,
+    ) -> Result<Peer, Error> {
+        if let Some(peer) = engine.peer_with_id(card.identity().id) {
+            return engine
+                .failure(peer)
+                .map_or(Ok(peer), |error| Err(error.into()));
+        }
+        let route = route(own, card, family)?;
+        if let Some(degraded) = &route.degraded {
+            if self.strict {
+                return Err(Error::Strict(degraded.clone()));
+            }
+            // Each of a thousand peers may give its own cause, and the first says enough.
+            if self.degraded.is_none() {
+                log!(self.log, WARN, "{degraded}");
+                self.degraded = Some(degraded.clone());
+            } else {
+                log!(self.log, INFO, "{degraded}");
+            }
+        }
+        let address = |port: usize| &card.ports()[port].link[..];
+        let lanes = route.lanes.iter().map(|lane| LaneSpec {
+            link: lane.local,
+            address: address(lane.remote),
+            bandwidth: lane.bandwidth,
+            frames: lane.am_bw,
+            memory: lane.rma_bw,
+        });
+        Ok(engine.add_peer(&PeerSpec {
+            identity: card.identity(),
+            host: card.host(),
+            lanes: lanes.collect(),
+            watch: route
+                .watch
+                .map(|watch| (watch.local, address(watch.remote))),
+        })?)
+    }
+}

@@ -1,0 +1,207 @@
+//! Progress, and waiting: spin, then give way, then sleep.
+
+use std::os::fd::BorrowedFd;
+use std::time::Duration;
+
+use mca_core::Stopwatch;
+use mca_msg::engine::Engine;
+use mca_msg::{Completion, Request};
+use smallvec::SmallVec;
+
+use super::Endpoint;
+
+/// Reading the clock costs several polls of shared memory. Once in as many spins, too, a costly link
+/// that has gone cold is polled beside a cheap one.
+const SPINS_PER_CLOCK: u32 = 64;
+/// After this, the peer may well be waiting for this very core.
+const GIVE_WAY_AFTER: Duration = Duration::from_micros(20);
+
+impl Endpoint {
+    /// Moves what can move without waiting, up to about 1 MiB of copying. Returns whether anything
+    /// did.
+    #[inline]
+    pub fn progress(&mut self) -> bool {
+        self.engine();
+        self.progress_at(self.clock.now())
+    }
+
+    #[inline]
+    fn progress_at(&mut self, now: Duration) -> bool {
+        self.engine.progress(now) | self.poll_handshakes(now)
+    }
+
+    /// Asks to sleep. If it returns true, the endpoint's descriptor turns readable when there is
+    /// something to do. If false, something has happened since it was last asked: look at the
+    /// requests and events, and ask again.
+    pub fn arm(&mut self) -> bool {
+        if self.process.is_inherited() {
+            self.disown();
+            return false;
+        }
+        let now = self.clock.now();
+        let has_met = self.poll_handshakes(now);
+        let Some(limit) = self.engine.arm(now).filter(|_| !has_met) else {
+            return false;
+        };
+        let limit = limit.min(self.arm_handshakes());
+        self.alarm.set(self.engine.descriptors(), limit).is_ok()
+    }
+
+    /// Waits for a request to finish, and hands its buffer back.
+    ///
+    /// A receive from any source might be waiting for a peer that has been lost. So it ends with the
+    /// first loss that no call has reported yet, or with [`NoPeers`](crate::TransferError::NoPeers).
+    #[inline(always)]
+    pub fn wait(&mut self, request: Request) -> Completion {
+        self.engine().flush();
+        if !self.engine.is_plain(request) {
+            self.block_out_of_line(request);
+        }
+        self.engine.take(request)
+    }
+
+    #[inline(never)]
+    fn block_out_of_line(&mut self, request: Request) {
+        self.block(request);
+    }
+
+    /// Returns when the request is over.
+    #[inline(always)]
+    pub(super) fn block(&mut self, request: Request) {
+        self.wait_until(
+            |engine| engine.is_over(request),
+            |engine, _| {
+                engine.block_on(request);
+                Duration::MAX
+            },
+        );
+        self.engine.unblock();
+    }
+
+    /// As [`Self::wait`], for at most `limit`. `None` leaves the request under way.
+    pub fn wait_timeout(&mut self, request: Request, limit: Duration) -> Option<Completion> {
+        self.wait_any(&[request], limit)
+    }
+
+    /// As [`Self::wait_timeout`], for whichever of `requests` finishes first. `None` at once if there
+    /// are none. [`Duration::MAX`] waits for ever.
+    pub fn wait_any(&mut self, requests: &[Request], limit: Duration) -> Option<Completion> {
+        let first_over = |engine: &Engine| requests.iter().copied().find(|&it| engine.is_over(it));
+        let mut seen = None;
+        self.wait_within(
+            limit,
+            |engine| {
+                let is_news = seen.replace(engine.serial()) != seen;
+                requests.is_empty() || is_news && first_over(engine).is_some()
+            },
+            |engine| {
+                for &request in requests {
+                    if !engine.interrupts() || engine.interrupt(request) {
+                        break;
+                    }
+                }
+            },
+        );
+        first_over(&self.engine).map(|request| self.engine.take(request))
+    }
+
+    /// As [`Self::wait_any`], for all the endpoint's requests. It also ends, with `None`, when a peer
+    /// joins or leaves.
+    pub fn wait_next(&mut self, limit: Duration) -> Option<Completion> {
+        let events = self.engine().events();
+        self.wait_within(
+            limit,
+            |engine| engine.oldest_ready().is_some() || engine.events() != events,
+            |engine| {
+                // A caller that reads the event has then been told, and its receives stay.
+                if engine.events() == events && engine.oldest_ready().is_none() {
+                    engine.interrupt_all();
+                }
+            },
+        );
+        (self.engine.oldest_ready()).map(|request| self.engine.take(request))
+    }
+
+    fn wait_within(
+        &mut self,
+        limit: Duration,
+        mut done: impl FnMut(&mut Engine) -> bool,
+        mut look: impl FnMut(&mut Engine),
+    ) {
+        self.engine();
+        let (mut stopwatch, is_late) = (
+            Stopwatch::start(self.clock.now()),
+            std::cell::Cell::new(false),
+        );
+        self.spins = SPINS_PER_CLOCK - 1;
+        self.wait_until(
+            |engine| done(engine) || is_late.get(),
+            |engine, now| {
+                look(engine);
+                let left = limit.saturating_sub(stopwatch.read(now));
+                is_late.set(left.is_zero());
+                left
+            },
+        );
+    }
+
+    /// Makes progress until `done`. Before any rest it asks `look` for how long at most.
+    #[inline(always)]
+    fn wait_until(
+        &mut self,
+        mut done: impl FnMut(&mut Engine) -> bool,
+        mut look: impl FnMut(&mut Engine, Duration) -> Duration,
+    ) {
+        self.engine.flush();
+        let mut idle_since = None;
+        while !done(&mut self.engine) {
+            self.spins = self.spins.wrapping_add(1);
+            if !self.spins.is_multiple_of(SPINS_PER_CLOCK) {
+                if self.spin() {
+                    idle_since = None;
+                }
+                continue;
+            }
+            let now = self.look_around(&mut idle_since);
+            let limit = look(&mut self.engine, now);
+            if done(&mut self.engine) {
+                return;
+            }
+            if let Some(since) = idle_since {
+                self.rest(now, since, limit);
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn spin(&mut self) -> bool {
+        (self.engine).spin(self.spins % SPINS_PER_CLOCK == SPINS_PER_CLOCK / 2)
+    }
+
+    /// Polls everything, notes since when nothing has happened, and returns the time.
+    #[inline(never)]
+    fn look_around(&mut self, idle_since: &mut Option<Duration>) -> Duration {
+        let now = self.clock.now();
+        *idle_since = (!self.progress_at(now)).then(|| idle_since.unwrap_or(now));
+        now
+    }
+
+    #[inline(never)]
+    fn rest(&mut self, now: Duration, idle_since: Duration, limit: Duration) {
+        let idle = now.saturating_sub(idle_since);
+        if idle >= self.spin_time {
+            if let Some(most) = self.engine.prepare_sleep(now) {
+                let limit = limit.min(most).min(self.arm_handshakes());
+                let descriptors = self.engine.descriptors().chain(self.handshake_descriptor());
+                let descriptors: SmallVec<[BorrowedFd<'_>; 16]> = descriptors.collect();
+                self.clock.sleep(&descriptors, limit);
+            }
+        } else if idle >= GIVE_WAY_AFTER {
+            self.clock.give_way();
+        } else {
+            return;
+        }
+        // Comes straight back here, as there is no point in spinning between sleeps.
+        self.spins = SPINS_PER_CLOCK - 1;
+    }
+}

@@ -1,0 +1,96 @@
+//! What makes a shared endpoint's progress.
+
+use std::fmt;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::bell::Bell;
+use super::lock::Turn;
+use super::machine::{Machine, Shared};
+use crate::clock::sleep;
+
+/// Makes progress for the [`Handle`](crate::Handle)s of one endpoint. Nothing moves unless it is
+/// turned, from a task on any executor or by [`Self::run`]:
+///
+/// ```no_run
+/// # use mca_runtime::{Driver, Turn};
+/// # use tokio::io::unix::AsyncFd;
+/// async fn drive(driver: Driver) -> std::io::Result<()> {
+///     let mut driver = AsyncFd::new(driver)?;
+///     loop {
+///         match driver.get_mut().turn() {
+///             Turn::Again => tokio::task::yield_now().await,
+///             Turn::Sleep => driver.readable().await?.clear_ready(),
+///             Turn::Ended => return Ok(()),
+///         }
+///     }
+/// }
+/// ```
+///
+/// Dropping it does as dropping an [`Endpoint`](crate::Endpoint) does, and ends every request.
+#[must_use = "nothing moves unless the driver is turned"]
+pub struct Driver {
+    pub(super) shared: Shared,
+    pub(super) bell: Arc<Bell>,
+    pub(super) epoll: Arc<OwnedFd>,
+    pub(super) has_slept: bool,
+}
+
+impl Driver {
+    /// Moves what can move without waiting, and wakes the tasks whose requests have finished.
+    pub fn turn(&mut self) -> Turn {
+        let Ok(lock) = self.shared.lock() else {
+            return Turn::Ended;
+        };
+        if self.has_slept {
+            self.bell.silence();
+        }
+        let turn = lock.turn();
+        self.has_slept = turn == Turn::Sleep;
+        turn
+    }
+
+    /// Turns and sleeps on this thread, until the endpoint has closed or its handles have gone.
+    pub fn run(mut self) {
+        self.run_to_end();
+    }
+
+    fn run_to_end(&mut self) {
+        loop {
+            match self.turn() {
+                Turn::Again => {}
+                Turn::Sleep => sleep(&[self.as_fd()], Duration::MAX),
+                Turn::Ended => return,
+            }
+        }
+    }
+}
+
+impl Drop for Driver {
+    fn drop(&mut self) {
+        if let Ok(lock) = self.shared.lock() {
+            lock.call(None, Machine::linger);
+            self.run_to_end();
+        }
+    }
+}
+
+/// Readable when a sleep is over.
+impl AsFd for Driver {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.epoll.as_fd()
+    }
+}
+
+impl AsRawFd for Driver {
+    fn as_raw_fd(&self) -> RawFd {
+        self.epoll.as_raw_fd()
+    }
+}
+
+impl fmt::Debug for Driver {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Driver").finish_non_exhaustive()
+    }
+}

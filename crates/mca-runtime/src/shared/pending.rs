@@ -1,0 +1,98 @@
+//! A request as a future.
+
+use std::fmt;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Wake, Waker};
+use std::thread::{self, Thread};
+
+use mca_msg::engine::Engine;
+use mca_msg::{Completion, Request, TransferError};
+
+use super::machine::{Key, Users};
+
+/// A request that has started. It is a future on any executor.
+///
+/// Dropping it cancels it. A receive then loses no message: one that it had matched goes to the next
+/// receive. A send is taken back unless it has left or its receive has begun. What cannot be undone
+/// runs on, and its buffer is dropped when no link uses it.
+#[must_use = "dropping it cancels the request; `detach` lets it run on"]
+pub struct Pending {
+    pub(super) users: Arc<Users>,
+    /// `None` once it has been collected, and in a forked child.
+    pub(super) request: Option<Request>,
+}
+
+impl Pending {
+    /// Blocks this thread until it has finished. Another must be turning the driver.
+    pub fn wait(mut self) -> Completion {
+        let waker = Waker::from(Arc::new(Unpark(thread::current())));
+        loop {
+            match Pin::new(&mut self).poll(&mut Context::from_waker(&waker)) {
+                Poll::Ready(done) => return done,
+                Poll::Pending => thread::park(),
+            }
+        }
+    }
+
+    /// As [`Endpoint::retract`](crate::Endpoint::retract). Its completion then says what happened,
+    /// and hands the buffer back.
+    pub fn retract(&self) {
+        if let (Ok(lock), Some(request)) = (self.users.shared.lock(), self.request) {
+            lock.call(None, |machine| machine.endpoint.retract(request));
+        }
+    }
+
+    /// Lets it run on with no completion.
+    pub fn detach(mut self) {
+        self.end(Engine::release);
+    }
+
+    fn end(&mut self, how: fn(&mut Engine, Request)) {
+        if let (Ok(lock), Some(request)) = (self.users.shared.lock(), self.request.take()) {
+            let key = Some(Key::Request(request));
+            lock.call(key, |machine| how(machine.endpoint.engine(), request));
+        }
+    }
+}
+
+impl Future for Pending {
+    type Output = Completion;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Completion> {
+        let (lock, request) = match (self.users.shared.lock(), self.request) {
+            (Ok(lock), Some(request)) => (lock, request),
+            (Ok(_), None) => return Poll::Ready(TransferError::UnknownRequest.into()),
+            (Err(error), _) => return Poll::Ready(error.into()),
+        };
+        let polled = lock.poll(Key::Request(request), context.waker(), |machine| {
+            let engine = machine.endpoint.engine();
+            match engine.is_over(request) {
+                true => Poll::Ready(engine.take(request)),
+                false => Poll::Pending,
+            }
+        });
+        self.request.take_if(|_| polled.is_ready());
+        polled
+    }
+}
+
+impl Drop for Pending {
+    fn drop(&mut self) {
+        self.end(Engine::abandon);
+    }
+}
+
+impl fmt::Debug for Pending {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Pending").field(&self.request).finish()
+    }
+}
+
+struct Unpark(Thread);
+
+impl Wake for Unpark {
+    fn wake(self: Arc<Self>) {
+        self.0.unpark();
+    }
+}

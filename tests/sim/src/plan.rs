@@ -1,0 +1,127 @@
+//! What a simulation is made of.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+use mca_core::link::Abilities;
+
+/// How the links of a lane reach peers' memory.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Memory {
+    /// They do not.
+    Absent,
+    /// Within the call.
+    Immediate,
+    /// In a later poll.
+    Delayed,
+}
+
+/// How the links of one lane behave.
+#[derive(Debug, Clone, Copy)]
+pub struct Kind {
+    /// What they state. With `holds_frames`, frames leave only when their sender polls. Without
+    /// `reports_death`, they never notice that a peer has gone.
+    pub abilities: Abilities,
+    /// How many frames, or operations, may be on their way.
+    pub room: usize,
+    /// The longest delay, in microseconds.
+    pub delay: u64,
+    /// How they reach peers' memory.
+    pub memory: Memory,
+    /// How many registrations, exports and imports in 256 are refused.
+    pub refusals: u8,
+    /// For how long they go on using a failed peer's buffers.
+    pub drain: Duration,
+}
+
+impl Kind {
+    /// Roomy and prompt, with frames alone.
+    pub fn plain() -> Self {
+        let mut abilities = Abilities::frames(1024);
+        (abilities.holds_frames, abilities.reports_death) = (false, true);
+        Self {
+            abilities,
+            room: 1000,
+            delay: 0,
+            memory: Memory::Absent,
+            refusals: 0,
+            drain: Duration::ZERO,
+        }
+    }
+}
+
+/// The nodes, their links and their parameters.
+#[derive(Debug, Clone)]
+pub struct Plan {
+    /// How many nodes there are.
+    pub nodes: usize,
+    /// One to three. Links that cannot report a death get a watch beside them.
+    pub lanes: Vec<Kind>,
+    /// Whether the nodes are on one host, and the first lane alone joins them, as shared memory.
+    pub is_one_host: bool,
+    /// Parameters, by name. A later one overrides an earlier.
+    pub settings: Vec<(String, String)>,
+    /// The virtual time at which the run counts as hung, and panics.
+    pub patience: Duration,
+}
+
+impl Plan {
+    /// Three nodes on one [plain](Kind::plain) lane, with the default parameters.
+    pub fn plain() -> Self {
+        Self {
+            nodes: 3,
+            lanes: vec![Kind::plain()],
+            is_one_host: false,
+            settings: Vec::new(),
+            patience: Duration::from_secs(60),
+        }
+    }
+
+    /// Adds a parameter, named without its `transport_`.
+    #[must_use]
+    pub fn set(mut self, name: &str, value: impl ToString) -> Self {
+        (self.settings).push((format!("transport_{name}"), value.to_string()));
+        self
+    }
+
+    /// Three nodes, with links and limits of any kind.
+    pub fn random(seed: u64) -> Self {
+        fn pick<T: Copy>(random: &mut Rng, options: &[T]) -> T {
+            options[random.usize(..options.len())]
+        }
+        let random = &mut Rng::with_seed(seed);
+        let (is_one_host, reports_death) = (random.u8(..4) == 0, random.u8(..4) > 0);
+        let lanes = (0..if is_one_host { 1 } else { random.usize(1..=3) }).map(|_| {
+            let mut abilities = Abilities::frames(pick(random, &[1024, 8192, 32768]));
+            abilities.eager_limit = pick(random, &[64, 1024, usize::MAX]);
+            abilities.max_bulk = pick(random, &[40_000, 4 << 20]);
+            abilities.bulk = random.bool();
+            abilities.copies_on_cpu = random.bool();
+            abilities.atomics = random.bool();
+            abilities.holds_frames = random.bool();
+            abilities.reports_death = reports_death || is_one_host;
+            Kind {
+                abilities,
+                room: pick(random, &[1, 3, 8, 100]),
+                delay: pick(random, &[0, 10, 100]),
+                memory: pick(
+                    random,
+                    &[Memory::Absent, Memory::Immediate, Memory::Delayed],
+                ),
+                refusals: pick(random, &[0, 0, 60, 255]),
+                drain: Duration::from_millis(pick(random, &[0, 0, 30])),
+            }
+        });
+        let plan = Self {
+            lanes: lanes.collect(),
+            is_one_host,
+            ..Self::plain()
+        };
+        plan.set("eager_window", pick(random, &[0, 300, 3000, 1 << 20]))
+            .set("max_announced", pick(random, &[1, 2, 5, 1000]))
+            .set("rndv_mode", pick(random, &["auto", "am", "get", "put"]))
+            .set("max_rndv_lanes", random.usize(1..=3))
+            .set("max_rma_lanes", random.usize(1..=3))
+            .set("remote_memory", true)
+    }
+}

@@ -1,0 +1,54 @@
+//! The engine on the simulated network. `SIMULATION_SEEDS` asks for a longer search.
+
+mod closing;
+mod forged;
+mod liveness;
+mod memory;
+mod requests;
+mod schedule;
+mod shared;
+mod stalls;
+
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use mca_runtime::{Cause, TransferError};
+use mca_sim::{Cluster, Plan};
+
+const LONGEST: usize = 140_000;
+const MOMENT: Duration = Duration::from_millis(1);
+const SECOND: Duration = Duration::from_secs(1);
+/// The time between scans, which is what a lost wake-up costs.
+const SCAN: Duration = Duration::from_millis(250);
+
+/// Bytes that differ for each `serial`.
+fn pattern(serial: usize, len: usize) -> &'static [u8] {
+    static NOISE: LazyLock<Vec<u8>> = LazyLock::new(|| {
+        let mut noise = vec![0; LONGEST + 4096];
+        fastrand::Rng::with_seed(0).fill(&mut noise);
+        noise
+    });
+    &NOISE[serial % 4096..][..len]
+}
+
+fn cause_of(cluster: &Cluster, node: usize, peer: u32) -> Option<Cause> {
+    cause(cluster.on(node, |it| it.failure(peer)).map_or(Ok(()), Err))
+}
+
+fn cause<T>(result: Result<T, TransferError>) -> Option<Cause> {
+    result.err()?.cause()
+}
+
+/// Runs `test` for so many seeds, and names the one that fails.
+fn search(seeds: u64, test: impl Fn(u64)) {
+    let more = std::env::var("SIMULATION_SEEDS").ok();
+    for seed in 0..more.map_or(seeds, |more| more.parse().unwrap()) {
+        let passed = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| test(seed))).is_ok();
+        assert!(passed, "seed {seed}, {:?}", Plan::random(seed));
+    }
+}
+
+/// [`search`], on a random network.
+fn on_any_network(seeds: u64, test: impl Fn(Arc<Cluster>)) {
+    search(seeds, |seed| test(Cluster::new(&Plan::random(seed), seed)));
+}

@@ -1,0 +1,134 @@
+//! Waits that could never end.
+
+use mca_runtime::{Match, TransferError};
+use mca_sim::{Cluster, Plan};
+
+use crate::{SECOND, search};
+
+#[test]
+fn every_member_of_a_cycle_of_blocked_sends_is_told() {
+    search(24, |seed| {
+        let cycle = 2 + seed as usize % 6;
+        let cluster = Cluster::new(
+            &Plan {
+                nodes: cycle + 1,
+                ..Plan::random(seed)
+            },
+            seed,
+        );
+        cluster.run_all(|node, endpoint| {
+            // The last is not in the cycle, and only waits for one that is.
+            if node == cycle {
+                return endpoint.send(0, 9, &[0; 100_000]).unwrap();
+            }
+            let (next, before) = ((node + 1) % cycle, (node + cycle - 1) % cycle);
+            cluster.run_for(SECOND * node as u32);
+            let sent = endpoint.send(next as u32, 0, &[1; 100_000]);
+            assert!(
+                matches!(sent, Err(TransferError::Deadlock { peer, .. }) if peer == next as u32)
+            );
+            if node == 0 {
+                endpoint
+                    .recv(Match::any_source(9), &mut [0; 100_000])
+                    .unwrap();
+            }
+            let mut into = [0u8; 100_000];
+            (endpoint.sendrecv(
+                next as u32,
+                0,
+                &[2u8; 100_000],
+                Match::new(before as u32, 0),
+                &mut into,
+            ))
+            .unwrap();
+            assert_eq!(into, [2; 100_000], "the first message was taken back");
+            let _ = endpoint.wait_next(SECOND / 10);
+        });
+        assert!(cluster.now() < SECOND * (cycle as u32 + 1));
+    });
+}
+
+#[test]
+fn small_sends_past_the_window_and_past_the_count_are_a_cycle_too() {
+    for started in [0, 5] {
+        let plan = Plan::plain()
+            .set("eager_window", 2000)
+            .set("max_announced", 5);
+        let cluster = Cluster::new(&Plan { nodes: 2, ..plan }, 0);
+        let errors = cluster.run_all(|node, endpoint| {
+            let other = 1 - node as u32;
+            (0..started).for_each(|_| drop(endpoint.isend(other, 0, vec![0; 5000])));
+            (0..100).find_map(|_| endpoint.send(other, 0, &[0; 8]).err())
+        });
+        assert!(
+            errors
+                .iter()
+                .all(|it| matches!(it, Some(TransferError::Deadlock { .. })))
+        );
+    }
+}
+
+#[test]
+fn a_chain_behind_a_slow_receiver_is_no_cycle() {
+    let cluster = Cluster::new(&Plan::plain(), 0);
+    cluster.run_all(|node, endpoint| {
+        let before = Match::new((node as u32 + 2) % 3, 0);
+        if node == 2 {
+            // Its own send waits too, but not in a call.
+            let send = endpoint.isend(0, 0, vec![0; 5000]);
+            assert!(endpoint.wait_timeout(send, 20 * SECOND).is_none());
+            endpoint.recv(before, &mut [0; 5000]).unwrap();
+            endpoint.wait(send).result.unwrap();
+        } else {
+            endpoint.send(node as u32 + 1, 0, &[0; 5000]).unwrap();
+            endpoint.recv(before, &mut [0; 5000]).unwrap();
+        }
+    });
+}
+
+#[test]
+fn a_receive_behind_the_bound_names_it() {
+    let plan = Plan::plain()
+        .set("eager_window", 2000)
+        .set("max_announced", 50);
+    let cluster = Cluster::new(&plan.set("base_verbose", -1), 0);
+    for tag in [0; 100].into_iter().chain([1]) {
+        let _ = cluster.on(1, |it| it.isend(0, tag, vec![0; 8]));
+    }
+    cluster.on(0, |endpoint| {
+        let error = endpoint.recv(Match::new(1, 1), &mut [0; 8]).unwrap_err();
+        assert!(
+            error.to_string().contains("transport_max_announced"),
+            "{error}"
+        );
+        for tag in [0; 100].into_iter().chain([1]) {
+            assert_eq!(endpoint.recv(Match::any(), &mut [0; 8]).unwrap().tag, tag);
+        }
+    });
+    assert!(cluster.now() < 3 * SECOND);
+}
+
+#[test]
+fn sends_to_oneself_are_bounded_and_never_hang() {
+    let cluster = Cluster::new(&Plan::plain().set("eager_window", 2000), 0);
+    cluster.on(0, |endpoint| {
+        assert_eq!(
+            endpoint.recv(Match::new(0, 0), &mut []),
+            Err(TransferError::NoPeers)
+        );
+        assert_eq!(endpoint.send(0, 0, &[1; 100_000]), Ok(()));
+        assert!(matches!(
+            endpoint.send(0, 0, &[2]),
+            Err(TransferError::Deadlock { .. })
+        ));
+        let (cancelled, later) = (endpoint.isend(0, 0, vec![3]), endpoint.isend(0, 0, vec![4]));
+        assert!(endpoint.test(later).is_none() && endpoint.cancel(cancelled));
+        for expected in [vec![1; 100_000], vec![4]] {
+            assert_eq!(
+                endpoint.recv_vec(Match::any(), 1 << 20).unwrap().1,
+                expected
+            );
+        }
+        assert!(endpoint.wait(later).result.is_ok());
+    });
+}
