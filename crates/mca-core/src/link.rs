@@ -8,6 +8,7 @@
 // This module declares the contracts of lent memory. It holds no unsafe block.
 #![allow(unsafe_code)]
 
+mod failures;
 mod memory;
 #[doc(hidden)]
 pub mod sequence;
@@ -19,6 +20,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+pub use failures::Failures;
 pub use memory::{Access, Atomic, Imported, Outcome, Registered, RemoteMemory, Span, Target};
 pub use table::PeerTable;
 
