@@ -5,6 +5,8 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use mca_core::link::Identity;
+use mca_sys::CloseOnFork;
+use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::{Errno, Result};
 use rustix::net::{
     self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
@@ -15,40 +17,51 @@ const FLAGS: SocketFlags = SocketFlags::NONBLOCK.union(SocketFlags::CLOEXEC);
 const WAKE: u8 = 0;
 const HELLO: u8 = 1;
 const REGION: u8 = 2;
+const SHORTAGE: u8 = 3;
 
-/// What a neighbour said.
+pub(crate) type Socket = CloseOnFork<OwnedFd>;
+
+/// What a neighbour said. The kernel drops a file that this process has no descriptor left for.
 pub(crate) enum Note {
     Wake,
     /// Who it is, the secret that it knows, and its ring.
-    Hello(u64, [u8; 16], OwnedFd),
+    Hello(u64, [u8; 16], Option<OwnedFd>),
     /// Its name for a region, and the region.
-    Region(u64, OwnedFd),
+    Region(u64, Option<OwnedFd>),
+    /// It gives this process up, for want of descriptors.
+    Shortage,
 }
 
-fn socket() -> Result<OwnedFd> {
-    net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, FLAGS, None)
+fn socket() -> Result<Socket> {
+    net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, FLAGS, None).map(CloseOnFork::new)
 }
 
 fn address(id: u64) -> Result<SocketAddrUnix> {
     SocketAddrUnix::new_abstract_name(format!("mca-shm-{id:016x}").as_bytes())
 }
 
-pub(crate) fn listen(id: u64) -> Result<OwnedFd> {
+pub(crate) fn listen(id: u64) -> Result<Socket> {
     let listener = socket()?;
     net::bind(&listener, &address(id)?)?;
     net::listen(&listener, 4096)?;
     Ok(listener)
 }
 
+/// Whether a connection waits to be accepted.
+pub(crate) fn has_backlog(listener: &Socket) -> bool {
+    let mut set = [PollFd::new(listener, PollFlags::IN)];
+    rustix::event::poll(&mut set, Some(&Timespec::default())) != Ok(0)
+}
+
 /// A connection to a process of the same user.
 pub(crate) struct ControlSocket {
-    socket: OwnedFd,
+    socket: Socket,
     /// The other process, or 0 if it is in a PID namespace that this one cannot see.
     pub(crate) pid: i32,
 }
 
 impl ControlSocket {
-    fn new(socket: OwnedFd) -> Result<Self> {
+    fn new(socket: Socket) -> Result<Self> {
         let (pid, uid) = crate::single_copy::credentials(socket.as_fd())?;
         if uid != rustix::process::geteuid().as_raw() {
             return Err(Errno::ACCESS);
@@ -56,8 +69,8 @@ impl ControlSocket {
         Ok(Self { socket, pid })
     }
 
-    pub(crate) fn accept(listener: &OwnedFd) -> Result<Self> {
-        Self::new(net::accept_with(listener, FLAGS)?)
+    pub(crate) fn accept(listener: &Socket) -> Result<Self> {
+        Self::new(CloseOnFork::new(net::accept_with(listener, FLAGS)?))
     }
 
     pub(crate) fn connect(id: u64) -> Result<Self> {
@@ -81,6 +94,15 @@ impl ControlSocket {
     #[cold]
     pub(crate) fn wake(&self) {
         let _ = net::send(&self.socket, &[WAKE], SendFlags::NOSIGNAL);
+    }
+
+    pub(crate) fn tell_shortage(&self) {
+        let _ = net::send(&self.socket, &[SHORTAGE], SendFlags::NOSIGNAL);
+    }
+
+    /// What has come can still be read. The other end's next send fails.
+    pub(crate) fn stop_hearing(&self) {
+        let _ = net::shutdown(&self.socket, net::Shutdown::Read);
     }
 
     fn send(&self, bytes: &[u8], file: BorrowedFd<'_>) -> Result<()> {
@@ -114,13 +136,12 @@ impl ControlSocket {
         });
         let number = u64::from_ne_bytes(std::array::from_fn(|at| bytes[1 + at]));
         let secret = std::array::from_fn(|at| bytes[9 + at]);
-        match (len, bytes[0], file) {
-            (0, ..) => Err(Errno::CONNRESET),
-            (1, WAKE, _) => Ok(Some(Note::Wake)),
-            (25, HELLO, Some(file)) => Ok(Some(Note::Hello(number, secret, file))),
-            (9, REGION, Some(file)) => Ok(Some(Note::Region(number, file))),
-            // The kernel drops a file that this process has no descriptor left for.
-            (25, HELLO, None) | (9, REGION, None) => Err(Errno::MFILE),
+        match (len, bytes[0]) {
+            (0, _) => Err(Errno::CONNRESET),
+            (1, WAKE) => Ok(Some(Note::Wake)),
+            (1, SHORTAGE) => Ok(Some(Note::Shortage)),
+            (25, HELLO) => Ok(Some(Note::Hello(number, secret, file))),
+            (9, REGION) => Ok(Some(Note::Region(number, file))),
             _ => Err(Errno::PROTO),
         }
     }

@@ -1,23 +1,29 @@
 //! The link: a ring to each neighbour that is sent to, and one from each that sends.
 
+mod arrivals;
 mod connections;
+mod removal;
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
 use mca_core::link::{
-    Abilities, Head, Identity, Link, LinkError, PeerIndex, RemoteMemory, Sink, Sleep,
+    Abilities, Departure, Failures, Head, Identity, Link, LinkError, PeerIndex, PeerTable,
+    RemoteMemory, Roster, Sink, Sleep, Stopwatch,
 };
 use mca_core::{Log, Opening, log};
+use mca_sys::{SpareDescriptor, explain};
 use rustix::event::epoll;
+use rustix::io::Errno;
 
+use self::connections::Owner;
 use crate::control::{self, ControlSocket};
 use crate::memory::Memory;
 use crate::ring::{self, Armed, Reader, Writer};
 
 /// The whole of a link's address: the layout of rings and notes.
-const LAYOUT: [u8; 1] = [1];
+const LAYOUT: [u8; 1] = [2];
 /// How much of one ring a poll takes before it turns to the next.
 const BATCH: usize = 16 << 10;
 /// Sockets are looked at once in this many polls, and after each tick.
@@ -59,27 +65,38 @@ pub(crate) struct Neighbour {
     identity: Identity,
     /// Whether it has failed, and no more is sent.
     pub(crate) lost: bool,
+    /// What to tell a connection that it makes from then on.
+    departure: Departure,
+    /// Whether it has closed a socket, which it does only once it has finished with this process.
+    has_hung_up: bool,
+    /// How long it has been cut off, and whether its last write has been waited for.
+    draining: Option<Stopwatch>,
+    is_drained: bool,
     pub(crate) memory: crate::memory::Borrowed,
 }
 
 pub(crate) struct ShmLink {
-    pub(crate) neighbours: Vec<Option<Box<Neighbour>>>,
+    pub(crate) neighbours: PeerTable<Box<Neighbour>>,
     pub(crate) incoming: Vec<Incoming>,
     /// Polls left until the sockets are looked at.
     countdown: u32,
-    by_id: HashMap<u64, PeerIndex>,
     /// Connections that have not said hello, oldest first.
     silent: VecDeque<ControlSocket>,
-    /// Rings from endpoints that are not peers yet.
-    parked: HashMap<u64, (Reader, ControlSocket)>,
+    /// With the rings from endpoints that are not peers yet.
+    roster: Roster<(Reader, ControlSocket)>,
+    /// Whether parked connections may have ended. They are let go before more are accepted.
+    may_free_parked: bool,
     /// Failures to report once the neighbour's last frames have been.
-    failures: Vec<(PeerIndex, LinkError)>,
+    failures: Failures,
     /// Whether the system refused a connection for now, so that the next waits for a tick.
     backing_off: bool,
     /// Whether the listener is left out of `epoll` until the next tick, for want of descriptors.
     deaf: bool,
     has_warned: bool,
-    listener: OwnedFd,
+    listener: control::Socket,
+    spare: SpareDescriptor,
+    /// The latest tick.
+    now: Duration,
     epoll: OwnedFd,
     identity: Identity,
     ring_size: usize,
@@ -89,26 +106,34 @@ pub(crate) struct ShmLink {
 
 impl ShmLink {
     pub(crate) fn open(opening: &Opening<'_>) -> Result<Self, LinkError> {
-        let failed = |error| LinkError::new(format!("cannot listen on a Unix socket: {error}"));
+        let unable = |error| {
+            LinkError::new(format!(
+                "cannot listen on a Unix socket: {}",
+                explain(&error)
+            ))
+        };
+        let failed = |error: Errno| unable(error.into());
         let link = Self {
-            neighbours: Vec::new(),
+            neighbours: PeerTable::default(),
             incoming: Vec::new(),
             countdown: 0,
-            by_id: HashMap::new(),
             silent: VecDeque::new(),
-            parked: HashMap::new(),
-            failures: Vec::new(),
+            roster: Roster::default(),
+            may_free_parked: false,
+            failures: Failures::default(),
             backing_off: false,
             deaf: false,
             has_warned: false,
             listener: control::listen(opening.identity.id).map_err(failed)?,
             epoll: epoll::create(epoll::CreateFlags::CLOEXEC).map_err(failed)?,
+            spare: SpareDescriptor::new().map_err(unable)?,
+            now: Duration::ZERO,
             identity: opening.identity,
             ring_size: opening.params.get("transport_shm_ring_size")?,
             memory: Memory::new(opening.params.get("transport_shm_single_copy")?),
             log: Log::component(opening.params, "transport", "shm"),
         };
-        link.watch(&link.listener, connections::ARRIVALS)
+        link.watch(&link.listener, Owner::Arrivals)
             .map_err(failed)?;
         log!(
             link.log,
@@ -121,14 +146,18 @@ impl ShmLink {
 
     #[inline(always)]
     pub(crate) fn neighbour(&mut self, peer: PeerIndex) -> Option<&mut Neighbour> {
-        self.neighbours.get_mut(peer as usize)?.as_deref_mut()
+        self.neighbours.get_mut(peer).map(Box::as_mut)
+    }
+
+    pub(crate) fn incoming(&self, peer: PeerIndex) -> Option<&Incoming> {
+        self.incoming.iter().find(|from| from.peer == peer)
     }
 
     #[cold]
-    pub(crate) fn lose(&mut self, peer: PeerIndex, why: String) {
+    pub(crate) fn lose(&mut self, peer: PeerIndex, why: LinkError) {
         if let Some(neighbour) = self.neighbour(peer).filter(|neighbour| !neighbour.lost) {
             neighbour.lost = true;
-            self.failures.push((peer, LinkError::new(why)));
+            self.failures.push(peer, why);
             self.countdown = 0;
         }
     }
@@ -144,8 +173,14 @@ impl ShmLink {
         match ring.drain(most, |head, body| sink.frame(peer, head, body)) {
             Ok(false) => {}
             Ok(true) => control.wake(),
-            Err(_) => self.lose(peer, "it wrote a frame that is too long".into()),
+            Err(_) => self.lose_overlong(peer),
         }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn lose_overlong(&mut self, peer: PeerIndex) {
+        self.lose(peer, LinkError::new("it wrote a frame that is too long"));
     }
 
     #[inline(always)]
@@ -160,20 +195,25 @@ impl ShmLink {
     /// Looks at the sockets, and reports failures.
     #[inline(never)]
     fn look(&mut self, sink: &mut dyn Sink) {
-        self.hear_sockets();
-        if !self.failures.is_empty() {
-            // A neighbour may have connected, sent and died since the listener was last looked at.
-            self.admit();
-        }
-        while let Some((peer, error)) = self.failures.pop() {
-            if let Some(at) = self.incoming.iter().position(|from| from.peer == peer) {
-                self.drain(at, ring::MAX_SIZE, sink);
+        let has_arrivals = self.hear_sockets(sink);
+        // A neighbour may have connected, sent and died since the listener was last looked at.
+        let has_backlog = (has_arrivals || !self.failures.is_empty()) && self.admit();
+        let mut failures = std::mem::take(&mut self.failures);
+        while let Some((peer, error)) = failures.pop() {
+            match self.incoming.iter().position(|from| from.peer == peer) {
+                Some(at) => self.drain(at, ring::MAX_SIZE, sink),
+                None if has_backlog => {
+                    self.failures.push(peer, error);
+                    continue;
+                }
+                None => {}
             }
             sink.failed(peer, error);
         }
         self.countdown = match self.incoming.len() {
+            _ if has_backlog || self.may_free_parked => 0,
             0 => 16,
-            heard if heard < self.by_id.len() => POLLS_PER_LOOK_AT_FIRST,
+            heard if heard < self.neighbours.len() => POLLS_PER_LOOK_AT_FIRST,
             _ => POLLS_PER_LOOK,
         };
     }
@@ -188,6 +228,8 @@ impl Link for ShmLink {
         let mut abilities = Abilities::frames(ring::MAX_BODY);
         abilities.copies_on_cpu = true;
         abilities.atomics = true;
+        abilities.holds_frames = false;
+        abilities.reports_death = true;
         abilities
     }
 
@@ -201,39 +243,36 @@ impl Link for ShmLink {
             let text = "its shm transport is of another version; run one release on each host";
             return Err(LinkError::new(text));
         }
-        let slots = self.neighbours.len().max(peer as usize + 1);
-        self.neighbours.resize_with(slots, || None);
-        self.neighbours[peer as usize] = Some(Box::new(Neighbour {
+        let neighbour = Neighbour {
             outgoing: None,
             identity,
             lost: false,
+            departure: Departure::Closed,
+            has_hung_up: false,
+            draining: None,
+            is_drained: false,
             memory: Default::default(),
-        }));
-        self.by_id.insert(identity.id, peer);
-        if let Some((ring, control)) = self.parked.remove(&identity.id) {
-            self.adopt(peer, ring, control);
+        };
+        self.neighbours.insert(peer, Box::new(neighbour));
+        match self.roster.add(identity.id, peer) {
+            Some(Ok((ring, control))) => {
+                self.unwatch(&control);
+                self.adopt(peer, ring, control);
+            }
+            Some(Err(Departure::Closed)) => self.fail(peer, Errno::CONNRESET),
+            Some(Err(Departure::NoDescriptor)) => self.fail(peer, Errno::MFILE),
+            None => {}
         }
         Ok(())
     }
 
+    fn drain_peer(&mut self, peer: PeerIndex) -> bool {
+        self.cut_off(peer, self.now)
+    }
+
     fn remove_peer(&mut self, peer: PeerIndex) {
-        if let Some(at) = self.incoming.iter().position(|from| from.peer == peer) {
-            let from = self.incoming.swap_remove(at);
-            from.ring.gate().shut();
-            self.unwatch(&from.control);
-        }
-        if let Some(neighbour) = self
-            .neighbours
-            .get_mut(peer as usize)
-            .and_then(Option::take)
-        {
-            self.by_id.remove(&neighbour.identity.id);
-            if let Some(to) = neighbour.outgoing {
-                to.ring.gate().shut();
-                self.unwatch(&to.control);
-            }
-        }
-        self.failures.retain(|failure| failure.0 != peer);
+        self.wait_until_cut_off(peer);
+        self.forget(peer);
     }
 
     fn send(&mut self, peer: PeerIndex, head: Head, body: &[u8]) -> bool {
@@ -256,10 +295,11 @@ impl Link for ShmLink {
         }
     }
 
-    fn tick(&mut self, _now: Duration) {
+    fn tick(&mut self, now: Duration) {
+        self.now = now;
         (self.countdown, self.backing_off) = (0, false);
         if self.deaf {
-            self.deaf = self.watch(&self.listener, connections::ARRIVALS).is_err();
+            self.deaf = self.watch(&self.listener, Owner::Arrivals).is_err();
         }
     }
 
@@ -268,14 +308,17 @@ impl Link for ShmLink {
     }
 
     fn arm(&mut self) -> Sleep {
-        let neighbours = self.neighbours.iter_mut().flatten();
-        let writers = neighbours.filter_map(|them| Some(them.outgoing.as_mut()?.ring.arm()));
+        let mut is_draining = false;
+        let writers = self.neighbours.iter_mut().filter_map(|(_, them)| {
+            is_draining |= them.draining.is_some();
+            Some(them.outgoing.as_mut()?.ring.arm())
+        });
         let readers = self.incoming.iter().map(|from| from.ring.arm());
         match readers.chain(writers).min() {
-            _ if !self.failures.is_empty() => Sleep::No,
+            _ if !self.failures.is_empty() || self.may_free_parked => Sleep::No,
             Some(Armed::Needless) => Sleep::No,
             Some(Armed::JustNow) => Sleep::AtMost(SECOND_LOOK),
-            _ if self.backing_off || self.deaf => Sleep::AtMost(SECOND_LOOK),
+            _ if self.backing_off || self.deaf || is_draining => Sleep::AtMost(SECOND_LOOK),
             _ => Sleep::UntilReadable,
         }
     }
@@ -287,6 +330,8 @@ impl Link for ShmLink {
 
 impl Drop for ShmLink {
     fn drop(&mut self) {
-        (0..self.neighbours.len()).for_each(|peer| self.remove_peer(peer as PeerIndex));
+        for peer in self.neighbours.numbers() {
+            self.remove_peer(peer);
+        }
     }
 }

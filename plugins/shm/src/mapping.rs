@@ -5,7 +5,7 @@
 use std::os::fd::{AsFd, OwnedFd};
 
 use mca_core::link::Span;
-use rustix::fs::{self, MemfdFlags, Mode, SealFlags};
+use rustix::fs::{self, SealFlags};
 use rustix::io::{Errno, Result};
 use rustix::mm::{self, MapFlags, ProtFlags};
 
@@ -16,10 +16,7 @@ pub(crate) struct Mapping(Span);
 impl Mapping {
     /// A new file of `len` zero bytes.
     pub(crate) fn create(len: usize) -> Result<(Self, OwnedFd)> {
-        let file = fs::memfd_create("mca-shm", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
-        fs::fchmod(&file, Mode::RUSR | Mode::WUSR)?;
-        fs::ftruncate(&file, len as u64)?;
-        fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::SEAL)?;
+        let file = mca_sys::sealed_file("mca-shm", len)?;
         Ok((Self::open(&file)?, file))
     }
 
@@ -44,31 +41,5 @@ impl Drop for Mapping {
     fn drop(&mut self) {
         // SAFETY: `open` made this mapping, and every reference into it borrows `self`.
         let _ = unsafe { mm::munmap(self.0.start().cast(), self.0.len()) };
-    }
-}
-
-/// `copy_nonoverlapping`, without the call to `memcpy` that would dominate a small message.
-///
-/// # Safety
-///
-/// As for `copy_nonoverlapping`.
-#[inline(always)]
-pub(crate) unsafe fn copy(from: *const u8, into: *mut u8, len: usize) {
-    // SAFETY: each part lies within the `len` bytes; the rest is the caller's promise.
-    unsafe {
-        let part = |at: usize, len| from.add(at).copy_to_nonoverlapping(into.add(at), len);
-        if len > 16 {
-            part(0, len);
-        } else if len >= 8 {
-            part(0, 8);
-            part(len - 8, 8);
-        } else if len >= 4 {
-            part(0, 4);
-            part(len - 4, 4);
-        } else if len > 0 {
-            part(0, 1);
-            part(len / 2, 1);
-            part(len - 1, 1);
-        }
     }
 }

@@ -1,4 +1,4 @@
-//! Reaching a neighbour's memory: a region by mapping it, a message by asking the kernel to copy.
+//! Reaching a neighbour's memory: a region by mapping it, any other by asking the kernel to copy.
 
 #![allow(unsafe_code)]
 
@@ -12,23 +12,27 @@ use mca_core::link::{
     Access, Atomic, Imported, LinkError, Outcome, PeerIndex, Registered, RemoteMemory, Span, Target,
 };
 use mca_core::log;
+use mca_sys::{copy, explain};
+use rustix::io::Errno;
 use slab::Slab;
 
 use crate::link::ShmLink;
-use crate::mapping::{Mapping, copy};
-use crate::single_copy;
+use crate::mapping::Mapping;
+use crate::single_copy::{self, Gate};
 
 /// The first byte of a key. A word follows: an address, or the name of a region's file.
-const MESSAGE: u8 = 0;
+const ADDRESS: u8 = 0;
 const REGION: u8 = 1;
 /// An imported key with this bit is the index of a mapping. Any other is an address.
 const MAPPED: u64 = 1 << 63;
+/// An address with this bit may only be read.
+const READ_ONLY: u64 = 1 << 62;
 /// Bounds the descriptors that a neighbour can make this process hold.
 const MAX_OFFERED: usize = 16;
 /// Far less than it takes for process numbers to come round.
 const CONFIRMATION_LIFE: Duration = Duration::from_millis(10);
 
-/// What this process has registered. A message needs no record: its name is its address.
+/// What this process has registered. Only a region needs a record; other names are addresses.
 pub(crate) struct Memory {
     single_copy: bool,
     regions: Slab<OwnedFd>,
@@ -80,20 +84,37 @@ impl ShmLink {
     fn cross(
         &mut self,
         at: Target,
-        copy: impl FnOnce(&mut Self, i32, usize) -> Option<io::Result<()>>,
+        copy: impl FnOnce(&Gate, i32, usize) -> io::Result<()>,
     ) -> Outcome {
         self.confirm_alive(at.peer);
-        let neighbour = self
-            .neighbour(at.peer)
-            .filter(|them| !them.lost && at.key & MAPPED == 0);
+        let neighbour = self.neighbour(at.peer);
+        let neighbour = neighbour.filter(|them| !them.lost && at.key & MAPPED == 0);
         let process = neighbour.and_then(|them| them.memory.process.flatten());
-        let address = at.key.wrapping_add(at.offset) as usize;
-        let why = match process.and_then(|process| copy(self, process, address)) {
-            Some(Ok(())) => return Outcome::Done(0),
-            Some(Err(error)) => format!("a copy between the two processes failed: {error}"),
-            None => "its memory is no longer what it stated".into(),
+        let Some((process, from)) = process.zip(self.incoming(at.peer)) else {
+            return self.refuse(at.peer, "its memory is no longer what it stated");
         };
-        self.lose(at.peer, why);
+        let address = (at.key & !READ_ONLY).wrapping_add(at.offset) as usize;
+        let gate = from.ring.gate();
+        let copied = copy(gate, process, address);
+        match copied {
+            // An owner that has given up may have used its memory again meanwhile.
+            _ if gate.is_shut() => self.fail(at.peer, Errno::CONNRESET),
+            Ok(()) => return Outcome::Done(0),
+            Err(error) if error.raw_os_error() == Some(libc::ESRCH) => {
+                self.fail(at.peer, Errno::SRCH)
+            }
+            Err(error) => {
+                let why = format!("a copy between the two processes failed: {error}");
+                self.lose(at.peer, LinkError::new(why));
+            }
+        }
+        Outcome::Started
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn refuse(&mut self, peer: PeerIndex, why: &str) -> Outcome {
+        self.lose(peer, LinkError::new(why));
         Outcome::Started
     }
 
@@ -111,12 +132,7 @@ impl ShmLink {
         if let Some(known) = self.neighbour(peer)?.memory.process {
             return known;
         }
-        let process = self
-            .incoming
-            .iter()
-            .find(|from| from.peer == peer)?
-            .control
-            .pid;
+        let process = self.incoming(peer)?.control.pid;
         let allowed = single_copy::probe(process, address).inspect_err(|error| {
             log!(
                 self.log,
@@ -135,13 +151,18 @@ impl ShmLink {
 
 impl RemoteMemory for ShmLink {
     unsafe fn register(&mut self, span: Span, access: Access<'_>) -> Result<Registered, LinkError> {
+        let address = span.start().addr() as u64;
         match access {
             Access::Region(file) => {
-                let file = file.try_clone_to_owned().map_err(refusal)?;
+                let file = file
+                    .try_clone_to_owned()
+                    .map_err(|error| refusal(explain(&error)))?;
                 Ok(self.memory.regions.insert(file) as u64 | MAPPED)
             }
-            _ if self.memory.single_copy => Ok(span.start().addr() as u64),
-            _ => Err(refusal("transport_shm_single_copy is false")),
+            _ if !self.memory.single_copy => Err(refusal("transport_shm_single_copy is false")),
+            _ if address >= READ_ONLY => Err(refusal("its address is tagged")),
+            Access::Read => Ok(address | READ_ONLY),
+            _ => Ok(address),
         }
     }
 
@@ -158,27 +179,33 @@ impl RemoteMemory for ShmLink {
         key: &mut Vec<u8>,
     ) -> Result<(), LinkError> {
         let is_region = registered & MAPPED != 0;
+        // The ring holds the gate, by which the neighbour is cut off from this memory.
+        self.connect(peer);
+        let them = self.neighbours.get(peer);
+        let to = them.and_then(|them| them.outgoing.as_ref());
+        let to = to.ok_or_else(|| refusal("not connected"))?;
         if is_region {
-            self.connect(peer);
-            let them = self.neighbours.get(peer as usize).and_then(Option::as_ref);
-            let to = them.and_then(|them| them.outgoing.as_ref());
             let file = self.memory.regions.get((registered ^ MAPPED) as usize);
-            let (to, file) = to.zip(file).ok_or_else(|| refusal("not connected"))?;
+            let file = file.ok_or_else(|| refusal("not registered"))?;
             to.control
                 .share(registered, file.as_fd())
                 .map_err(refusal)?;
         }
-        key.push(if is_region { REGION } else { MESSAGE });
+        key.push(if is_region { REGION } else { ADDRESS });
         key.extend(registered.to_ne_bytes());
         Ok(())
     }
 
     fn import(&mut self, peer: PeerIndex, key: &[u8]) -> Result<Imported, LinkError> {
+        if self.incoming(peer).is_none() {
+            // The key has come by another link.
+            self.admit();
+        }
         let word = key.get(1..).and_then(|word| word.try_into().ok());
         let imported = match (key.first(), word.map(u64::from_ne_bytes)) {
-            (Some(&MESSAGE), Some(address)) if self.memory.single_copy && address < MAPPED => {
-                self.may_copy(peer, address as usize).map(|_| address)
-            }
+            (Some(&ADDRESS), Some(address)) if self.memory.single_copy && address < MAPPED => self
+                .may_copy(peer, (address & !READ_ONLY) as usize)
+                .map(|_| address),
             (Some(&REGION), Some(name)) => {
                 // The file was sent before the frame that holds the key.
                 self.hear(peer);
@@ -200,10 +227,10 @@ impl RemoteMemory for ShmLink {
 
     unsafe fn put(&mut self, from: Span, to: Target, _token: u64) -> Outcome {
         let Some(into) = self.mapped(to, from.len()) else {
-            return self.cross(to, |link, process, address| {
-                let gate = link.neighbour(to.peer)?.outgoing.as_ref()?.ring.gate();
+            return self.cross(to, |gate, process, address| match to.key & READ_ONLY {
                 // SAFETY: the caller promises that `from` is readable.
-                Some(unsafe { gate.write(process, from, address) })
+                0 => unsafe { gate.write(process, from, address) },
+                _ => Err(io::ErrorKind::PermissionDenied.into()),
             });
         };
         fence(Ordering::Release);
@@ -214,16 +241,10 @@ impl RemoteMemory for ShmLink {
 
     unsafe fn get(&mut self, into: Span, from: Target, _token: u64) -> Outcome {
         let Some(source) = self.mapped(from, into.len()) else {
-            return self.cross(from, |link, process, address| {
+            return self.cross(from, |gate, process, address| match gate.is_shut() {
                 // SAFETY: the caller promises that `into` is writable.
-                let read = unsafe { single_copy::read(process, into, address) };
-                // A sender that has given up may have used its buffer again meanwhile.
-                let ring = &link
-                    .incoming
-                    .iter()
-                    .find(|ring| ring.peer == from.peer)?
-                    .ring;
-                (!ring.gate().is_shut()).then_some(read)
+                false => unsafe { single_copy::read(process, into, address) },
+                true => Err(io::ErrorKind::ConnectionAborted.into()),
             });
         };
         // SAFETY: `into` is writable, and `source` lies in a mapping.
@@ -234,7 +255,7 @@ impl RemoteMemory for ShmLink {
 
     fn atomic(&mut self, operation: Atomic, at: Target, _token: u64) -> Outcome {
         let Some(word) = self.mapped(at, 8).filter(|_| at.offset.is_multiple_of(8)) else {
-            return self.cross(at, |_, _, _| None);
+            return self.refuse(at.peer, "its memory is no longer what it stated");
         };
         // SAFETY: the word is aligned and lies in a mapping.
         Outcome::Done(operation.apply(unsafe { AtomicU64::from_ptr(word.start().cast()) }))

@@ -12,9 +12,10 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU32, AtomicU64, compiler_fence};
 
 use mca_core::link::Head;
+use mca_sys::copy;
 use rustix::io::{Errno, Result};
 
-use crate::mapping::{Mapping, copy};
+use crate::mapping::Mapping;
 use crate::single_copy::Gate;
 
 pub(crate) const MAX_BODY: usize = 32 << 10;

@@ -6,16 +6,16 @@ use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicU32, AtomicUsize};
-use std::time::{Duration, Instant};
 
 use mca_core::link::Span;
 
-/// Far longer than one copy takes. A writer that is still busy after it has been stopped or killed.
-const LONGEST_COPY: Duration = Duration::from_millis(200);
+/// The most that one call writes, so that a write that has begun ends within milliseconds.
+const LONGEST_WRITE: usize = 8 << 20;
 
 /// Lets a process that gives up on a neighbour take its memory back, even if the neighbour is only
 /// frozen and wakes later.
 ///
+/// It lies in the ring from the memory's owner, which the owner therefore always has.
 /// The neighbour's write names its destination by an `iovec` kept here, which the kernel reads on
 /// entry. Emptying it disarms a write that has been decided on but has not begun.
 #[repr(C)]
@@ -30,14 +30,15 @@ impl Gate {
         self.shut.load(SeqCst) != 0
     }
 
-    /// Returns when no write through this gate can land any more.
+    /// No write begins after this.
     pub(crate) fn shut(&self) {
         self.shut.store(1, SeqCst);
         self.destination[1].store(0, SeqCst);
-        let start = Instant::now();
-        while self.writing.load(SeqCst) != 0 && start.elapsed() < LONGEST_COPY {
-            std::thread::yield_now();
-        }
+    }
+
+    /// Whether a write may have begun, and not ended.
+    pub(crate) fn is_busy(&self) -> bool {
+        self.writing.load(SeqCst) != 0
     }
 
     /// Writes `from` to `address` in process `pid`.
@@ -46,6 +47,17 @@ impl Gate {
     ///
     /// `from` must be readable.
     pub(crate) unsafe fn write(&self, pid: i32, from: Span, address: usize) -> io::Result<()> {
+        (0..from.len()).step_by(LONGEST_WRITE).try_for_each(|at| {
+            let part = Span::new(
+                from.start().wrapping_add(at),
+                LONGEST_WRITE.min(from.len() - at),
+            );
+            // SAFETY: it is a part of `from`.
+            unsafe { self.write_part(pid, part, address.wrapping_add(at)) }
+        })
+    }
+
+    unsafe fn write_part(&self, pid: i32, from: Span, address: usize) -> io::Result<()> {
         self.destination[0].store(address, SeqCst);
         self.destination[1].store(from.len(), SeqCst);
         self.writing.store(1, SeqCst);

@@ -1,86 +1,76 @@
-//! Incoming connections, until they have shown the secret.
+//! Incoming connections, until they have proved that they know the secret.
 
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
-use std::time::{Duration, Instant};
+use std::net::SocketAddr;
+use std::time::Duration;
 
-use mca_core::link::Identity;
+use mca_core::link::{Identity, Stopwatch};
 use mca_core::{Log, log};
+use mca_sys::{CloseOnFork, SpareDescriptor, is_out_of_descriptors};
 use rustix::io::Errno;
-use rustix::net::{self, RecvFlags, SocketFlags};
+use rustix::net::{self, SocketFlags};
 use socket2::Socket;
 
+use crate::handshake::{Call, Greeting};
 use crate::poller::{Owner, Poller, Watched};
 use crate::sockets::{Local, explain};
-use crate::wire::{HELLO, Hello};
 
 /// How many connections may be waiting to say hello. The oldest makes way for a new one.
 const MAX_STRANGERS: usize = 64;
-/// How long the listeners rest after an error such as running out of descriptors.
-const REST: Duration = Duration::from_millis(50);
-
-/// A hello as it arrives. Nothing after it is read.
-#[derive(Debug)]
-pub(crate) struct Greeting {
-    bytes: [u8; HELLO],
-    have: usize,
-}
-
-impl Greeting {
-    pub(crate) fn new() -> Self {
-        Self {
-            bytes: [0; HELLO],
-            have: 0,
-        }
-    }
-
-    pub(crate) fn read(&mut self, from: &Watched, me: &Identity) -> io::Result<Option<Hello>> {
-        match net::recv(from, &mut self.bytes[self.have..], RecvFlags::empty()) {
-            Ok((0, _)) => return Err(ErrorKind::UnexpectedEof.into()),
-            Ok((count, _)) => self.have += count,
-            Err(Errno::AGAIN | Errno::INTR) => {}
-            Err(error) => return Err(error.into()),
-        }
-        let hello = (self.have == HELLO).then(|| Hello::decode(&self.bytes, me));
-        hello.transpose().map_err(io::Error::other)
-    }
-}
+/// How long one may wait while another connection needs its descriptor.
+const HURRIED_HELLO: Duration = Duration::from_millis(200);
 
 #[derive(Debug)]
 struct Stranger {
     socket: Watched,
     greeting: Greeting,
-    since: Instant,
+    waited: Stopwatch,
+}
+
+/// A connection that has said a good hello.
+#[derive(Debug)]
+pub(crate) struct Caller {
+    pub(crate) call: Call,
+    pub(crate) socket: Watched,
+    /// Set if it has the spare descriptor, and so cannot be kept.
+    pub(crate) shortage: Option<io::Error>,
 }
 
 #[derive(Debug)]
 pub(crate) struct Acceptor {
     me: Identity,
+    address: SocketAddr,
     log: Log,
     poller: Poller,
     listeners: Vec<Watched>,
+    spare: SpareDescriptor,
     /// Oldest first.
     strangers: VecDeque<Stranger>,
     hello_timeout: Option<Duration>,
-    resting_since: Option<Instant>,
+    /// Whether the listeners are unwatched, since accepting fails.
+    resting: bool,
     warned: bool,
 }
 
 impl Acceptor {
     pub(crate) fn new(
-        listeners: Vec<Socket>,
+        listeners: Vec<CloseOnFork<Socket>>,
+        address: SocketAddr,
         poller: &Poller,
         me: Identity,
         local: &Local,
     ) -> io::Result<Self> {
         let mut acceptor = Self {
             me,
+            address,
             poller: poller.clone(),
             listeners: listeners.into_iter().map(|it| poller.adopt(it)).collect(),
+            spare: SpareDescriptor::new()?,
             strangers: VecDeque::new(),
             log: local.log.clone(),
             hello_timeout: local.settings.hello_timeout,
-            resting_since: None,
+            resting: false,
             warned: false,
         };
         acceptor.watch_listeners()?;
@@ -89,38 +79,34 @@ impl Acceptor {
 
     /// Whether [`Self::admit`] has work that only time brings.
     pub(crate) fn has_deadlines(&self) -> bool {
-        self.resting_since.is_some() || !self.strangers.is_empty()
+        self.resting || !self.strangers.is_empty()
     }
 
-    /// Accepts and listens, and returns the connections that have shown the secret, by sender.
-    pub(crate) fn admit(&mut self) -> Vec<(u64, Watched)> {
-        let mut admitted = Vec::new();
+    /// Accepts and listens. Returns the callers, and whether more connections may be waiting.
+    pub(crate) fn admit(&mut self, now: Duration) -> (Vec<Caller>, bool) {
+        let mut callers = Vec::new();
         for _ in 0..self.strangers.len() {
             if let Some(stranger) = self.strangers.pop_front() {
-                self.hear(stranger, &mut admitted);
+                self.hear(stranger, now, &mut callers);
             }
         }
-        if self
-            .resting_since
-            .is_some_and(|since| since.elapsed() < REST)
-        {
-            return admitted;
-        }
-        if let Err(error) = self.accept(&mut admitted) {
+        self.restore_spare();
+        let accepted = self.accept(now, &mut callers);
+        self.resting = accepted.is_err();
+        if let Err(error) = &accepted {
             // The connection stays in the backlog, so a watched listener would be ready for ever.
             self.listeners.iter_mut().for_each(Watched::unwatch);
-            self.resting_since = Some(Instant::now());
-            let freed_one = self.strangers.pop_front().is_some();
-            if !freed_one && !std::mem::replace(&mut self.warned, true) {
-                log!(
-                    self.log,
-                    WARN,
-                    "cannot accept a connection: {}",
-                    explain(&error)
-                );
+            if !std::mem::replace(&mut self.warned, true) {
+                let why = explain(error);
+                log!(self.log, WARN, "cannot accept a connection: {why}");
             }
         }
-        admitted
+        (callers, accepted.unwrap_or(false))
+    }
+
+    /// To call as soon as a refused caller is closed, before anything else takes its descriptor.
+    pub(crate) fn restore_spare(&mut self) {
+        let _ = self.spare.restore();
     }
 
     fn watch_listeners(&mut self) -> io::Result<()> {
@@ -128,50 +114,74 @@ impl Acceptor {
         listeners.try_for_each(|listener| listener.watch(Owner::Acceptor, true, false))
     }
 
-    fn accept(&mut self, admitted: &mut Vec<(u64, Watched)>) -> io::Result<()> {
-        self.resting_since = None;
+    fn accept(&mut self, now: Duration, callers: &mut Vec<Caller>) -> io::Result<bool> {
         self.watch_listeners()?;
-        for index in 0..self.listeners.len() {
+        let mut has_more = false;
+        'listeners: for index in 0..self.listeners.len() {
             // Few enough that each is listened to twice before it can be pushed out.
             for _ in 0..MAX_STRANGERS / self.listeners.len() {
                 let flags = SocketFlags::NONBLOCK | SocketFlags::CLOEXEC;
                 let socket = match net::accept_with(&self.listeners[index], flags) {
-                    Ok(socket) => self.poller.adopt(socket.into()),
-                    Err(Errno::AGAIN) => break,
+                    Ok(socket) => CloseOnFork::new(socket.into()),
+                    Err(Errno::AGAIN) => continue 'listeners,
                     Err(Errno::CONNABORTED | Errno::INTR) => continue,
+                    Err(error) if !is_out_of_descriptors(&error.into()) => return Err(error.into()),
+                    // The kernel looks for a descriptor before it looks for a connection.
+                    Err(_) if !self.listeners[index].is_readable() => continue 'listeners,
+                    // Some of these may be closed, once they have been looked at.
+                    Err(_) if !callers.is_empty() => return Ok(true),
+                    Err(_) if self.free_descriptor(now) => continue,
                     Err(error) => return Err(error.into()),
                 };
                 let stranger = Stranger {
-                    socket,
+                    socket: self.poller.adopt(socket),
                     greeting: Greeting::new(),
-                    since: Instant::now(),
+                    waited: Stopwatch::start(now),
                 };
-                self.hear(stranger, admitted);
+                self.hear(stranger, now, callers);
             }
+            has_more = true;
         }
-        Ok(())
+        Ok(has_more)
     }
 
-    fn hear(&mut self, mut stranger: Stranger, admitted: &mut Vec<(u64, Watched)>) {
-        let late = |limit| stranger.since.elapsed() > limit;
-        let waiting = match stranger.greeting.read(&stranger.socket, &self.me) {
-            Ok(Some(hello)) => {
-                stranger.socket.unwatch();
-                return admitted.push((hello.sender, stranger.socket));
-            }
-            Ok(None) if self.hello_timeout.is_some_and(late) => Err(ErrorKind::TimedOut.into()),
-            Ok(None) => stranger.socket.watch(Owner::Acceptor, true, false),
+    fn free_descriptor(&mut self, now: Duration) -> bool {
+        let Some(oldest) = self.strangers.front_mut() else {
+            return self.spare.release();
+        };
+        oldest.waited.elapsed(now) > HURRIED_HELLO && self.strangers.pop_front().is_some()
+    }
+
+    fn hear(&mut self, mut stranger: Stranger, now: Duration, callers: &mut Vec<Caller>) {
+        let waited = stranger.waited.elapsed(now);
+        let late = self.hello_timeout.is_some_and(|limit| waited > limit);
+        let call = match stranger.greeting.read(&stranger.socket) {
+            Ok(Some(hello)) => Call::hear(hello, self.me, self.address).map(Some),
+            Ok(None) if late => Err(ErrorKind::TimedOut.into()),
+            Ok(None) => (stranger.socket.watch(Owner::Acceptor, true, false)).map(|()| None),
             Err(error) => Err(error),
         };
-        if let Err(error) = waiting {
-            let from = stranger.socket.socket.peer_addr().ok();
-            let from = from.and_then(|address| address.as_socket());
-            let from = from.map_or("an unknown address".to_owned(), |it| it.to_string());
-            return log!(self.log, INFO, "dropped a connection from {from}: {error}");
+        match call {
+            Ok(Some(call)) => {
+                stranger.socket.unwatch();
+                callers.push(Caller {
+                    call,
+                    socket: stranger.socket,
+                    shortage: self.spare.restore().err(),
+                });
+            }
+            Ok(None) => {
+                if self.strangers.len() == MAX_STRANGERS {
+                    self.strangers.pop_front();
+                }
+                self.strangers.push_back(stranger);
+            }
+            Err(error) => {
+                let from = stranger.socket.socket.peer_addr().ok();
+                let from = from.and_then(|address| address.as_socket());
+                let from = from.map_or("an unknown address".to_owned(), |it| it.to_string());
+                log!(self.log, INFO, "dropped a connection from {from}: {error}");
+            }
         }
-        if self.strangers.len() == MAX_STRANGERS {
-            self.strangers.pop_front();
-        }
-        self.strangers.push_back(stranger);
     }
 }

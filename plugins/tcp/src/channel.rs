@@ -4,24 +4,26 @@
 //! and written, the socket of the lower id stays. The higher id moves its stream there, and its
 //! hello says how many bytes it left in its own socket, which the lower id reads first.
 
+mod pacing;
+
 use std::io::{self, ErrorKind};
 use std::mem::MaybeUninit;
 use std::net::{Shutdown, SocketAddr};
 use std::os::fd::AsFd;
-use std::time::Instant;
+use std::time::Duration;
 
-use mca_core::link::{Identity, LinkError, PeerIndex, Sink};
+use mca_core::link::{Identity, PeerIndex, Sink, Stopwatch};
 use mca_core::log;
-use rustix::io::Errno;
-use rustix::net::{self, RecvFlags};
 
-use crate::acceptor::Greeting;
+use crate::failure::{Fault, hung_up};
+use crate::handshake::{Call, Greeting, Reply};
 use crate::inbox::Inbox;
 use crate::outbox::Outbox;
 use crate::poller::{Owner, Poller, Watched};
-use crate::sockets::{Local, explain};
+use crate::sockets::Local;
 use crate::sys;
-use crate::wire::Hello;
+
+pub(crate) use pacing::MAX_BULK;
 
 /// How often to connect again when the peer hangs up before we have written anything, as it does
 /// if this process was too busy to say hello in time.
@@ -36,13 +38,23 @@ pub(crate) struct Shared {
     pub(crate) read_buffer: Box<[MaybeUninit<u8>]>,
     /// Bulk sends that have left, for the next poll to report.
     pub(crate) finished: Vec<(PeerIndex, u64)>,
+    /// The latest tick.
+    pub(crate) now: Duration,
+}
+
+/// A connection that the peer has made, and what has been read of it.
+#[derive(Debug)]
+pub(crate) struct Accepted {
+    pub(crate) call: Call,
+    pub(crate) socket: Watched,
+    pub(crate) inbox: Inbox,
 }
 
 /// Where the peer's stream stands.
 #[derive(Debug)]
 enum Incoming {
     /// We connected, and the peer's hello has not come.
-    Unanswered(Greeting),
+    Unanswered,
     /// It goes on in the main socket, after this many bytes in the peer's own.
     Moved(u64),
     Main,
@@ -60,15 +72,23 @@ pub(crate) struct Channel {
     read_from_theirs: u64,
     /// After crossed connections, at the higher id: our socket, until the peer has read it.
     retired: Option<Watched>,
+    /// Our call, until the reply comes by the main socket or the retired one.
+    dialed: Option<Box<(Call, Greeting)>>,
+    /// Whether the peer has called, and whether it has refused our call.
+    was_called: bool,
+    was_refused: bool,
     incoming: Incoming,
     inbox: Inbox,
     pub(crate) outbox: Outbox,
     /// Why the peer will fail, once all that it sent has been delivered.
     broken: Option<io::Error>,
-    waiting_since: Instant,
+    waited: Stopwatch,
     redials: u8,
     /// Whether the socket had no room for all that is queued.
     blocked: bool,
+    /// Whether the kernel has a limit on unsent bytes, and whether bulk waits for it to be met.
+    paced: bool,
+    overfull: bool,
     /// Whether every poll reads the socket, so that epoll need not watch it.
     polled: bool,
     /// Whether bytes have moved since the last [`Self::check`].
@@ -81,7 +101,7 @@ impl Channel {
         peer: PeerIndex,
         identity: Identity,
         address: SocketAddr,
-        accepted: Option<Watched>,
+        accepted: Option<Accepted>,
         shared: &mut Shared,
     ) -> Self {
         let mut channel = Self {
@@ -92,18 +112,30 @@ impl Channel {
             theirs: None,
             read_from_theirs: 0,
             retired: None,
-            incoming: Incoming::Unanswered(Greeting::new()),
+            dialed: None,
+            was_called: false,
+            was_refused: false,
+            incoming: Incoming::Unanswered,
             inbox: Inbox::default(),
             outbox: Outbox::new(),
             broken: None,
-            waiting_since: Instant::now(),
+            waited: Stopwatch::start(shared.now),
             redials: 0,
             blocked: false,
+            paced: false,
+            overfull: false,
             polled: false,
             used: true,
         };
         match accepted {
-            Some(socket) => channel.accept(socket, shared),
+            Some(Accepted {
+                call,
+                socket,
+                inbox,
+            }) => {
+                channel.inbox = inbox;
+                channel.accept(call, socket, shared);
+            }
             None => channel.dial(shared),
         }
         channel
@@ -112,27 +144,31 @@ impl Channel {
     fn dial(&mut self, shared: &Shared) {
         self.main = None;
         log!(shared.local.log, DEBUG, "connecting to {}", self.address);
-        self.waiting_since = Instant::now();
-        match shared.local.dial(self.address) {
-            Ok(socket) => self.begin_socket(shared.poller.adopt(socket), shared),
+        self.waited = Stopwatch::start(shared.now);
+        let call = Call::new(shared.me.id, self.identity, self.address);
+        match call.and_then(|call| Ok((call, shared.local.dial(self.address)?))) {
+            Ok((call, socket)) => {
+                self.dialed = Some(Box::new((call, Greeting::new())));
+                self.outbox.begin_socket(call.hello());
+                self.use_socket(shared.poller.adopt(socket));
+            }
             Err(error) => self.broken = Some(error),
         }
     }
 
-    fn begin_socket(&mut self, socket: Watched, shared: &Shared) {
-        let hello = Hello {
-            sender: shared.me.id,
-            earlier: self.outbox.written(),
-        };
-        self.outbox.begin_socket(hello.encode(&self.identity));
+    fn use_socket(&mut self, socket: Watched) {
         self.main = Some(socket);
+        (self.paced, self.overfull) = (false, false);
     }
 
-    /// Takes a socket on which the peer has said hello. One too many is closed.
-    pub(crate) fn accept(&mut self, socket: Watched, shared: &mut Shared) {
-        if matches!(self.incoming, Incoming::Main) || self.theirs.is_some() {
-            return;
-        }
+    /// A peer calls once at most, so any other call is a replay.
+    pub(crate) fn takes_call(&self) -> bool {
+        !self.was_called && !self.is_established()
+    }
+
+    /// Takes a socket on which the peer has said hello, if [`Self::takes_call`].
+    pub(crate) fn accept(&mut self, call: Call, socket: Watched, shared: &mut Shared) {
+        self.was_called = true;
         let untouched = self.outbox.socket_untouched();
         if !untouched && shared.me.id <= self.identity.id {
             self.theirs = Some(socket);
@@ -140,12 +176,15 @@ impl Channel {
         }
         // Closed outright, it would give up on a peer that is slow to read it.
         self.retired = self.main.take().filter(|_| !untouched);
-        if let Some(retired) = &self.retired {
-            let _ = retired.socket.shutdown(Shutdown::Write);
+        match &self.retired {
+            Some(retired) => drop(retired.socket.shutdown(Shutdown::Write)),
+            None => self.dialed = None,
         }
         self.broken = None;
         self.incoming = Incoming::Main;
-        self.begin_socket(socket, shared);
+        let answer = call.answer(&self.identity, self.outbox.written());
+        self.outbox.begin_socket(answer);
+        self.use_socket(socket);
         self.write(&[], shared);
     }
 
@@ -227,17 +266,31 @@ impl Channel {
         Ok(count)
     }
 
-    fn hear_answer(&mut self, shared: &Shared) {
-        let (Incoming::Unanswered(greeting), Some(main)) = (&mut self.incoming, &self.main) else {
-            return;
+    /// Reads the reply to our call, by whichever socket made it.
+    fn hear_reply(&mut self, me: &Identity) -> io::Result<Option<Reply>> {
+        let socket = self.retired.as_ref().or(self.main.as_ref());
+        let (Some((call, greeting)), Some(socket)) = (self.dialed.as_deref_mut(), socket) else {
+            return Ok(None);
         };
-        match greeting.read(main, &shared.me) {
-            Ok(None) => {}
-            Ok(Some(hello)) if hello.sender == self.identity.id => {
-                self.incoming = Incoming::Moved(hello.earlier);
-                self.waiting_since = Instant::now();
+        let Some(hello) = greeting.read(socket)? else {
+            return Ok(None);
+        };
+        let reply = call.hear_reply(hello, me);
+        self.dialed = None;
+        if let Ok(Reply::Refusal) = reply {
+            self.was_refused = true;
+            self.give_up(ErrorKind::ConnectionRefused.into());
+        }
+        reply.map(Some)
+    }
+
+    fn hear_answer(&mut self, shared: &Shared) {
+        match self.hear_reply(&shared.me) {
+            Ok(Some(Reply::Answer { earlier })) => {
+                self.incoming = Incoming::Moved(earlier);
+                self.waited = Stopwatch::start(shared.now);
             }
-            Ok(Some(_)) => self.give_up(io::Error::other("another endpoint answered")),
+            Ok(_) => {}
             Err(error) => {
                 let untouched = self.outbox.socket_untouched() && self.broken.is_none();
                 if hung_up(&error) && untouched && self.redials < REDIALS {
@@ -261,10 +314,13 @@ impl Channel {
         if self.blocked {
             self.write(&[], shared);
         }
-        if let Some(retired) = &self.retired
-            && net::recv(retired, &mut [0], RecvFlags::empty()) != Err(Errno::AGAIN)
+        if self.overfull {
+            self.check_overfull();
+        }
+        if self.retired.is_some()
+            && (self.dialed.is_none() || !matches!(self.hear_reply(&shared.me), Ok(None)))
         {
-            self.retired = None;
+            (self.retired, self.dialed) = (None, None);
         }
         Ok(came)
     }
@@ -279,7 +335,7 @@ impl Channel {
         let owner = Owner::Peer(self.peer);
         let reads = !self.polled && !matches!(self.incoming, Incoming::Moved(_));
         let sockets = [
-            (&mut self.main, reads, self.blocked),
+            (&mut self.main, reads, self.blocked | self.overfull),
             (&mut self.theirs, true, false),
             (&mut self.retired, true, false),
         ];
@@ -307,8 +363,8 @@ impl Channel {
         let opening = self.outbox.socket_untouched() || matches!(self.incoming, Incoming::Moved(_));
         let used = std::mem::take(&mut self.used);
         if opening && self.theirs.is_none() {
-            let late = |limit: &_| self.waiting_since.elapsed() > *limit;
-            if let Some(limit) = settings.connect_timeout.filter(late) {
+            let waited = self.waited.elapsed(shared.now);
+            if let Some(limit) = settings.connect_timeout.filter(|limit| waited > *limit) {
                 self.give_up(io::Error::other(format!(
                     "no connection within {limit:?} (transport_tcp_connect_timeout); check \
                      firewalls, or name another interface in transport_tcp_if_include"
@@ -331,24 +387,15 @@ impl Channel {
         false
     }
 
-    /// The reason to give for the peer's failure: `error`, or else what broke the channel.
-    pub(crate) fn failure(&mut self, error: Option<io::Error>, local: &Local) -> LinkError {
-        let error = error.or(self.broken.take());
-        let why = match error.filter(|error| !hung_up(error)) {
-            Some(error) => explain(&error),
-            None if self.is_established() => "the peer closed the connection".to_owned(),
-            None => "the peer closed the connection without answering; it has exited or dropped \
-                     this endpoint, or its card is out of date"
-                .to_owned(),
-        };
-        LinkError::new(format!(
-            "tcp to {} by {}: {why}",
-            self.address, local.interface
-        ))
+    /// Why the peer fails: a refusal, else `error`, else what broke the channel.
+    pub(crate) fn fault(&mut self, error: Option<io::Error>, me: &Identity) -> Fault {
+        // The peer may have refused one socket just before it closed the other.
+        let _ = self.hear_reply(me);
+        match error.or(self.broken.take()).filter(|error| !hung_up(error)) {
+            _ if self.was_refused => Fault::Refused,
+            Some(error) => Fault::Io(error),
+            None if self.is_established() => Fault::Closed,
+            None => Fault::Unanswered,
+        }
     }
-}
-
-fn hung_up(error: &io::Error) -> bool {
-    use ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
-    matches!(error.kind(), UnexpectedEof | ConnectionReset | BrokenPipe)
 }

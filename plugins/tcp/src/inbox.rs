@@ -7,7 +7,7 @@ use std::io::{self, ErrorKind};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, BorrowedFd};
 
-use mca_core::link::{PeerIndex, Sink, Span};
+use mca_core::link::{Head, LinkError, PeerIndex, Sink, Span};
 use rustix::io::Errno;
 use rustix::net::{self, RecvFlags};
 
@@ -61,11 +61,25 @@ impl Inbox {
             Ok((direct, bytes)) => {
                 self.advance(direct, peer, sink);
                 self.cut(bytes, peer, sink)?;
+                if self.unfinished.is_some() || self.header_have > 0 {
+                    sink.arriving(peer);
+                }
                 Ok(direct + bytes.len())
             }
             Err(Errno::AGAIN | Errno::INTR) => Ok(0),
             Err(error) => Err(error.into()),
         }
+    }
+
+    /// As [`Self::read`], from an endpoint that is not a peer.
+    pub(crate) fn read_early(
+        &mut self,
+        socket: BorrowedFd<'_>,
+        shared: &mut [MaybeUninit<u8>],
+        sender: u64,
+        sink: &mut dyn Sink,
+    ) -> io::Result<usize> {
+        self.read(socket, shared, 0, &mut Early { sender, sink })
     }
 
     /// Gives back the memory of a peer that has gone quiet.
@@ -182,4 +196,26 @@ impl Inbox {
         let too_long = || io::Error::other("it sent a frame longer than the protocol allows");
         Header::decode(whole).map(Some).ok_or_else(too_long)
     }
+}
+
+/// Passes frames on as early ones. Nothing has been asked of their sender, so bulk has no place.
+struct Early<'a> {
+    sender: u64,
+    sink: &'a mut dyn Sink,
+}
+
+// SAFETY: it lends no memory.
+unsafe impl Sink for Early<'_> {
+    fn frame(&mut self, _: PeerIndex, head: Head, body: &[u8]) {
+        self.sink.early_frame(self.sender, head, body);
+    }
+
+    fn place(&mut self, _: PeerIndex, _: Head, _: usize) -> Option<Span> {
+        None
+    }
+
+    fn early_frame(&mut self, _: u64, _: Head, _: &[u8]) {}
+    fn placed(&mut self, _: PeerIndex, _: Head, _: usize) {}
+    fn done(&mut self, _: u64, _: u64) {}
+    fn failed(&mut self, _: PeerIndex, _: LinkError) {}
 }

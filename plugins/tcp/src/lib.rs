@@ -2,6 +2,8 @@
 
 mod acceptor;
 mod channel;
+mod failure;
+mod handshake;
 mod inbox;
 mod link;
 mod outbox;

@@ -1,17 +1,22 @@
 //! The link: which channel to write or read, and when.
 
-use std::collections::HashMap;
-use std::io;
+mod arrivals;
+mod polling;
+
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
-use mca_core::link::{Abilities, Head, Identity, Link, LinkError, PeerIndex, Sink, Sleep, Span};
+use mca_core::link::{
+    Abilities, Departure, Failures, Head, Identity, Link, LinkError, PeerIndex, PeerTable, Roster,
+    Sink, Sleep, Span,
+};
 use mca_core::{Opening, log};
 
 use crate::acceptor::Acceptor;
-use crate::channel::{Channel, Shared};
-use crate::poller::{Owner, Poller, Watched};
+use crate::channel::{Accepted, Channel, MAX_BULK, Shared};
+use crate::failure::Fault;
+use crate::poller::{Owner, Poller};
 use crate::sockets::{Local, explain};
 use crate::wire::{self, Header, MAX_BODY};
 
@@ -22,11 +27,6 @@ const GATHER_LIMIT: usize = 60 * 1024;
 const COPY_LIMIT: usize = 2048;
 /// How many sockets a poll reads without asking epoll.
 const MAX_HOT: usize = 2;
-/// After this many reads in a row a hot socket leaves epoll, whose wake-up slows each arrival.
-const STREAK: u32 = 16;
-/// The most polls that pass between two calls of epoll, with and without hot sockets.
-const BUSY_PAUSE: u32 = 16;
-const IDLE_PAUSE: u32 = 128;
 /// How often deadlines are checked, while there are any.
 const CHECK_INTERVAL: Duration = Duration::from_millis(250);
 
@@ -55,11 +55,12 @@ pub(crate) struct TcpLink {
     shared: Shared,
     address: SocketAddr,
     acceptor: Acceptor,
-    /// `None` for a peer of another link, or one that has failed or been removed.
-    peers: Vec<Option<Peer>>,
-    by_id: HashMap<u64, PeerIndex>,
-    /// Connections that showed the secret before their sender became a peer.
-    parked: HashMap<u64, Watched>,
+    /// A peer that has failed is taken out at once.
+    peers: PeerTable<Peer>,
+    roster: Roster<Accepted>,
+    /// Whether parked connections may have ended. They are let go before more are accepted.
+    may_free_parked: bool,
+    failures: Failures,
     /// Counts flushes.
     burst: u64,
     /// Peers with frames held back until the next flush.
@@ -72,25 +73,34 @@ pub(crate) struct TcpLink {
     ready: Vec<Owner>,
     pause: u32,
     polls_until_epoll: u32,
-    now: Duration,
     next_check: Duration,
 }
 
-fn channel(peers: &mut [Option<Peer>], peer: PeerIndex) -> Option<&mut Channel> {
-    peers
-        .get_mut(peer as usize)?
-        .as_mut()?
-        .channel
-        .as_deref_mut()
+#[inline(always)]
+fn channel(peers: &mut PeerTable<Peer>, peer: PeerIndex) -> Option<&mut Channel> {
+    peers.get_mut(peer)?.channel.as_deref_mut()
+}
+
+impl Peer {
+    /// Puts a peer whose channel has just been used on the lists where it now belongs.
+    #[inline(always)]
+    fn note(&mut self, index: PeerIndex, active: &mut Vec<PeerIndex>, broken: &mut Vec<PeerIndex>) {
+        if !std::mem::replace(&mut self.active, true) {
+            active.push(index);
+        }
+        if self.channel.as_deref().is_some_and(Channel::is_broken) && !broken.contains(&index) {
+            broken.push(index);
+        }
+    }
 }
 
 impl TcpLink {
     pub(crate) fn open(opening: &Opening<'_>) -> Result<Self, LinkError> {
-        let failed = |error| LinkError::new(format!("tcp cannot use epoll: {}", explain(&error)));
+        let failed = |error| LinkError::new(format!("tcp cannot open: {}", explain(&error)));
         let (local, me) = (Local::new(opening)?, opening.identity);
         let (listeners, address) = local.listen()?;
         let poller = Poller::new().map_err(failed)?;
-        let acceptor = Acceptor::new(listeners, &poller, me, &local);
+        let acceptor = Acceptor::new(listeners, address, &poller, me, &local);
         log!(
             local.log,
             INFO,
@@ -105,11 +115,13 @@ impl TcpLink {
                 poller,
                 read_buffer: Box::new_uninit_slice(READ_BUFFER),
                 finished: Vec::new(),
+                now: Duration::ZERO,
             },
             address,
-            peers: Vec::new(),
-            by_id: HashMap::new(),
-            parked: HashMap::new(),
+            peers: PeerTable::default(),
+            roster: Roster::default(),
+            may_free_parked: false,
+            failures: Failures::default(),
             burst: 1,
             gathered: Vec::new(),
             active: Vec::new(),
@@ -118,7 +130,6 @@ impl TcpLink {
             ready: Vec::with_capacity(64),
             pause: 0,
             polls_until_epoll: 0,
-            now: Duration::ZERO,
             next_check: Duration::ZERO,
         })
     }
@@ -129,9 +140,10 @@ impl TcpLink {
     fn submit<'a>(
         &mut self,
         index: PeerIndex,
+        is_bulk: bool,
         push: impl FnOnce(&mut Channel) -> &'a [u8],
     ) -> bool {
-        let Some(Some(peer)) = self.peers.get_mut(index as usize) else {
+        let Some(peer) = self.peers.get_mut(index) else {
             return true;
         };
         let shared = &mut self.shared;
@@ -144,7 +156,8 @@ impl TcpLink {
                 shared,
             ))
         });
-        if channel.outbox.is_full() {
+        if channel.outbox.is_full() || (is_bulk && !channel.takes_bulk()) {
+            peer.note(index, &mut self.active, &mut self.broken);
             return false;
         }
         let tail = push(channel);
@@ -154,192 +167,46 @@ impl TcpLink {
         } else if due {
             peer.burst = self.burst;
             channel.write(tail, shared);
-            self.note(index);
         } else {
             channel.outbox.push(tail);
             if !std::mem::replace(&mut peer.gathered, true) {
                 self.gathered.push(index);
             }
+            return true;
         }
+        if channel.is_blocked() && !is_bulk {
+            channel.hurry(shared);
+        }
+        peer.note(index, &mut self.active, &mut self.broken);
         true
     }
 
-    /// Puts a peer whose channel has just been used on the lists where it now belongs.
-    #[inline]
     fn note(&mut self, index: PeerIndex) {
-        let Some(Some(peer)) = self.peers.get_mut(index as usize) else {
-            return;
-        };
-        if !std::mem::replace(&mut peer.active, true) {
-            self.active.push(index);
-        }
-        let broken = peer.channel.as_deref().is_some_and(Channel::is_broken);
-        if broken && !self.broken.contains(&index) {
-            self.broken.push(index);
+        if let Some(peer) = self.peers.get_mut(index) {
+            peer.note(index, &mut self.active, &mut self.broken);
         }
     }
 
-    fn admit(&mut self) {
-        for (sender, socket) in self.acceptor.admit() {
-            match self.by_id.get(&sender) {
-                Some(&peer) => self.attach(peer, socket),
-                None => drop(self.parked.insert(sender, socket)),
-            }
-        }
-    }
-
-    /// The socket of a peer that is gone is closed, so that it learns of that.
-    fn attach(&mut self, index: PeerIndex, socket: Watched) {
-        let Some(Some(peer)) = self.peers.get_mut(index as usize) else {
-            return;
-        };
-        let shared = &mut self.shared;
-        if let Some(channel) = &mut peer.channel {
-            channel.accept(socket, shared);
-        } else {
-            let channel = Channel::new(index, peer.identity, peer.address, Some(socket), shared);
-            peer.channel = Some(Box::new(channel));
-        }
-        self.note(index);
-        self.polls_until_epoll = 0;
-    }
-
-    #[inline]
-    fn read_hot(&mut self, sink: &mut dyn Sink) {
-        // Backwards, since a failure takes its peer off the list.
-        for slot in (0..self.hot.len()).rev() {
-            let hot = &mut self.hot[slot];
-            let peer = hot.peer;
-            let Some(channel) = channel(&mut self.peers, peer) else {
-                continue;
-            };
-            match channel.read(&mut self.shared, sink) {
-                Ok(false) => {}
-                Ok(true) => {
-                    hot.sent_since_tick = true;
-                    hot.streak = hot.streak.saturating_add(1);
-                    if hot.streak == STREAK {
-                        channel.set_polled(true);
-                    }
-                    self.note(peer);
-                }
-                Err(error) => self.fail(peer, Some(error), sink),
-            }
-        }
-    }
-
-    /// Says whether bytes came.
-    fn serve(&mut self, peer: PeerIndex, sink: &mut dyn Sink) -> bool {
-        let Some(channel) = channel(&mut self.peers, peer) else {
-            return false;
-        };
-        let came = match channel.serve(&mut self.shared, sink) {
-            Ok(came) => came,
-            Err(error) => {
-                self.fail(peer, Some(error), sink);
-                return false;
-            }
-        };
-        let has_room = self.hot.len() < MAX_HOT && self.hot.iter().all(|hot| hot.peer != peer);
-        if came && has_room && channel.is_established() {
-            self.hot.push(Hot {
-                peer,
-                streak: 0,
-                sent_since_tick: true,
-            });
-        }
-        self.note(peer);
-        came
-    }
-
-    fn ask_epoll(&mut self, sink: &mut dyn Sink) {
-        self.ready.clear();
-        let count = self.shared.poller.ready(|owner| self.ready.push(owner));
-        let longest = if self.hot.is_empty() {
-            IDLE_PAUSE
-        } else {
-            BUSY_PAUSE
-        };
-        self.pause = if count > 0 {
-            0
-        } else {
-            (self.pause * 2 + 1).min(longest)
-        };
-        self.polls_until_epoll = self.pause;
-        if self.ready.contains(&Owner::Acceptor) {
-            self.admit();
-        }
-        for slot in 0..count {
-            if let Owner::Peer(peer) = self.ready[slot] {
-                self.serve(peer, sink);
-            }
-        }
-        if self.now >= self.next_check {
-            self.next_check = self.now + CHECK_INTERVAL;
-            self.check_deadlines(sink);
-        }
-    }
-
-    fn check_deadlines(&mut self, sink: &mut dyn Sink) {
-        if self.acceptor.has_deadlines() {
-            self.admit();
-        }
-        for slot in (0..self.active.len()).rev() {
-            let index = self.active[slot];
-            // It may only seem late because this process has not polled.
-            if channel(&mut self.peers, index).is_some_and(|it| !it.is_established()) {
-                self.serve(index, sink);
-            }
-            if channel(&mut self.peers, index).is_some_and(|it| it.check(&self.shared)) {
-                self.note(index);
-            } else if let Some(peer) = &mut self.peers[self.active.swap_remove(slot) as usize] {
-                peer.active = false;
-            }
-        }
-    }
-
-    /// Fails the broken peers from which nothing more can be read.
+    /// Closes a peer's sockets. The end of a poll tells the sink.
     #[cold]
-    fn drain_broken(&mut self, sink: &mut dyn Sink) {
-        // A peer may have written to a socket of its own before it died.
-        self.admit();
-        for peer in std::mem::take(&mut self.broken) {
-            let came = self.serve(peer, sink);
-            if !came && channel(&mut self.peers, peer).is_some_and(|it| it.is_broken()) {
-                self.fail(peer, None, sink);
-            }
+    fn fail(&mut self, index: PeerIndex, fault: &Fault) {
+        if let Some(peer) = self.take_out(index, fault.departure()) {
+            let error = fault.describe(peer.address, &self.shared.local.interface);
+            self.failures.push(index, error);
         }
     }
 
-    #[cold]
-    fn fail(&mut self, peer: PeerIndex, error: Option<io::Error>, sink: &mut dyn Sink) {
-        self.report_finished(sink);
-        if let Some(channel) = channel(&mut self.peers, peer) {
-            let failure = channel.failure(error, &self.shared.local);
-            self.remove_peer(peer);
-            sink.failed(peer, failure);
-        }
-    }
-
-    #[inline]
-    fn report_finished(&mut self, sink: &mut dyn Sink) {
-        for (_, token) in self.shared.finished.drain(..) {
-            sink.done(token, 0);
-        }
-    }
-
-    /// Hands a hot socket back to epoll.
-    fn unpoll(&mut self, slot: usize) {
-        let Hot { peer, streak, .. } = self.hot[slot];
-        self.hot[slot].streak = 0;
-        if let Some(channel) = channel(&mut self.peers, peer).filter(|_| streak >= STREAK) {
-            channel.set_polled(false);
-            self.note(peer);
-        }
+    fn take_out(&mut self, index: PeerIndex, why: Departure) -> Option<Peer> {
+        let peer = self.peers.remove(index)?;
+        self.roster.dismiss(peer.identity.id, why);
+        self.hot.retain(|hot| hot.peer != index);
+        self.broken.retain(|&other| other != index);
+        self.active.retain(|&other| other != index);
+        Some(peer)
     }
 
     fn channel(&self, peer: PeerIndex) -> Option<&Channel> {
-        self.peers.get(peer as usize)?.as_ref()?.channel.as_deref()
+        self.peers.get(peer)?.channel.as_deref()
     }
 }
 
@@ -351,6 +218,8 @@ impl Link for TcpLink {
     fn abilities(&self) -> Abilities {
         let mut abilities = Abilities::frames(MAX_BODY);
         abilities.bulk = true;
+        abilities.max_bulk = MAX_BULK;
+        abilities.reports_death = true;
         abilities
     }
 
@@ -368,35 +237,33 @@ impl Link for TcpLink {
                 format!("tcp cannot reach {address} from {own}, an address of another family");
             return Err(LinkError::new(why));
         }
-        let slot = peer as usize;
-        self.peers
-            .resize_with(self.peers.len().max(slot + 1), || None);
-        self.peers[slot] = Some(Peer {
-            identity,
-            address,
-            channel: None,
-            burst: 0,
-            gathered: false,
-            active: false,
-        });
-        self.by_id.insert(identity.id, peer);
-        if let Some(socket) = self.parked.remove(&identity.id) {
-            self.attach(peer, socket);
+        self.peers.insert(
+            peer,
+            Peer {
+                identity,
+                address,
+                channel: None,
+                burst: 0,
+                gathered: false,
+                active: false,
+            },
+        );
+        match self.roster.add(identity.id, peer) {
+            Some(Ok(parked)) => self.attach(peer, parked),
+            Some(Err(departure)) => self.fail(peer, &departure.into()),
+            None => {}
         }
         Ok(())
     }
 
     fn remove_peer(&mut self, peer: PeerIndex) {
-        if let Some(slot) = self.peers.get_mut(peer as usize) {
-            *slot = None;
-        }
-        self.hot.retain(|hot| hot.peer != peer);
-        self.broken.retain(|&other| other != peer);
+        self.take_out(peer, Departure::Closed);
+        self.failures.forget(peer);
         self.shared.finished.retain(|&(other, _)| other != peer);
     }
 
     fn send(&mut self, peer: PeerIndex, head: Head, body: &[u8]) -> bool {
-        self.submit(peer, |channel| {
+        self.submit(peer, false, |channel| {
             let (len, bulk) = (body.len(), false);
             channel.outbox.push(&Header { head, len, bulk }.encode());
             if len > COPY_LIMIT {
@@ -409,7 +276,7 @@ impl Link for TcpLink {
 
     #[allow(unsafe_code)]
     unsafe fn send_bulk(&mut self, peer: PeerIndex, head: Head, body: Span, token: u64) -> bool {
-        self.submit(peer, |channel| {
+        self.submit(peer, true, |channel| {
             // SAFETY: the caller lends `body` until its token is reported or the peer is removed,
             // which drops the outbox.
             unsafe { channel.outbox.push_bulk(head, body, token) };
@@ -421,16 +288,18 @@ impl Link for TcpLink {
     fn flush(&mut self) {
         self.burst += 1;
         while let Some(index) = self.gathered.pop() {
-            let Some(peer) = &mut self.peers[index as usize] else {
+            let Some(peer) = self.peers.get_mut(index) else {
                 continue;
             };
             peer.gathered = false;
-            if let Some(channel) = &mut peer.channel
-                && !channel.is_blocked()
-                && !channel.outbox.is_empty()
-            {
-                channel.write(&[], &mut self.shared);
-                self.note(index);
+            if let Some(channel) = &mut peer.channel {
+                if !channel.is_blocked() && !channel.outbox.is_empty() {
+                    channel.write(&[], &mut self.shared);
+                }
+                if channel.is_blocked() {
+                    channel.hurry(&mut self.shared);
+                }
+                peer.note(index, &mut self.active, &mut self.broken);
             }
         }
     }
@@ -450,16 +319,13 @@ impl Link for TcpLink {
             Some(left) => self.polls_until_epoll = left,
             None => self.ask_epoll(sink),
         }
-        if !self.broken.is_empty() {
-            self.drain_broken(sink);
-        }
-        if !self.shared.finished.is_empty() {
-            self.report_finished(sink);
+        if self.has_news() {
+            self.report(sink);
         }
     }
 
     fn tick(&mut self, now: Duration) {
-        self.now = now;
+        self.shared.now = now;
         (self.pause, self.polls_until_epoll) = (0, 0);
         for slot in (0..self.hot.len()).rev() {
             if !std::mem::take(&mut self.hot[slot].sent_since_tick) {
@@ -477,7 +343,7 @@ impl Link for TcpLink {
         self.flush();
         (0..self.hot.len()).for_each(|slot| self.unpoll(slot));
         (self.pause, self.polls_until_epoll) = (0, 0);
-        if !self.broken.is_empty() || !self.shared.finished.is_empty() {
+        if self.has_news() || self.may_free_parked {
             Sleep::No
         } else if self.acceptor.has_deadlines() || !self.active.is_empty() {
             Sleep::AtMost(CHECK_INTERVAL)

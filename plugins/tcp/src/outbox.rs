@@ -11,10 +11,13 @@ use mca_core::link::{Head, Span};
 use rustix::io::Errno;
 use rustix::net::{self, SendAncillaryBuffer, SendFlags};
 
-use crate::wire::{HELLO, Header};
+use crate::handshake::HELLO;
+use crate::wire::Header;
 
 /// How many copied bytes may wait before the caller is told that there is no room.
 const MAX_COPIED: usize = 128 * 1024;
+/// No bulk body is queued behind this many bytes, since every later frame would wait for it too.
+const MAX_AHEAD_OF_BULK: usize = 256 * 1024;
 const MAX_BULKS: usize = 64;
 const BULKS_PER_WRITE: usize = 8;
 
@@ -79,7 +82,11 @@ impl Outbox {
 
     #[inline]
     pub(crate) fn is_full(&self) -> bool {
-        self.copied.len() - self.start >= MAX_COPIED || self.bulks.len() >= MAX_BULKS
+        self.copied.len() - self.start >= MAX_COPIED
+    }
+
+    pub(crate) fn takes_bulk(&self) -> bool {
+        self.queued < MAX_AHEAD_OF_BULK && self.bulks.len() < MAX_BULKS
     }
 
     #[inline]

@@ -2,12 +2,13 @@
 
 use std::io;
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
 use mca_core::link::PeerIndex;
-use rustix::event::Timespec;
+use mca_sys::CloseOnFork;
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
+use rustix::event::{PollFd, PollFlags, Timespec};
 use socket2::Socket;
 
 /// Whose socket an event is about.
@@ -16,6 +17,26 @@ pub(crate) enum Owner {
     /// A listener, or a connection that has not said hello.
     Acceptor,
     Peer(PeerIndex),
+    /// A parked connection, by its ticket.
+    Parked(u32),
+}
+
+impl Owner {
+    fn encode(self) -> EventData {
+        EventData::new_u64(match self {
+            Self::Peer(peer) => peer.into(),
+            Self::Parked(ticket) => 1 << 32 | u64::from(ticket),
+            Self::Acceptor => u64::MAX,
+        })
+    }
+
+    fn decode(data: EventData) -> Self {
+        match (data.u64() >> 32, data.u64() as u32) {
+            (0, peer) => Self::Peer(peer),
+            (1, ticket) => Self::Parked(ticket),
+            _ => Self::Acceptor,
+        }
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -33,14 +54,13 @@ impl Poller {
             return 0;
         };
         for event in &*events {
-            let data = event.data;
-            each(PeerIndex::try_from(data.u64()).map_or(Owner::Acceptor, Owner::Peer));
+            each(Owner::decode(event.data));
         }
         events.len()
     }
 
     /// Takes charge of a socket, which is not watched for anything yet.
-    pub(crate) fn adopt(&self, socket: Socket) -> Watched {
+    pub(crate) fn adopt(&self, socket: CloseOnFork<Socket>) -> Watched {
         Watched {
             socket,
             poller: self.clone(),
@@ -58,7 +78,7 @@ impl AsFd for Poller {
 /// A socket, and what the epoll set watches it for.
 #[derive(Debug)]
 pub(crate) struct Watched {
-    pub(crate) socket: Socket,
+    pub(crate) socket: CloseOnFork<Socket>,
     poller: Poller,
     interest: EventFlags,
 }
@@ -73,10 +93,23 @@ impl Watched {
         if interest == self.interest {
             return Ok(());
         }
-        let data = EventData::new_u64(match owner {
-            Owner::Acceptor => u64::MAX,
-            Owner::Peer(peer) => peer.into(),
-        });
+        self.change(owner, interest)
+    }
+
+    /// Watches only for the other end's closing. Returns the ticket that will be reported.
+    pub(crate) fn watch_hang_up(&mut self) -> io::Result<u32> {
+        let ticket = self.socket.as_raw_fd().unsigned_abs();
+        self.change(Owner::Parked(ticket), EventFlags::RDHUP)?;
+        Ok(ticket)
+    }
+
+    pub(crate) fn is_readable(&self) -> bool {
+        let mut set = [PollFd::new(self, PollFlags::IN)];
+        rustix::event::poll(&mut set, Some(&Timespec::default())) != Ok(0)
+    }
+
+    fn change(&mut self, owner: Owner, interest: EventFlags) -> io::Result<()> {
+        let data = owner.encode();
         if interest.is_empty() {
             epoll::delete(&self.poller, &self.socket)?;
         } else if self.interest.is_empty() {
@@ -103,7 +136,7 @@ impl AsFd for Watched {
 
 impl Drop for Watched {
     fn drop(&mut self) {
-        // Closing alone leaves it in the set while a forked child holds a copy.
+        // Closing alone leaves it in the set while a child that is starting holds a copy.
         self.unwatch();
     }
 }

@@ -58,7 +58,7 @@ pub(crate) fn declare() -> impl Iterator<Item = Param> {
             time(
                 "hello_timeout",
                 "10s",
-                "How long an incoming connection may take to show the secret; 0 is no limit",
+                "How long an incoming connection may take to prove that it knows the secret; 0 is no limit",
             ),
             time(
                 "link_timeout",

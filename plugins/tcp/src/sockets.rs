@@ -8,6 +8,7 @@ use std::time::Duration;
 use mca_core::link::LinkError;
 use mca_core::machine::Fabric;
 use mca_core::{Log, Opening};
+use mca_sys::CloseOnFork;
 use rustix::net::netdevice;
 use socket2::{Domain, Socket, TcpKeepalive, Type};
 
@@ -27,14 +28,13 @@ pub(crate) fn may_bind_devices() -> bool {
 /// An error in words, with the remedy where there is a usual one.
 pub(crate) fn explain(error: &io::Error) -> String {
     let remedy = match error.raw_os_error() {
-        Some(libc::EMFILE) => "; raise `ulimit -n`",
         Some(libc::ECONNREFUSED) => "; the peer has exited, or a firewall rejects the port",
         Some(libc::EHOSTUNREACH | libc::ENETUNREACH) => {
             "; check routes and firewalls, or name another interface in transport_tcp_if_include"
         }
         _ => "",
     };
-    format!("{error}{remedy}")
+    mca_sys::explain(error) + remedy
 }
 
 /// This end of every connection of a link.
@@ -70,7 +70,7 @@ impl Local {
     }
 
     /// Listens on the first free port of the range.
-    pub(crate) fn listen(&self) -> Result<(Vec<Socket>, SocketAddr), LinkError> {
+    pub(crate) fn listen(&self) -> Result<(Vec<CloseOnFork<Socket>>, SocketAddr), LinkError> {
         let Self { ip, interface, .. } = self;
         let failed =
             |why| LinkError::new(format!("tcp cannot listen on {ip} ({interface}): {why}"));
@@ -88,7 +88,7 @@ impl Local {
         )))
     }
 
-    fn listen_on(&self, port: u16) -> io::Result<(Vec<Socket>, SocketAddr)> {
+    fn listen_on(&self, port: u16) -> io::Result<(Vec<CloseOnFork<Socket>>, SocketAddr)> {
         let any = self.socket()?;
         // A port of a narrow range must not stay taken by the last job's closed connections.
         any.set_reuse_address(port != 0)?;
@@ -114,7 +114,7 @@ impl Local {
     }
 
     /// Starts a connection, and does not wait for it.
-    pub(crate) fn dial(&self, to: SocketAddr) -> io::Result<Socket> {
+    pub(crate) fn dial(&self, to: SocketAddr) -> io::Result<CloseOnFork<Socket>> {
         let socket = self.socket()?;
         let neighbour = self.own.iter().find(|(ip, _)| *ip == to.ip());
         // Traffic within a host passes no NIC, and a socket tied to one could not carry it.
@@ -133,9 +133,9 @@ impl Local {
     }
 
     /// Accepted sockets inherit these options from their listener.
-    fn socket(&self) -> io::Result<Socket> {
+    fn socket(&self) -> io::Result<CloseOnFork<Socket>> {
         let domain = Domain::for_address(SocketAddr::new(self.ip, 0));
-        let socket = Socket::new(domain, Type::STREAM.nonblocking(), None)?;
+        let socket = CloseOnFork::new(Socket::new(domain, Type::STREAM.nonblocking(), None)?);
         socket.set_tcp_nodelay(true)?;
         if self.settings.send_buffer > 0 {
             socket.set_send_buffer_size(self.settings.send_buffer)?;

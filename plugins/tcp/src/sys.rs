@@ -13,17 +13,35 @@ pub(crate) fn unacknowledged(socket: BorrowedFd<'_>) -> usize {
     usize::try_from(count).unwrap_or(0)
 }
 
+/// How many written bytes this kernel has not sent.
+pub(crate) fn unsent(socket: BorrowedFd<'_>) -> usize {
+    let mut count: libc::c_int = 0;
+    // SAFETY: the request writes one int.
+    unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCOUTQNSD as _, &raw mut count) };
+    usize::try_from(count).unwrap_or(0)
+}
+
+/// Makes the socket count as full while this many bytes are unsent. 0 is the host's default.
+pub(crate) fn limit_unsent(socket: BorrowedFd<'_>, bytes: usize) {
+    let bytes = bytes as libc::c_int;
+    set_option(socket, libc::IPPROTO_TCP, libc::TCP_NOTSENT_LOWAT, bytes);
+}
+
 /// Lets connections to different peers share a source port. Without it they only run out sooner.
 pub(crate) fn choose_port_at_connect(socket: BorrowedFd<'_>) {
-    let on: libc::c_int = 1;
-    // SAFETY: the option reads one int.
+    set_option(socket, libc::IPPROTO_IP, libc::IP_BIND_ADDRESS_NO_PORT, 1);
+}
+
+fn set_option(socket: BorrowedFd<'_>, level: libc::c_int, name: libc::c_int, value: libc::c_int) {
+    let (start, len) = ((&raw const value).cast(), size_of_val(&value));
+    // SAFETY: the kernel reads at most `len` bytes.
     unsafe {
         libc::setsockopt(
             socket.as_raw_fd(),
-            libc::IPPROTO_IP,
-            libc::IP_BIND_ADDRESS_NO_PORT,
-            (&raw const on).cast(),
-            size_of_val(&on) as libc::socklen_t,
+            level,
+            name,
+            start,
+            len as libc::socklen_t,
         )
     };
 }

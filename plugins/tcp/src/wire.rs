@@ -1,52 +1,16 @@
-//! The bytes on a socket and on a card. Numbers are little-endian.
+//! The bytes of a frame and of an address. Numbers are little-endian.
 
 use std::net::{IpAddr, SocketAddr};
 
-use mca_core::link::{Head, Identity};
+use mca_core::link::Head;
 
 /// The longest body of a frame that is not bulk: 64 KiB, and room for the caller's own header.
 pub(crate) const MAX_BODY: usize = 64 * 1024 + 64;
-pub(crate) const HELLO: usize = 40;
 pub(crate) const HEADER: usize = 24;
 
-/// The last byte is the version of everything in this module.
-const MAGIC: [u8; 8] = *b"mca-tcp\x01";
+/// The version of everything on a socket and on a card.
+pub(crate) const VERSION: u8 = 2;
 const BULK: u64 = 1 << 63;
-
-/// What each direction of a socket starts with.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Hello {
-    pub(crate) sender: u64,
-    /// How many bytes of its frames the sender wrote to another socket before moving to this one.
-    pub(crate) earlier: u64,
-}
-
-impl Hello {
-    pub(crate) fn encode(self, receiver: &Identity) -> [u8; HELLO] {
-        let mut bytes = [0; HELLO];
-        bytes[..8].copy_from_slice(&MAGIC);
-        bytes[8..16].copy_from_slice(&self.sender.to_le_bytes());
-        bytes[16..24].copy_from_slice(&self.earlier.to_le_bytes());
-        bytes[24..].copy_from_slice(&receiver.secret);
-        bytes
-    }
-
-    pub(crate) fn decode(bytes: &[u8; HELLO], receiver: &Identity) -> Result<Self, &'static str> {
-        if bytes[..7] != MAGIC[..7] {
-            return Err("it speaks another protocol");
-        }
-        if bytes[7] != MAGIC[7] {
-            return Err("it speaks another version of the protocol");
-        }
-        if !receiver.accepts(&std::array::from_fn(|at| bytes[24 + at])) {
-            return Err("it showed a wrong secret");
-        }
-        Ok(Self {
-            sender: word(bytes, 1),
-            earlier: word(bytes, 2),
-        })
-    }
-}
 
 /// What each frame starts with.
 #[derive(Debug, Clone, Copy)]
@@ -78,12 +42,12 @@ impl Header {
 }
 
 #[inline]
-fn word(bytes: &[u8], index: usize) -> u64 {
+pub(crate) fn word(bytes: &[u8], index: usize) -> u64 {
     u64::from_le_bytes(bytes.as_chunks().0[index])
 }
 
 pub(crate) fn encode_address(address: SocketAddr) -> Vec<u8> {
-    let mut bytes = vec![MAGIC[7]];
+    let mut bytes = vec![VERSION];
     bytes.extend(address.port().to_le_bytes());
     match address.ip() {
         IpAddr::V4(ip) => bytes.extend(ip.octets()),
@@ -99,6 +63,6 @@ pub(crate) fn decode_address(bytes: &[u8]) -> Option<SocketAddr> {
         .or_else(|_| <[u8; 16]>::try_from(ip).map(IpAddr::from))
         .ok()?;
     let port = u16::from_le_bytes([low, high]);
-    let usable = version == MAGIC[7] && port != 0 && !ip.is_unspecified() && !ip.is_multicast();
+    let usable = version == VERSION && port != 0 && !ip.is_unspecified() && !ip.is_multicast();
     usable.then_some(SocketAddr::new(ip, port))
 }

@@ -1,32 +1,46 @@
-//! Making, admitting and listening to connections.
+//! Making connections, and listening to them.
 
 use std::mem::MaybeUninit;
 use std::os::fd::AsFd;
 
-use mca_core::link::{Head, Link, PeerIndex};
-use mca_core::log;
+use mca_core::link::{Departure, Head, Link, LinkError, PeerIndex, Sink};
+use mca_sys::{explain, is_out_of_descriptors};
 use rustix::event::{Timespec, epoll};
 use rustix::io::{Errno, Result};
 
-use super::{Incoming, Outgoing, ShmLink};
+use super::{Outgoing, ShmLink};
 use crate::control::{ControlSocket, Note};
-use crate::ring::{Reader, Writer};
+use crate::ring::Writer;
 
-/// The `epoll` token of the listener and of connections that have not said hello. Others are peers.
-pub(super) const ARRIVALS: u64 = u64::MAX;
-/// A real neighbour says hello as it connects, so the oldest silent connection makes way for a new.
-const MAX_SILENT: usize = 128;
-const MAX_PARKED: usize = 1024;
 /// Bounds the work of one look at one socket.
 const MAX_PER_LOOK: usize = 4096;
 
+/// Whose socket an event is about.
+#[derive(Clone, Copy)]
+pub(super) enum Owner {
+    /// The listener, or a connection that has not said hello.
+    Arrivals,
+    Peer(PeerIndex),
+    /// A parked connection, by its ticket. Only its end is watched for.
+    Parked(u32),
+}
+
 impl ShmLink {
-    pub(super) fn watch(&self, socket: impl AsFd, token: u64) -> Result<()> {
-        let data = epoll::EventData::new_u64(token);
-        epoll::add(&self.epoll, socket, data, epoll::EventFlags::IN)
+    pub(super) fn watch(&self, socket: impl AsFd, owner: Owner) -> Result<()> {
+        let (token, interest) = match owner {
+            Owner::Peer(peer) => (peer.into(), epoll::EventFlags::IN),
+            Owner::Parked(ticket) => (1 << 32 | u64::from(ticket), epoll::EventFlags::RDHUP),
+            Owner::Arrivals => (u64::MAX, epoll::EventFlags::IN),
+        };
+        epoll::add(
+            &self.epoll,
+            socket,
+            epoll::EventData::new_u64(token),
+            interest,
+        )
     }
 
-    /// Closing is not enough while a forked child holds the socket too.
+    /// Closing is not enough while a child that is starting holds the socket too.
     pub(super) fn unwatch(&self, socket: impl AsFd) {
         let _ = epoll::delete(&self.epoll, socket);
     }
@@ -43,52 +57,59 @@ impl ShmLink {
         let neighbour = self.neighbour(peer).filter(|neighbour| !neighbour.lost)?;
         if neighbour.outgoing.is_none() && !backing_off {
             let them = neighbour.identity;
-            let made = ControlSocket::connect(them.id).and_then(|control| {
-                let (ring, file) = Writer::create(self.ring_size)?;
+            let made = Writer::create(self.ring_size).and_then(|(ring, file)| {
+                let control = ControlSocket::connect(them.id)?;
                 control.greet(self.identity.id, them, file.as_fd())?;
-                self.watch(&control, peer.into())?;
+                self.watch(&control, Owner::Peer(peer))?;
                 Ok(Outgoing { ring, control })
             });
             match made {
                 Ok(outgoing) => self.neighbour(peer)?.outgoing = Some(outgoing),
-                // Its backlog is full, or this user has too many files on their way.
-                Err(Errno::AGAIN | Errno::TOOMANYREFS) => self.backing_off = true,
-                Err(error) => self.lose(peer, explain(error)),
+                // Its backlog is full, this user has too many files on their way, or it would not
+                // wait for the hello.
+                Err(Errno::AGAIN | Errno::TOOMANYREFS | Errno::PIPE | Errno::CONNRESET) => {
+                    self.backing_off = true
+                }
+                Err(error) => self.fail(peer, error),
             }
         }
         self.neighbour(peer)?.outgoing.as_ref()
     }
 
-    pub(super) fn hear_sockets(&mut self) {
+    /// Says whether there are arrivals to admit.
+    pub(super) fn hear_sockets(&mut self, sink: &mut dyn Sink) -> bool {
         let mut events = [MaybeUninit::uninit(); 64];
         let at_once = Some(&Timespec::default());
         let Ok((events, _)) = epoll::wait(&self.epoll, &mut events, at_once) else {
-            return;
+            return false;
         };
+        self.may_free_parked = false;
+        let mut has_arrivals = false;
         for event in events {
-            match PeerIndex::try_from(event.data.u64()) {
-                Ok(peer) => self.hear(peer),
-                Err(_) => self.admit(),
+            let token = event.data.u64();
+            match (token >> 32, token as u32) {
+                (0, peer) => self.hear(peer),
+                (1, ticket) => self.let_go(ticket, sink),
+                _ => has_arrivals = true,
             }
         }
+        has_arrivals
     }
 
     /// Reads what a neighbour has said on either of its sockets.
     pub(crate) fn hear(&mut self, peer: PeerIndex) {
-        let Some(Some(neighbour)) = self.neighbours.get_mut(peer as usize) else {
+        let Some(neighbour) = self.neighbours.get_mut(peer) else {
             return;
         };
         let from = self.incoming.iter().find(|from| from.peer == peer);
-        let to = neighbour.outgoing.as_ref();
-        let mut ended = None;
-        for control in from
-            .map(|from| &from.control)
-            .into_iter()
-            .chain(to.map(|to| &to.control))
-        {
+        let to = neighbour.outgoing.as_ref().map(|to| &to.control);
+        let (mut ended, mut is_short) = (None, false);
+        for control in from.map(|from| &from.control).into_iter().chain(to) {
             for _ in 0..MAX_PER_LOOK {
                 match control.receive() {
-                    Ok(Some(Note::Region(name, file))) => neighbour.memory.offer(name, file),
+                    // Without its file, a region is reached through frames.
+                    Ok(Some(Note::Region(name, Some(file)))) => neighbour.memory.offer(name, file),
+                    Ok(Some(Note::Shortage)) => is_short = true,
                     Ok(Some(_)) => {}
                     Ok(None) => break,
                     Err(error) => {
@@ -99,93 +120,32 @@ impl ShmLink {
                 }
             }
         }
-        if let Some(error) = ended {
-            self.lose(peer, explain(error));
+        neighbour.has_hung_up |= ended == Some(Errno::CONNRESET);
+        if is_short {
+            let why = "its process has no file descriptor left; raise its `ulimit -n`";
+            self.lose(peer, LinkError::new(why));
+        } else if let Some(error) = ended {
+            self.fail(peer, error);
         }
     }
 
-    /// Accepts new connections, and reads the hellos that have come.
-    pub(super) fn admit(&mut self) {
-        for control in std::mem::take(&mut self.silent) {
-            self.unwatch(&control);
-            self.await_hello(control);
+    /// Loses a neighbour to an error of the system. It is told if that is a lack of descriptors.
+    #[cold]
+    pub(crate) fn fail(&mut self, peer: PeerIndex, error: Errno) {
+        if let Errno::CONNRESET | Errno::CONNREFUSED | Errno::SRCH = error {
+            let why = "its process has ended, or has dropped this peer";
+            return self.lose(peer, LinkError::hang_up(why));
         }
-        for _ in 0..MAX_PER_LOOK {
-            match ControlSocket::accept(&self.listener) {
-                Ok(control) => self.await_hello(control),
-                Err(Errno::AGAIN) => return,
-                Err(Errno::ACCESS | Errno::CONNABORTED | Errno::INTR) => {}
-                Err(error) => {
-                    if !std::mem::replace(&mut self.has_warned, true) {
-                        log!(
-                            self.log,
-                            WARN,
-                            "cannot accept a neighbour: {}",
-                            explain(error)
-                        );
-                    }
-                    self.unwatch(&self.listener);
-                    self.deaf = true;
-                    return;
-                }
-            }
+        if is_out_of_descriptors(&error.into())
+            && let Some(them) = self.neighbour(peer)
+        {
+            them.departure = Departure::NoDescriptor;
+            them.outgoing
+                .iter()
+                .for_each(|to| to.control.tell_shortage());
+            self.incoming(peer)
+                .inspect(|from| from.control.tell_shortage());
         }
-    }
-
-    fn await_hello(&mut self, control: ControlSocket) {
-        match control.receive() {
-            Ok(None) if self.watch(&control, ARRIVALS).is_ok() => {
-                self.silent.push_back(control);
-                if self.silent.len() > MAX_SILENT
-                    && let Some(oldest) = self.silent.pop_front()
-                {
-                    self.unwatch(&oldest);
-                }
-            }
-            Ok(Some(Note::Hello(id, secret, file))) if self.identity.accepts(&secret) => {
-                match (Reader::open(file), self.by_id.get(&id)) {
-                    (Ok(ring), Some(&peer)) => self.adopt(peer, ring, control),
-                    (Ok(ring), None) if self.parked.len() < MAX_PARKED => {
-                        self.parked.entry(id).or_insert((ring, control));
-                    }
-                    _ => log!(
-                        self.log,
-                        INFO,
-                        "refused the ring of process {}",
-                        control.pid
-                    ),
-                }
-            }
-            _ => log!(
-                self.log,
-                INFO,
-                "refused a connection from process {}",
-                control.pid
-            ),
-        }
-    }
-
-    pub(super) fn adopt(&mut self, peer: PeerIndex, ring: Reader, control: ControlSocket) {
-        if self.incoming.iter().any(|from| from.peer == peer) {
-            return;
-        }
-        if let Err(error) = self.watch(&control, peer.into()) {
-            self.lose(peer, explain(error));
-        }
-        self.incoming.push(Incoming {
-            peer,
-            ring,
-            control,
-        });
-    }
-}
-
-fn explain(error: Errno) -> String {
-    match error {
-        Errno::CONNRESET | Errno::CONNREFUSED | Errno::PIPE => {
-            "its process has ended, or has dropped this peer".into()
-        }
-        Errno::MFILE => "this process has no file descriptor left; raise `ulimit -n`".into(),
-        error => error.to_string(),
+        self.lose(peer, LinkError::new(explain(&error.into())));
     }
 }

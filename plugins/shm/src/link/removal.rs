@@ -1,0 +1,52 @@
+//! Taking this process's memory back from a neighbour, and forgetting it.
+
+use std::time::{Duration, Instant};
+
+use mca_core::link::{PeerIndex, Stopwatch};
+
+use super::ShmLink;
+
+/// Far longer than one write takes. A writer that is still busy after it has been stopped, outside
+/// the kernel's copy.
+const LONGEST_WRITE: Duration = Duration::from_secs(1);
+
+impl ShmLink {
+    /// Shuts the neighbour's gate, and says whether no write can land any more.
+    pub(super) fn cut_off(&mut self, peer: PeerIndex, now: Duration) -> bool {
+        let Some(them) = self.neighbour(peer) else {
+            return true;
+        };
+        let Some(to) = &them.outgoing else {
+            return true;
+        };
+        let gate = to.ring.gate();
+        gate.shut();
+        let waited = them.draining.get_or_insert(Stopwatch::start(now));
+        them.is_drained |=
+            !gate.is_busy() || them.has_hung_up || waited.elapsed(now) > LONGEST_WRITE;
+        them.is_drained
+    }
+
+    /// Waits only if the caller has not drained the neighbour, and it is in the middle of a write.
+    pub(super) fn wait_until_cut_off(&mut self, peer: PeerIndex) {
+        let start = Instant::now();
+        while !self.cut_off(peer, self.now + start.elapsed()) {
+            self.hear(peer);
+            std::thread::yield_now();
+        }
+    }
+
+    pub(super) fn forget(&mut self, peer: PeerIndex) {
+        if let Some(at) = self.incoming.iter().position(|from| from.peer == peer) {
+            let from = self.incoming.swap_remove(at);
+            self.unwatch(&from.control);
+        }
+        if let Some(them) = self.neighbours.remove(peer) {
+            self.roster.dismiss(them.identity.id, them.departure);
+            if let Some(to) = &them.outgoing {
+                self.unwatch(&to.control);
+            }
+        }
+        self.failures.forget(peer);
+    }
+}

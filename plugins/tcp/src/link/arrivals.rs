@@ -1,0 +1,102 @@
+//! What becomes of a connection that has said a good hello.
+
+use std::io;
+use std::os::fd::AsFd;
+
+use mca_core::link::{Departure, PeerIndex, Sink, Standing};
+use mca_core::log;
+use rustix::net::{self, SendFlags};
+
+use super::TcpLink;
+use crate::acceptor::Caller;
+use crate::channel::{Accepted, Channel};
+use crate::failure::Fault;
+use crate::inbox::Inbox;
+use crate::sockets::explain;
+
+impl TcpLink {
+    /// Says whether more connections may be waiting, which the next poll will take.
+    pub(super) fn admit(&mut self) -> bool {
+        if self.may_free_parked {
+            return true;
+        }
+        let (callers, has_more) = self.acceptor.admit(self.shared.now);
+        callers.into_iter().for_each(|caller| self.receive(caller));
+        self.acceptor.restore_spare();
+        has_more
+    }
+
+    /// A connection that is not kept is closed, so that its caller learns of that.
+    fn receive(&mut self, caller: Caller) {
+        let Caller {
+            call,
+            socket,
+            shortage,
+        } = caller;
+        let accepted = Accepted {
+            call,
+            socket,
+            inbox: Inbox::default(),
+        };
+        match (self.roster.standing(call.caller), shortage) {
+            (Standing::Parked | Standing::Departed(Departure::Closed), _) => {}
+            (Standing::Departed(Departure::NoDescriptor), _) => refuse(&accepted),
+            (Standing::Peer(peer), _) if self.channel(peer).is_some_and(|it| !it.takes_call()) => {}
+            (Standing::Peer(peer), None) => self.attach(peer, accepted),
+            (Standing::Peer(peer), Some(error)) => {
+                refuse(&accepted);
+                self.fail(peer, &Fault::Io(error));
+            }
+            (Standing::Stranger, None) => self.park(accepted),
+            (Standing::Stranger, Some(error)) => {
+                refuse(&accepted);
+                self.turn_away(call.caller, error);
+            }
+        }
+    }
+
+    fn park(&mut self, mut accepted: Accepted) {
+        let id = accepted.call.caller;
+        match accepted.socket.watch_hang_up() {
+            Ok(ticket) => self.roster.park(id, ticket, accepted),
+            Err(error) => self.turn_away(id, error),
+        }
+        (self.may_free_parked, self.polls_until_epoll) = (true, 0);
+    }
+
+    fn turn_away(&mut self, id: u64, error: io::Error) {
+        let why = explain(&error);
+        log!(self.shared.local.log, WARN, "refused a connection: {why}");
+        self.roster.dismiss(id, Fault::Io(error).departure());
+    }
+
+    pub(super) fn attach(&mut self, index: PeerIndex, accepted: Accepted) {
+        let (peer, shared) = (&mut self.peers[index], &mut self.shared);
+        if let Some(channel) = &mut peer.channel {
+            channel.accept(accepted.call, accepted.socket, shared);
+        } else {
+            let channel = Channel::new(index, peer.identity, peer.address, Some(accepted), shared);
+            peer.channel = Some(Box::new(channel));
+        }
+        self.note(index);
+        self.polls_until_epoll = 0;
+    }
+
+    /// Reads once from a parked connection whose caller has hung up, and closes it at its end.
+    pub(super) fn let_go(&mut self, ticket: u32, sink: &mut dyn Sink) {
+        let Some((id, Accepted { socket, inbox, .. })) = self.roster.parked(ticket) else {
+            return;
+        };
+        let buffer = &mut self.shared.read_buffer;
+        if inbox.read_early(socket.as_fd(), buffer, id, sink).is_err() {
+            self.roster.dismiss(id, Departure::Closed);
+        }
+        self.may_free_parked = true;
+    }
+}
+
+/// Tells a caller that this process has no descriptor for it. A new socket has room for that.
+fn refuse(accepted: &Accepted) {
+    let refusal = accepted.call.refusal();
+    let _ = net::send(&accepted.socket, &refusal, SendFlags::NOSIGNAL);
+}
