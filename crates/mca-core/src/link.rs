@@ -13,7 +13,6 @@ mod memory;
 mod roster;
 #[doc(hidden)]
 pub mod sequence;
-mod stopwatch;
 mod table;
 
 use std::fmt;
@@ -25,7 +24,6 @@ use serde::{Deserialize, Serialize};
 pub use failures::Failures;
 pub use memory::{Access, Atomic, Imported, Outcome, Registered, RemoteMemory, Span, Target};
 pub use roster::{Departure, Roster, Standing};
-pub use stopwatch::Stopwatch;
 pub use table::PeerTable;
 
 /// A peer's number in one endpoint. Numbers count up from 0, and none is used twice.

@@ -26,7 +26,7 @@ pub(crate) enum Note {
     Wake,
     /// Who it is, the secret that it knows, and its ring.
     Hello(u64, [u8; 16], Option<OwnedFd>),
-    /// Its name for a region, and the region.
+    /// The number that a key will hold, and the region.
     Region(u64, Option<OwnedFd>),
     /// It gives this process up, for want of descriptors.
     Shortage,

@@ -10,9 +10,9 @@ use std::time::Duration;
 
 use mca_core::link::{
     Abilities, Departure, Failures, Head, Identity, Link, LinkError, PeerIndex, PeerTable,
-    RemoteMemory, Roster, Sink, Sleep, Stopwatch,
+    RemoteMemory, Roster, Sink, Sleep,
 };
-use mca_core::{Log, Opening, log};
+use mca_core::{Log, Opening, Stopwatch, log};
 use mca_sys::{SpareDescriptor, explain};
 use rustix::event::epoll;
 use rustix::io::Errno;
@@ -26,6 +26,8 @@ use crate::ring::{self, Armed, Reader, Writer};
 const LAYOUT: [u8; 1] = [2];
 /// How much of one ring a poll takes before it turns to the next.
 const BATCH: usize = 16 << 10;
+/// How many rings a poll takes from.
+const MAX_BATCHES: usize = 32;
 /// Sockets are looked at once in this many polls, and after each tick.
 const POLLS_PER_LOOK: u32 = 16_384;
 /// The same, while some neighbour has not been heard from and may be connecting.
@@ -69,8 +71,9 @@ pub(crate) struct Neighbour {
     departure: Departure,
     /// Whether it has closed a socket, which it does only once it has finished with this process.
     has_hung_up: bool,
-    /// How long it has been cut off, and whether its last write has been waited for.
-    draining: Option<Stopwatch>,
+    /// How many more polls its failure may wait for its last frames. It may still be writing.
+    last_polls: usize,
+    /// Whether it is cut off, and its last write has been waited for.
     is_drained: bool,
     pub(crate) memory: crate::memory::Borrowed,
 }
@@ -80,8 +83,10 @@ pub(crate) struct ShmLink {
     pub(crate) incoming: Vec<Incoming>,
     /// Polls left until the sockets are looked at.
     countdown: u32,
-    /// Connections that have not said hello, oldest first.
-    silent: VecDeque<ControlSocket>,
+    /// Connections that have not said hello, and since when. Oldest first.
+    silent: VecDeque<(ControlSocket, Duration)>,
+    /// Neighbours that were cut off in the middle of a write, and the first tick after that.
+    draining: Vec<(PeerIndex, Option<Duration>)>,
     /// With the rings from endpoints that are not peers yet.
     roster: Roster<(Reader, ControlSocket)>,
     /// Whether parked connections may have ended. They are let go before more are accepted.
@@ -118,6 +123,7 @@ impl ShmLink {
             incoming: Vec::new(),
             countdown: 0,
             silent: VecDeque::new(),
+            draining: Vec::new(),
             roster: Roster::default(),
             may_free_parked: false,
             failures: Failures::default(),
@@ -157,20 +163,21 @@ impl ShmLink {
     pub(crate) fn lose(&mut self, peer: PeerIndex, why: LinkError) {
         if let Some(neighbour) = self.neighbour(peer).filter(|neighbour| !neighbour.lost) {
             neighbour.lost = true;
+            neighbour.last_polls = ring::MAX_SIZE / BATCH;
             self.failures.push(peer, why);
             self.countdown = 0;
         }
     }
 
     #[inline(always)]
-    fn drain(&mut self, at: usize, most: usize, sink: &mut dyn Sink) {
+    fn drain(&mut self, at: usize, sink: &mut dyn Sink) {
         let Incoming {
             peer,
             ring,
             control,
         } = &mut self.incoming[at];
         let peer = *peer;
-        match ring.drain(most, |head, body| sink.frame(peer, head, body)) {
+        match ring.drain(BATCH, |head, body| sink.frame(peer, head, body)) {
             Ok(false) => {}
             Ok(true) => control.wake(),
             Err(_) => self.lose_overlong(peer),
@@ -181,13 +188,28 @@ impl ShmLink {
     #[inline(never)]
     fn lose_overlong(&mut self, peer: PeerIndex) {
         self.lose(peer, LinkError::new("it wrote a frame that is too long"));
+        self.neighbours[peer].last_polls = 0;
     }
 
     #[inline(always)]
     fn drain_from(&mut self, first: usize, sink: &mut dyn Sink) {
+        self.drain(first, sink);
+        if first + 1 < self.incoming.len() {
+            self.drain_others(first + 1, sink);
+        }
+    }
+
+    #[inline(never)]
+    fn drain_others(&mut self, first: usize, sink: &mut dyn Sink) {
+        let mut batches = 1;
         for at in first..self.incoming.len() {
-            if at == first || self.incoming[at].ring.next_len().is_some() {
-                self.drain(at, BATCH, sink);
+            if self.incoming[at].ring.next_len().is_some() {
+                if batches == MAX_BATCHES {
+                    // Those that were passed over go first next time.
+                    return self.incoming.rotate_left(at);
+                }
+                batches += 1;
+                self.drain(at, sink);
             }
         }
     }
@@ -196,22 +218,22 @@ impl ShmLink {
     #[inline(never)]
     fn look(&mut self, sink: &mut dyn Sink) {
         let has_arrivals = self.hear_sockets(sink);
+        self.expire_silent();
         // A neighbour may have connected, sent and died since the listener was last looked at.
         let has_backlog = (has_arrivals || !self.failures.is_empty()) && self.admit();
         let mut failures = std::mem::take(&mut self.failures);
         while let Some((peer, error)) = failures.pop() {
-            match self.incoming.iter().position(|from| from.peer == peer) {
-                Some(at) => self.drain(at, ring::MAX_SIZE, sink),
-                None if has_backlog => {
-                    self.failures.push(peer, error);
-                    continue;
-                }
-                None => {}
+            let has_frames = self.incoming(peer).map(|it| it.ring.next_len().is_some());
+            let left = &mut self.neighbours[peer].last_polls;
+            if has_frames.unwrap_or(has_backlog) && *left > 0 {
+                *left -= 1;
+                self.failures.push(peer, error);
+            } else {
+                sink.failed(peer, error);
             }
-            sink.failed(peer, error);
         }
         self.countdown = match self.incoming.len() {
-            _ if has_backlog || self.may_free_parked => 0,
+            _ if has_backlog || self.may_free_parked || !self.failures.is_empty() => 0,
             0 => 16,
             heard if heard < self.neighbours.len() => POLLS_PER_LOOK_AT_FIRST,
             _ => POLLS_PER_LOOK,
@@ -249,7 +271,7 @@ impl Link for ShmLink {
             lost: false,
             departure: Departure::Closed,
             has_hung_up: false,
-            draining: None,
+            last_polls: 0,
             is_drained: false,
             memory: Default::default(),
         };
@@ -267,7 +289,7 @@ impl Link for ShmLink {
     }
 
     fn drain_peer(&mut self, peer: PeerIndex) -> bool {
-        self.cut_off(peer, self.now)
+        self.cut_off(peer)
     }
 
     fn remove_peer(&mut self, peer: PeerIndex) {
@@ -297,6 +319,9 @@ impl Link for ShmLink {
 
     fn tick(&mut self, now: Duration) {
         self.now = now;
+        for (_, since) in &mut self.draining {
+            since.get_or_insert(now);
+        }
         (self.countdown, self.backing_off) = (0, false);
         if self.deaf {
             self.deaf = self.watch(&self.listener, Owner::Arrivals).is_err();
@@ -308,17 +333,17 @@ impl Link for ShmLink {
     }
 
     fn arm(&mut self) -> Sleep {
-        let mut is_draining = false;
-        let writers = self.neighbours.iter_mut().filter_map(|(_, them)| {
-            is_draining |= them.draining.is_some();
-            Some(them.outgoing.as_mut()?.ring.arm())
-        });
+        let neighbours = self.neighbours.iter_mut();
+        let writers = neighbours.filter_map(|(_, them)| Some(them.outgoing.as_mut()?.ring.arm()));
         let readers = self.incoming.iter().map(|from| from.ring.arm());
         match readers.chain(writers).min() {
             _ if !self.failures.is_empty() || self.may_free_parked => Sleep::No,
             Some(Armed::Needless) => Sleep::No,
             Some(Armed::JustNow) => Sleep::AtMost(SECOND_LOOK),
-            _ if self.backing_off || self.deaf || is_draining => Sleep::AtMost(SECOND_LOOK),
+            _ if self.backing_off || self.deaf || !self.draining.is_empty() => {
+                Sleep::AtMost(SECOND_LOOK)
+            }
+            _ if !self.silent.is_empty() => Sleep::AtMost(Stopwatch::LONGEST_PAUSE),
             _ => Sleep::UntilReadable,
         }
     }

@@ -2,7 +2,7 @@
 
 #![allow(unsafe_code)]
 
-use std::collections::HashMap;
+use std::collections::VecDeque;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::{AtomicU64, Ordering, fence};
@@ -20,15 +20,15 @@ use crate::link::ShmLink;
 use crate::mapping::Mapping;
 use crate::single_copy::{self, Gate};
 
-/// The first byte of a key. A word follows: an address, or the name of a region's file.
+/// The first byte of a key. A word follows: an address, or the number of a region's export.
 const ADDRESS: u8 = 0;
 const REGION: u8 = 1;
 /// An imported key with this bit is the index of a mapping. Any other is an address.
 const MAPPED: u64 = 1 << 63;
 /// An address with this bit may only be read.
 const READ_ONLY: u64 = 1 << 62;
-/// Bounds the descriptors that a neighbour can make this process hold.
-const MAX_OFFERED: usize = 16;
+/// Bounds the mappings that a neighbour can make this process hold.
+const MAX_OFFERED: usize = 256;
 /// Far less than it takes for process numbers to come round.
 const CONFIRMATION_LIFE: Duration = Duration::from_millis(10);
 
@@ -36,6 +36,7 @@ const CONFIRMATION_LIFE: Duration = Duration::from_millis(10);
 pub(crate) struct Memory {
     single_copy: bool,
     regions: Slab<OwnedFd>,
+    exports: u64,
 }
 
 impl Memory {
@@ -43,6 +44,7 @@ impl Memory {
         Self {
             single_copy,
             regions: Slab::new(),
+            exports: 0,
         }
     }
 }
@@ -50,8 +52,8 @@ impl Memory {
 /// What this process has of one neighbour's memory.
 #[derive(Default)]
 pub(crate) struct Borrowed {
-    /// Files of regions whose keys have not come yet.
-    offered: HashMap<u64, OwnedFd>,
+    /// Regions whose keys have not come yet, oldest first.
+    offered: VecDeque<(u64, Mapping)>,
     mappings: Slab<Mapping>,
     /// Its process, if the kernel allows copying; `None` until that has been tried.
     process: Option<Option<i32>>,
@@ -61,9 +63,18 @@ pub(crate) struct Borrowed {
 
 impl Borrowed {
     pub(crate) fn offer(&mut self, name: u64, file: OwnedFd) {
-        if self.offered.len() < MAX_OFFERED {
-            self.offered.insert(name, file);
+        if self.offered.len() == MAX_OFFERED {
+            self.offered.pop_front();
         }
+        let mapping = Mapping::open(file).ok();
+        self.offered.extend(mapping.map(|mapping| (name, mapping)));
+    }
+
+    /// Keys come in order, so those of older offers were never used.
+    fn claim(&mut self, name: u64) -> Option<Imported> {
+        let at = self.offered.iter().position(|&(it, _)| it == name)?;
+        let (_, mapping) = self.offered.drain(..=at).next_back()?;
+        Some(self.mappings.insert(mapping) as u64 | MAPPED)
     }
 }
 
@@ -133,7 +144,15 @@ impl ShmLink {
             return known;
         }
         let process = self.incoming(peer)?.control.pid;
-        let allowed = single_copy::probe(process, address).inspect_err(|error| {
+        let allowed = single_copy::probe(process, address);
+        if allowed
+            .as_ref()
+            .is_err_and(|it| it.raw_os_error() == Some(libc::EFAULT))
+        {
+            // This key is stale, which says nothing of the next.
+            return None;
+        }
+        let allowed = allowed.inspect_err(|error| {
             log!(
                 self.log,
                 INFO,
@@ -184,15 +203,16 @@ impl RemoteMemory for ShmLink {
         let them = self.neighbours.get(peer);
         let to = them.and_then(|them| them.outgoing.as_ref());
         let to = to.ok_or_else(|| refusal("not connected"))?;
+        let mut word = registered;
         if is_region {
             let file = self.memory.regions.get((registered ^ MAPPED) as usize);
             let file = file.ok_or_else(|| refusal("not registered"))?;
-            to.control
-                .share(registered, file.as_fd())
-                .map_err(refusal)?;
+            self.memory.exports += 1;
+            word = self.memory.exports;
+            to.control.share(word, file.as_fd()).map_err(refusal)?;
         }
         key.push(if is_region { REGION } else { ADDRESS });
-        key.extend(registered.to_ne_bytes());
+        key.extend(word.to_ne_bytes());
         Ok(())
     }
 
@@ -209,10 +229,8 @@ impl RemoteMemory for ShmLink {
             (Some(&REGION), Some(name)) => {
                 // The file was sent before the frame that holds the key.
                 self.hear(peer);
-                self.neighbour(peer).and_then(|them| {
-                    let mapping = Mapping::open(them.memory.offered.remove(&name)?).ok()?;
-                    Some(them.memory.mappings.insert(mapping) as u64 | MAPPED)
-                })
+                self.neighbour(peer)
+                    .and_then(|them| them.memory.claim(name))
             }
             _ => None,
         };

@@ -5,14 +5,14 @@ use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use mca_core::link::{Identity, Stopwatch};
+use mca_core::link::Identity;
 use mca_core::{Log, log};
 use mca_sys::{CloseOnFork, SpareDescriptor, is_out_of_descriptors};
 use rustix::io::Errno;
 use rustix::net::{self, SocketFlags};
 use socket2::Socket;
 
-use crate::handshake::{Call, Greeting};
+use crate::handshake::{Call, Greeting, RecentCalls};
 use crate::poller::{Owner, Poller, Watched};
 use crate::sockets::{Local, explain};
 
@@ -25,7 +25,7 @@ const HURRIED_HELLO: Duration = Duration::from_millis(200);
 struct Stranger {
     socket: Watched,
     greeting: Greeting,
-    waited: Stopwatch,
+    since: Duration,
 }
 
 /// A connection that has said a good hello.
@@ -47,6 +47,7 @@ pub(crate) struct Acceptor {
     spare: SpareDescriptor,
     /// Oldest first.
     strangers: VecDeque<Stranger>,
+    recent: RecentCalls,
     hello_timeout: Option<Duration>,
     /// Whether the listeners are unwatched, since accepting fails.
     resting: bool,
@@ -68,6 +69,7 @@ impl Acceptor {
             listeners: listeners.into_iter().map(|it| poller.adopt(it)).collect(),
             spare: SpareDescriptor::new()?,
             strangers: VecDeque::new(),
+            recent: RecentCalls::default(),
             log: local.log.clone(),
             hello_timeout: local.settings.hello_timeout,
             resting: false,
@@ -136,7 +138,7 @@ impl Acceptor {
                 let stranger = Stranger {
                     socket: self.poller.adopt(socket),
                     greeting: Greeting::new(),
-                    waited: Stopwatch::start(now),
+                    since: now,
                 };
                 self.hear(stranger, now, callers);
             }
@@ -146,17 +148,19 @@ impl Acceptor {
     }
 
     fn free_descriptor(&mut self, now: Duration) -> bool {
-        let Some(oldest) = self.strangers.front_mut() else {
+        let Some(oldest) = self.strangers.front() else {
             return self.spare.release();
         };
-        oldest.waited.elapsed(now) > HURRIED_HELLO && self.strangers.pop_front().is_some()
+        now.saturating_sub(oldest.since) > HURRIED_HELLO && self.strangers.pop_front().is_some()
     }
 
     fn hear(&mut self, mut stranger: Stranger, now: Duration, callers: &mut Vec<Caller>) {
-        let waited = stranger.waited.elapsed(now);
+        let waited = now.saturating_sub(stranger.since);
         let late = self.hello_timeout.is_some_and(|limit| waited > limit);
         let call = match stranger.greeting.read(&stranger.socket) {
-            Ok(Some(hello)) => Call::hear(hello, self.me, self.address).map(Some),
+            Ok(Some(hello)) => Call::hear(hello, self.me, self.address)
+                .and_then(|call| self.recent.admit(call))
+                .map(Some),
             Ok(None) if late => Err(ErrorKind::TimedOut.into()),
             Ok(None) => (stranger.socket.watch(Owner::Acceptor, true, false)).map(|()| None),
             Err(error) => Err(error),

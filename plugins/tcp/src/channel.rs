@@ -12,7 +12,7 @@ use std::net::{Shutdown, SocketAddr};
 use std::os::fd::AsFd;
 use std::time::Duration;
 
-use mca_core::link::{Identity, PeerIndex, Sink, Stopwatch};
+use mca_core::link::{Identity, PeerIndex, Sink};
 use mca_core::log;
 
 use crate::failure::{Fault, hung_up};
@@ -82,13 +82,16 @@ pub(crate) struct Channel {
     pub(crate) outbox: Outbox,
     /// Why the peer will fail, once all that it sent has been delivered.
     broken: Option<io::Error>,
-    waited: Stopwatch,
+    /// The first check of this step of opening. The step may have begun long after a tick.
+    waiting_since: Option<Duration>,
     redials: u8,
     /// Whether the socket had no room for all that is queued.
     blocked: bool,
     /// Whether the kernel has a limit on unsent bytes, and whether bulk waits for it to be met.
     paced: bool,
     overfull: bool,
+    /// The latest burst with bulk in it, and how many bytes of that.
+    lent: (u64, usize),
     /// Whether every poll reads the socket, so that epoll need not watch it.
     polled: bool,
     /// Whether bytes have moved since the last [`Self::check`].
@@ -119,11 +122,12 @@ impl Channel {
             inbox: Inbox::default(),
             outbox: Outbox::new(),
             broken: None,
-            waited: Stopwatch::start(shared.now),
+            waiting_since: None,
             redials: 0,
             blocked: false,
             paced: false,
             overfull: false,
+            lent: (0, 0),
             polled: false,
             used: true,
         };
@@ -144,7 +148,7 @@ impl Channel {
     fn dial(&mut self, shared: &Shared) {
         self.main = None;
         log!(shared.local.log, DEBUG, "connecting to {}", self.address);
-        self.waited = Stopwatch::start(shared.now);
+        self.waiting_since = None;
         let call = Call::new(shared.me.id, self.identity, self.address);
         match call.and_then(|call| Ok((call, shared.local.dial(self.address)?))) {
             Ok((call, socket)) => {
@@ -216,9 +220,9 @@ impl Channel {
         self.rewatch();
     }
 
-    /// Reads once, and says whether bytes came. After an error the peer has failed.
+    /// Reads once, and says how many bytes came. After an error the peer has failed.
     #[inline]
-    pub(crate) fn read(&mut self, shared: &mut Shared, sink: &mut dyn Sink) -> io::Result<bool> {
+    pub(crate) fn read(&mut self, shared: &mut Shared, sink: &mut dyn Sink) -> io::Result<usize> {
         let count = match (&self.incoming, &self.main) {
             (Incoming::Main, Some(main)) => {
                 let buffer = &mut shared.read_buffer;
@@ -231,7 +235,7 @@ impl Channel {
             _ => self.read_while_opening(shared, sink)?,
         };
         self.used |= count > 0;
-        Ok(count > 0)
+        Ok(count)
     }
 
     #[cold]
@@ -257,7 +261,7 @@ impl Channel {
                 self.incoming = Incoming::Main;
                 self.theirs = None;
                 self.rewatch();
-                return Ok(count + usize::from(self.read(shared, sink)?));
+                return Ok(count + self.read(shared, sink)?);
             } else if self.theirs.is_none() && self.read_from_theirs > 0 {
                 return Err(io::Error::other("part of what it sent was lost"));
             }
@@ -288,7 +292,7 @@ impl Channel {
         match self.hear_reply(&shared.me) {
             Ok(Some(Reply::Answer { earlier })) => {
                 self.incoming = Incoming::Moved(earlier);
-                self.waited = Stopwatch::start(shared.now);
+                self.waiting_since = None;
             }
             Ok(_) => {}
             Err(error) => {
@@ -307,10 +311,15 @@ impl Channel {
         self.broken.get_or_insert(error);
     }
 
-    /// Does whatever the sockets allow, and says whether bytes came.
-    pub(crate) fn serve(&mut self, shared: &mut Shared, sink: &mut dyn Sink) -> io::Result<bool> {
+    /// Does whatever the sockets allow, and says how many bytes came and left.
+    pub(crate) fn serve(
+        &mut self,
+        shared: &mut Shared,
+        sink: &mut dyn Sink,
+    ) -> io::Result<[usize; 2]> {
         // Reading comes first: it notices a socket that the peer closed before our hello.
         let came = self.read(shared, sink)?;
+        let queued = self.outbox.queued();
         if self.blocked {
             self.write(&[], shared);
         }
@@ -322,7 +331,7 @@ impl Channel {
         {
             (self.retired, self.dialed) = (None, None);
         }
-        Ok(came)
+        Ok([came, queued - self.outbox.queued()])
     }
 
     pub(crate) fn set_polled(&mut self, polled: bool) {
@@ -363,7 +372,9 @@ impl Channel {
         let opening = self.outbox.socket_untouched() || matches!(self.incoming, Incoming::Moved(_));
         let used = std::mem::take(&mut self.used);
         if opening && self.theirs.is_none() {
-            let waited = self.waited.elapsed(shared.now);
+            let waited = shared
+                .now
+                .saturating_sub(*self.waiting_since.get_or_insert(shared.now));
             if let Some(limit) = settings.connect_timeout.filter(|limit| waited > *limit) {
                 self.give_up(io::Error::other(format!(
                     "no connection within {limit:?} (transport_tcp_connect_timeout); check \

@@ -3,7 +3,11 @@
 //! A hello proves knowledge of a card's secret by an HMAC, and waits for no challenge, so frames
 //! follow it at once. It is the magic, three words (kind, sender, earlier), the caller's nonce, and
 //! the HMAC of those with the receiver's id and the listener's address.
+//!
+//! A recorded hello therefore fits no other listener or direction. At its own it is refused while
+//! its sender is connected or remembered as gone, and while it is among the [`RecentCalls`].
 
+use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::os::fd::AsFd;
@@ -122,6 +126,27 @@ impl Call {
         mac.update(receiver.to_le_bytes());
         mac.update(encode_address(self.listener));
         (signed, mac)
+    }
+}
+
+/// The nonces of the latest good calls, oldest first.
+#[derive(Debug, Default)]
+pub(crate) struct RecentCalls(VecDeque<u64>);
+
+impl RecentCalls {
+    const MAX: usize = 4096;
+
+    /// Lets each call through once.
+    pub(crate) fn admit(&mut self, call: Call) -> io::Result<Call> {
+        let nonce = word(&call.nonce, 0);
+        if self.0.contains(&nonce) {
+            return Err(io::Error::other("it repeated an earlier hello"));
+        }
+        if self.0.len() == Self::MAX {
+            self.0.pop_front();
+        }
+        self.0.push_back(nonce);
+        Ok(call)
     }
 }
 

@@ -16,6 +16,8 @@ use crate::wire::{HEADER, Header};
 /// How far to read past a bulk body. Another is likely to follow, and what is read of it before
 /// its place is known has to be copied.
 const LOOK_AHEAD: usize = 4096;
+/// The most of a body that one read takes.
+const MAX_READ: usize = 512 << 10;
 
 /// A frame whose header has come, and only part of its body.
 #[derive(Debug, Clone, Copy)]
@@ -103,9 +105,10 @@ impl Inbox {
         shared: &'a mut [MaybeUninit<u8>],
     ) -> Result<(usize, &'a [u8]), Errno> {
         let missing = frame.header.len - frame.have;
+        let beyond = if missing > MAX_READ { 0 } else { shared.len() };
         let parts = [
-            (self.cursor(frame), missing),
-            (shared.as_mut_ptr().cast(), shared.len()),
+            (self.cursor(frame), missing.min(MAX_READ)),
+            (shared.as_mut_ptr().cast(), beyond),
         ]
         .map(|(start, iov_len)| libc::iovec {
             iov_base: start.cast(),

@@ -3,6 +3,7 @@
 mod arrivals;
 mod polling;
 
+use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
@@ -70,7 +71,8 @@ pub(crate) struct TcpLink {
     /// Peers that will fail once they are read dry.
     broken: Vec<PeerIndex>,
     hot: Vec<Hot>,
-    ready: Vec<Owner>,
+    /// What epoll has reported, and no poll has had time for yet.
+    ready: VecDeque<Owner>,
     pause: u32,
     polls_until_epoll: u32,
     next_check: Duration,
@@ -127,7 +129,7 @@ impl TcpLink {
             active: Vec::new(),
             broken: Vec::new(),
             hot: Vec::with_capacity(MAX_HOT),
-            ready: Vec::with_capacity(64),
+            ready: VecDeque::with_capacity(64),
             pause: 0,
             polls_until_epoll: 0,
             next_check: Duration::ZERO,
@@ -140,7 +142,7 @@ impl TcpLink {
     fn submit<'a>(
         &mut self,
         index: PeerIndex,
-        is_bulk: bool,
+        bulk_len: Option<usize>,
         push: impl FnOnce(&mut Channel) -> &'a [u8],
     ) -> bool {
         let Some(peer) = self.peers.get_mut(index) else {
@@ -156,7 +158,9 @@ impl TcpLink {
                 shared,
             ))
         });
-        if channel.outbox.is_full() || (is_bulk && !channel.takes_bulk()) {
+        if channel.outbox.is_full()
+            || bulk_len.is_some_and(|len| !channel.takes_bulk(len, self.burst))
+        {
             peer.note(index, &mut self.active, &mut self.broken);
             return false;
         }
@@ -174,7 +178,7 @@ impl TcpLink {
             }
             return true;
         }
-        if channel.is_blocked() && !is_bulk {
+        if channel.is_blocked() && bulk_len.is_none() {
             channel.hurry(shared);
         }
         peer.note(index, &mut self.active, &mut self.broken);
@@ -263,7 +267,7 @@ impl Link for TcpLink {
     }
 
     fn send(&mut self, peer: PeerIndex, head: Head, body: &[u8]) -> bool {
-        self.submit(peer, false, |channel| {
+        self.submit(peer, None, |channel| {
             let (len, bulk) = (body.len(), false);
             channel.outbox.push(&Header { head, len, bulk }.encode());
             if len > COPY_LIMIT {
@@ -276,7 +280,7 @@ impl Link for TcpLink {
 
     #[allow(unsafe_code)]
     unsafe fn send_bulk(&mut self, peer: PeerIndex, head: Head, body: Span, token: u64) -> bool {
-        self.submit(peer, true, |channel| {
+        self.submit(peer, Some(body.len()), |channel| {
             // SAFETY: the caller lends `body` until its token is reported or the peer is removed,
             // which drops the outbox.
             unsafe { channel.outbox.push_bulk(head, body, token) };
@@ -314,10 +318,10 @@ impl Link for TcpLink {
 
     fn poll(&mut self, sink: &mut dyn Sink) {
         self.flush();
-        self.read_hot(sink);
+        let moved = self.read_hot(sink);
         match self.polls_until_epoll.checked_sub(1) {
             Some(left) => self.polls_until_epoll = left,
-            None => self.ask_epoll(sink),
+            None => self.ask_epoll(moved, sink),
         }
         if self.has_news() {
             self.report(sink);

@@ -25,6 +25,27 @@ pub fn skip(what: &str) {
     let _ = writeln!(std::io::stderr(), "SKIPPED {test}: needs {what}");
 }
 
+/// For a test that forks, or that counts or limits what belongs to the whole process. If this is
+/// false, the test has just passed in a process of its own, and should return.
+pub fn is_alone() -> bool {
+    if std::env::var_os("MCATEST_ALONE").is_some() {
+        return true;
+    }
+    let test = std::thread::current();
+    let output = std::process::Command::new(std::env::current_exe().expect("it has a path"))
+        .args([
+            "--exact",
+            test.name().expect("a test's thread has its name"),
+        ])
+        .env("MCATEST_ALONE", "1")
+        .stderr(std::process::Stdio::inherit())
+        .output()
+        .expect("the test program starts");
+    let said = String::from_utf8_lossy(&output.stdout);
+    assert!(said.contains(" 1 passed"), "{}: {said}", output.status);
+    false
+}
+
 /// The root of the checkout.
 pub fn root() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")

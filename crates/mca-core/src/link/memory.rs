@@ -148,6 +148,9 @@ pub trait RemoteMemory {
     unsafe fn register(&mut self, span: Span, access: Access<'_>) -> Result<Registered, LinkError>;
 
     /// Ends a registration. Nothing of it may be kept, since the memory may now be freed.
+    ///
+    /// A link need not stop a peer that still uses the key. So each peer that was given it must
+    /// have said that it has finished with it, or have been removed.
     fn deregister(&mut self, registered: Registered);
 
     /// Appends to `key` what `peer` needs to reach the memory: at most 900 bytes.

@@ -1,6 +1,7 @@
 //! Incoming connections, until they are a peer's.
 
 use std::os::fd::{AsFd, AsRawFd};
+use std::time::Duration;
 
 use mca_core::link::{Departure, PeerIndex, Sink, Standing};
 use mca_core::log;
@@ -13,6 +14,7 @@ use crate::ring::Reader;
 
 /// A real neighbour says hello as it connects, so the oldest silent connection makes way for a new.
 const MAX_SILENT: usize = 128;
+const HELLO_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_ACCEPTS: usize = 64;
 
 impl ShmLink {
@@ -22,9 +24,9 @@ impl ShmLink {
         if self.may_free_parked {
             return true;
         }
-        for control in std::mem::take(&mut self.silent) {
+        for (control, since) in std::mem::take(&mut self.silent) {
             self.unwatch(&control);
-            self.await_hello(control);
+            self.await_hello(control, since);
         }
         let accepted = self.accept();
         let _ = self.spare.restore();
@@ -42,7 +44,7 @@ impl ShmLink {
     fn accept(&mut self) -> Result<bool> {
         for _ in 0..MAX_ACCEPTS {
             match ControlSocket::accept(&self.listener) {
-                Ok(control) => self.await_hello(control),
+                Ok(control) => self.await_hello(control, self.now),
                 Err(Errno::AGAIN) => return Ok(false),
                 Err(Errno::ACCESS | Errno::CONNABORTED | Errno::INTR) => {}
                 Err(error) if !is_out_of_descriptors(&error.into()) => return Err(error),
@@ -56,23 +58,29 @@ impl ShmLink {
         Ok(true)
     }
 
+    pub(super) fn expire_silent(&mut self) {
+        while (self.silent.front()).is_some_and(|&(_, since)| self.now > since + HELLO_TIMEOUT) {
+            self.evict_silent();
+        }
+    }
+
     /// Loses nothing: either its hello has come, or its sender will connect again.
     fn evict_silent(&mut self) -> bool {
-        let Some(oldest) = self.silent.pop_front() else {
+        let Some((oldest, since)) = self.silent.pop_front() else {
             return false;
         };
         self.unwatch(&oldest);
         oldest.stop_hearing();
-        self.await_hello(oldest);
+        self.await_hello(oldest, since);
         true
     }
 
-    fn await_hello(&mut self, control: ControlSocket) {
+    fn await_hello(&mut self, control: ControlSocket, since: Duration) {
         // The ring's file needs a descriptor, until it is mapped.
         self.spare.release();
         match control.receive() {
             Ok(None) if self.watch(&control, Owner::Arrivals).is_ok() => {
-                self.silent.push_back(control);
+                self.silent.push_back((control, since));
                 if self.silent.len() > MAX_SILENT {
                     self.evict_silent();
                 }

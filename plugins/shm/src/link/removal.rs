@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use mca_core::link::{PeerIndex, Stopwatch};
+use mca_core::link::PeerIndex;
 
 use super::ShmLink;
 
@@ -12,8 +12,8 @@ const LONGEST_WRITE: Duration = Duration::from_secs(1);
 
 impl ShmLink {
     /// Shuts the neighbour's gate, and says whether no write can land any more.
-    pub(super) fn cut_off(&mut self, peer: PeerIndex, now: Duration) -> bool {
-        let Some(them) = self.neighbour(peer) else {
+    pub(super) fn cut_off(&mut self, peer: PeerIndex) -> bool {
+        let Some(them) = self.neighbours.get_mut(peer) else {
             return true;
         };
         let Some(to) = &them.outgoing else {
@@ -21,16 +21,20 @@ impl ShmLink {
         };
         let gate = to.ring.gate();
         gate.shut();
-        let waited = them.draining.get_or_insert(Stopwatch::start(now));
-        them.is_drained |=
-            !gate.is_busy() || them.has_hung_up || waited.elapsed(now) > LONGEST_WRITE;
+        let at = self.draining.iter().position(|&(other, _)| other == peer);
+        let since = at.and_then(|at| self.draining.swap_remove(at).1);
+        let is_stopped = since.is_some_and(|since| self.now > since + LONGEST_WRITE);
+        them.is_drained |= !gate.is_busy() || them.has_hung_up || is_stopped;
+        if !them.is_drained {
+            self.draining.push((peer, since));
+        }
         them.is_drained
     }
 
     /// Waits only if the caller has not drained the neighbour, and it is in the middle of a write.
     pub(super) fn wait_until_cut_off(&mut self, peer: PeerIndex) {
         let start = Instant::now();
-        while !self.cut_off(peer, self.now + start.elapsed()) {
+        while !self.cut_off(peer) && start.elapsed() < LONGEST_WRITE {
             self.hear(peer);
             std::thread::yield_now();
         }
@@ -47,6 +51,7 @@ impl ShmLink {
                 self.unwatch(&to.control);
             }
         }
+        self.draining.retain(|&(other, _)| other != peer);
         self.failures.forget(peer);
     }
 }

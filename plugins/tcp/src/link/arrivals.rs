@@ -83,15 +83,18 @@ impl TcpLink {
     }
 
     /// Reads once from a parked connection whose caller has hung up, and closes it at its end.
-    pub(super) fn let_go(&mut self, ticket: u32, sink: &mut dyn Sink) {
+    /// Says how many bytes came.
+    pub(super) fn let_go(&mut self, ticket: u32, sink: &mut dyn Sink) -> usize {
         let Some((id, Accepted { socket, inbox, .. })) = self.roster.parked(ticket) else {
-            return;
+            return 0;
         };
         let buffer = &mut self.shared.read_buffer;
-        if inbox.read_early(socket.as_fd(), buffer, id, sink).is_err() {
+        let came = inbox.read_early(socket.as_fd(), buffer, id, sink);
+        if came.is_err() {
             self.roster.dismiss(id, Departure::Closed);
         }
         self.may_free_parked = true;
+        came.unwrap_or(0)
     }
 }
 

@@ -12,10 +12,14 @@ const STREAK: u32 = 16;
 /// The most polls that pass between two calls of epoll, with and without hot sockets.
 const BUSY_PAUSE: u32 = 16;
 const IDLE_PAUSE: u32 = 128;
+/// A poll turns to no further socket once it has moved this many bytes.
+const BUDGET: usize = 512 << 10;
 
 impl TcpLink {
+    /// Says how many bytes came.
     #[inline]
-    pub(super) fn read_hot(&mut self, sink: &mut dyn Sink) {
+    pub(super) fn read_hot(&mut self, sink: &mut dyn Sink) -> usize {
+        let mut moved = 0;
         // Backwards, since a failure takes its peer off the list.
         for slot in (0..self.hot.len()).rev() {
             let hot = &mut self.hot[slot];
@@ -27,8 +31,9 @@ impl TcpLink {
                 continue;
             };
             match channel.read(&mut self.shared, sink) {
-                Ok(false) => {}
-                Ok(true) => {
+                Ok(0) => {}
+                Ok(count) => {
+                    moved += count;
                     hot.sent_since_tick = true;
                     hot.streak = hot.streak.saturating_add(1);
                     if hot.streak == STREAK {
@@ -39,22 +44,23 @@ impl TcpLink {
                 Err(error) => self.fail_channel(peer, Some(error)),
             }
         }
+        moved
     }
 
-    /// Says whether bytes came.
-    fn serve(&mut self, peer: PeerIndex, sink: &mut dyn Sink) -> bool {
+    /// Says how many bytes moved.
+    fn serve(&mut self, peer: PeerIndex, sink: &mut dyn Sink) -> usize {
         let Some(channel) = channel(&mut self.peers, peer) else {
-            return false;
+            return 0;
         };
-        let came = match channel.serve(&mut self.shared, sink) {
-            Ok(came) => came,
+        let [came, left] = match channel.serve(&mut self.shared, sink) {
+            Ok(moved) => moved,
             Err(error) => {
                 self.fail_channel(peer, Some(error));
-                return false;
+                return 0;
             }
         };
         let has_room = self.hot.len() < MAX_HOT && self.hot.iter().all(|hot| hot.peer != peer);
-        if came && has_room && channel.is_established() {
+        if came > 0 && has_room && channel.is_established() {
             self.hot.push(Hot {
                 peer,
                 streak: 0,
@@ -62,35 +68,38 @@ impl TcpLink {
             });
         }
         self.note(peer);
-        came
+        came + left
     }
 
-    pub(super) fn ask_epoll(&mut self, sink: &mut dyn Sink) {
-        self.ready.clear();
-        let count = self.shared.poller.ready(|owner| self.ready.push(owner));
+    /// Serves ready sockets until the poll has moved [`BUDGET`] bytes. The rest go first next time.
+    pub(super) fn ask_epoll(&mut self, mut moved: usize, sink: &mut dyn Sink) {
+        if self.ready.is_empty() {
+            self.shared.poller.ready(|owner| match owner {
+                Owner::Parked(_) => self.ready.push_front(owner),
+                Owner::Acceptor if self.ready.contains(&owner) => {}
+                _ => self.ready.push_back(owner),
+            });
+            self.may_free_parked = false;
+        }
         let longest = if self.hot.is_empty() {
             IDLE_PAUSE
         } else {
             BUSY_PAUSE
         };
-        self.pause = if count > 0 {
-            0
-        } else {
+        self.pause = if self.ready.is_empty() {
             (self.pause * 2 + 1).min(longest)
+        } else {
+            0
         };
         self.polls_until_epoll = self.pause;
-        self.may_free_parked = false;
-        for slot in 0..count {
-            if let Owner::Parked(ticket) = self.ready[slot] {
-                self.let_go(ticket, sink);
+        while let Some(owner) = self.ready.pop_front() {
+            match owner {
+                Owner::Parked(ticket) => moved += self.let_go(ticket, sink),
+                Owner::Acceptor => _ = self.admit(),
+                Owner::Peer(peer) => moved += self.serve(peer, sink),
             }
-        }
-        if self.ready.contains(&Owner::Acceptor) {
-            self.admit();
-        }
-        for slot in 0..count {
-            if let Owner::Peer(peer) = self.ready[slot] {
-                self.serve(peer, sink);
+            if moved >= BUDGET {
+                break;
             }
         }
         if self.shared.now >= self.next_check {
@@ -125,7 +134,7 @@ impl TcpLink {
         // A peer may have written to a socket of its own before it died.
         let has_backlog = self.admit();
         for peer in std::mem::take(&mut self.broken) {
-            let came = self.serve(peer, sink);
+            let came = self.serve(peer, sink) > 0;
             if let Some(channel) = channel(&mut self.peers, peer)
                 && channel.is_broken()
                 && !(came || has_backlog && channel.takes_call())

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::net::TcpStream;
 use std::os::fd::AsFd;
+use std::time::Duration;
 
 use mca_core::machine::Machine;
 use mca_testkit::Namespace;
@@ -17,7 +18,7 @@ fn enter(host: &Namespace) {
 }
 
 /// Two hosts, with a cable between each pair of like-named interfaces.
-fn cabled(cables: &[(&str, &str, &str)]) -> Option<[(Namespace, Machine); 2]> {
+pub(crate) fn cabled(cables: &[(&str, &str, &str)]) -> Option<[(Namespace, Machine); 2]> {
     let (ash, elm) = (Namespace::new()?, Namespace::new()?);
     for &(name, here, there) in cables {
         ash.join(name, &elm, name);
@@ -30,7 +31,11 @@ fn cabled(cables: &[(&str, &str, &str)]) -> Option<[(Namespace, Machine); 2]> {
 }
 
 /// Leaves the thread on the first end's host, so that end must send first.
-fn ends(hosts: &[(Namespace, Machine); 2], nic: usize, settings: Settings<'_>) -> (End, End) {
+pub(crate) fn ends(
+    hosts: &[(Namespace, Machine); 2],
+    nic: usize,
+    settings: Settings<'_>,
+) -> (End, End) {
     let [b, a] = [1, 0].map(|side| {
         enter(&hosts[side].0);
         End::open(side as u64 + 1, &hosts[side].1, nic, settings).unwrap()
@@ -149,6 +154,25 @@ fn a_cut_link_fails_at_its_deadline() {
             .await_failure()
             .contains("transport_tcp_connect_timeout")
     );
+}
+
+#[test]
+fn the_deadline_to_connect_runs_on_the_ticks_that_follow_the_send() {
+    let Some(_) = mca_testkit::program("nft") else {
+        return;
+    };
+    let Some(hosts) = cabled(&[("fab0", "10.1.0.1/24", "10.1.0.2/24")]) else {
+        return;
+    };
+    let (mut a, _b) = ends(&hosts, 0, &[]);
+    hosts[1].0.run(CUT);
+    a.poll();
+    a.send(0, b"");
+    for (seconds, has_failed) in [(1000, false), (1029, false), (1031, true)] {
+        a.link.tick(Duration::from_secs(seconds));
+        a.link.poll(&mut a.heard);
+        assert_eq!(a.heard.failure.is_some(), has_failed, "at {seconds} s");
+    }
 }
 
 #[test]

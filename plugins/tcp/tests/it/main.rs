@@ -2,6 +2,7 @@
 
 mod hosts;
 mod offers;
+mod pacing;
 mod strangers;
 mod streams;
 mod support;

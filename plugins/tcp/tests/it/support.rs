@@ -19,6 +19,7 @@ pub(crate) struct Heard {
     pub(crate) frames: Vec<(Head, Vec<u8>)>,
     pub(crate) done: Vec<u64>,
     pub(crate) failure: Option<String>,
+    pub(crate) arrivals: usize,
     pub(crate) refuses_bulk: bool,
     landing: Vec<u8>,
 }
@@ -31,7 +32,7 @@ unsafe impl Sink for Heard {
     }
 
     fn early_frame(&mut self, _: u64, _: Head, _: &[u8]) {
-        panic!("tcp leaves early frames unread");
+        panic!("a stranger was heard");
     }
 
     fn place(&mut self, _: PeerIndex, _: Head, len: usize) -> Option<Span> {
@@ -43,6 +44,10 @@ unsafe impl Sink for Heard {
 
     fn placed(&mut self, _: PeerIndex, head: Head, _: usize) {
         self.frames.push((head, std::mem::take(&mut self.landing)));
+    }
+
+    fn arriving(&mut self, _: PeerIndex) {
+        self.arrivals += 1;
     }
 
     fn done(&mut self, token: u64, _: u64) {

@@ -2,14 +2,14 @@
 
 use std::io::{ErrorKind, Read};
 use std::os::unix::ffi::OsStringExt;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use mca_core::link::{Head, Identity, Link, LinkError, PeerIndex, Sink, Span};
-use mca_core::{Opening, TransportFramework};
+use mca_core::link::Sleep;
 use mca_runtime::Card;
-use mca_system::{Failure, Footprint, Listener, Order, Process, all, builder, on_loopback};
+use mca_system::{Failure, Footprint, Listener, Order, Process, all};
 use socket2::{Domain, SockAddr, Socket, Type};
 
+use crate::links::{End, until};
 use crate::{LENS, local};
 
 fn dial(listener: &Listener) -> Socket {
@@ -96,35 +96,33 @@ fn silent_connections(transport: &str) {
     strangers.into_iter().take(10).for_each(is_shown_out);
 }
 
-/// Hears only whether the link has lost its peer.
-struct Refusal(bool);
-
-#[allow(unsafe_code)]
-// SAFETY: it lends no memory.
-unsafe impl Sink for Refusal {
-    fn frame(&mut self, _: PeerIndex, _: Head, _: &[u8]) {}
-    fn early_frame(&mut self, _: u64, _: Head, _: &[u8]) {}
-    fn place(&mut self, _: PeerIndex, _: Head, _: usize) -> Option<Span> {
-        None
+/// Half a hello on tcp, and none on shm, where it comes whole or not at all.
+fn endless_handshake(transport: &str) {
+    let mut end = End::new(transport);
+    let listener = match end.link.address()[..] {
+        [_, low, high, ..] => {
+            Listener::Tcp(([127, 0, 0, 1], u16::from_le_bytes([low, high])).into())
+        }
+        _ => Listener::Abstract(
+            format!("mca-shm-{:016x}", end.identity.id).into_bytes(),
+            libc::SOCK_SEQPACKET as u32,
+        ),
+    };
+    let socket = dial(&listener);
+    if transport == "tcp" {
+        socket.send(b"mca-tcp\x02and no more").unwrap();
     }
-    fn placed(&mut self, _: PeerIndex, _: Head, _: usize) {}
-    fn done(&mut self, _: u64, _: u64) {}
-    fn failed(&mut self, _: PeerIndex, _: LinkError) {
-        self.0 = true;
-    }
-}
-
-/// A bare link of the transport, which calls itself `identity`.
-fn bare_link(transport: &str, identity: Identity) -> Box<dyn Link> {
-    let context = builder(&on_loopback(transport)).build().unwrap();
-    let choice = context.choose_on_one_host().unwrap();
-    let (machine, params) = (context.machine(), context.params());
-    let providers = context
-        .catalog()
-        .candidates::<TransportFramework>(params)
-        .unwrap();
-    let opening = Opening::new(&choice.nic().offer, machine, params, identity);
-    providers.chosen[0].component.open(&opening).unwrap()
+    until(|| {
+        end.poll();
+        matches!(end.link.arm(), Sleep::AtMost(_))
+    });
+    end.now += Duration::from_secs(9);
+    end.poll();
+    assert!(matches!(end.link.arm(), Sleep::AtMost(_)));
+    end.now += Duration::from_secs(2);
+    end.poll();
+    assert_eq!(end.link.arm(), Sleep::UntilReadable);
+    is_shown_out(socket);
 }
 
 /// Sends rank 0 a senseless frame in the name of its peer 2, until it hangs up: the job, and what
@@ -143,16 +141,12 @@ fn impersonate(transport: &str, spoil: u8) -> (Vec<Process>, Option<Failure>) {
     let mut guess = target.identity();
     guess.secret[15] ^= spoil;
 
-    let mut link = bare_link(transport, real.identity());
-    link.add_peer(0, guess, &target.ports()[0].link).unwrap();
-    let (start, mut sent, mut refusal) = (Instant::now(), false, Refusal(false));
-    while !refusal.0 {
-        assert!(start.elapsed() < Duration::from_secs(20), "never refused");
-        sent = sent || link.send(0, [u64::MAX; 2], &[0xFF; 32]);
-        link.tick(start.elapsed());
-        link.poll(&mut refusal);
-        std::thread::sleep(Duration::from_millis(1));
-    }
+    let mut end = End::called(transport, real.identity(), &[]);
+    end.link
+        .add_peer(0, guess, &target.ports()[0].link)
+        .unwrap();
+    end.send(0, u64::MAX, &[0xFF; 32]);
+    end.await_failure();
     let failure = ranks[0].ask(Order::Failure(2));
     (ranks, failure)
 }
@@ -167,4 +161,4 @@ fn wrong_secret(transport: &str) {
     assert_eq!(failure.unwrap().cause, "Protocol");
 }
 
-crate::on_tcp_and_shm!(garbage, silent_connections, wrong_secret);
+crate::on_tcp_and_shm!(garbage, silent_connections, endless_handshake, wrong_secret);

@@ -10,6 +10,8 @@ mod failures;
 mod faulty;
 mod intruders;
 mod lanes;
+mod limits;
+mod links;
 mod networks;
 mod regions;
 mod single_copy;
