@@ -298,11 +298,11 @@ impl Link for ShmLink {
     }
 
     fn send(&mut self, peer: PeerIndex, head: Head, body: &[u8]) -> bool {
-        match self.neighbour(peer).and_then(|them| them.outgoing.as_mut()) {
+        match (self.neighbours.get_quick(peer)).and_then(|them| them.outgoing.as_mut()) {
             // The same call twice, so that the compiler can strip this one of its rare branches.
             Some(to) if to.ring.is_quick(body) => to.send(head, body),
             Some(to) => to.send_any(head[0], head[1], body),
-            None => self.connect_and_send(peer, head, body),
+            None => self.connect_and_send(peer, head[0], head[1], body),
         }
     }
 

@@ -63,13 +63,18 @@ fn take(flag: &AtomicU32) -> bool {
 
 struct Ring {
     mapping: Mapping,
-    /// A power of two.
-    size: usize,
+    /// Its size, which is a power of two, less one.
+    mask: usize,
     /// How many bytes this end has written or read, ever.
     position: u64,
 }
 
 impl Ring {
+    #[inline(always)]
+    fn size(&self) -> u64 {
+        self.mask as u64 + 1
+    }
+
     #[inline(always)]
     fn shared(&self) -> &Shared {
         // SAFETY: the mapping is aligned and longer than `Shared`, which holds only atomics.
@@ -79,7 +84,7 @@ impl Ring {
     /// The line at `position`. At least `PREFIX + MAX_BODY` bytes of the mapping follow it.
     #[inline(always)]
     fn line(&self, position: u64) -> *mut u8 {
-        let offset = SHARED_ROOM + (position as usize & (self.size - 1));
+        let offset = SHARED_ROOM + (position as usize & self.mask);
         self.mapping.span().start().wrapping_add(offset)
     }
 
@@ -124,7 +129,7 @@ impl Writer {
         let writer = Self {
             ring: Ring {
                 mapping,
-                size,
+                mask: size - 1,
                 position: 0,
             },
             limit: size as u64,
@@ -149,7 +154,7 @@ impl Writer {
         // SAFETY: the frame lies in the mapping, and the reader has finished with its lines.
         unsafe {
             if body.len() > CELL - PREFIX {
-                self.dirty_until = end + self.ring.size as u64;
+                self.dirty_until = end + self.ring.size();
             }
             // The reader spins on the first line, so that is written last and all at once.
             if let Some((first, rest)) = body.split_first_chunk::<{ LINE - PREFIX }>() {
@@ -164,7 +169,8 @@ impl Writer {
             line.add(16).cast::<u64>().write_volatile(head[1]);
         }
         let mark = self.ring.stamp() << 32 | body.len() as u64;
-        self.ring.mark(self.ring.position).store(mark, Release);
+        // SAFETY: a line is aligned and lies in the mapping.
+        unsafe { AtomicU64::from_ptr(line.cast()) }.store(mark, Release);
         self.ring.position = end;
         true
     }
@@ -178,7 +184,7 @@ impl Writer {
     #[inline(never)]
     fn look_for_room(&mut self, end: u64) -> bool {
         let consumed = self.ring.shared().consumed.0.load(Acquire);
-        self.limit = consumed.min(self.ring.position) + self.ring.size as u64;
+        self.limit = consumed.min(self.ring.position) + self.ring.size();
         self.wanted = if end < self.limit { 0 } else { end };
         end < self.limit
     }
@@ -238,7 +244,7 @@ impl Reader {
         }
         Ok(Self(Ring {
             mapping,
-            size,
+            mask: size - 1,
             position: 0,
         }))
     }

@@ -74,6 +74,15 @@ impl<T> PeerTable<T> {
         }
     }
 
+    /// As [`Self::get_mut`], but it may miss a peer. It makes no call, so a fast path that tries
+    /// this first need save no registers.
+    #[inline(always)]
+    pub fn get_quick(&mut self, peer: PeerIndex) -> Option<&mut T> {
+        let place = self.place(peer);
+        let (found, value) = self.direct.get_mut(place)?.as_mut()?;
+        (*found == peer).then_some(value)
+    }
+
     /// Adds a peer, in place of any of the same number.
     pub fn insert(&mut self, peer: PeerIndex, value: T) {
         if let Some(known) = self.get_mut(peer) {

@@ -3,7 +3,7 @@
 use std::mem::MaybeUninit;
 use std::os::fd::AsFd;
 
-use mca_core::link::{Departure, Head, Link, LinkError, PeerIndex, Sink};
+use mca_core::link::{Departure, LinkError, PeerIndex, Sink};
 use mca_sys::{explain, is_out_of_descriptors};
 use rustix::event::{Timespec, epoll};
 use rustix::io::{Errno, Result};
@@ -45,14 +45,19 @@ impl ShmLink {
         let _ = epoll::delete(&self.epoll, socket);
     }
 
-    #[cold]
     #[inline(never)]
-    pub(super) fn connect_and_send(&mut self, peer: PeerIndex, head: Head, body: &[u8]) -> bool {
-        self.connect(peer).is_some() && self.send(peer, head, body)
+    pub(super) fn connect_and_send(
+        &mut self,
+        peer: PeerIndex,
+        first: u64,
+        second: u64,
+        body: &[u8],
+    ) -> bool {
+        (self.connect(peer)).is_some_and(|to| to.send_any(first, second, body))
     }
 
     /// The ring to a neighbour, made if need be.
-    pub(crate) fn connect(&mut self, peer: PeerIndex) -> Option<&Outgoing> {
+    pub(crate) fn connect(&mut self, peer: PeerIndex) -> Option<&mut Outgoing> {
         let backing_off = self.backing_off;
         let neighbour = self.neighbour(peer).filter(|neighbour| !neighbour.lost)?;
         if neighbour.outgoing.is_none() && !backing_off {
@@ -73,7 +78,7 @@ impl ShmLink {
                 Err(error) => self.fail(peer, error),
             }
         }
-        self.neighbour(peer)?.outgoing.as_ref()
+        self.neighbour(peer)?.outgoing.as_mut()
     }
 
     /// Says whether there are arrivals to admit.

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use mca_core::link::{Access, LinkError, Outcome, RemoteMemory, Span, Target};
 use rustix::fs::{self, MemfdFlags, SealFlags};
-use rustix::process::{self, Signal, WaitOptions};
+use rustix::process::{self, PTracer, Signal, WaitOptions};
 
 use super::end::{End, identity, until};
 use super::process::Child;
@@ -134,6 +134,8 @@ fn cut_off_a_stopped_writer() -> bool {
         steps_in.write_all(&[0]).unwrap();
     });
     drop(steps_in);
+    // This fails where there is no Yama to ask.
+    let _ = process::set_ptracer(PTracer::ProcessID(child.0));
     let mut await_step = || steps_out.read_exact(&mut [0]).unwrap();
     await_step();
     owner.link.add_peer(0, writer, &address).unwrap();
