@@ -137,7 +137,7 @@ impl TcpLink {
     }
 
     /// Queues a frame through `push`, which returns what it has left uncopied, and writes it now
-    /// or at the next flush. Frames for a peer that is gone are dropped.
+    /// or at the next flush. Frames for a peer that is gone are dropped, once the sink knows that.
     #[inline]
     fn submit<'a>(
         &mut self,
@@ -146,7 +146,7 @@ impl TcpLink {
         push: impl FnOnce(&mut Channel) -> &'a [u8],
     ) -> bool {
         let Some(peer) = self.peers.get_mut(index) else {
-            return true;
+            return self.failures.is_empty();
         };
         let shared = &mut self.shared;
         let channel = peer.channel.get_or_insert_with(|| {

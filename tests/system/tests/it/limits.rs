@@ -5,6 +5,10 @@ use mca_system::{Order, Outcome, all};
 use crate::local;
 
 fn too_few_descriptors_for_an_all_to_all(transport: &str) {
+    // Ranks would inherit the descriptors that other tests' libraries leave open.
+    if !mca_testkit::is_alone() {
+        return;
+    }
     let limit = if transport == "tcp" { 20 } else { 26 };
     let line = format!("ulimit -n {limit} && exec \"$@\"");
     let mut ranks = local(transport).under(&["sh", "-c", &line, "sh"]).job(16);

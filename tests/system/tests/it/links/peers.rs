@@ -108,6 +108,7 @@ fn a_stranger_that_has_gone_fails_as_soon_as_it_is_added(transport: &str) {
         server.heard.early == [(identity.id, 5)]
     });
     server.link.add_peer(0, identity, &address).unwrap();
+    assert!(!server.link.send(0, [0; 2], b""), "it was lost in silence");
     assert!(server.await_failure().is_hang_up());
 }
 
