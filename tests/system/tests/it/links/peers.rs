@@ -105,7 +105,7 @@ fn a_stranger_that_has_gone_fails_as_soon_as_it_is_added(transport: &str) {
     drop(worker);
     until(|| {
         server.poll();
-        server.heard.early == [(identity.id, 5)]
+        server.heard.early == [(identity.id, 5)] && server.link.arm() == Sleep::UntilReadable
     });
     server.link.add_peer(0, identity, &address).unwrap();
     assert!(!server.link.send(0, [0; 2], b""), "it was lost in silence");
