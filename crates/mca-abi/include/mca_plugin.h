@@ -30,6 +30,9 @@ extern "C" {
 /* Added fields do not change the version. The loader refuses any version that it does not know. */
 #define MCA_VERSION 1
 
+/* Whether the host's struct has a field that was added later: MCA_HAS(mca_sink, sink, arriving). */
+#define MCA_HAS(type, pointer, field) ((pointer)->size >= offsetof(type, field) + sizeof (pointer)->field)
+
 /* The front of every framework's table. */
 typedef struct mca_header {
     uint64_t magic;
@@ -175,7 +178,8 @@ enum {
 
 /* ---- Links ---- */
 
-/* Who an endpoint is. A connection to it must show its secret before it is heard. */
+/* Who an endpoint is. A connection to it must prove that it knows the secret before it is heard. Other links
+ * rely on the same secret, so put only a keyed hash of it on a network. */
 typedef struct mca_identity {
     uint64_t id;
     uint8_t secret[16];
@@ -197,6 +201,12 @@ struct mca_sink {
     void (*done)(mca_sink *, uint64_t token, uint64_t value);
     /* The peer is gone or broke the protocol. Deliver what it sent first. */
     void (*failed)(mca_sink *, uint32_t peer, const char *why);
+
+    /* The first hosts lack these: test with MCA_HAS. */
+    /* Part of a frame has come, which shows that the peer lives however slow the link is. */
+    void (*arriving)(mca_sink *, uint32_t peer);
+    /* As `failed`, where the peer's own host has said that its end is closed. */
+    void (*hung_up)(mca_sink *, uint32_t peer, const char *why);
 };
 
 #define MCA_SLEEP_UNTIL_READABLE UINT64_MAX
@@ -228,9 +238,12 @@ typedef struct mca_link_ops {
     /* As `send`, for any length and with no copy. `body` is lent until `token` is done. */
     bool (*send_bulk)(void *link, uint32_t peer, uint64_t head0, uint64_t head1, const void *body, size_t len,
                       uint64_t token);
+    /* Starts to cut a peer off, and says whether `remove_peer` would now return at once. It is asked after each
+     * poll until true, and lent memory stays valid meanwhile. The first hosts never ask. Default: true. */
+    bool (*drain_peer)(void *link, uint32_t peer);
 } mca_link_ops;
 
-enum { MCA_ACCESS_READ, MCA_ACCESS_WRITE, MCA_ACCESS_REGION };
+enum { MCA_ACCESS_READ, MCA_ACCESS_WRITE, MCA_ACCESS_REGION, MCA_ACCESS_READ_WRITE };
 enum { MCA_ATOMIC_ADD, MCA_ATOMIC_SWAP, MCA_ATOMIC_COMPARE_SWAP };
 /* FULL: poll and try again. STARTED: a later poll reports the token done, or fails the peer. */
 enum { MCA_OUTCOME_FULL, MCA_OUTCOME_STARTED, MCA_OUTCOME_DONE };
@@ -239,7 +252,8 @@ enum { MCA_OUTCOME_FULL, MCA_OUTCOME_STARTED, MCA_OUTCOME_DONE };
  * An operation has finished only when its effect is visible at the target. Each moves at most 1 GiB. */
 typedef struct mca_memory_ops {
     uint32_t size;
-    /* A REGION allows reads, writes and atomics, and is a shared mapping of `file` from its start. */
+    /* A REGION allows reads, writes and atomics, and is a shared mapping of `file` from its start.
+     * READ_WRITE allows the same, on memory that has no file. The pages of a READ may be read-only. */
     uint64_t (*register_memory)(void *link, void *start, size_t len, uint32_t access, int file, mca_reply *);
     /* Keep nothing of it: the memory may now be freed. */
     void (*deregister)(void *link, uint64_t registered);
@@ -254,6 +268,11 @@ typedef struct mca_memory_ops {
                        uint64_t key, uint64_t offset, uint64_t token, uint64_t *found);
 } mca_memory_ops;
 
+/* It reports the death of a connected peer unasked. Otherwise the host watches a link that does. */
+#define MCA_LINK_REPORTS_DEATH UINT64_C(1)
+/* Its `register_memory` knows MCA_ACCESS_READ_WRITE. Otherwise it is never given that. */
+#define MCA_LINK_READ_WRITE UINT64_C(2)
+
 /* An open offer. */
 typedef struct mca_link {
     uint32_t size;
@@ -267,6 +286,8 @@ typedef struct mca_link {
     size_t eager_limit; /* the longest message worth sending ahead of its receive, if below max_body */
     bool has_descriptor;
     bool copies_on_cpu; /* the caller's core does the copying in a put or get */
+    uint64_t flags;     /* of MCA_LINK_ */
+    size_t max_bulk;    /* the longest body worth giving `send_bulk` at once; 0 means 4 MiB */
 } mca_link;
 
 /* ---- Answering ---- */

@@ -65,7 +65,8 @@ macro_rules! structs {
     };
 }
 
-// The host's function tables are `fixed` here: a plugin reads them in place, and every host has these fields.
+// The host's function tables are `fixed` here: a plugin reads them in place, and every host has those of their
+// fields that are not optional.
 structs! {
     fixed Header = "mca_header" {
         magic: u64,
@@ -170,6 +171,8 @@ structs! {
         placed: unsafe extern "C" fn(*mut Sink, u32, u64, u64, usize),
         done: unsafe extern "C" fn(*mut Sink, u64, u64),
         failed: unsafe extern "C" fn(*mut Sink, u32, Text),
+        arriving: Option<unsafe extern "C" fn(*mut Sink, u32)>,
+        hung_up: Option<unsafe extern "C" fn(*mut Sink, u32, Text)>,
     }
     growing LinkOps = "mca_link_ops" {
         size: u32,
@@ -184,6 +187,7 @@ structs! {
         tick: Option<unsafe extern "C" fn(State, u64)>,
         arm: Option<unsafe extern "C" fn(State) -> u64>,
         send_bulk: Option<unsafe extern "C" fn(State, u32, u64, u64, *const u8, usize, u64) -> bool>,
+        drain_peer: Option<unsafe extern "C" fn(State, u32) -> bool>,
     }
     growing MemoryOps = "mca_memory_ops" {
         size: u32,
@@ -208,6 +212,9 @@ structs! {
         eager_limit: usize,
         has_descriptor: bool,
         copies_on_cpu: bool,
+        // Nothing may be added before this, in padding that an older plugin's `size` covers.
+        flags: u64,
+        max_bulk: usize,
     }
     fixed Reply = "mca_reply" {
         size: u32,

@@ -9,6 +9,7 @@
 #![allow(unsafe_code)]
 
 mod failures;
+mod keys;
 mod memory;
 mod roster;
 #[doc(hidden)]
@@ -22,6 +23,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 pub use failures::Failures;
+pub use keys::{Keys, Registrations};
 pub use memory::{Access, Atomic, Imported, Outcome, Registered, RemoteMemory, Span, Target};
 pub use roster::{Departure, Roster, Standing};
 pub use table::PeerTable;
@@ -46,6 +48,13 @@ impl Identity {
     /// The identity with these parts.
     pub fn new(id: u64, secret: [u8; 16]) -> Self {
         Self { id, secret }
+    }
+
+    /// The same id, with a secret for one `purpose` that tells nothing of this one. It is what a
+    /// link should show where others may read it.
+    pub fn derive(&self, purpose: &str) -> Self {
+        let digest = hmac_sha256::HMAC::mac(purpose, self.secret);
+        Self::new(self.id, std::array::from_fn(|at| digest[at]))
     }
 
     /// Whether `shown` is the secret, in a time that does not tell where they differ.
@@ -134,8 +143,8 @@ pub trait Link: Send {
 
     /// Starts to cut a peer off, and says whether [`Self::remove_peer`] would now return at once.
     ///
-    /// It is asked after each poll until it is true. Meanwhile nothing is sent to the peer, and the
-    /// memory lent for it stays valid.
+    /// It is asked after each poll until it is true, also of a peer that the link has reported as
+    /// failed. Meanwhile nothing is sent to the peer, and the memory lent for it stays valid.
     fn drain_peer(&mut self, _peer: PeerIndex) -> bool {
         true
     }
@@ -144,6 +153,8 @@ pub trait Link: Send {
     ///
     /// After this returns, neither the link nor that peer touches any [`Span`] lent for it, and the
     /// sink hears no more of the peer or of its tokens. Dropping the link does this for all peers.
+    ///
+    /// If the peer has not been drained, a link may have to wait for that, or to fail other peers.
     fn remove_peer(&mut self, peer: PeerIndex);
 
     /// Copies a frame for delivery, once and in order. False means no room: poll and try again.

@@ -4,10 +4,12 @@
 
 use std::ffi::{c_int, c_void};
 use std::hash::{BuildHasher, RandomState};
+use std::mem;
 use std::os::fd::RawFd;
 use std::ptr::{self, null_mut};
 
 use mca_core::link::{LinkError, Span};
+use mca_sys::Claim;
 
 use crate::sys::{self, Entry, Library, fi_addr_t};
 
@@ -33,6 +35,10 @@ pub(crate) use transfer::{Operation, Refused};
 struct Object<T>(*mut T);
 
 impl<T> Object<T> {
+    fn take(&mut self) -> Self {
+        mem::replace(self, Self(null_mut()))
+    }
+
     fn fid(&self) -> *mut sys::fid {
         self.0.cast()
     }
@@ -91,6 +97,7 @@ pub(crate) struct Local {
 }
 
 /// What the provider allows and demands.
+#[derive(Clone, Copy)]
 pub(crate) struct Limits {
     pub(crate) inject: usize,
     pub(crate) message: usize,
@@ -102,6 +109,11 @@ pub(crate) struct Limits {
     /// See [`Library::cannot_close`].
     pub(crate) never_closes: bool,
     pub(crate) binds_registrations: bool,
+    /// Whether the provider may keep memory registered after its registration has ended.
+    pub(crate) caches: bool,
+    /// Whether an address may be removed while an injected message is on its way there, which
+    /// cannot be seen. It may where connections keep their own hold on the address.
+    pub(crate) removes_addresses: bool,
     key_mask: u64,
     registration_flags: u64,
 }
@@ -116,6 +128,15 @@ pub(crate) struct Endpoint {
     descriptor: Option<RawFd>,
     pub(crate) limits: Limits,
     pub(crate) library: Library,
+    /// What it was opened on, and how.
+    pub(crate) port: String,
+    claim: Option<Claim>,
+}
+
+/// The [`Endpoint::port`] of one that is opened with these arguments.
+pub(crate) fn port(library: &Library, entry: &Entry<'_>, caches: bool) -> String {
+    let place = (&entry.driver, &entry.domain, entry.address);
+    format!("{} {place:?} {caches}", library.name())
 }
 
 impl Endpoint {
@@ -123,6 +144,7 @@ impl Endpoint {
         library: Library,
         entry: &Entry<'_>,
         caches: bool,
+        claim: Option<Claim>,
     ) -> Result<Self, LinkError> {
         // SAFETY: an entry has all its attributes.
         let (tx, rx, ep, domain) = unsafe {
@@ -143,6 +165,10 @@ impl Endpoint {
             fragile: library.is_fragile(&entry.driver),
             never_closes: library.cannot_close(&entry.driver),
             binds_registrations: demands(sys::FI_MR_ENDPOINT),
+            // cxi caches the keys that it chooses, unless its user says otherwise.
+            caches: caches || entry.driver == "cxi",
+            removes_addresses: matches!(&*entry.driver, "tcp" | "net")
+                || entry.driver.ends_with(";ofi_rxm"),
             // All ones means no key, so the top bit is never asked for.
             key_mask: u64::MAX >> (65 - 8 * domain.mr_key_size.clamp(1, 8)),
             registration_flags: if !caches && entry.driver == "verbs;ofi_rxm" {
@@ -160,6 +186,8 @@ impl Endpoint {
             descriptor: None,
             limits,
             library: library.clone(),
+            port: port(&library, entry, caches),
+            claim,
         };
         let check = |what: &str, code: isize| match code {
             0 => Ok(()),
@@ -259,14 +287,34 @@ impl Endpoint {
     /// Leaks every object. A provider that works only when polled then touches nothing more,
     /// and a device nothing whose registration has ended.
     pub(crate) fn abandon(&mut self) {
-        (self.endpoint.0, self.queue.0, self.table.0) = (null_mut(), null_mut(), null_mut());
-        (self.domain.0, self.fabric.0) = (null_mut(), null_mut());
+        mem::forget(self.take());
+    }
+
+    /// Moves every object out, and leaves this as if it were shut.
+    pub(crate) fn take(&mut self) -> Self {
+        Self {
+            endpoint: self.endpoint.take(),
+            queue: self.queue.take(),
+            table: self.table.take(),
+            domain: self.domain.take(),
+            fabric: self.fabric.take(),
+            descriptor: self.descriptor,
+            limits: self.limits,
+            library: self.library.clone(),
+            port: mem::take(&mut self.port),
+            claim: self.claim.take(),
+        }
     }
 
     #[inline]
     fn live(&self) -> Result<&sys::fid_ep, Refused> {
         // SAFETY: it is open or null, and its tables do not change once it is enabled.
         unsafe { self.endpoint.0.as_ref() }.ok_or(Refused::Error(libc::ESHUTDOWN))
+    }
+
+    pub(crate) fn check_open(&self) -> Result<&sys::fid_ep, LinkError> {
+        self.live()
+            .map_err(|_| LinkError::new("the endpoint is closed"))
     }
 
     fn error(&self, what: &str, code: isize) -> LinkError {
@@ -278,10 +326,7 @@ impl Endpoint {
 
     pub(crate) fn name(&self) -> Result<Vec<u8>, LinkError> {
         let (mut name, mut len) = (vec![0; 512], 512);
-        let cm = self
-            .live()
-            .map_err(|_| LinkError::new("the endpoint is closed"))?
-            .cm;
+        let cm = self.check_open()?.cm;
         // SAFETY: the endpoint is open, and `len` is the buffer's.
         let code = unsafe {
             call!(
@@ -298,8 +343,7 @@ impl Endpoint {
     }
 
     pub(crate) fn insert(&self, name: &[u8]) -> Result<fi_addr_t, LinkError> {
-        self.live()
-            .map_err(|_| LinkError::new("the endpoint is closed"))?;
+        self.check_open()?;
         // The provider takes no length, so give it zeros to overrun into. Words keep it aligned.
         let mut padded = [0u64; 65];
         for (word, bytes) in padded[..64].iter_mut().zip(name.chunks(8)) {
@@ -328,6 +372,19 @@ impl Endpoint {
         }
     }
 
+    /// Takes out an address that no operation uses.
+    pub(crate) fn remove(&self, mut address: fi_addr_t) {
+        if self.live().is_ok() {
+            // SAFETY: the table is open while the endpoint is.
+            unsafe {
+                call!(
+                    (*self.table.0).ops,
+                    remove(self.table.0, &mut address, 1, 0)
+                )
+            };
+        }
+    }
+
     /// # Safety
     ///
     /// `span` must stay valid for `access` until the registration is dropped.
@@ -336,8 +393,7 @@ impl Endpoint {
         span: Span,
         access: u64,
     ) -> Result<Registration, LinkError> {
-        self.live()
-            .map_err(|_| LinkError::new("the endpoint is closed"))?;
+        self.check_open()?;
         // Where we choose the key, it is all that guards the memory.
         let key = RandomState::new().hash_one(span.start()) & self.limits.key_mask;
         let (domain, flags, mut raw) = (&self.domain, self.limits.registration_flags, null_mut());

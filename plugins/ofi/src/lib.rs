@@ -16,14 +16,18 @@ use mca_core::{
     Component, Description, ListRule, ListSubject, Log, Offers, Opening, Provider,
     TransportFramework,
 };
+use mca_sys::{Claims, note_shortage};
 
 use endpoint::Endpoint;
-use link::OfiLink;
+use link::{OfiLink, Spare};
 use sys::Library;
 
 const PROVIDER_INCLUDE: &str = "transport_ofi_provider_include";
 const LIBRARY: &str = "transport_ofi_library";
 const REGISTRATION_CACHE: &str = "transport_ofi_registration_cache";
+
+/// Over RDMA, one thread and one descriptor watch the memory of the whole process.
+static DEVICE_USERS: Claims = Claims::new("libfabric over RDMA");
 
 /// The `ofi` transport.
 #[derive(Debug, Clone, Copy, Default)]
@@ -79,43 +83,46 @@ impl Provider for Ofi {
     }
 
     fn open(&self, opening: &Opening<'_>) -> Result<Box<dyn Link>, LinkError> {
-        let (offer, params) = (opening.offer, opening.params);
-        let library = Library::load(&params.get::<String>(LIBRARY)?).map_err(LinkError::new)?;
-        let log = log(params);
-        mca_core::log!(
-            log,
-            INFO,
-            "opening {} over {} with {}",
-            offer.device,
-            offer.driver,
-            library.name()
-        );
-        let entries = library
-            .entries(Some(&offer.driver))
-            .map_err(LinkError::new)?;
-        let entry = entries
-            .iter()
-            .find(|entry| probe::serves(entry, offer, opening.machine));
-        let gone = || {
-            LinkError::new(format!(
-                "libfabric no longer lists {} under {}",
-                offer.device, offer.driver
-            ))
-        };
-        let endpoint = Endpoint::open(
-            library.clone(),
-            &entry.ok_or_else(gone)?,
-            params.get(REGISTRATION_CACHE)?,
-        )?;
-        let over_sockets = predict::uses_sockets(&offer.driver);
-        Ok(Box::new(OfiLink::new(
-            endpoint,
-            opening.identity,
-            &offer.driver,
-            over_sockets,
-            log,
-        )?))
+        let link = open(opening).map_err(|error| note_shortage(error.to_string()));
+        Ok(Box::new(link.map_err(LinkError::new)?))
     }
+}
+
+fn open(opening: &Opening<'_>) -> Result<OfiLink, LinkError> {
+    let (offer, params) = (opening.offer, opening.params);
+    let over_sockets = predict::uses_sockets(&offer.driver);
+    let claim = (!over_sockets).then(|| DEVICE_USERS.claim()).transpose();
+    let claim = claim.map_err(LinkError::new)?;
+    let library = Library::load(&params.get::<String>(LIBRARY)?).map_err(LinkError::new)?;
+    let log = log(params);
+    mca_core::log!(
+        log,
+        INFO,
+        "opening {} over {} with {}",
+        offer.device,
+        offer.driver,
+        library.name()
+    );
+    let entries = library
+        .entries(Some(&offer.driver))
+        .map_err(LinkError::new)?;
+    let entry = entries
+        .iter()
+        .find(|entry| probe::serves(entry, offer, opening.machine));
+    let gone = || {
+        LinkError::new(format!(
+            "libfabric no longer lists {} under {}",
+            offer.device, offer.driver
+        ))
+    };
+    let (entry, caches) = (entry.ok_or_else(gone)?, params.get(REGISTRATION_CACHE)?);
+    let never_closes = library.cannot_close(&offer.driver);
+    let spare = never_closes.then(|| Spare::take(&endpoint::port(&library, &entry, caches)));
+    let spare = match spare.flatten() {
+        Some(spare) => spare,
+        None => Spare::new(Endpoint::open(library.clone(), &entry, caches, claim)?),
+    };
+    OfiLink::new(spare, opening.identity, &offer.driver, over_sockets, log)
 }
 
 fn log(params: &Params) -> Log {

@@ -2,28 +2,35 @@
 
 #![allow(unsafe_code)]
 
+mod addresses;
 mod alias;
 mod ending;
 mod memory;
 mod pool;
+mod probe;
+mod spare;
+mod stall;
 mod task;
+#[cfg(test)]
+mod tests;
 
-use std::collections::HashMap;
 use std::ffi::c_int;
-use std::net::SocketAddr;
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 use std::{mem, ptr};
 
 use mca_core::Log;
-use mca_core::link::sequence::{HEADER, Outbound, Receipts, Sequencer, seal, unseal};
+use mca_core::link::sequence::{HEADER, Peers, Sequencer, seal, unseal};
 use mca_core::link::{
-    Abilities, Head, Identity, Link, LinkError, PeerIndex, RemoteMemory, Sink, Sleep, Span,
+    Abilities, Head, Identity, Keys, Link, LinkError, PeerIndex, PeerTable, Registrations,
+    RemoteMemory, Sink, Sleep, Span,
 };
 
 use crate::endpoint::{Endpoint, Local, Operation, Refused};
 use crate::sys;
+use addresses::Addresses;
 use pool::{BUFFER, Buffers, Table};
+pub(crate) use spare::Spare;
 use task::{Purpose, Stage, Task, unregistered};
 
 /// A frame.
@@ -36,17 +43,11 @@ const READY: u8 = 2;
 const FLUSH: u8 = 3;
 
 const RECEIVE_BUFFERS: usize = 64;
-/// Unfinished operations for one peer, so that a frozen peer ties up little.
-const MAX_TASKS: u32 = 128;
 
-struct Peer {
-    outbound: Outbound,
+struct Remote {
     address: sys::fi_addr_t,
-    /// Where it listens, over sockets.
-    listener: Option<SocketAddr>,
-    failed: bool,
-    tasks: u32,
-    receipts: Receipts,
+    /// The provider's name for it.
+    name: Vec<u8>,
 }
 
 /// What the sink has yet to hear.
@@ -60,7 +61,11 @@ pub(crate) struct OfiLink {
     address_format: String,
     abilities: Abilities,
     sequencer: Sequencer<u64>,
-    peers: Vec<Option<Peer>>,
+    peers: Peers<Remote>,
+    /// The peers that are cut.
+    drains: PeerTable<ending::Drain>,
+    stalls: PeerTable<stall::Stall>,
+    addresses: Addresses,
     tasks: Table<Task>,
     buffers: Buffers,
     /// The tasks at [`Stage::Waiting`].
@@ -69,16 +74,14 @@ pub(crate) struct OfiLink {
     refused: bool,
     ended: Vec<(usize, Result<usize, c_int>)>,
     reports: Vec<(PeerIndex, Report)>,
-    failures: Vec<(PeerIndex, LinkError)>,
-    /// The peers to flush at the next tick.
-    laden: Vec<PeerIndex>,
-    now: Duration,
     scratch: Vec<u8>,
-    registrations: HashMap<u64, memory::Exposed>,
-    /// Aliases of withdrawn regions, which hold address space and no memory.
+    registrations: Registrations<memory::Exposed>,
+    /// Aliases of withdrawn regions that a removed peer may be writing, which hold address space and no memory.
     blanked: Vec<alias::Alias>,
-    keys: HashMap<u64, memory::Key>,
-    next_name: u64,
+    keys: Keys<u64>,
+    last_tag: u64,
+    /// Whether an operation has failed or may yet, which can break its connection for good.
+    is_spoiled: bool,
     endpoint: Endpoint,
     log: Log,
 }
@@ -88,50 +91,58 @@ unsafe impl Send for OfiLink {}
 
 impl OfiLink {
     pub(crate) fn new(
-        endpoint: Endpoint,
+        spare: Spare,
         identity: Identity,
         driver: &str,
         over_sockets: bool,
         log: Log,
     ) -> Result<Self, LinkError> {
-        let limits = &endpoint.limits;
+        let limits = &spare.endpoint.limits;
         let mut abilities = Abilities::frames(BUFFER.min(limits.message).saturating_sub(HEADER));
         // A device moves large messages by get. Over sockets that would only imitate a send.
         abilities.bulk =
             over_sockets && !limits.registers_local && limits.message >= isize::MAX as usize / 2;
         abilities.copies_on_cpu = over_sockets;
+        // A provider reports only operations that fail.
+        abilities.reports_death = false;
         let receives = RECEIVE_BUFFERS.min(limits.receives / 2).max(1);
-        let address_format = format!("ofi address 1 {driver}");
+        let address_format = format!("ofi address 2 {driver}");
         let mut link = Self {
-            address: seal(&address_format, &endpoint.name()?),
+            address: seal(&address_format, &spare.endpoint.name()?),
             address_format,
             abilities,
             sequencer: Sequencer::new(identity),
-            peers: Vec::new(),
-            tasks: Table::new(),
-            buffers: Buffers::default(),
-            waiting: Vec::new(),
+            peers: Peers::new(over_sockets),
+            drains: PeerTable::default(),
+            stalls: PeerTable::default(),
+            addresses: spare.addresses,
+            tasks: spare.tasks,
+            buffers: spare.buffers,
+            waiting: spare.waiting,
             refused: false,
             ended: Vec::new(),
             reports: Vec::new(),
-            failures: Vec::new(),
-            laden: Vec::new(),
-            now: Duration::ZERO,
             scratch: Vec::new(),
-            registrations: HashMap::new(),
+            registrations: Registrations::default(),
             blanked: Vec::new(),
-            keys: HashMap::new(),
+            keys: Keys::default(),
             // Tags count on from here, so that a stray message does not match one.
-            next_name: identity.id >> 16,
-            endpoint,
+            last_tag: identity.id >> 16,
+            is_spoiled: false,
+            endpoint: spare.endpoint,
             log,
         };
-        for _ in 0..receives {
+        let listening = |link: &Self| {
+            link.tasks
+                .find(|task| task.purpose == Purpose::Listen)
+                .len()
+        };
+        for _ in listening(&link)..receives {
             let buffer = link.buffers.take(&link.endpoint)?;
             let index = link.add_task(Task::new(None, Purpose::Listen, Operation::Receive, buffer));
             link.start(index);
         }
-        if link.tasks.find(|_| true).len() < receives {
+        if listening(&link) < receives {
             return Err(LinkError::new(format!(
                 "libfabric's {driver} refuses receive buffers; FI_LOG_LEVEL=warn tells more"
             )));
@@ -139,37 +150,20 @@ impl OfiLink {
         Ok(link)
     }
 
-    fn name(&mut self) -> u64 {
-        self.next_name += 1;
-        self.next_name
-    }
-
-    #[inline]
-    fn peer(&mut self, peer: PeerIndex) -> Option<&mut Peer> {
-        self.peers.get_mut(peer as usize)?.as_mut()
-    }
-
-    #[inline]
-    fn live_peer(&mut self, peer: PeerIndex) -> Option<&mut Peer> {
-        self.peer(peer).filter(|peer| !peer.failed)
-    }
-
-    /// Stops sending to a peer. A poll reports it, once what it sent has been delivered.
-    #[cold]
-    fn fail(&mut self, index: PeerIndex, cause: String) {
-        if let Some(peer) = self.live_peer(index) {
-            peer.failed = true;
-            self.failures.push((index, LinkError::new(cause)));
-        }
-    }
-
     #[cold]
     fn fail_with(&mut self, index: PeerIndex, code: c_int) {
-        let cause = format!(
-            "libfabric lost the connection: {}",
-            self.endpoint.library.explain(code)
-        );
-        self.fail(index, cause);
+        let words = self.endpoint.library.explain(code);
+        let cause = mca_sys::note_shortage(format!("libfabric lost the connection: {words}"));
+        let error = match code.saturating_abs() {
+            libc::ECONNREFUSED | libc::ECONNRESET | libc::ENOTCONN | libc::EPIPE
+                if self.abilities.copies_on_cpu =>
+            {
+                LinkError::hang_up(cause)
+            }
+            _ => LinkError::new(cause),
+        };
+        self.is_spoiled = true;
+        self.peers.fail(index, error);
     }
 
     /// Copies a message into a buffer of ours, and makes a task of sending it.
@@ -184,14 +178,12 @@ impl OfiLink {
         let buffer = self
             .buffers
             .take(&self.endpoint)
-            .map_err(|error| self.fail(peer, error.to_string()))
+            .map_err(|error| self.peers.fail(peer, error))
             .ok()?;
         let Some(span) = buffer.span.part(0, HEADER + body.len()) else {
             self.buffers.give_back(buffer);
-            self.fail(
-                peer,
-                format!("a frame of {} bytes is too long for ofi", body.len()),
-            );
+            let cause = format!("a frame of {} bytes is too long for ofi", body.len());
+            self.peers.fail(peer, LinkError::new(cause));
             return None;
         };
         // SAFETY: the buffer is ours, idle, and as long as both parts.
@@ -214,13 +206,13 @@ impl OfiLink {
     /// Sends the next message in a peer's sequence. False means no room.
     #[inline]
     fn send_in_turn(&mut self, index: PeerIndex, kind: u8, head: Head, body: &[u8]) -> bool {
-        let Some(peer) = self.live_peer(index) else {
+        let Some(peer) = self.peers.live(index) else {
             return true;
         };
-        if peer.tasks >= MAX_TASKS {
+        if !peer.has_room() {
             return false;
         }
-        let (header, to) = (peer.outbound.header(kind, head), peer.address);
+        let (header, to) = (peer.header(kind, head), peer.own.address);
         let taken = if HEADER + body.len() <= self.endpoint.limits.inject {
             self.scratch.clear();
             self.scratch.extend_from_slice(&header);
@@ -241,22 +233,20 @@ impl OfiLink {
             }
             started
         };
-        self.refused |= !taken;
-        if let Some(peer) = self.peer(index).filter(|_| taken) {
-            peer.outbound.advance();
-            if peer.receipts.sent(HEADER + body.len()) {
-                self.laden.push(index);
-            }
+        if taken {
+            self.peers.sent_frame(index, body.len());
+        } else {
+            self.stall(index);
         }
         taken
     }
 
     /// Sends a message that is out of sequence and has no body, now or when there is room.
     fn send_notice(&mut self, index: PeerIndex, kind: u8, head: Head, flags: u64) {
-        let Some(peer) = self.live_peer(index) else {
+        let Some(peer) = self.peers.live(index) else {
             return;
         };
-        let (header, to) = (peer.outbound.header(kind, head), peer.address);
+        let (header, to) = (peer.header(kind, head), peer.own.address);
         if let Some(task) = self.stage(index, Operation::Send { to, flags }, &header, &[]) {
             self.start(task);
         }
@@ -264,11 +254,7 @@ impl OfiLink {
 
     /// Asks a peer to confirm what it has been sent, unless it is being asked.
     fn confirm(&mut self, index: PeerIndex) {
-        let now = self.now;
-        if self
-            .live_peer(index)
-            .is_some_and(|peer| peer.receipts.begin_flush(now))
-        {
+        if self.peers.begin_flush(index).is_some() {
             self.send_notice(index, FLUSH, [0; 2], sys::FI_TRANSMIT_COMPLETE);
         }
     }
@@ -278,7 +264,11 @@ impl OfiLink {
     fn report(&mut self, sink: &mut dyn Sink) {
         if !self.sequencer.is_idle() {
             self.sequencer.deliver(sink);
-            while self.sequencer.newly_heard().is_some() {}
+            while let Some(peer) = self.sequencer.newly_heard() {
+                if let Some(peer) = self.peers.get(peer) {
+                    peer.was_heard = true;
+                }
+            }
             while let Some(landing) = self.sequencer.landing() {
                 self.land(landing);
             }
@@ -300,8 +290,8 @@ impl OfiLink {
             }
         }
         self.report(sink);
-        for (peer, error) in mem::take(&mut self.failures) {
-            self.disconnect(peer);
+        while let Some((peer, error)) = self.peers.next_failure() {
+            self.cut(peer);
             sink.failed(peer, error);
         }
     }
@@ -325,29 +315,25 @@ impl Link for OfiLink {
         let name = unseal(&self.address_format, address).ok_or_else(|| {
             LinkError::new("its ofi address is damaged, or from another provider or version")
         })?;
-        let address = self.endpoint.insert(name)?;
-        let slot = peer as usize;
-        if self.peers.len() <= slot {
-            self.peers.resize_with(slot + 1, || None);
-        }
-        let listener = ending::socket_address(name).filter(|_| self.abilities.copies_on_cpu);
-        let outbound = self.sequencer.add(peer, identity);
-        self.peers[slot] = Some(Peer {
-            outbound,
-            address,
-            listener,
-            failed: false,
-            tasks: 0,
-            receipts: Receipts::default(),
-        });
+        let remote = Remote {
+            address: self.addresses.acquire(&self.endpoint, name)?,
+            name: name.to_vec(),
+        };
+        self.peers
+            .add(peer, self.sequencer.add(peer, identity), remote);
         Ok(())
     }
 
+    fn drain_peer(&mut self, peer: PeerIndex) -> bool {
+        self.cut(peer);
+        self.drain(peer)
+    }
+
     fn remove_peer(&mut self, peer: PeerIndex) {
-        // Its address stays in the table: taking out one that has messages under way is undefined.
-        self.disconnect(peer);
-        self.failures.retain(|&(failed, _)| failed != peer);
-        self.peers.get_mut(peer as usize).map(Option::take);
+        if !self.drain_peer(peer) {
+            self.give_up(peer);
+        }
+        self.forget(peer);
     }
 
     fn send(&mut self, peer: PeerIndex, head: Head, body: &[u8]) -> bool {
@@ -355,7 +341,7 @@ impl Link for OfiLink {
     }
 
     unsafe fn send_bulk(&mut self, peer: PeerIndex, head: Head, body: Span, token: u64) -> bool {
-        let Some(to) = self.live_peer(peer).map(|peer| peer.address) else {
+        let Some(to) = self.peers.live(peer).map(|peer| peer.own.address) else {
             return true;
         };
         let task = Task::new(
@@ -377,21 +363,22 @@ impl Link for OfiLink {
     }
 
     fn holds(&self, peer: PeerIndex) -> bool {
-        let peer = self.peers.get(peer as usize).and_then(Option::as_ref);
-        peer.is_some_and(|peer| !peer.failed && peer.tasks > 0)
+        self.peers.holds(peer)
     }
 
     fn settled(&mut self, peer: PeerIndex) -> bool {
         self.confirm(peer);
-        let (now, over_sockets) = (self.now, self.abilities.copies_on_cpu);
-        let arrived = |peer: &mut Peer| peer.failed || peer.receipts.all_arrived(now, over_sockets);
-        !self.holds(peer) && self.peer(peer).is_none_or(arrived)
+        self.peers.settled(peer)
     }
 
     fn tick(&mut self, now: Duration) {
-        self.now = now;
-        while let Some(peer) = self.laden.pop() {
+        self.peers
+            .tick(now, &self.sequencer, mca_sys::lack_of_descriptors);
+        while let Some(peer) = self.peers.next_laden() {
             self.confirm(peer);
+        }
+        if !self.stalls.is_empty() {
+            self.check_stalls(now);
         }
     }
 
@@ -404,7 +391,7 @@ impl Link for OfiLink {
             waiting.retain(|&task| !self.try_start(task));
             self.waiting = waiting;
         }
-        if !self.failures.is_empty() {
+        if self.peers.has_failures() {
             self.report_failures(sink);
         }
     }
@@ -414,13 +401,15 @@ impl Link for OfiLink {
     }
 
     fn arm(&mut self) -> Sleep {
-        if !(self.sequencer.is_idle() && self.reports.is_empty() && self.failures.is_empty()) {
+        if !self.sequencer.is_idle() || !self.reports.is_empty() || self.peers.has_failures() {
             return Sleep::No;
         }
         match self.endpoint.try_wait() {
             Err(Refused::Busy) => Sleep::No,
-            // Nothing signals that a provider has room again.
-            Ok(()) if !self.refused && self.waiting.is_empty() => Sleep::UntilReadable,
+            // Nothing signals that a provider has room again, or that a drain is overdue.
+            Ok(()) if !self.refused && self.waiting.is_empty() && self.drains.is_empty() => {
+                Sleep::UntilReadable
+            }
             _ => Sleep::AtMost(Duration::from_millis(1)),
         }
     }
@@ -436,6 +425,8 @@ impl Link for OfiLink {
 
 impl Drop for OfiLink {
     fn drop(&mut self) {
-        self.shut();
+        if !(self.endpoint.limits.never_closes && self.keep_spare()) {
+            self.shut();
+        }
     }
 }

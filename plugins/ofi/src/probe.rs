@@ -24,7 +24,7 @@ pub(crate) fn offer(machine: &Machine, params: &Params, log: &Log) -> Offers {
         .and_then(|library| Ok((library.entries(None)?, library)));
     let (entries, library) = match listed {
         Ok(listed) => listed,
-        Err(problem) => return Offers::none(Reason::Library, problem),
+        Err(problem) => return Offers::none(Reason::Library, mca_sys::note_shortage(problem)),
     };
     let name = library.name();
     let mut all = Offers::default();

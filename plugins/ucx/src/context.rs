@@ -6,6 +6,7 @@ use std::ffi::CString;
 use std::ptr;
 
 use mca_core::{Log, log};
+use mca_sys::{Claim, Claims};
 
 use crate::sys::{self, Library, Listener};
 use crate::tuning::Tuning;
@@ -13,10 +14,14 @@ use crate::tuning::Tuning;
 /// The settings that must hold.
 const PINNING: [&str; 2] = ["TLS", "NET_DEVICES"];
 
+/// While UCX is in use, one thread accepts the connections of the whole process.
+static USERS: Claims = Claims::new("UCX");
+
 pub(crate) struct Context {
     pub(crate) library: Library,
     pub(crate) listener: Listener,
     pub(crate) handle: sys::ucp_context_h,
+    _claim: Claim,
 }
 
 impl Context {
@@ -26,6 +31,7 @@ impl Context {
             library,
             listener: Listener::new(log),
             handle: ptr::null_mut(),
+            _claim: USERS.claim()?,
         };
         let mut config = ptr::null_mut();
         // SAFETY: the prefix and the file name may be null.

@@ -66,7 +66,8 @@ impl Provider for Ucx {
     }
 
     fn open(&self, opening: &Opening<'_>) -> Result<Box<dyn Link>, LinkError> {
-        Ok(Box::new(open(opening).map_err(LinkError::new)?))
+        let link = open(opening).map_err(mca_sys::note_shortage);
+        Ok(Box::new(link.map_err(LinkError::new)?))
     }
 }
 

@@ -7,23 +7,25 @@ mod memory;
 mod receive;
 mod request;
 
-use std::collections::HashMap;
+use std::collections::VecDeque;
 use std::os::fd::{BorrowedFd, RawFd};
 use std::rc::Rc;
 use std::time::Duration;
 use std::{ptr, slice};
 
-use mca_core::link::sequence::{HEADER, Outbound, Receipts, seal, unseal};
+use mca_core::link::sequence::{HEADER, Peer, Peers, seal, unseal};
 use mca_core::link::{
-    Abilities, Head, Identity, Link, LinkError, PeerIndex, RemoteMemory, Sink, Sleep, Span,
+    Abilities, Head, Identity, Keys, Link, LinkError, PeerIndex, Registrations, RemoteMemory, Sink,
+    Sleep, Span,
 };
+use mca_sys::note_shortage;
 
 use crate::context::Context;
 use crate::sys;
 use receive::Inbox;
 use request::{Pending, Purpose, Request};
 
-const ADDRESS_FORMAT: &str = "ucx address 1";
+const ADDRESS_FORMAT: &str = "ucx address 2";
 const MESSAGE_ID: u32 = 0;
 const FRAME: u8 = 0;
 const BULK: u8 = 1;
@@ -31,19 +33,13 @@ const BULK: u8 = 1;
 const SEGMENT: usize = 8000;
 /// The same for the 64 KiB segments of a link that carries everything in frames.
 const MAX_BODY: usize = 65_000;
-/// Unfinished operations for one peer, so that a frozen peer ties up little.
-const MAX_PENDING: u32 = 128;
 
-struct Peer {
-    outbound: Outbound,
+struct Connection {
     address: Vec<u8>,
-    /// Null until first needed, and again once the peer has failed.
+    /// Null until first needed, and again once the peer is cut.
     endpoint: sys::ucp_ep_h,
-    failed: bool,
     /// Whether UCX itself has given the connection up.
     broken: bool,
-    pending: u32,
-    receipts: Receipts,
 }
 
 pub(crate) struct UcxLink {
@@ -55,20 +51,15 @@ pub(crate) struct UcxLink {
     lends: bool,
     /// Shared with UCX's callbacks, and with nothing else.
     inbox: Rc<Inbox>,
-    peers: Vec<Option<Peer>>,
-    /// The open endpoints of former peers.
-    retired: Vec<sys::ucp_ep_h>,
+    peers: Peers<Connection>,
+    /// The open endpoints of former peers, oldest first.
+    retired: VecDeque<(PeerIndex, sys::ucp_ep_h)>,
     pending: Vec<Pending>,
     /// Whether something in `pending` may have finished.
     stirred: bool,
     spare_buffers: Vec<Vec<u8>>,
-    failures: Vec<(PeerIndex, LinkError)>,
-    /// The peers to flush at the next tick.
-    laden: Vec<PeerIndex>,
-    now: Duration,
-    registrations: HashMap<u64, memory::Registration>,
-    keys: HashMap<u64, memory::Key>,
-    next_name: u64,
+    registrations: Registrations<memory::Registration>,
+    keys: Keys<sys::ucp_rkey_h>,
     context: Context,
 }
 
@@ -96,24 +87,22 @@ impl UcxLink {
         let mut abilities = Abilities::frames(if lends { SEGMENT } else { MAX_BODY });
         abilities.bulk = lends;
         abilities.copies_on_cpu = over_sockets;
+        // Over RDMA that takes UCX's slow keepalive, and its sockets live on in a peer's children.
+        abilities.reports_death = false;
         let mut link = Self {
             worker,
             descriptor: -1,
             address: Vec::new(),
             abilities,
             inbox: Rc::new(Inbox::new(identity)),
-            peers: Vec::new(),
+            peers: Peers::new(over_sockets),
             lends,
-            retired: Vec::new(),
+            retired: VecDeque::new(),
             pending: Vec::new(),
             stirred: false,
             spare_buffers: Vec::new(),
-            failures: Vec::new(),
-            laden: Vec::new(),
-            now: Duration::ZERO,
-            registrations: HashMap::new(),
-            keys: HashMap::new(),
-            next_name: 0,
+            registrations: Registrations::default(),
+            keys: Keys::default(),
             context,
         };
         let (context, handler) = (&link.context, link.inbox.message_handler());
@@ -135,28 +124,18 @@ impl UcxLink {
         Ok(link)
     }
 
-    #[inline]
-    fn peer(&mut self, peer: PeerIndex) -> Option<&mut Peer> {
-        self.peers.get_mut(peer as usize)?.as_mut()
-    }
-
     /// The peer with its endpoint, unless it has failed.
     #[inline]
-    fn connected(&mut self, peer: PeerIndex) -> Option<&mut Peer> {
-        if self
-            .peer(peer)
-            .filter(|peer| !peer.failed)?
-            .endpoint
-            .is_null()
-        {
+    fn connected(&mut self, peer: PeerIndex) -> Option<&mut Peer<Connection>> {
+        if self.peers.live(peer)?.own.endpoint.is_null() {
             self.connect(peer)?;
         }
-        self.peer(peer)
+        self.peers.get(peer)
     }
 
     #[cold]
     fn connect(&mut self, index: PeerIndex) -> Option<()> {
-        let peer = self.peers.get_mut(index as usize)?.as_mut()?;
+        let peer = &mut self.peers.get(index)?.own;
         let fields = sys::UCP_EP_PARAM_FIELD_REMOTE_ADDRESS
             | sys::UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE
             | sys::UCP_EP_PARAM_FIELD_ERR_HANDLER;
@@ -175,35 +154,30 @@ impl UcxLink {
         match made {
             Ok(()) => peer.endpoint = endpoint,
             Err(cause) => {
-                self.fail(index, cause);
+                self.peers.fail(index, LinkError::new(note_shortage(cause)));
                 return None;
             }
         }
         Some(())
     }
 
-    /// Stops sending to a peer. A poll reports it, once what it sent has been delivered.
-    #[cold]
-    fn fail(&mut self, index: PeerIndex, cause: String) {
-        if let Some(peer) = self.peer(index).filter(|peer| !peer.failed) {
-            peer.failed = true;
-            self.failures.push((index, LinkError::new(cause)));
-        }
-    }
-
     #[cold]
     fn fail_with(&mut self, index: PeerIndex, status: sys::ucs_status_t) {
-        let cause = format!(
-            "UCX lost the connection: {}",
-            self.context.library.explain(status)
-        );
-        self.peer(index)
-            .into_iter()
-            .for_each(|peer| peer.broken = true);
-        self.fail(index, cause);
+        let Some(peer) = self.peers.get(index).filter(|peer| !peer.is_cut()) else {
+            return;
+        };
+        peer.own.broken = true;
+        let words = self.context.library.explain(status);
+        let cause = note_shortage(format!("UCX lost the connection: {words}"));
+        let error = match status {
+            sys::UCS_ERR_CONNECTION_RESET => LinkError::hang_up(cause),
+            _ => LinkError::new(cause),
+        };
+        self.peers.fail(index, error);
     }
 
-    /// Numbers a message for a peer and gives its endpoint, or else what the caller should answer.
+    /// Numbers a message for a peer, or else gives what the caller should answer. With the header
+    /// come the endpoint, and whether no earlier operation is unfinished.
     #[inline]
     fn next_message(
         &mut self,
@@ -211,16 +185,20 @@ impl UcxLink {
         kind: u8,
         head: Head,
         len: usize,
-    ) -> Result<([u8; HEADER], sys::ucp_ep_h), bool> {
-        let peer = self.connected(index).ok_or(true)?;
-        if peer.pending >= MAX_PENDING {
+    ) -> Result<([u8; HEADER], sys::ucp_ep_h, bool), bool> {
+        let peer = match self.peers.live(index) {
+            Some(peer) if !peer.own.endpoint.is_null() => peer,
+            _ => self.connected(index).ok_or(true)?,
+        };
+        if !peer.has_room() {
             return Err(false);
         }
-        let message = (peer.outbound.header(kind, head), peer.endpoint);
-        peer.outbound.advance();
-        if peer.receipts.sent(HEADER + len) {
-            self.laden.push(index);
-        }
+        let message = (
+            peer.header(kind, head),
+            peer.own.endpoint,
+            peer.pending == 0,
+        );
+        self.peers.sent_frame(index, len);
         Ok(message)
     }
 
@@ -296,34 +274,38 @@ impl Link for UcxLink {
     ) -> Result<(), LinkError> {
         let address = unseal(ADDRESS_FORMAT, address)
             .ok_or_else(|| LinkError::new("its ucx address is damaged, or from another version"))?;
-        let slot = peer as usize;
-        if self.peers.len() <= slot {
-            self.peers.resize_with(slot + 1, || None);
-        }
-        self.peers[slot] = Some(Peer {
-            outbound: self.inbox.sequencer.borrow_mut().add(peer, identity),
+        let outbound = self.inbox.sequencer.borrow_mut().add(peer, identity);
+        let connection = Connection {
             address: address.to_vec(),
             endpoint: ptr::null_mut(),
-            failed: false,
             broken: false,
-            pending: 0,
-            receipts: Receipts::default(),
-        });
+        };
+        self.peers.add(peer, outbound, connection);
         Ok(())
     }
 
+    fn drain_peer(&mut self, peer: PeerIndex) -> bool {
+        self.cut(peer);
+        !self.is_borrowing(peer)
+    }
+
     fn remove_peer(&mut self, peer: PeerIndex) {
-        self.disconnect(peer);
-        self.failures.retain(|&(failed, _)| failed != peer);
-        self.peers.get_mut(peer as usize).map(Option::take);
+        // Only a caller that has not drained the peer waits here. Nothing else would be safe.
+        while !self.drain_peer(peer) {
+            self.progress(None);
+        }
+        for key in self.keys.remove_peer(peer) {
+            self.destroy_key(key);
+        }
+        self.peers.remove(peer);
     }
 
     fn send(&mut self, peer: PeerIndex, head: Head, body: &[u8]) -> bool {
-        let (header, endpoint) = match self.next_message(peer, FRAME, head, body.len()) {
+        let (header, endpoint, is_idle) = match self.next_message(peer, FRAME, head, body.len()) {
             Ok(message) => message,
             Err(answer) => return answer,
         };
-        if !self.holds(peer) {
+        if is_idle {
             let mut at_once = request::flags(sys::UCP_AM_SEND_FLAG_EAGER);
             at_once.op_attr_mask |= sys::UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL;
             // SAFETY: with that flag UCX copies the bytes now or refuses, and makes no request.
@@ -348,7 +330,7 @@ impl Link for UcxLink {
     }
 
     unsafe fn send_bulk(&mut self, peer: PeerIndex, head: Head, body: Span, token: u64) -> bool {
-        let (header, endpoint) = match self.next_message(peer, BULK, head, body.len()) {
+        let (header, endpoint, _) = match self.next_message(peer, BULK, head, body.len()) {
             Ok(message) => message,
             Err(answer) => return answer,
         };
@@ -358,21 +340,22 @@ impl Link for UcxLink {
     }
 
     fn holds(&self, peer: PeerIndex) -> bool {
-        let peer = self.peers.get(peer as usize).and_then(Option::as_ref);
-        peer.is_some_and(|peer| !peer.failed && peer.pending > 0)
+        self.peers.holds(peer)
     }
 
     fn settled(&mut self, peer: PeerIndex) -> bool {
         self.confirm(peer);
-        let (now, over_sockets) = (self.now, self.abilities.copies_on_cpu);
-        let arrived = |peer: &mut Peer| peer.failed || peer.receipts.all_arrived(now, over_sockets);
-        !self.holds(peer) && self.peer(peer).is_none_or(arrived)
+        self.peers.settled(peer)
     }
 
     fn tick(&mut self, now: Duration) {
-        self.now = now;
+        self.peers.tick(
+            now,
+            &self.inbox.sequencer.borrow(),
+            mca_sys::lack_of_descriptors,
+        );
         self.stirred = true;
-        while let Some(peer) = self.laden.pop() {
+        while let Some(peer) = self.peers.next_laden() {
             self.confirm(peer);
         }
     }
@@ -382,7 +365,7 @@ impl Link for UcxLink {
         if self.stirred {
             self.reap(sink);
         }
-        if !self.failures.is_empty() || !self.inbox.broken.borrow().is_empty() {
+        if self.peers.has_failures() || !self.inbox.broken.borrow().is_empty() {
             self.report_failures(sink);
         }
     }
@@ -396,20 +379,21 @@ impl Link for UcxLink {
         // UCX may be armed only when progress has nothing left to do.
         let busy = self.progress(None)
             || self.any_finished()
-            || !self.failures.is_empty()
+            || self.peers.has_failures()
             || !self.inbox.is_idle();
         // SAFETY: the worker is live.
         let arm = |api: &sys::Ucp| unsafe { api.ucp_worker_arm(self.worker) };
+        let is_awaited = |pending: &Pending| match pending.purpose {
+            Purpose::Receipt => false,
+            Purpose::Borrow => true,
+            _ => self.holds(pending.peer),
+        };
         if busy || self.context.with(arm) != sys::UCS_OK {
             Sleep::No
-        } else if self
-            .pending
-            .iter()
-            .all(|pending| pending.is_receipt() || !self.holds(pending.peer))
-        {
+        } else if !self.pending.iter().any(is_awaited) {
             Sleep::UntilReadable
         } else {
-            // Not every transport signals room to send.
+            // Not every transport signals room to send, or the end of a close.
             Sleep::AtMost(Duration::from_millis(1))
         }
     }

@@ -2,6 +2,7 @@
 
 use mca_core::machine::{Machine, PortState};
 use mca_core::{Log, Offer, Offers, Reason, Refusal, log};
+use mca_sys::note_shortage;
 
 use crate::context::Context;
 use crate::offers::{self, RDMA, TCP};
@@ -20,7 +21,7 @@ pub(crate) fn offer(machine: &Machine, settings: &Settings, log: &Log) -> Offers
     }
     let library = match Library::load(&settings.library) {
         Ok(library) => library,
-        Err(problem) => return Offers::none(Reason::Library, problem),
+        Err(problem) => return Offers::none(Reason::Library, note_shortage(problem)),
     };
     let name = library.name();
     let mut tuning = tuning::basic(false, &process_environment);
@@ -30,7 +31,7 @@ pub(crate) fn offer(machine: &Machine, settings: &Settings, log: &Log) -> Offers
     ]);
     let context = match Context::new(library, log.clone(), &tuning) {
         Ok(context) => context,
-        Err(problem) => return Offers::none(Reason::Library, problem),
+        Err(problem) => return Offers::none(Reason::Library, note_shortage(problem)),
     };
     if !context.listener.during(|| context.library.sees_unmapping()) {
         all.warnings.push(tuning::missed_events_warning());
@@ -80,7 +81,7 @@ fn objection(
         });
         let detail =
             "UCX does not list it: see `ucx_info -d`, and that UCX was built for this device";
-        return (!is_down).then(|| (Reason::CannotOpen, detail.to_owned()));
+        return (!is_down).then(|| (Reason::CannotOpen, note_shortage(detail.to_owned())));
     }
     if let Some(setting) = settings.rules_out(&offer.device, &transports) {
         return Some((

@@ -11,11 +11,11 @@ use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::net::Ipv6Addr;
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::Duration;
 
 use mca_core::link::{
-    Abilities, Head, Identity, Imported, Link, LinkError, PeerIndex, Registered, RemoteMemory,
-    Sink, Sleep,
+    Abilities, Failures, Head, Identity, Keys, Link, LinkError, PeerIndex, PeerTable,
+    Registrations, RemoteMemory, Sink, Sleep,
 };
 use mca_core::machine::Cidr;
 use mca_core::{Log, Opening, log};
@@ -27,7 +27,7 @@ use crate::sys::{
 };
 use peers::{Call, Halted, Peer};
 use slots::{Slots, Task, Ticket};
-use wire::{Address, Hello, Key, Stage};
+use wire::{Address, Hello, Stage, on_the_wire};
 
 const HEAD: usize = size_of::<Head>();
 
@@ -43,12 +43,12 @@ const ROUTING_HEADER: usize = 40;
 // Queue pairs come before the memory that they use, so that they are destroyed first.
 pub(crate) struct VerbsLink {
     datagrams: QueuePair,
-    peers: Vec<Option<Peer>>,
+    peers: PeerTable<Peer>,
     halted: VecDeque<Halted>,
     receives: Arc<SharedReceives>,
     slots: Slots,
-    /// Each with whether it is a region.
-    registrations: HashMap<Registered, (Registration, bool)>,
+    /// Each with whether peers may ask for atomics on it.
+    registrations: Registrations<(Registration, bool)>,
     outgoing: Buffers,
     incoming: Buffers,
     hellos: Buffers,
@@ -59,12 +59,13 @@ pub(crate) struct VerbsLink {
 
     by_id: HashMap<u64, PeerIndex>,
     by_queue: BTreeMap<u32, PeerIndex>,
-    keys: HashMap<(PeerIndex, Imported), Key>,
-    names: u64,
+    keys: Keys<u32>,
+    /// The time of the last tick.
+    now: Duration,
     calls: Vec<Call>,
     /// Taken from the device and not yet acted on.
     finished: Vec<Completion>,
-    failures: Vec<(PeerIndex, LinkError)>,
+    failures: Failures,
     warned_of_copying: bool,
 
     name: String,
@@ -118,11 +119,11 @@ impl VerbsLink {
                 atomics,
             },
             datagrams,
-            peers: Vec::new(),
+            peers: PeerTable::default(),
             halted: VecDeque::new(),
             receives: SharedReceives::new(&device, settings.receive_buffers)?,
             slots: Slots::new(settings.send_buffers),
-            registrations: HashMap::new(),
+            registrations: Registrations::default(),
             outgoing: Buffers::new(&device, settings.send_buffers, HEAD + settings.frame_size)?,
             incoming: Buffers::new(
                 &device,
@@ -135,14 +136,14 @@ impl VerbsLink {
             device,
             by_id: HashMap::new(),
             by_queue: BTreeMap::new(),
-            keys: HashMap::new(),
-            names: 0,
+            keys: Keys::default(),
+            now: Duration::ZERO,
             calls: Vec::new(),
             finished: Vec::new(),
-            failures: Vec::new(),
+            failures: Failures::default(),
             warned_of_copying: false,
             name: opening.offer.device.clone(),
-            identity: opening.identity,
+            identity: on_the_wire(opening.identity),
             port,
             gid_slot,
             settings,
@@ -175,12 +176,7 @@ impl VerbsLink {
     }
 
     fn take_slot(&mut self, peer: PeerIndex, task: Task) -> Option<Ticket> {
-        let connection = self
-            .peers
-            .get_mut(peer as usize)?
-            .as_mut()?
-            .connection
-            .as_mut()?;
+        let connection = self.peers.get_mut(peer)?.connection.as_mut()?;
         self.slots
             .take(peer, task)
             .inspect(|_| connection.held += 1)
@@ -295,7 +291,7 @@ impl VerbsLink {
 
     #[cold]
     fn fail_all(&mut self, why: &str) {
-        for peer in 0..self.peers.len() as PeerIndex {
+        for peer in self.peers.numbers() {
             self.fail(peer, why);
         }
     }
@@ -309,6 +305,9 @@ impl Link for VerbsLink {
     fn abilities(&self) -> Abilities {
         let mut abilities = Abilities::frames(self.settings.frame_size);
         abilities.atomics = self.address.atomics;
+        abilities.holds_frames = false;
+        // A device learns of a death only when a send goes unanswered.
+        abilities.reports_death = false;
         abilities
     }
 
@@ -319,7 +318,7 @@ impl Link for VerbsLink {
         address: &[u8],
     ) -> Result<(), LinkError> {
         let address = Address::parse(address).ok_or_else(|| {
-            LinkError::new("its verbs address is damaged, or from a newer release")
+            LinkError::new("its verbs address is damaged, or from another release")
         })?;
         let (theirs, ours) = (address.frame_size, self.address.frame_size);
         if theirs != ours {
@@ -327,26 +326,27 @@ impl Link for VerbsLink {
                 "its transport_verbs_frame_size is {theirs} and this process's is {ours}; make them equal"
             )));
         }
-        if self.peers.len() <= peer as usize {
-            self.peers.resize_with(peer as usize + 1, || None);
-        }
-        self.peers[peer as usize] = Some(Peer {
-            identity,
+        let known = Peer {
+            identity: on_the_wire(identity),
             address,
             connection: None,
             failed: false,
-        });
+        };
+        self.peers.insert(peer, known);
         self.by_id.insert(identity.id, peer);
         Ok(())
     }
 
+    fn drain_peer(&mut self, peer: PeerIndex) -> bool {
+        self.cut(peer);
+        self.failures.forget(peer);
+        true
+    }
+
     fn remove_peer(&mut self, peer: PeerIndex) {
-        self.disconnect(peer);
-        if let Some(known) = self.peers.get_mut(peer as usize).and_then(Option::take) {
-            self.by_id.remove(&known.identity.id);
-        }
-        self.keys.retain(|(owner, _), _| *owner != peer);
-        self.failures.retain(|(failed, _)| *failed != peer);
+        self.drain_peer(peer);
+        self.peers.remove(peer);
+        self.keys.remove_peer(peer);
     }
 
     fn send(&mut self, peer: PeerIndex, head: Head, body: &[u8]) -> bool {
@@ -382,6 +382,11 @@ impl Link for VerbsLink {
         }
     }
 
+    fn tick(&mut self, now: Duration) {
+        self.now = now;
+        self.start_lingering();
+    }
+
     fn descriptor(&self) -> Option<BorrowedFd<'_>> {
         Some(self.completions.descriptor())
     }
@@ -398,7 +403,7 @@ impl Link for VerbsLink {
             return Sleep::No;
         }
         self.next_timer().map_or(Sleep::UntilReadable, |due| {
-            Sleep::AtMost(due.saturating_duration_since(Instant::now()))
+            Sleep::AtMost(due.saturating_sub(self.now))
         })
     }
 

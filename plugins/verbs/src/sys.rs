@@ -57,7 +57,7 @@ fn failure(doing: &str, error: &io::Error) -> String {
         ErrorKind::TimedOut => "; check that the two ports can reach each other",
         _ => "",
     };
-    format!("cannot {doing}: {error}{remedy}")
+    format!("cannot {doing}: {}{remedy}", mca_sys::explain(error))
 }
 
 /// The result of a call that returns an error number.
@@ -99,9 +99,9 @@ impl Device {
             let list = ibv::ibv_get_device_list(&mut count);
             if list.is_null() {
                 let error = io::Error::last_os_error();
-                return Err(format!(
+                return Err(mca_sys::note_shortage(format!(
                     "cannot list devices: {error}; load the ib_uverbs kernel module"
-                ));
+                )));
             }
             let mut devices = (0..count as usize).map(|index| *list.add(index));
             let context = match devices.find(|&device| {
@@ -112,9 +112,9 @@ impl Device {
                     ibv::ibv_close_device,
                     "open the device",
                 ),
-                None => Err(format!(
+                None => Err(mca_sys::note_shortage(format!(
                     "libibverbs does not list {name}: its node in /dev/infiniband or its driver library is missing"
-                )),
+                ))),
             };
             ibv::ibv_free_device_list(list);
             let context = context?;
@@ -174,5 +174,14 @@ impl Device {
             )?;
             Ok(gid.raw)
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_lack_of_descriptors_comes_with_its_remedy() {
+        let error = super::checked(libc::EMFILE, "open the device").unwrap_err();
+        assert!(error.ends_with("raise `ulimit -n`"), "{error}");
     }
 }

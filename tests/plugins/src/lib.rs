@@ -1,5 +1,7 @@
 //! A provider that the tests use both linked and loaded.
 
+pub mod parting;
+
 use mca_core::link::{Abilities, Head, Identity, Link, LinkError, PeerIndex, Sink};
 use mca_core::machine::Machine;
 use mca_core::param::{Kind, Param, Params};

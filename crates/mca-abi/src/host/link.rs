@@ -55,6 +55,11 @@ impl LoadedLink {
         if link.eager_limit != 0 {
             abilities.eager_limit = link.eager_limit;
         }
+        if link.max_bulk != 0 {
+            abilities.max_bulk = link.max_bulk;
+        }
+        abilities.holds_frames = ops.holds.is_some();
+        abilities.reports_death = link.flags & table::LINK_REPORTS_DEATH != 0;
         abilities.bulk = ops.send_bulk.is_some();
         abilities.copies_on_cpu = link.copies_on_cpu;
         abilities.atomics = memory.is_some_and(|memory| memory.atomic.is_some());
@@ -71,7 +76,7 @@ impl LoadedLink {
             add_peer,
             remove_peer,
             optional: ops,
-            memory: memory.and_then(|ops| Memory::new(link.state, &ops)),
+            memory: memory.and_then(|ops| Memory::new(&link, &ops)),
             descriptor: Some(link.descriptor)
                 .filter(|&descriptor| link.has_descriptor && descriptor >= 0),
             address: address.to_vec(),
@@ -136,6 +141,11 @@ impl Link for LoadedLink {
             )
         })
         .map(drop)
+    }
+
+    fn drain_peer(&mut self, peer: PeerIndex) -> bool {
+        // SAFETY: the link is open.
+        (self.optional.drain_peer).is_none_or(|drain| unsafe { drain(self.state, peer) })
     }
 
     fn remove_peer(&mut self, peer: PeerIndex) {
@@ -254,6 +264,8 @@ const SINK: table::Sink = table::Sink {
     placed,
     done,
     failed,
+    arriving: Some(arriving),
+    hung_up: Some(hung_up),
 };
 
 impl Relay {
@@ -354,6 +366,20 @@ unsafe extern "C" fn failed(table: *mut table::Sink, peer: u32, why: Text) {
     unsafe {
         Relay::tell(table, |sink| {
             sink.failed(peer, LinkError::new(table::string(why)))
+        })
+    };
+}
+
+unsafe extern "C" fn arriving(table: *mut table::Sink, peer: u32) {
+    // SAFETY: the plugin passes the sink that it was given.
+    unsafe { Relay::tell(table, |sink| sink.arriving(peer)) };
+}
+
+unsafe extern "C" fn hung_up(table: *mut table::Sink, peer: u32, why: Text) {
+    // SAFETY: the plugin passes the sink that it was given, and text.
+    unsafe {
+        Relay::tell(table, |sink| {
+            sink.failed(peer, LinkError::hang_up(table::string(why)))
         })
     };
 }

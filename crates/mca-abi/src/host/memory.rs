@@ -12,6 +12,7 @@ use crate::table::{self, State};
 /// The remote memory extension of an open link.
 pub(super) struct Memory {
     state: State,
+    knows_read_write: bool,
     put: table::Transfer,
     get: table::Transfer,
     atomic: Option<table::Atomic>,
@@ -23,9 +24,10 @@ pub(super) struct Memory {
 }
 
 impl Memory {
-    pub(super) fn new(state: State, ops: &table::MemoryOps) -> Option<Self> {
+    pub(super) fn new(link: &table::Link, ops: &table::MemoryOps) -> Option<Self> {
         Some(Self {
-            state,
+            state: link.state,
+            knows_read_write: link.flags & table::LINK_READ_WRITE != 0,
             put: ops.put?,
             get: ops.get?,
             atomic: ops.atomic,
@@ -52,7 +54,12 @@ impl RemoteMemory for Memory {
             Access::Read => (table::ACCESS_READ, -1),
             Access::Write => (table::ACCESS_WRITE, -1),
             Access::Region(file) => (table::ACCESS_REGION, file.as_raw_fd()),
-            _ => return Err(LinkError::new("plugins do not have this kind of access")),
+            Access::ReadWrite if self.knows_read_write => (table::ACCESS_READ_WRITE, -1),
+            _ => {
+                return Err(LinkError::new(
+                    "the plugin does not know this kind of access",
+                ));
+            }
         };
         // SAFETY: the link is open, and the caller lends the span on the header's terms.
         Ok(fallible(|reply| unsafe {

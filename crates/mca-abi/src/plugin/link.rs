@@ -35,11 +35,12 @@ pub(super) unsafe fn hand_over(mut link: Box<dyn Link>, reply: *mut Reply) {
         send: Some(send),
         poll: Some(poll),
         flush: Some(flush),
-        holds: Some(holds),
+        holds: abilities.holds_frames.then_some(holds),
         settled: Some(settled),
         tick: Some(tick),
         arm: Some(arm),
         send_bulk: abilities.bulk.then_some(send_bulk),
+        drain_peer: Some(drain_peer),
     };
     let memory = link.remote_memory().is_some().then_some(table::MemoryOps {
         size: table::MemoryOps::SIZE,
@@ -69,6 +70,13 @@ pub(super) unsafe fn hand_over(mut link: Box<dyn Link>, reply: *mut Reply) {
         eager_limit: abilities.eager_limit.max(1),
         has_descriptor: descriptor.is_some(),
         copies_on_cpu: abilities.copies_on_cpu,
+        flags: table::LINK_READ_WRITE
+            | if abilities.reports_death {
+                table::LINK_REPORTS_DEATH
+            } else {
+                0
+            },
+        max_bulk: abilities.max_bulk,
     };
     // SAFETY: the caller passes the host's reply, which copies all of this.
     unsafe { ((*reply).link)(reply, &opened) }
@@ -166,6 +174,10 @@ operations! {
         }
     }
 
+    fn drain_peer(peer: u32) -> bool {
+        this.run(|link| link.drain_peer(peer)).unwrap_or(true)
+    }
+
     fn remove_peer(peer: u32) {
         this.peers.remove(&peer);
         this.run_anyway(|link| link.remove_peer(peer));
@@ -216,6 +228,7 @@ operations! {
                 table::ACCESS_READ => Access::Read,
                 table::ACCESS_WRITE => Access::Write,
                 table::ACCESS_REGION => Access::Region(BorrowedFd::borrow_raw(file)),
+                table::ACCESS_READ_WRITE => Access::ReadWrite,
                 _ => return Err(LinkError::new("the plugin does not know this kind of access")),
             };
             memory(link)?.register(Span::new(start, len), access)
@@ -265,6 +278,14 @@ operations! {
 /// The host's sink, during a poll.
 struct Relay(*mut table::Sink);
 
+impl Relay {
+    /// A copy of the table, without the fields that this host lacks.
+    fn table(&self) -> table::Sink {
+        // SAFETY: the sink is valid during the poll, and every host has the fields that are not optional.
+        unsafe { table::read_prefix(self.0, (*self.0).size) }
+    }
+}
+
 // SAFETY: spans come from the host's `place`, which has the same contract.
 unsafe impl Sink for Relay {
     fn frame(&mut self, peer: PeerIndex, head: Head, body: &[u8]) {
@@ -290,13 +311,24 @@ unsafe impl Sink for Relay {
         unsafe { ((*self.0).placed)(self.0, peer, head[0], head[1], len) }
     }
 
+    fn arriving(&mut self, peer: PeerIndex) {
+        if let Some(arriving) = self.table().arriving {
+            // SAFETY: the sink is valid during the poll.
+            unsafe { arriving(self.0, peer) }
+        }
+    }
+
     fn done(&mut self, token: u64, value: u64) {
         // SAFETY: the sink is valid during the poll.
         unsafe { ((*self.0).done)(self.0, token, value) }
     }
 
     fn failed(&mut self, peer: PeerIndex, error: LinkError) {
+        let table = self.table();
+        let hung_up = table.hung_up.filter(|_| error.is_hang_up());
         // SAFETY: the sink is valid during the poll, and the text outlives the call.
-        unsafe { ((*self.0).failed)(self.0, peer, c_string(error.to_string()).as_ptr()) }
+        unsafe {
+            hung_up.unwrap_or(table.failed)(self.0, peer, c_string(error.to_string()).as_ptr())
+        }
     }
 }

@@ -64,6 +64,7 @@ fn the_header_matches() {
         ATOMIC_COMPARE_SWAP
     );
     plain!(OUTCOME_FULL, OUTCOME_STARTED, OUTCOME_DONE);
+    plain!(ACCESS_READ_WRITE, LINK_REPORTS_DEATH, LINK_READ_WRITE);
 
     let mut source = crate::HEADER.to_owned();
     for (expression, value) in facts {

@@ -33,6 +33,19 @@ pub(crate) enum Operation {
     },
 }
 
+impl Operation {
+    /// The address that it goes to.
+    pub(crate) fn remote(self) -> Option<fi_addr_t> {
+        match self {
+            Self::Receive | Self::ReceiveTagged { .. } => None,
+            Self::Send { to, .. } | Self::SendTagged { to, .. } | Self::Write { to, .. } => {
+                Some(to)
+            }
+            Self::Read { from, .. } => Some(from),
+        }
+    }
+}
+
 /// Why an operation did not start.
 pub(crate) enum Refused {
     Busy,

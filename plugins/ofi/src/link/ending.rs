@@ -1,97 +1,127 @@
 //! Getting lent memory back from libfabric, which has no call that cuts off one peer.
 
-use std::io::ErrorKind;
-use std::net::{IpAddr, SocketAddr, TcpStream};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use mca_core::link::PeerIndex;
+use mca_core::link::{LinkError, PeerIndex};
 use mca_core::log;
 
 use super::OfiLink;
+use super::probe::Probe;
 use super::task::{Purpose, Stage, Task};
 use crate::endpoint::Operation;
 
-/// How long transfers of lent memory get to end when their peer is removed.
+/// How long transfers of lent memory get to end when their peer is cut.
 const DRAIN_TIME: Duration = Duration::from_secs(1);
 /// After this much of it, see whether the peer still exists.
 const PROBE_TIME: Duration = Duration::from_millis(50);
+/// The most that counts from one poll to the next, since transfers move only in polls.
+const MAX_STEP: Duration = Duration::from_millis(10);
 
-/// Reads a `sockaddr_in` or `sockaddr_in6`.
-pub(super) fn socket_address(name: &[u8]) -> Option<SocketAddr> {
-    let (&[low, high, port @ ..], rest) = name.split_first_chunk::<4>()?;
-    let address: IpAddr = match i32::from(u16::from_ne_bytes([low, high])) {
-        libc::AF_INET => (*rest.first_chunk::<4>()?).into(),
-        libc::AF_INET6 => (*rest.get(4..)?.first_chunk::<16>()?).into(),
-        _ => return None,
-    };
-    Some((address, u16::from_be_bytes(port)).into())
+/// The wait for the transfers of a peer that is cut.
+#[derive(Default)]
+pub(super) struct Drain {
+    waited: Duration,
+    asked_at: Duration,
+    probe: Probe,
+    is_gone: bool,
+    /// Whether a receive was cancelled, whose message may yet come.
+    cancelled: bool,
 }
 
-fn is_closed(listener: SocketAddr) -> bool {
-    TcpStream::connect_timeout(&listener, PROBE_TIME)
-        .is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused)
+impl Drain {
+    /// `listener` is the peer's name, if that is a socket's address.
+    fn step(&mut self, now: Duration, listener: Option<&[u8]>) {
+        self.waited += now.saturating_sub(self.asked_at).min(MAX_STEP);
+        self.asked_at = now;
+        if !self.is_gone && self.waited >= PROBE_TIME {
+            self.is_gone = listener.is_some_and(|name| self.probe.is_refused(name));
+        }
+    }
 }
 
 impl OfiLink {
-    /// Stops hearing a peer, and gets back the memory lent for it.
-    pub(super) fn disconnect(&mut self, index: PeerIndex) {
-        let Some(peer) = self.peers.get_mut(index as usize).and_then(Option::as_mut) else {
+    /// Stops hearing a peer, and asks for the memory lent for it.
+    pub(super) fn cut(&mut self, index: PeerIndex) {
+        let was_connecting = (self.peers.get(index)).is_some_and(|peer| peer.is_connecting());
+        if self.peers.cut(index, &mut self.sequencer).is_none() {
             return;
-        };
-        peer.failed = true;
-        self.sequencer.ignore(&peer.outbound);
-        let mut listener = peer.listener;
-        let its = |task: &Task| task.peer == Some(index);
-        let receives =
-            |task: &Task| matches!(task.purpose, Purpose::Place(_)) && task.stage == Stage::Started;
-        for task in self.tasks.find(|task| its(task) && receives(task)) {
-            self.endpoint.cancel(self.tasks.context(task));
         }
-        let (began, mut is_gone) = (Instant::now(), false);
+        let mut drain = Drain::default();
+        for number in self.tasks.find(|task| task.peer == Some(index)) {
+            let Some(task) = self.tasks.get(number) else {
+                continue;
+            };
+            if task.stage != Stage::Started {
+                self.waiting.retain(|&waiting| waiting != number);
+                self.end_task(number);
+                continue;
+            }
+            self.is_spoiled |= task.borrows();
+            if matches!(task.purpose, Purpose::Place(_)) {
+                drain.cancelled = true;
+                self.endpoint.cancel(self.tasks.context(number));
+            }
+        }
+        self.is_spoiled |= self.lose_keys(index) || was_connecting;
+        self.reports.retain(|&(peer, _)| peer != index);
+        self.stalls.remove(index);
+        self.drains.insert(index, drain);
+    }
+
+    /// Whether the provider is done with the memory lent for a peer that is cut.
+    pub(super) fn drain(&mut self, index: PeerIndex) -> bool {
+        let now = self.peers.now();
+        let (Some(peer), Some(drain)) = (self.peers.get(index), self.drains.get_mut(index)) else {
+            return true;
+        };
         // rxm never ends a send whose receiver died before fetching it, but nothing will read it now.
-        let is_forsaken = |task: &Task, is_gone| {
-            is_gone && matches!(task.operation, Operation::SendTagged { .. })
-        };
-        loop {
-            let worked = self.progress(None);
-            for task in self
-                .tasks
-                .find(|task| its(task) && task.stage != Stage::Started)
-            {
-                self.waiting.retain(|&waiting| waiting != task);
-                self.end_task(task);
-            }
-            let lent = self
-                .tasks
-                .find(|task| its(task) && task.borrows() && !is_forsaken(task, is_gone));
-            if lent.is_empty() {
-                break;
-            } else if began.elapsed() > DRAIN_TIME {
-                self.give_up(index);
-            } else if began.elapsed() > PROBE_TIME && listener.is_some() {
-                is_gone = listener.take().is_some_and(is_closed);
-            } else if !worked {
-                std::thread::sleep(Duration::from_micros(100));
-            }
+        let is_forsaken =
+            |task: &Task| drain.is_gone && matches!(task.operation, Operation::SendTagged { .. });
+        let is_lent =
+            |task: &Task| task.peer == Some(index) && task.borrows() && !is_forsaken(task);
+        if !self.tasks.iter().any(is_lent) {
+            return true;
         }
+        drain.step(now, self.abilities.copies_on_cpu.then_some(&peer.own.name));
+        let is_overdue = drain.waited > DRAIN_TIME;
+        if is_overdue {
+            self.give_up(index);
+        }
+        is_overdue
+    }
+
+    /// Drops what is kept for a peer that is drained.
+    pub(super) fn forget(&mut self, index: PeerIndex) {
         // Messages in our own buffers may still end, and concern nobody.
-        for task in self.tasks.find(its) {
+        for task in self.tasks.find(|task| task.peer == Some(index)) {
             self.tasks.get(task).and_then(|task| task.peer.take());
         }
-        self.reports.retain(|&(peer, _)| peer != index);
-        self.keys.retain(|_, key| key.peer != index);
+        self.keys.remove_peer(index);
+        // The provider files a message that nobody expects under its sender's entry.
+        let may_send = self
+            .drains
+            .remove(index)
+            .is_some_and(|drain| drain.cancelled);
+        if let Some(peer) = self.peers.remove(index)
+            && self.endpoint.limits.removes_addresses
+            && !may_send
+        {
+            let busy = self.tasks.iter().filter_map(|task| task.operation.remote());
+            self.addresses
+                .release(&self.endpoint, peer.name, &busy.collect());
+        }
     }
 
     /// A transfer that is under way ends only with the endpoint.
     #[cold]
-    fn give_up(&mut self, stuck: PeerIndex) {
+    pub(super) fn give_up(&mut self, stuck: PeerIndex) {
         let cause = format!(
             "the ofi endpoint was closed to take back memory from a transfer with peer {stuck}, \
              which had stopped; with transport_rndv_mode=am, no peer's stop affects another"
         );
         log!(self.log, WARN, "{cause}");
         self.shut();
-        (0..self.peers.len()).for_each(|peer| self.fail(peer as PeerIndex, cause.clone()));
+        self.peers.fail_all(&LinkError::new(cause));
     }
 
     pub(super) fn shut(&mut self) {
@@ -113,10 +143,9 @@ impl OfiLink {
                 .get(task)
                 .and_then(|task| task.registration.take());
         }
-        let exposed: Vec<_> = self.registrations.keys().copied().collect();
-        exposed
-            .into_iter()
-            .for_each(|name| mca_core::link::RemoteMemory::deregister(self, name));
+        self.registrations
+            .drain()
+            .for_each(|exposed| self.withdraw(exposed));
         self.buffers.deregister();
         self.endpoint.shut();
         self.waiting.clear();

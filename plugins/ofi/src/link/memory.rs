@@ -8,7 +8,7 @@ use mca_core::link::{
 
 use super::alias::Alias;
 use super::task::{Purpose, Task, unregistered};
-use super::{MAX_TASKS, OfiLink, Report};
+use super::{OfiLink, Report};
 use crate::endpoint::{Operation, Registration};
 use crate::sys;
 
@@ -19,40 +19,53 @@ pub(super) struct Exposed {
     registration: Registration,
     span: Span,
     alias: Option<Alias>,
-}
-
-pub(super) struct Key {
-    pub(super) peer: PeerIndex,
-    key: u64,
-    start: u64,
-    len: u64,
+    /// The peers that have been given its key.
+    holders: Vec<PeerIndex>,
+    /// Whether one of those has been cut, and so may be in the middle of a transfer for ever.
+    is_key_lost: bool,
 }
 
 impl OfiLink {
+    /// Notes that a peer is cut. Says whether it held a key.
+    pub(super) fn lose_keys(&mut self, peer: PeerIndex) -> bool {
+        let mut any = false;
+        for exposed in self.registrations.iter_mut() {
+            if let Some(at) = exposed.holders.iter().position(|&holder| holder == peer) {
+                exposed.holders.swap_remove(at);
+                (exposed.is_key_lost, any) = (true, true);
+            }
+        }
+        any
+    }
+
+    pub(super) fn withdraw(&mut self, exposed: Exposed) {
+        drop(exposed.registration);
+        let reachable = exposed.alias.filter(|_| exposed.is_key_lost);
+        self.blanked.extend(reachable.inspect(Alias::blank));
+    }
+
     /// # Safety
     ///
     /// As for [`RemoteMemory::put`] if `access` is `FI_WRITE`, else as for [`RemoteMemory::get`].
     unsafe fn transfer(&mut self, span: Span, target: Target, access: u64, token: u64) -> Outcome {
-        let Some(peer) = self.live_peer(target.peer) else {
+        let Some(peer) = self.peers.live(target.peer) else {
             return Outcome::Started;
         };
-        if peer.tasks >= MAX_TASKS {
+        if !peer.has_room() {
             return Outcome::Full;
         }
-        let (to, end) = (peer.address, target.offset.checked_add(span.len() as u64));
-        let fits = |key: &&Key| key.peer == target.peer && end.is_some_and(|end| end <= key.len);
-        let Some(&Key { key, start, .. }) = self.keys.get(&target.key).filter(fits) else {
-            self.fail(
-                target.peer,
-                "its key does not cover the memory that it offered".to_owned(),
-            );
-            return Outcome::Started;
+        let to = peer.own.address;
+        let (address, key) = match self.keys.locate(target, span.len()) {
+            Ok(found) => found,
+            Err(error) => {
+                self.peers.fail(target.peer, error);
+                return Outcome::Started;
+            }
         };
         if span.is_empty() {
             self.reports.push((target.peer, Report::Done(token)));
             return Outcome::Started;
         }
-        let address = start.wrapping_add(target.offset);
         let operation = match access {
             sys::FI_WRITE => Operation::Write { to, address, key },
             _ => Operation::Read {
@@ -85,16 +98,11 @@ impl OfiLink {
                     task.registration = Some(registration);
                 }
                 // Other transfers hold locked memory, and will give it back.
-                Err(_)
-                    if !self
-                        .tasks
-                        .find(|task| task.registration.is_some())
-                        .is_empty() =>
-                {
+                Err(_) if self.tasks.iter().any(|task| task.registration.is_some()) => {
                     return Outcome::Full;
                 }
                 Err(error) => {
-                    self.fail(target.peer, error.to_string());
+                    self.peers.fail(target.peer, error);
                     return Outcome::Started;
                 }
             }
@@ -112,7 +120,7 @@ impl RemoteMemory for OfiLink {
             Access::Region(file) => Some(Alias::new(file, span.len())?),
             _ => {
                 return Err(LinkError::new(
-                    "over sockets, libfabric cannot take back a message's memory",
+                    "over sockets, libfabric cannot take back memory that has no file",
                 ));
             }
         };
@@ -120,42 +128,49 @@ impl RemoteMemory for OfiLink {
         let access = match access {
             Access::Read => sys::FI_REMOTE_READ,
             Access::Write => sys::FI_REMOTE_WRITE,
-            _ => sys::FI_REMOTE_READ | sys::FI_REMOTE_WRITE,
+            Access::Region(_) => sys::FI_REMOTE_READ | sys::FI_REMOTE_WRITE,
+            // A cached key goes on working, so a late put would reach memory that was taken back.
+            Access::ReadWrite if !self.endpoint.limits.caches => {
+                sys::FI_REMOTE_READ | sys::FI_REMOTE_WRITE
+            }
+            _ => {
+                return Err(LinkError::new(
+                    "libfabric could not take this memory back from a peer",
+                ));
+            }
         };
         // SAFETY: the caller keeps the span valid until it is deregistered.
         let registration = unsafe { self.endpoint.register(span, access) }?;
-        let name = self.name();
-        self.registrations.insert(
-            name,
-            Exposed {
-                registration,
-                span,
-                alias,
-            },
-        );
-        Ok(name)
+        Ok(self.registrations.insert(Exposed {
+            registration,
+            span,
+            alias,
+            holders: Vec::new(),
+            is_key_lost: false,
+        }))
     }
 
     fn deregister(&mut self, registered: Registered) {
-        let alias = self
-            .registrations
-            .remove(&registered)
-            .and_then(|exposed| exposed.alias);
-        self.blanked.extend(alias.inspect(Alias::blank));
+        if let Some(exposed) = self.registrations.remove(registered) {
+            self.withdraw(exposed);
+        }
     }
 
     fn export(
         &mut self,
         registered: Registered,
-        _peer: PeerIndex,
+        peer: PeerIndex,
         key: &mut Vec<u8>,
     ) -> Result<(), LinkError> {
         let Exposed {
-            registration, span, ..
-        } = self
-            .registrations
-            .get(&registered)
-            .ok_or_else(|| LinkError::new("no such registration"))?;
+            registration,
+            span,
+            holders,
+            ..
+        } = self.registrations.get_mut(registered)?;
+        if !holders.contains(&peer) {
+            holders.push(peer);
+        }
         let start = if self.endpoint.limits.addresses_virtually {
             span.start().addr()
         } else {
@@ -171,21 +186,11 @@ impl RemoteMemory for OfiLink {
             return Err(LinkError::new("its ofi key is damaged"));
         };
         let [key, start, len] = [key, start, len].map(u64::from_le_bytes);
-        let name = self.name();
-        self.keys.insert(
-            name,
-            Key {
-                peer,
-                key,
-                start,
-                len,
-            },
-        );
-        Ok(name)
+        Ok(self.keys.insert(peer, start, len, key))
     }
 
     fn release(&mut self, _peer: PeerIndex, key: Imported) {
-        self.keys.remove(&key);
+        self.keys.remove(key);
     }
 
     unsafe fn put(&mut self, from: Span, to: Target, token: u64) -> Outcome {

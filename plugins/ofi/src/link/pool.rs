@@ -129,6 +129,10 @@ impl<T> Table<T> {
         Some(value)
     }
 
+    pub(super) fn iter(&self) -> impl Iterator<Item = &T> {
+        self.entries.iter().filter_map(|entry| entry.1.as_ref())
+    }
+
     /// The numbers of the operations that pass `test`.
     pub(super) fn find(&self, test: impl Fn(&T) -> bool) -> Vec<usize> {
         let passes = |&index: &usize| self.entries[index].1.as_ref().is_some_and(&test);

@@ -5,7 +5,7 @@ use std::ptr::{self, NonNull};
 use std::{mem, slice};
 
 use mca_core::link::sequence::Landing;
-use mca_core::link::{Head, PeerIndex, Sink, Span};
+use mca_core::link::{Head, LinkError, PeerIndex, Sink, Span};
 
 use super::pool::{BUFFER, Table};
 use super::{ANNOUNCE, FRAME, OfiLink, READY, Report};
@@ -89,8 +89,8 @@ pub(super) fn unregistered(span: Span) -> Local {
 impl OfiLink {
     #[inline]
     pub(super) fn add_task(&mut self, task: Task) -> usize {
-        if let Some(peer) = task.holder().and_then(|peer| self.peer(peer)) {
-            peer.tasks += 1;
+        if let Some(peer) = task.holder().and_then(|peer| self.peers.get(peer)) {
+            peer.pending += 1;
         }
         self.tasks.insert(task)
     }
@@ -100,8 +100,8 @@ impl OfiLink {
         let Some(task) = self.tasks.remove(index) else {
             return;
         };
-        if let Some(peer) = task.holder().and_then(|peer| self.peer(peer)) {
-            peer.tasks -= 1;
+        if let Some(peer) = task.holder().and_then(|peer| self.peers.get(peer)) {
+            peer.pending -= 1;
         }
         if !task.borrows() {
             self.buffers.give_back(task.local);
@@ -198,11 +198,12 @@ impl OfiLink {
             (_, Err(code)) => return self.abort(index, code),
             (Purpose::Message, _) => return self.end_task(index),
             (Purpose::Receipt, _) => {
-                let again = peer.filter(|&peer| {
-                    self.peer(peer)
-                        .is_some_and(|peer| peer.receipts.end_flush())
-                });
-                self.laden.extend(again);
+                if let Some(peer) = peer {
+                    self.peers.end_flush(peer);
+                }
+                return self.end_task(index);
+            }
+            _ if (peer.and_then(|peer| self.peers.get(peer))).is_none_or(|peer| peer.is_cut()) => {
                 return self.end_task(index);
             }
             (Purpose::Place(head), Ok(len)) if len == span.len() => Report::Placed(head, len),
@@ -218,12 +219,8 @@ impl OfiLink {
                     (*address, task.local.span) = (address.wrapping_add(moved as u64), rest);
                     return self.start(index);
                 }
-                if matches!(task.operation, Operation::SendTagged { .. }) {
-                    let laden = peer.filter(|&peer| {
-                        self.peer(peer)
-                            .is_some_and(|peer| peer.receipts.sent(span.len()))
-                    });
-                    self.laden.extend(laden);
+                if let (Some(peer), Operation::SendTagged { .. }) = (peer, task.operation) {
+                    self.peers.sent_bytes(peer, span.len());
                 }
                 Report::Done(token)
             }
@@ -245,6 +242,9 @@ impl OfiLink {
             }
             (READY, _) => {
                 let ([ticket, tag], sender) = (header.head, self.sequencer.peer(header.sender));
+                if let (Some(sender), Some(sink)) = (sender, sink) {
+                    sink.arriving(sender);
+                }
                 let task = self.tasks.get(ticket as usize);
                 if let Some(task) =
                     task.filter(|task| task.stage == Stage::Announced && task.peer == sender)
@@ -263,13 +263,17 @@ impl OfiLink {
     pub(super) fn land(&mut self, landing: Landing<u64>) {
         let Some(peer) = landing.peer else { return };
         let Some(span) = landing.span else {
-            return self.fail(peer, "it sent a bulk frame that nobody expects".to_owned());
+            return self.peers.fail(
+                peer,
+                LinkError::new("it sent a bulk frame that nobody expects"),
+            );
         };
-        if self.live_peer(peer).is_none() {
+        if self.peers.live(peer).is_none() {
             return;
         }
+        self.last_tag += 1;
         // Providers may keep the high bits of a tag for themselves.
-        let tag = self.name() & ((1 << 47) - 1);
+        let tag = self.last_tag & ((1 << 47) - 1);
         let receive = Task::new(
             Some(peer),
             Purpose::Place(landing.head),

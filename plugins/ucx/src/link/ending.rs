@@ -3,102 +3,131 @@
 use std::time::{Duration, Instant};
 use std::{mem, ptr};
 
-use mca_core::link::{PeerIndex, RemoteMemory};
+use mca_core::link::PeerIndex;
 use mca_core::log;
 
 use super::UcxLink;
 use super::request::{self, Pending, Purpose, Request};
 use crate::sys;
 
+/// How many endpoints of former peers stay open with nothing left to send.
+const MAX_RETIRED: usize = 32;
+/// A forced close needs nothing of the peer, so this is only against a fault in UCX.
+const CLOSE_TIME: Duration = Duration::from_secs(5);
+
 impl UcxLink {
-    /// Stops hearing a peer, and gets back all that was lent for it.
-    pub(super) fn disconnect(&mut self, index: PeerIndex) {
-        let Some(peer) = self.peers.get_mut(index as usize).and_then(Option::as_mut) else {
+    /// Stops hearing a peer, and asks for all that was lent for it.
+    pub(super) fn cut(&mut self, index: PeerIndex) {
+        let Some(peer) = self
+            .peers
+            .cut(index, &mut self.inbox.sequencer.borrow_mut())
+        else {
             return;
         };
-        peer.failed = true;
-        self.inbox.sequencer.borrow_mut().ignore(&peer.outbound);
         let endpoint = mem::replace(&mut peer.endpoint, ptr::null_mut());
         if endpoint.is_null() {
             return;
         }
-        // UCX's TCP transport uses freed memory if it is closed with a write half done, and the
-        // peer then closes too. With nothing lent, the endpoint can wait for the peer to go first.
-        if !self.lends && !peer.broken {
-            return self.retired.push(endpoint);
+        if self.lends {
+            for pending in self
+                .pending
+                .iter_mut()
+                .filter(|pending| pending.peer == index)
+            {
+                pending.silence();
+            }
+            self.close(index, endpoint, Purpose::Borrow);
+        } else if peer.broken {
+            self.close(index, endpoint, Purpose::Nothing);
+        } else {
+            self.retire(index, endpoint);
         }
-        let cut = self
-            .pending
-            .extract_if(.., |pending| pending.peer == index)
-            .collect();
-        self.close(&[endpoint], cut);
-        self.release_keys(index);
+    }
+
+    /// Whether UCX, or the peer through it, may still touch memory lent for a peer that is cut.
+    pub(super) fn is_borrowing(&mut self, index: PeerIndex) -> bool {
+        self.pending.iter_mut().any(|pending| {
+            pending.peer == index
+                && matches!(pending.purpose, Purpose::Borrow)
+                && pending.request.finish(&self.context).is_none()
+        })
+    }
+
+    /// UCX's TCP transport uses freed memory if it is closed with a write half done, and the peer
+    /// then closes too. With nothing lent, the endpoint can wait for the peer to go first, or at
+    /// least for its writes to be long past.
+    fn retire(&mut self, index: PeerIndex, endpoint: sys::ucp_ep_h) {
+        self.retired.push_back((index, endpoint));
+        for at in (0..self.retired.len().saturating_sub(MAX_RETIRED)).rev() {
+            let (peer, endpoint) = self.retired[at];
+            if self.pending.iter().all(|pending| pending.peer != peer) {
+                self.retired.remove(at);
+                self.close(peer, endpoint, Purpose::Nothing);
+            }
+        }
     }
 
     /// Closes `endpoint` if it belongs to a former peer.
     pub(super) fn close_retired(&mut self, endpoint: sys::ucp_ep_h) {
-        if let Some(at) = self.retired.iter().position(|&retired| retired == endpoint) {
-            self.retired.swap_remove(at);
-            self.close(&[endpoint], Vec::new());
+        let at = self
+            .retired
+            .iter()
+            .position(|retired| retired.1 == endpoint);
+        if let Some((peer, _)) = at.and_then(|at| self.retired.remove(at)) {
+            self.close(peer, endpoint, Purpose::Nothing);
         }
     }
 
-    /// Closes endpoints by force, and waits for their operations, which are `cut`.
-    fn close(&mut self, endpoints: &[sys::ucp_ep_h], mut cut: Vec<Pending>) {
+    /// Starts to close an endpoint by force, which ends its operations.
+    fn close(&mut self, peer: PeerIndex, endpoint: sys::ucp_ep_h, purpose: Purpose) {
         let force = request::flags(sys::UCP_EP_CLOSE_FLAG_FORCE);
-        for &endpoint in endpoints {
-            // SAFETY: the endpoint is live, and the caller has forgotten it.
-            let closing = self
-                .context
-                .with(|api| unsafe { api.ucp_ep_close_nbx(endpoint, &force) });
-            cut.push(Pending::new(
-                Request::new(closing),
-                PeerIndex::MAX,
-                Purpose::Nothing,
-            ));
-        }
-        // A forced close needs nothing of the peer, so the deadline is only against a fault in UCX.
-        let deadline = Instant::now() + Duration::from_secs(5);
-        loop {
-            cut.retain_mut(|pending| pending.request.finish(&self.context).is_none());
-            if cut.is_empty() || Instant::now() > deadline {
-                break;
-            }
-            self.progress(None);
-        }
-        if !cut.is_empty() {
-            log!(
-                self.context.listener.log,
-                ERROR,
-                "UCX has not ended {} operations of a closed endpoint",
-                cut.len()
-            );
-            mem::forget(cut);
-        }
-        self.inbox
-            .broken
-            .borrow_mut()
-            .retain(|(broken, _)| !endpoints.contains(broken));
+        // SAFETY: the endpoint is live, and the caller uses it no more.
+        let closing = self
+            .context
+            .with(|api| unsafe { api.ucp_ep_close_nbx(endpoint, &force) });
+        self.track(Pending::new(Request::new(closing), peer, purpose));
+        // UCX reports nothing more of it, and may give its address to another.
+        let mut broken = self.inbox.broken.borrow_mut();
+        broken.retain(|&(broken, _)| broken != endpoint);
     }
 }
 
 impl Drop for UcxLink {
     fn drop(&mut self) {
-        let mut endpoints = mem::take(&mut self.retired);
-        endpoints.extend(self.peers.drain(..).flatten().map(|peer| peer.endpoint));
-        endpoints.retain(|endpoint| !endpoint.is_null());
-        let cut = mem::take(&mut self.pending);
-        self.close(&endpoints, cut);
-        let keys: Vec<_> = self.keys.keys().copied().collect();
-        keys.into_iter().for_each(|key| self.release(0, key));
+        let mut open = mem::take(&mut self.retired);
+        open.extend(
+            self.peers
+                .iter()
+                .map(|(index, peer)| (index, peer.endpoint)),
+        );
+        for (peer, endpoint) in open.into_iter().filter(|open| !open.1.is_null()) {
+            self.close(peer, endpoint, Purpose::Nothing);
+        }
+        let deadline = Instant::now() + CLOSE_TIME;
+        loop {
+            self.pending
+                .retain_mut(|pending| pending.request.finish(&self.context).is_none());
+            if self.pending.is_empty() {
+                break;
+            } else if Instant::now() > deadline {
+                let (log, count) = (&self.context.listener.log, self.pending.len());
+                log!(
+                    log,
+                    ERROR,
+                    "UCX has not ended {count} operations of closed endpoints"
+                );
+                break;
+            }
+            self.progress(None);
+        }
+        self.keys.drain().for_each(|key| self.destroy_key(key));
         let waiting = self.inbox.sequencer.borrow_mut().abandon();
         waiting.into_iter().for_each(|body| self.discard(body));
-        // SAFETY: nothing uses the worker after this.
+        // SAFETY: nothing uses the worker after this, and with it goes any operation that is left.
         self.context
             .with(|api| unsafe { api.ucp_worker_destroy(self.worker) });
-        let registered: Vec<_> = self.registrations.keys().copied().collect();
-        registered
-            .into_iter()
-            .for_each(|name| self.deregister(name));
+        self.registrations
+            .drain()
+            .for_each(|registration| self.unmap(registration));
     }
 }

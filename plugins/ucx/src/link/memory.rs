@@ -8,8 +8,8 @@ use mca_core::link::{
     Access, Imported, LinkError, Outcome, PeerIndex, Registered, RemoteMemory, Span, Target,
 };
 
+use super::UcxLink;
 use super::request::{Pending, Purpose, Request};
-use super::{MAX_PENDING, UcxLink};
 use crate::sys;
 
 const KEY_FORMAT: &str = "ucx key 1";
@@ -19,25 +19,18 @@ pub(super) struct Registration {
     span: Span,
 }
 
-pub(super) struct Key {
-    peer: PeerIndex,
-    handle: sys::ucp_rkey_h,
-    start: u64,
-    len: u64,
-}
-
 impl UcxLink {
-    fn name(&mut self) -> u64 {
-        self.next_name += 1;
-        self.next_name
+    /// Frees a key that no unfinished operation uses.
+    pub(super) fn destroy_key(&self, key: sys::ucp_rkey_h) {
+        // SAFETY: it has been taken out of `keys`, so this is its last use.
+        self.context
+            .with(|api| unsafe { api.ucp_rkey_destroy(key) });
     }
 
-    pub(super) fn release_keys(&mut self, peer: PeerIndex) {
-        for (_, key) in self.keys.extract_if(|_, key| key.peer == peer) {
-            // SAFETY: the peer's operations have ended.
-            self.context
-                .with(|api| unsafe { api.ucp_rkey_destroy(key.handle) });
-        }
+    pub(super) fn unmap(&self, registration: Registration) {
+        // SAFETY: the handle is live, and forgotten here.
+        self.context
+            .with(|api| unsafe { api.ucp_mem_unmap(self.context.handle, registration.handle) });
     }
 
     /// The endpoint, address and key for `len` bytes at `target`, or else the operation's outcome.
@@ -47,21 +40,16 @@ impl UcxLink {
         len: usize,
     ) -> Result<(sys::ucp_ep_h, u64, sys::ucp_rkey_h), Outcome> {
         let peer = self.connected(target.peer).ok_or(Outcome::Started)?;
-        if peer.pending >= MAX_PENDING {
+        if !peer.has_room() {
             return Err(Outcome::Full);
         }
-        let endpoint = peer.endpoint;
+        let endpoint = peer.own.endpoint;
         // Over TCP nothing else checks bounds.
-        let end = target.offset.checked_add(len as u64);
-        let fits = |key: &&Key| key.peer == target.peer && end.is_some_and(|end| end <= key.len);
-        if let Some(key) = self.keys.get(&target.key).filter(fits) {
-            return Ok((endpoint, key.start.wrapping_add(target.offset), key.handle));
-        }
-        self.fail(
-            target.peer,
-            "its key does not cover the memory that it offered".to_owned(),
-        );
-        Err(Outcome::Started)
+        let (address, key) = self.keys.locate(target, len).map_err(|error| {
+            self.peers.fail(target.peer, error);
+            Outcome::Started
+        })?;
+        Ok((endpoint, address, key))
     }
 
     fn started(&mut self, request: Request, peer: PeerIndex, purpose: Purpose) -> Outcome {
@@ -74,6 +62,10 @@ impl RemoteMemory for UcxLink {
     unsafe fn register(&mut self, span: Span, access: Access<'_>) -> Result<Registered, LinkError> {
         let read = sys::UCP_MEM_MAP_PROT_LOCAL_READ | sys::UCP_MEM_MAP_PROT_REMOTE_READ;
         let write = sys::UCP_MEM_MAP_PROT_LOCAL_WRITE | sys::UCP_MEM_MAP_PROT_REMOTE_WRITE;
+        let prot = match access {
+            Access::Read => read,
+            _ => read | write,
+        };
         let fields = sys::UCP_MEM_MAP_PARAM_FIELD_ADDRESS
             | sys::UCP_MEM_MAP_PARAM_FIELD_LENGTH
             | sys::UCP_MEM_MAP_PARAM_FIELD_PROT
@@ -82,11 +74,7 @@ impl RemoteMemory for UcxLink {
             field_mask: fields.into(),
             address: span.start().cast(),
             length: span.len(),
-            prot: if matches!(access, Access::Read) {
-                read
-            } else {
-                read | write
-            },
+            prot,
             memory_type: sys::UCS_MEMORY_TYPE_HOST,
             ..Default::default()
         };
@@ -96,17 +84,12 @@ impl RemoteMemory for UcxLink {
             api.ucp_mem_map(context.handle, &params, &mut handle)
         });
         mapped.map_err(LinkError::new)?;
-        let name = self.name();
-        self.registrations
-            .insert(name, Registration { handle, span });
-        Ok(name)
+        Ok(self.registrations.insert(Registration { handle, span }))
     }
 
     fn deregister(&mut self, registered: Registered) {
-        if let Some(registration) = self.registrations.remove(&registered) {
-            // SAFETY: the handle is live, and forgotten here.
-            self.context
-                .with(|api| unsafe { api.ucp_mem_unmap(self.context.handle, registration.handle) });
+        if let Some(registration) = self.registrations.remove(registered) {
+            self.unmap(registration);
         }
     }
 
@@ -118,9 +101,7 @@ impl RemoteMemory for UcxLink {
     ) -> Result<(), LinkError> {
         // Closing this endpoint is what cuts the peer off later.
         self.connected(peer);
-        let registration = self.registrations.get(&registered);
-        let Registration { handle, span } =
-            registration.ok_or_else(|| LinkError::new("no such registration"))?;
+        let Registration { handle, span } = self.registrations.get_mut(registered)?;
         let (context, mut packed, mut len) = (&self.context, ptr::null_mut(), 0);
         let place = [span.start().addr(), span.len()].map(|word| (word as u64).to_le_bytes());
         // SAFETY: the handle is live, and the packed key is copied before its release.
@@ -149,6 +130,7 @@ impl RemoteMemory for UcxLink {
         let endpoint = self
             .connected(peer)
             .ok_or_else(|| LinkError::new("the peer is gone"))?
+            .own
             .endpoint;
         let mut handle = ptr::null_mut();
         // SAFETY: the endpoint is live, and the key passed its checksum.
@@ -158,24 +140,12 @@ impl RemoteMemory for UcxLink {
         self.context
             .call("read a key", unpack)
             .map_err(LinkError::new)?;
-        let name = self.name();
-        self.keys.insert(
-            name,
-            Key {
-                peer,
-                handle,
-                start,
-                len,
-            },
-        );
-        Ok(name)
+        Ok(self.keys.insert(peer, start, len, handle))
     }
 
     fn release(&mut self, _peer: PeerIndex, key: Imported) {
-        if let Some(key) = self.keys.remove(&key) {
-            // SAFETY: no unfinished operation uses it.
-            self.context
-                .with(|api| unsafe { api.ucp_rkey_destroy(key.handle) });
+        if let Some(key) = self.keys.remove(key) {
+            self.destroy_key(key);
         }
     }
 
@@ -198,7 +168,7 @@ impl RemoteMemory for UcxLink {
         match Request::new(put) {
             Request::Ended(sys::UCS_OK) => {}
             failed @ Request::Ended(_) => return self.started(failed, to.peer, Purpose::Nothing),
-            running => self.track(Pending::new(running, to.peer, Purpose::Nothing)),
+            running => self.track(Pending::new(running, to.peer, Purpose::Borrow)),
         }
         // A put ends when its source is free. Only a flush says that the bytes have landed.
         let flush = self.flush_endpoint(endpoint);

@@ -3,10 +3,10 @@
 use std::cell::{Cell, RefCell};
 use std::ffi::c_void;
 use std::ptr::{self, NonNull};
-use std::{mem, slice};
+use std::slice;
 
 use mca_core::link::sequence::{Landing, Sequencer};
-use mca_core::link::{Identity, Sink};
+use mca_core::link::{Identity, LinkError, Sink};
 
 use super::request::{Pending, Purpose, Request};
 use super::{BULK, FRAME, MAX_BODY, MESSAGE_ID, UcxLink};
@@ -156,7 +156,9 @@ impl UcxLink {
         self.inbox.sequencer.borrow_mut().deliver(sink);
         // UCX reports a peer's death, and lets its transfers be cut, only through an endpoint of ours.
         while let Some(peer) = self.inbox.take(Sequencer::newly_heard) {
-            self.connected(peer);
+            if let Some(peer) = self.connected(peer) {
+                peer.was_heard = true;
+            }
         }
         while let Some(landing) = self.inbox.take(Sequencer::landing) {
             self.land(landing, sink);
@@ -174,7 +176,10 @@ impl UcxLink {
             return self.discard(handle);
         };
         let Some(span) = span else {
-            self.fail(peer, "it sent a bulk frame that nobody expects".to_owned());
+            self.peers.fail(
+                peer,
+                LinkError::new("it sent a bulk frame that nobody expects"),
+            );
             return self.discard(handle);
         };
         match handle {
@@ -222,17 +227,17 @@ impl UcxLink {
         }
         self.reap(sink);
         for (endpoint, status) in self.inbox.broken.take() {
-            let is_it = |peer: &Option<super::Peer>| {
-                peer.as_ref().is_some_and(|peer| peer.endpoint == endpoint)
-            };
-            if let Some(peer) = self.peers.iter().position(is_it) {
-                self.fail_with(peer as _, status);
-            } else {
-                self.close_retired(endpoint);
+            let owner = self
+                .peers
+                .iter()
+                .find(|(_, peer)| peer.endpoint == endpoint);
+            match owner {
+                Some((peer, _)) => self.fail_with(peer, status),
+                None => self.close_retired(endpoint),
             }
         }
-        for (peer, error) in mem::take(&mut self.failures) {
-            self.disconnect(peer);
+        while let Some((peer, error)) = self.peers.next_failure() {
+            self.cut(peer);
             sink.failed(peer, error);
         }
     }

@@ -65,6 +65,8 @@ pub(super) enum Purpose {
     Nothing,
     /// A flush for the peer's receipts, which holds nothing back.
     Receipt,
+    /// Nothing, but lent memory is in use until it ends.
+    Borrow,
     Token(u64),
     Placed(Head, usize),
 }
@@ -82,6 +84,13 @@ impl Pending {
         matches!(self.purpose, Purpose::Receipt)
     }
 
+    /// Keeps its end from the sink.
+    pub(super) fn silence(&mut self) {
+        if matches!(self.purpose, Purpose::Token(_) | Purpose::Placed(..)) {
+            self.purpose = Purpose::Borrow;
+        }
+    }
+
     pub(super) fn new(request: Request, peer: PeerIndex, purpose: Purpose) -> Self {
         Self {
             request,
@@ -94,7 +103,11 @@ impl Pending {
 
 impl UcxLink {
     pub(super) fn track(&mut self, pending: Pending) {
-        if let Some(peer) = self.peer(pending.peer).filter(|_| !pending.is_receipt()) {
+        if let Some(peer) = self
+            .peers
+            .get(pending.peer)
+            .filter(|_| !pending.is_receipt())
+        {
             peer.pending += 1;
         }
         self.pending.push(pending);
@@ -112,10 +125,7 @@ impl UcxLink {
 
     /// Asks a peer to confirm what it has been sent, unless it is being asked.
     pub(super) fn confirm(&mut self, index: PeerIndex) {
-        let now = self.now;
-        if let Some(peer) = self.peer(index).filter(|peer| !peer.failed)
-            && peer.receipts.begin_flush(now)
-        {
+        if let Some(peer) = self.peers.begin_flush(index) {
             let endpoint = peer.endpoint;
             let request = self.flush_endpoint(endpoint);
             self.track(Pending::new(request, index, Purpose::Receipt));
@@ -140,20 +150,17 @@ impl UcxLink {
             let Some(status) = pending.request.finish(&self.context) else {
                 return true;
             };
-            if let Some(peer) = self.peer(pending.peer).filter(|_| !pending.is_receipt()) {
+            if let Some(peer) = self
+                .peers
+                .get(pending.peer)
+                .filter(|_| !pending.is_receipt())
+            {
                 peer.pending -= 1;
             }
             match pending.purpose {
                 _ if status != sys::UCS_OK => self.fail_with(pending.peer, status),
-                Purpose::Nothing => {}
-                Purpose::Receipt => {
-                    if self
-                        .peer(pending.peer)
-                        .is_some_and(|peer| peer.receipts.end_flush())
-                    {
-                        self.laden.push(pending.peer);
-                    }
-                }
+                Purpose::Nothing | Purpose::Borrow => {}
+                Purpose::Receipt => self.peers.end_flush(pending.peer),
                 Purpose::Token(token) => sink.done(token, 0),
                 Purpose::Placed(head, len) => sink.placed(pending.peer, head, len),
             }

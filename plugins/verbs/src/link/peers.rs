@@ -3,7 +3,7 @@
 //! An end that wants to send repeats a [`Hello`] until it is [`Stage::Open`]. Every hello from an end that is not yet
 //! open is answered. Both ends may start at once. A hello from a stranger is ignored, so its frames wait with it.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use mca_core::link::{Identity, LinkError, PeerIndex};
 use mca_core::log;
@@ -37,14 +37,15 @@ pub(super) struct Connection {
 /// A hello that will be repeated.
 pub(super) struct Call {
     peer: PeerIndex,
-    due: Instant,
+    due: Duration,
     wait: Duration,
 }
 
 pub(super) struct Halted {
     _connection: Box<Connection>,
     tickets: Vec<Ticket>,
-    due: Instant,
+    /// Set by the next tick, since the last may be long past.
+    due: Option<Duration>,
 }
 
 /// A connection's first packet number. It differs from that of an earlier connection with the same queue number.
@@ -54,7 +55,7 @@ fn first_sequence(identity: Identity, queue: u32) -> u32 {
 
 impl VerbsLink {
     pub(super) fn peer(&mut self, peer: PeerIndex) -> Option<&mut Peer> {
-        self.peers.get_mut(peer as usize)?.as_mut()
+        self.peers.get_mut(peer)
     }
 
     pub(super) fn connection(&mut self, peer: PeerIndex) -> Option<&mut Connection> {
@@ -84,7 +85,7 @@ impl VerbsLink {
             connection.calling = true;
             self.calls.push(Call {
                 peer,
-                due: Instant::now() + FIRST_RETRY,
+                due: self.now + FIRST_RETRY,
                 wait: FIRST_RETRY,
             });
             self.greet(peer);
@@ -133,12 +134,12 @@ impl VerbsLink {
 
     /// Sends a hello if there is room. One that is not sent is as one that is lost.
     fn greet(&mut self, peer: PeerIndex) {
-        let Some(Some(Peer {
+        let Some(Peer {
             identity,
             address,
             connection: Some(connection),
             ..
-        })) = self.peers.get(peer as usize)
+        }) = self.peers.get(peer)
         else {
             return;
         };
@@ -174,12 +175,12 @@ impl VerbsLink {
         let Some(stage) = self.prepare(peer).map(|connection| connection.stage) else {
             return;
         };
-        let Some(Some(Peer {
+        let Some(Peer {
             identity,
             address,
             connection: Some(connection),
             ..
-        })) = self.peers.get(peer as usize)
+        }) = self.peers.get(peer)
         else {
             return;
         };
@@ -226,7 +227,7 @@ impl VerbsLink {
     /// Repeats the hellos that are due, and destroys old queue pairs. The completion queue must be empty.
     #[cold]
     pub(super) fn run_timers(&mut self) {
-        let now = Instant::now();
+        let now = self.now;
         for mut call in std::mem::take(&mut self.calls) {
             if self
                 .connection(call.peer)
@@ -245,7 +246,9 @@ impl VerbsLink {
             _connection: connection,
             tickets,
             ..
-        }) = self.halted.pop_front_if(|halted| halted.due <= now)
+        }) = self
+            .halted
+            .pop_front_if(|halted| halted.due.is_some_and(|due| due <= now))
         {
             drop(connection);
             tickets
@@ -254,27 +257,51 @@ impl VerbsLink {
         }
     }
 
-    pub(super) fn next_timer(&self) -> Option<Instant> {
+    pub(super) fn start_lingering(&mut self) {
+        let newest = self.halted.iter_mut().rev();
+        for halted in newest.take_while(|halted| halted.due.is_none()) {
+            halted.due = Some(self.now + LINGER);
+        }
+    }
+
+    pub(super) fn next_timer(&self) -> Option<Duration> {
         self.calls
             .iter()
             .map(|call| call.due)
-            .chain(self.halted.front().map(|halted| halted.due))
+            .chain(
+                self.halted
+                    .front()
+                    .map(|halted| halted.due.unwrap_or(self.now + FIRST_RETRY)),
+            )
             .min()
     }
 
     /// Ends the connection, and has the next poll report why.
     #[cold]
     pub(super) fn fail(&mut self, peer: PeerIndex, why: &str) {
-        if let Some(known) = self.peer(peer).filter(|known| !known.failed) {
-            known.failed = true;
-            self.disconnect(peer);
-            self.failures
-                .push((peer, LinkError::new(format!("{}: {why}", self.name))));
+        if self.cut(peer) {
+            let error = LinkError::new(format!("{}: {why}", self.name));
+            self.failures.push(peer, error);
         }
     }
 
+    /// Stops hearing a peer for good. Says whether it was heard until now.
+    pub(super) fn cut(&mut self, peer: PeerIndex) -> bool {
+        let Some(known) = self.peer(peer).filter(|known| !known.failed) else {
+            return false;
+        };
+        known.failed = true;
+        let id = known.identity.id;
+        // Its card may have been added again, under another number.
+        if self.by_id.get(&id) == Some(&peer) {
+            self.by_id.remove(&id);
+        }
+        self.disconnect(peer);
+        true
+    }
+
     /// After this the device touches no memory that was lent for `peer`.
-    pub(super) fn disconnect(&mut self, peer: PeerIndex) {
+    fn disconnect(&mut self, peer: PeerIndex) {
         let Some(connection) = self.peer(peer).and_then(|known| known.connection.take()) else {
             return;
         };
@@ -284,7 +311,7 @@ impl VerbsLink {
             self.halted.push_back(Halted {
                 _connection: connection,
                 tickets,
-                due: Instant::now() + LINGER,
+                due: None,
             });
         } else {
             drop(connection);

@@ -2,11 +2,11 @@
 
 #![allow(unsafe_code)]
 
-use std::os::fd::{AsFd, AsRawFd};
-use std::time::Duration;
+use std::os::fd::AsRawFd;
+use std::time::Instant;
 
 use mca_core::Offer;
-use mca_core::link::{Access, Atomic, Outcome, Span, Target};
+use mca_core::link::{Access, Atomic, Imported, Outcome, Registered, Span, Target};
 use mca_core::machine::{Fabric, Gid, GidKind, Machine, Nic};
 use mca_core::param::{Registry, Sources};
 
@@ -45,6 +45,8 @@ unsafe impl Sink for Heard {
 struct End {
     link: VerbsLink,
     heard: Heard,
+    identity: Identity,
+    opened: Instant,
 }
 
 impl End {
@@ -70,16 +72,19 @@ impl End {
         Self {
             link,
             heard: Heard::default(),
+            identity,
+            opened: Instant::now(),
         }
     }
 
     fn meet(&mut self, peer: PeerIndex, other: &Self) {
         self.link
-            .add_peer(peer, other.link.identity, &other.link.address())
+            .add_peer(peer, other.identity, &other.link.address())
             .unwrap();
     }
 
     fn poll(&mut self) {
+        self.link.tick(self.opened.elapsed());
         self.link.poll(&mut self.heard);
     }
 
@@ -133,14 +138,18 @@ fn pair(settings: &[(&str, &str)]) -> (End, End) {
 
 /// Opens `memory` of `owner` to `user`. It must outlive the owner.
 fn share(owner: &mut End, memory: Span, user: &mut End) -> (Registered, Imported) {
+    share_as(owner, memory, Access::ReadWrite, user)
+}
+
+fn share_as(
+    owner: &mut End,
+    memory: Span,
+    access: Access<'_>,
+    user: &mut End,
+) -> (Registered, Imported) {
     let mut key = Vec::new();
-    // SAFETY: as the caller promises. This link makes no use of the file.
-    let registered = unsafe {
-        owner
-            .link
-            .register(memory, Access::Region(std::io::stdin().as_fd()))
-    }
-    .unwrap();
+    // SAFETY: as the caller promises.
+    let registered = unsafe { owner.link.register(memory, access) }.unwrap();
     owner.link.export(registered, 0, &mut key).unwrap();
     (registered, user.link.import(0, &key).unwrap())
 }
@@ -253,6 +262,29 @@ fn a_key_is_worthless_once_its_registration_has_ended() {
 
 #[test]
 #[ignore = "needs scripts/guest"]
+fn memory_that_is_shared_read_only_can_be_read_again_and_not_written() {
+    let (mut shared, mut copy) = (vec![3; 1 << 16], [0; 64]);
+    let (mut a, mut b) = pair(&[]);
+    let key = share_as(&mut b, span(&mut shared), Access::Read, &mut a).1;
+    for offset in [0, 60_000] {
+        copy.fill(0);
+        // SAFETY: the bytes outlive the link.
+        let get = unsafe { a.link.get(span(&mut copy), Target::new(0, key, offset), 0) };
+        finish(&mut a, get);
+        assert_eq!(copy, [3; 64]);
+    }
+    copy.fill(4);
+    // SAFETY: as above.
+    unsafe { a.link.put(span(&mut copy), Target::new(0, key, 0), 0) };
+    until(|| {
+        a.poll();
+        !a.heard.failures.is_empty()
+    });
+    assert!(!shared.contains(&4));
+}
+
+#[test]
+#[ignore = "needs scripts/guest"]
 fn a_receiver_with_no_buffers_stalls_its_sender_and_loses_nothing() {
     let (mut a, mut b) = pair(&[("receive_buffers", "8"), ("send_buffers", "16")]);
     let mut sent = 0;
@@ -284,6 +316,7 @@ fn removing_peers_gives_every_buffer_back() {
             a.link.next_timer().or(b.link.next_timer()).is_none()
         });
         assert!(b.heard.frames.is_empty() && a.heard.failures.is_empty());
+        assert!(a.link.peers.is_empty() && a.link.by_id.is_empty() && a.link.by_queue.is_empty());
         connect(peer + 1, &mut a, &mut b);
     }
 }

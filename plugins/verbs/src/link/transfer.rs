@@ -90,13 +90,12 @@ impl VerbsLink {
         if !self.has_room(peer) {
             return Outcome::Full;
         }
-        let Some(place) = self
-            .keys
-            .get(&(peer, target.key))
-            .and_then(|key| key.place(target.offset, len))
-        else {
-            self.fail(peer, "its key does not cover the memory that it offered");
-            return Outcome::Started;
+        let place = match self.keys.locate(target, len) {
+            Ok((address, key)) => Place { address, key },
+            Err(error) => {
+                self.fail(peer, &error.to_string());
+                return Outcome::Started;
+            }
         };
         let transfer = Transfer {
             token,
@@ -211,22 +210,18 @@ impl VerbsLink {
             }
         }
     }
-
-    fn next_name(&mut self) -> u64 {
-        self.names += 1;
-        self.names
-    }
 }
 
 impl RemoteMemory for VerbsLink {
     unsafe fn register(&mut self, span: Span, access: Access<'_>) -> Result<Registered, LinkError> {
+        let is_region = matches!(access, Access::Region(_) | Access::ReadWrite);
         let rights = match access {
             Access::Read | Access::Write if span.len() < self.settings.min_registration => {
                 return Err(LinkError::new("it is cheaper to copy"));
             }
             Access::Read => Rights::PeersRead,
-            Access::Region(_) if self.address.atomics => Rights::PeersDoAtomics,
-            Access::Write | Access::Region(_) => Rights::PeersWrite,
+            _ if is_region && self.address.atomics => Rights::PeersDoAtomics,
+            Access::Write | Access::Region(_) | Access::ReadWrite => Rights::PeersWrite,
             _ => return Err(LinkError::new("verbs does not know this kind of access")),
         };
         // SAFETY: the caller lends the span until `deregister` drops this.
@@ -235,14 +230,11 @@ impl RemoteMemory for VerbsLink {
                 self.warn_of_copying(&why);
                 LinkError::new(why)
             })?;
-        let name = self.next_name();
-        self.registrations
-            .insert(name, (registration, matches!(access, Access::Region(_))));
-        Ok(name)
+        Ok(self.registrations.insert((registration, is_region)))
     }
 
     fn deregister(&mut self, registered: Registered) {
-        self.registrations.remove(&registered);
+        self.registrations.remove(registered);
     }
 
     fn export(
@@ -251,10 +243,7 @@ impl RemoteMemory for VerbsLink {
         _: PeerIndex,
         key: &mut Vec<u8>,
     ) -> Result<(), LinkError> {
-        let (registration, region) = self
-            .registrations
-            .get(&registered)
-            .ok_or_else(|| LinkError::new("no such registration"))?;
+        let (registration, region) = self.registrations.get_mut(registered)?;
         let span = registration.span();
         let (address, len) = (span.start().addr() as u64, span.len() as u64);
         key.extend(
@@ -271,7 +260,7 @@ impl RemoteMemory for VerbsLink {
 
     fn import(&mut self, peer: PeerIndex, key: &[u8]) -> Result<Imported, LinkError> {
         let key = Key::parse(key)
-            .ok_or_else(|| LinkError::new("the key is damaged, or from a newer release"))?;
+            .ok_or_else(|| LinkError::new("the key is damaged, or from another release"))?;
         if key.region
             && self.address.atomics
             && self.peer(peer).is_some_and(|known| !known.address.atomics)
@@ -280,13 +269,11 @@ impl RemoteMemory for VerbsLink {
                 "the peer's device has no atomics that are atomic with its CPUs",
             ));
         }
-        let name = self.next_name();
-        self.keys.insert((peer, name), key);
-        Ok(name)
+        Ok(self.keys.insert(peer, key.address, key.len, key.key))
     }
 
-    fn release(&mut self, peer: PeerIndex, key: Imported) {
-        self.keys.remove(&(peer, key));
+    fn release(&mut self, _: PeerIndex, key: Imported) {
+        self.keys.remove(key);
     }
 
     unsafe fn put(&mut self, from: Span, to: Target, token: u64) -> Outcome {

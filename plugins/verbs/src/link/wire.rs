@@ -1,8 +1,13 @@
 //! What goes on a card, in a datagram and in a key. All numbers are little-endian.
 
-use crate::sys::Place;
+use mca_core::link::Identity;
 
-const VERSION: u8 = 1;
+const VERSION: u8 = 2;
+
+/// An endpoint as hellos name it. They travel in clear, so its secret is one for verbs alone.
+pub(super) fn on_the_wire(identity: Identity) -> Identity {
+    identity.derive("mca verbs hello")
+}
 
 /// Takes fields off the front of untrusted bytes.
 struct Reader<'a>(&'a [u8]);
@@ -88,7 +93,7 @@ pub(super) enum Stage {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) struct Hello {
     pub(super) sender: u64,
-    /// The receiver's secret.
+    /// The receiver's secret, as [`on_the_wire`] gives it.
     pub(super) secret: [u8; 16],
     /// The sender's end of the connection.
     pub(super) queue: u32,
@@ -154,14 +159,6 @@ impl Key {
             region: reader.byte()? != 0,
         })
     }
-
-    /// Where `len` bytes at `offset` begin, if they lie inside.
-    pub(super) fn place(self, offset: u64, len: usize) -> Option<Place> {
-        (offset.checked_add(len as u64)? <= self.len).then(|| Place {
-            address: self.address + offset,
-            key: self.key,
-        })
-    }
 }
 
 #[cfg(test)]
@@ -213,24 +210,20 @@ mod tests {
     }
 
     #[test]
-    fn a_key_reaches_only_its_own_bytes() {
+    fn a_key_that_wraps_around_is_refused() {
         let key = Key {
             address: 4096,
-            len: 64,
+            len: u64::MAX,
             key: 11,
             region: false,
         };
-        assert_eq!(key.place(56, 8).unwrap().address, 4152);
-        assert!(key.place(57, 8).is_none() && key.place(u64::MAX, 8).is_none());
-        assert_eq!(
-            Key::parse(
-                &Key {
-                    len: u64::MAX,
-                    ..key
-                }
-                .to_bytes()
-            ),
-            None
-        );
+        assert_eq!(Key::parse(&key.to_bytes()), None);
+    }
+
+    #[test]
+    fn a_hello_shows_no_part_of_the_cards_secret() {
+        let shown = on_the_wire(Identity::new(9, [0xab; 16]));
+        assert_eq!(shown.id, 9);
+        assert!(!shown.secret.windows(2).any(|pair| pair == [0xab; 2]));
     }
 }

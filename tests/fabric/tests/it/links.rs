@@ -2,7 +2,7 @@
 
 use std::os::unix::fs::FileExt;
 
-use mca_core::link::{Access, Identity, Outcome, Sleep, Span, Target};
+use mca_core::link::{Access, Identity, Outcome, RemoteMemory, Sleep, Span, Target};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::mm::{MapFlags, ProtFlags, mmap};
 
@@ -87,6 +87,8 @@ fn bulk_frames_land_in_their_places() {
             ends[0].record.done.len() == 5 && ends[1].record.placed == 5
         });
         assert!(ends[1].record.places == bodies);
+        // On ofi the receiver asks for each body.
+        assert!(way.is_ucx() || ends[0].record.arriving.contains(&1));
         // SAFETY: it is empty.
         until(&mut ends, |ends| unsafe {
             ends[0].link.send_bulk(1, [99, 0], span(&mut []), 9)
@@ -183,87 +185,38 @@ fn a_sleeper_wakes_for_a_frame() {
     }
 }
 
-/// Starts a transfer from end 2 to end 0 or back, too long for the sockets to hold.
-fn start_transfer(ends: &mut [End], from: usize, body: &mut [u8]) {
-    let to = 2 - from;
-    pass(ends, 0, 1, b"before");
-    ends[to].record.places = vec![vec![0; body.len()]];
-    // SAFETY: callers keep the body for longer than the links.
-    until(ends, |ends| unsafe {
-        ends[from].link.send_bulk(to as u32, [0, 0], span(body), 0)
-    });
-    until(ends, |ends| ends[to].record.places[0][4096] != 0);
-}
-
 #[test]
-fn a_peer_that_dies_in_a_transfer_fails_alone() {
-    // A link with no remote memory is one that leaks its endpoint when dropped, and so cannot play dead.
-    for (way, from) in lending_ways()
-        .iter()
-        .filter(|way| way.1.remote_memory)
-        .flat_map(|way| [(way, 0), (way, 2)])
-    {
-        let mut body = vec![1; 32 << 20];
-        let mut ends = way.job(3);
-        start_transfer(&mut ends, from, &mut body);
-        ends.pop();
-        // rxm tells a sender nothing, and leaves it to the deadline above.
-        if way.1.driver.ends_with("rxm") && from == 0 {
-            ends[0].link.remove_peer(2);
-        } else {
-            until(&mut ends, |ends| ends[0].record.failed == [2]);
-        }
-        pass(&mut ends, 0, 1, b"after");
-    }
-}
-
-#[test]
-fn a_peer_removed_in_a_transfer_touches_nothing_more() {
-    for (way, from) in ways("lo")
-        .iter()
-        .filter(|way| way.0.describe().name == "ofi")
-        .flat_map(|way| [(way, 0), (way, 2)])
-    {
-        let mut body = vec![1; 32 << 20];
-        let mut ends = way.job(3);
-        start_transfer(&mut ends, from, &mut body);
-        ends[0].link.remove_peer(2);
-        // What end 0 had lent is now its own again.
-        if from == 0 {
-            body.fill(2)
-        } else {
-            ends[0].record.places[0].fill(0)
-        }
-        let mut polls = 0..2000;
-        until(&mut ends, |_| polls.next().is_none());
-        let (place, stale) = (
-            &ends[2 - from].record.places[0],
-            if from == 0 { 2 } else { 1 },
-        );
-        assert!(!place.contains(&stale));
-        assert_eq!((ends[0].record.placed, ends[0].record.done.len()), (0, 0));
-        // The other peer goes on, or is told that the endpoint had to close.
-        if ends[0].record.failed != [1] {
-            pass(&mut ends, 0, 1, b"after");
+fn the_callers_own_memory_is_reached_again_and_again_or_left_to_frames() {
+    for way in lending_ways().iter().filter(|way| way.1.remote_memory) {
+        for access in [Access::Read, Access::ReadWrite] {
+            let (mut owned, mut copy) = (pattern(1 << 20), vec![0; 70_000]);
+            let (mut ends, mut key) = (way.job(2), Vec::new());
+            let owner = ends[1].link.remote_memory().unwrap();
+            // SAFETY: the memory outlives the links.
+            let registered = unsafe { owner.register(span(&mut owned[3..]), access) };
+            // Over sockets, libfabric would go on with a transfer after its key had ended.
+            assert_eq!(registered.is_ok(), way.is_ucx());
+            let Ok(registered) = registered else { continue };
+            owner.export(registered, 0, &mut key).unwrap();
+            let key = memory(&mut ends).import(1, &key).unwrap();
+            for offset in [0, 500_000, 900_001] {
+                let at = Target::new(1, key, offset as u64);
+                // SAFETY: so does the copy.
+                let get = unsafe { memory(&mut ends).get(span(&mut copy), at, 1) };
+                finish(&mut ends, get);
+                assert!(copy == pattern(1 << 20)[3 + offset..][..70_000]);
+                if matches!(access, Access::ReadWrite) {
+                    copy.reverse();
+                    // SAFETY: as above.
+                    let put = unsafe { memory(&mut ends).put(span(&mut copy), at, 2) };
+                    finish(&mut ends, put);
+                    assert!(copy == owned[3 + offset..][..70_000]);
+                }
+            }
         }
     }
 }
 
-#[test]
-fn a_peer_removed_with_its_socket_full_may_close_later() {
-    for way in ways("lo") {
-        let mut ends = way.job(3);
-        pass(&mut ends, 0, 2, b"there");
-        pass(&mut ends, 2, 0, b"back");
-        let body = pattern(ends[0].link.abilities().max_body);
-        while ends[0].link.send(2, [0, 0], &body) {
-            ends[0].poll();
-        }
-        ends[0].link.remove_peer(2);
-        ends[2].link.remove_peer(0);
-        pass(&mut ends, 0, 1, b"meanwhile");
-        ends.pop();
-        (0..100).for_each(|_| pass(&mut ends, 0, 1, b"after"));
-        assert!(ends[0].record.failed.is_empty());
-    }
+fn memory(ends: &mut [End]) -> &mut dyn RemoteMemory {
+    ends[0].link.remote_memory().unwrap()
 }

@@ -2,8 +2,11 @@
 
 #![allow(unsafe_code)]
 
+mod allocation;
+mod fork;
 mod layout;
 mod links;
 mod offers;
+mod parting;
 mod process;
 mod support;

@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::os::fd::AsFd;
-use std::process::Command;
 
 use mca_core::Provider;
 use mca_testkit::Namespace;
@@ -10,32 +9,7 @@ use mca_transport_ofi::Ofi;
 use mca_transport_ucx::Ucx;
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
-use crate::support::{introduce, params, pass, this_host, ways};
-
-const INSIDE: &str = "MCATEST_INSIDE";
-
-fn is_inside() -> bool {
-    std::env::var_os(INSIDE).is_some()
-}
-
-/// Runs the current test again inside `host`, and gives what it printed.
-fn again(host: &Namespace, prepare: impl FnOnce(&mut Command) -> &mut Command) -> String {
-    let mut command = host.command(std::env::current_exe().unwrap());
-    command
-        .args([
-            "--exact",
-            "--nocapture",
-            std::thread::current().name().unwrap(),
-        ])
-        .env(INSIDE, "1");
-    let output = prepare(&mut command).output().unwrap();
-    let printed = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
-    assert!(
-        output.status.success() && printed.contains("1 passed"),
-        "{printed}"
-    );
-    printed
-}
+use crate::support::{again, alone, introduce, is_inside, params, pass, this_host, ways};
 
 /// Two hosts, joined twice.
 fn two_hosts() -> Option<[Namespace; 2]> {
@@ -130,8 +104,8 @@ fn the_users_own_variables_hold_or_are_reported() {
 
 #[test]
 fn open_links_install_no_signal_handler() {
-    if !is_inside() {
-        return drop(Namespace::new().map(|host| again(&host, |command| command)));
+    if !alone() {
+        return;
     }
     let handlers = || -> [usize; 32] {
         // SAFETY: with no new action, `sigaction` only fills in a plain C struct.
@@ -153,8 +127,8 @@ fn open_links_install_no_signal_handler() {
 
 #[test]
 fn memory_events_that_ucx_misses_are_reported() {
-    if !is_inside() {
-        return drop(Namespace::new().map(|host| again(&host, |command| command)));
+    if !alone() {
+        return;
     }
     let munmap = libc::munmap as *mut [u8; 32];
     // SAFETY: libc's code is readable.

@@ -1,11 +1,13 @@
 //! Links in one thread, and a sink that records.
 
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 use mca_core::link::{Head, Identity, Link, LinkError, PeerIndex, Sink, Span};
 use mca_core::machine::Machine;
 use mca_core::param::{Params, Registry, Sources};
 use mca_core::{Offer, Opening, Provider};
+use mca_testkit::Namespace;
 use mca_transport_ofi::Ofi;
 use mca_transport_ucx::Ucx;
 
@@ -65,7 +67,7 @@ fn ways_under(interface: &str, settings: &[(&str, &str)]) -> Vec<Way> {
 }
 
 pub(crate) fn identity(index: usize) -> Identity {
-    Identity::new(1000 + index as u64, [index as u8 + 1; 16])
+    Identity::new(1000 + index as u64, [(index + 1) as u8; 16])
 }
 
 #[derive(Default)]
@@ -77,7 +79,9 @@ pub(crate) struct Record {
     pub(crate) placing: usize,
     pub(crate) placed: usize,
     pub(crate) done: Vec<(u64, u64)>,
+    pub(crate) arriving: Vec<PeerIndex>,
     pub(crate) failed: Vec<PeerIndex>,
+    pub(crate) errors: Vec<LinkError>,
 }
 
 // SAFETY: tests leave `places` alone until they are filled or the peer is removed.
@@ -97,11 +101,15 @@ unsafe impl Sink for Record {
     fn placed(&mut self, _peer: PeerIndex, _head: Head, _len: usize) {
         self.placed += 1;
     }
+    fn arriving(&mut self, peer: PeerIndex) {
+        self.arriving.push(peer);
+    }
     fn done(&mut self, token: u64, value: u64) {
         self.done.push((token, value));
     }
-    fn failed(&mut self, peer: PeerIndex, _error: LinkError) {
+    fn failed(&mut self, peer: PeerIndex, error: LinkError) {
         self.failed.push(peer);
+        self.errors.push(error);
     }
 }
 
@@ -119,11 +127,16 @@ pub(crate) fn pattern(len: usize) -> Vec<u8> {
 pub(crate) struct End {
     pub(crate) link: Box<dyn Link>,
     pub(crate) record: Record,
+    /// Where its clock began. With none, the clock stands still.
+    pub(crate) opened: Option<Instant>,
 }
 
 impl End {
     pub(crate) fn poll(&mut self) {
-        self.link.tick(Duration::ZERO);
+        self.link.tick(
+            self.opened
+                .map_or(Duration::ZERO, |opened| opened.elapsed()),
+        );
         self.link.poll(&mut self.record);
     }
 }
@@ -131,16 +144,22 @@ impl End {
 impl Way {
     pub(crate) fn open(&self, index: usize) -> End {
         eprintln!("opening {} {}", self.0.describe().name, self.1.driver);
-        let link = self.0.open(&Opening::new(
-            &self.1,
-            &this_host(),
-            &params(&[]),
-            identity(index),
-        ));
-        End {
-            link: link.unwrap(),
+        self.try_open(&this_host(), index).unwrap()
+    }
+
+    pub(crate) fn try_open(&self, host: &Machine, index: usize) -> Result<End, LinkError> {
+        let params = params(&[]);
+        Ok(End {
+            link: self
+                .0
+                .open(&Opening::new(&self.1, host, &params, identity(index)))?,
             record: Record::default(),
-        }
+            opened: Some(Instant::now()),
+        })
+    }
+
+    pub(crate) fn is_ucx(&self) -> bool {
+        self.0.describe().name == "ucx"
     }
 
     /// Ends that know each other by their positions.
@@ -184,4 +203,47 @@ pub(crate) fn pass(ends: &mut [End], from: usize, to: usize, body: &[u8]) {
         ends[to].record.frames.pop(),
         Some((from as PeerIndex, [7, 7], body.to_vec()))
     );
+}
+
+const INSIDE: &str = "MCATEST_INSIDE";
+
+pub(crate) fn is_inside() -> bool {
+    std::env::var_os(INSIDE).is_some()
+}
+
+/// Runs the current test again inside `host`, and gives what it printed.
+pub(crate) fn again(
+    host: &Namespace,
+    prepare: impl FnOnce(&mut Command) -> &mut Command,
+) -> String {
+    let mut command = host.command(std::env::current_exe().unwrap());
+    command
+        .args([
+            "--exact",
+            "--nocapture",
+            std::thread::current().name().unwrap(),
+        ])
+        .env(INSIDE, "1");
+    let output = prepare(&mut command).output().unwrap();
+    let printed = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    assert!(
+        output.status.success() && printed.contains("1 passed"),
+        "{printed}"
+    );
+    printed
+}
+
+/// True in a process that runs only the current test. Elsewhere, starts one, which must pass.
+pub(crate) fn alone() -> bool {
+    if !is_inside() {
+        drop(Namespace::new().map(|host| again(&host, |command| command)));
+    }
+    is_inside()
+}
+
+/// Drains and removes a peer of `ends[0]`, while all of `ends` are polled.
+#[track_caller]
+pub(crate) fn remove(ends: &mut [End], peer: PeerIndex) {
+    until(ends, |ends| ends[0].link.drain_peer(peer));
+    ends[0].link.remove_peer(peer);
 }

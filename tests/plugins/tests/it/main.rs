@@ -2,5 +2,6 @@
 
 mod alike;
 mod conformance;
+mod growth;
 mod loading;
 mod support;

@@ -9,7 +9,7 @@ const PATIENCE: Duration = Duration::from_millis(100);
 
 /// The bytes sent to one peer that no flush has confirmed.
 #[derive(Debug, Default)]
-pub struct Receipts {
+pub(super) struct Receipts {
     unconfirmed: usize,
     /// The flush under way: the bytes that it covers, and when it began.
     flush: Option<(usize, Duration)>,
@@ -18,14 +18,14 @@ pub struct Receipts {
 impl Receipts {
     /// Counts bytes as sent. True asks for a flush soon, so that closing will not need one.
     #[inline]
-    pub fn sent(&mut self, len: usize) -> bool {
+    pub(super) fn sent(&mut self, len: usize) -> bool {
         let had_room = self.unconfirmed <= KERNEL_ROOM;
         self.unconfirmed = self.unconfirmed.saturating_add(len);
         had_room && self.unconfirmed > KERNEL_ROOM
     }
 
     /// Whether to start a flush now.
-    pub fn begin_flush(&mut self, now: Duration) -> bool {
+    pub(super) fn begin_flush(&mut self, now: Duration) -> bool {
         let begins = self.flush.is_none() && self.unconfirmed > 0;
         if begins {
             self.flush = Some((self.unconfirmed, now));
@@ -34,13 +34,13 @@ impl Receipts {
     }
 
     /// Notes that the flush has ended. True asks for another soon.
-    pub fn end_flush(&mut self) -> bool {
+    pub(super) fn end_flush(&mut self) -> bool {
         self.unconfirmed -= self.flush.take().map_or(0, |(covered, _)| covered);
         self.unconfirmed > KERNEL_ROOM
     }
 
     /// Whether all has arrived, given that the library holds nothing back.
-    pub fn all_arrived(&self, now: Duration, over_sockets: bool) -> bool {
+    pub(super) fn all_arrived(&self, now: Duration, over_sockets: bool) -> bool {
         let waited = self.flush.is_some_and(|(_, began)| now >= began + PATIENCE);
         self.unconfirmed == 0 || (over_sockets && waited && self.unconfirmed <= KERNEL_ROOM)
     }

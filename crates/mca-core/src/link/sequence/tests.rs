@@ -2,12 +2,14 @@ use std::time::Duration;
 
 use proptest::prelude::*;
 
+use super::receipts::Receipts;
+use super::sequencer::{IGNORED, STRANGERS};
 use super::*;
-use crate::link::LinkError;
+use crate::link::{Head, Identity, LinkError, PeerIndex, Sink, Span};
 
-/// The first word of each head, in the order that frames and places came.
+/// The first word of each head, in the order that frames and places came, and the signs of life.
 #[derive(Default)]
-struct Order(Vec<u64>);
+struct Order(Vec<u64>, Vec<PeerIndex>);
 
 // SAFETY: its spans are empty.
 unsafe impl Sink for Order {
@@ -22,6 +24,9 @@ unsafe impl Sink for Order {
         Some(Span::new(std::ptr::null_mut(), 0))
     }
     fn placed(&mut self, _: PeerIndex, _: Head, _: usize) {}
+    fn arriving(&mut self, peer: PeerIndex) {
+        self.1.push(peer);
+    }
     fn done(&mut self, _: u64, _: u64) {}
     fn failed(&mut self, _: PeerIndex, _: LinkError) {}
 }
@@ -69,4 +74,100 @@ fn only_a_little_over_sockets_goes_unconfirmed() {
     assert!(receipts.sent(1 << 20) && !receipts.all_arrived(later, true));
     assert!(receipts.end_flush() && receipts.begin_flush(later) && !receipts.end_flush());
     assert!(receipts.all_arrived(later, false));
+}
+
+const US: u64 = u64::MAX;
+
+fn identity(id: u64) -> Identity {
+    Identity::new(id, [7; 16])
+}
+
+/// The header of the frame from `sender` to us that has this number.
+fn header(sender: u64, number: u32) -> Header {
+    let mut outbound = Sequencer::<()>::new(identity(sender)).add(0, identity(US));
+    outbound.next = number;
+    Header::read(&outbound.header(0, [sender, 0]), outbound.proof)
+        .unwrap()
+        .0
+}
+
+/// The failures that `looks` ticks, each a second apart, bring.
+fn failures(
+    peers: &mut Peers<()>,
+    sequencer: &Sequencer<()>,
+    looks: u32,
+    shortage: fn() -> Option<String>,
+) -> Vec<(PeerIndex, String)> {
+    (0..looks).for_each(|_| peers.tick(peers.now() + Duration::from_secs(1), sequencer, shortage));
+    let all = std::iter::from_fn(|| peers.next_failure());
+    all.map(|(peer, error)| (peer, error.to_string())).collect()
+}
+
+#[test]
+fn the_stamp_shows_no_part_of_the_secret() {
+    let outbound = Sequencer::<()>::new(identity(1)).add(0, identity(2));
+    assert!(!outbound.header(0, [0, 0]).contains(&7));
+}
+
+#[test]
+fn a_frame_ahead_of_its_turn_shows_that_its_sender_lives() {
+    let (mut sequencer, mut order) = (Sequencer::<()>::new(identity(US)), Order::default());
+    sequencer.add(4, identity(9));
+    sequencer.frame(header(9, 1), &[], Some(&mut order));
+    sequencer.deliver(&mut order);
+    assert_eq!((order.0, order.1), (vec![], vec![4]));
+}
+
+#[test]
+fn removed_peers_are_forgotten_and_recent_ones_stay_unheard() {
+    let (mut sequencer, mut peers) = (Sequencer::new(identity(US)), Peers::new(false));
+    let last = 3 * IGNORED as u32;
+    sequencer.bulk(header(0, 5), 0, "never in turn");
+    for peer in 0..=last {
+        peers.add(peer, sequencer.add(peer, identity(peer.into())), ());
+        peers.cut(peer, &mut sequencer);
+        peers.remove(peer);
+    }
+    assert!(sequencer.senders() <= 2 * IGNORED);
+    assert_eq!(sequencer.landing().unwrap().handle, "never in turn");
+    let mut order = Order::default();
+    sequencer.frame(header(last.into(), 0), &[], Some(&mut order));
+    sequencer.deliver(&mut order);
+    assert_eq!(order.0, []);
+}
+
+#[test]
+fn a_forgotten_stranger_fails_and_a_recent_one_goes_on() {
+    let (mut sequencer, mut peers) = (Sequencer::new(identity(US)), Peers::new(false));
+    let (mut order, mut first, last) = (Order::default(), header(0, 0), 3 * STRANGERS as u64);
+    for id in 0..=last {
+        first.sender = id;
+        sequencer.frame(first, &[], None);
+        sequencer.deliver(&mut order);
+    }
+    assert!(sequencer.senders() <= 2 * STRANGERS);
+    order.0.clear();
+    for (peer, id) in [(0, 0), (1, last)] {
+        peers.add(peer, sequencer.add(peer, identity(id)), ());
+        sequencer.frame(header(id, 1), &[], Some(&mut order));
+    }
+    sequencer.deliver(&mut order);
+    assert_eq!(order.0, [last]);
+    let failed = failures(&mut peers, &sequencer, 2, || None);
+    assert!(matches!(&failed[..], [(0, why)] if why.contains("forgotten")));
+}
+
+#[test]
+fn a_lasting_lack_of_descriptors_fails_only_those_that_wait_to_connect() {
+    let (mut sequencer, mut peers) = (Sequencer::new(identity(US)), Peers::new(true));
+    for peer in 0..3 {
+        peers.add(peer, sequencer.add(peer, identity(peer.into())), ());
+        peers.get(peer).unwrap().was_refused = peer != 0;
+    }
+    peers.sent_frame(1, 0);
+    let lack = || Some("none left".to_owned());
+    assert_eq!(failures(&mut peers, &sequencer, 1, lack), []);
+    assert_eq!(failures(&mut peers, &sequencer, 9, || None), []);
+    let failed = failures(&mut peers, &sequencer, 2, lack);
+    assert_eq!(failed, [(2, "cannot connect to it: none left".to_owned())]);
 }

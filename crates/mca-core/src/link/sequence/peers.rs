@@ -1,0 +1,272 @@
+//! What such a link knows of each peer, from its first frame to its removal.
+
+use std::time::Duration;
+
+use super::receipts::Receipts;
+use super::sequencer::Sequencer;
+use super::wire::{HEADER, Outbound};
+use crate::link::{Failures, Head, LinkError, PeerIndex, PeerTable};
+
+/// Unfinished operations for one peer, so that a frozen peer ties up little.
+const MAX_PENDING: u32 = 128;
+/// The time between looks for peers that are stuck. A peer fails if two in a row find it so.
+const LOOK_INTERVAL: Duration = Duration::from_secs(1);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Stage {
+    Live,
+    /// Nothing more is sent to it, but what it sent is still delivered.
+    Failing,
+    /// The sink hears no more of it.
+    Cut,
+}
+
+/// A peer, with the link's `own` facts about it.
+#[derive(Debug)]
+pub struct Peer<T> {
+    /// What only this link keeps.
+    pub own: T,
+    /// Its unfinished operations, other than flushes.
+    pub pending: u32,
+    /// Whether the library has ever had no room for a frame to it.
+    pub was_refused: bool,
+    /// Whether anything has come from it.
+    pub was_heard: bool,
+    outbound: Outbound,
+    receipts: Receipts,
+    stage: Stage,
+    was_stuck: bool,
+}
+
+impl<T> Peer<T> {
+    /// The header of its next frame.
+    #[inline]
+    pub fn header(&self, kind: u8, head: Head) -> [u8; HEADER] {
+        self.outbound.header(kind, head)
+    }
+
+    /// The number of its next frame.
+    pub fn next_number(&self) -> u32 {
+        self.outbound.next
+    }
+
+    /// Whether another operation may start.
+    #[inline]
+    pub fn has_room(&self) -> bool {
+        self.pending < MAX_PENDING
+    }
+
+    /// Whether the sink is to hear no more of it.
+    #[inline]
+    pub fn is_cut(&self) -> bool {
+        self.stage == Stage::Cut
+    }
+
+    /// Whether frames wait for it, and none has passed in either direction.
+    pub fn is_connecting(&self) -> bool {
+        !self.was_heard
+            && (self.was_refused || self.pending > 0)
+            && self.outbound.next <= self.pending
+    }
+}
+
+/// A link's peers, with their failures and the flushes that are due to them.
+#[derive(Debug)]
+pub struct Peers<T> {
+    table: PeerTable<Peer<T>>,
+    failures: Failures,
+    /// The peers to flush at the next tick.
+    laden: Vec<PeerIndex>,
+    over_sockets: bool,
+    now: Duration,
+    next_look: Duration,
+}
+
+impl<T> Peers<T> {
+    /// None yet.
+    pub fn new(over_sockets: bool) -> Self {
+        Self {
+            table: PeerTable::default(),
+            failures: Failures::default(),
+            laden: Vec::new(),
+            over_sockets,
+            now: Duration::ZERO,
+            next_look: Duration::ZERO,
+        }
+    }
+
+    /// Adds one.
+    pub fn add(&mut self, index: PeerIndex, outbound: Outbound, own: T) {
+        let peer = Peer {
+            own,
+            pending: 0,
+            was_refused: false,
+            was_heard: false,
+            outbound,
+            receipts: Receipts::default(),
+            stage: Stage::Live,
+            was_stuck: false,
+        };
+        self.table.insert(index, peer);
+    }
+
+    /// The peer, even if it has failed.
+    #[inline]
+    pub fn get(&mut self, index: PeerIndex) -> Option<&mut Peer<T>> {
+        self.table.get_mut(index)
+    }
+
+    /// The peer, unless it has failed.
+    #[inline]
+    pub fn live(&mut self, index: PeerIndex) -> Option<&mut Peer<T>> {
+        self.get(index).filter(|peer| peer.stage == Stage::Live)
+    }
+
+    /// Every peer, in no order.
+    pub fn iter(&self) -> impl Iterator<Item = (PeerIndex, &T)> {
+        self.table.iter().map(|(index, peer)| (index, &peer.own))
+    }
+
+    /// Their numbers, in order.
+    pub fn numbers(&self) -> Vec<PeerIndex> {
+        self.table.numbers()
+    }
+
+    /// Stops sending to a peer. A poll reports it, once what it sent has been delivered.
+    #[cold]
+    pub fn fail(&mut self, index: PeerIndex, error: LinkError) {
+        if let Some(peer) = self.live(index) {
+            peer.stage = Stage::Failing;
+            self.failures.push(index, error);
+        }
+    }
+
+    /// Fails every peer.
+    pub fn fail_all(&mut self, error: &LinkError) {
+        for index in self.table.numbers() {
+            self.fail(index, error.clone());
+        }
+    }
+
+    /// Whether [`Self::next_failure`] has one to give.
+    #[inline]
+    pub fn has_failures(&self) -> bool {
+        !self.failures.is_empty()
+    }
+
+    /// The next failure to report.
+    pub fn next_failure(&mut self) -> Option<(PeerIndex, LinkError)> {
+        self.failures.pop()
+    }
+
+    /// Stops sending to a peer and hearing it. Gives the peer, unless that was done before.
+    pub fn cut<B>(&mut self, index: PeerIndex, sequencer: &mut Sequencer<B>) -> Option<&mut T> {
+        let peer = self.table.get_mut(index).filter(|peer| !peer.is_cut())?;
+        peer.stage = Stage::Cut;
+        sequencer.ignore(&peer.outbound);
+        self.failures.forget(index);
+        Some(&mut peer.own)
+    }
+
+    /// Forgets a peer that has been cut.
+    pub fn remove(&mut self, index: PeerIndex) -> Option<T> {
+        Some(self.table.remove(index)?.own)
+    }
+
+    /// Counts a peer's next frame as sent, with a body of `len` bytes.
+    #[inline]
+    pub fn sent_frame(&mut self, index: PeerIndex, len: usize) {
+        if let Some(peer) = self.table.get_mut(index) {
+            peer.outbound.advance();
+            if peer.receipts.sent(HEADER + len) {
+                self.laden.push(index);
+            }
+        }
+    }
+
+    /// Counts bytes that were sent outside any frame.
+    pub fn sent_bytes(&mut self, index: PeerIndex, len: usize) {
+        if self.get(index).is_some_and(|peer| peer.receipts.sent(len)) {
+            self.laden.push(index);
+        }
+    }
+
+    /// A peer that has been sent enough to be worth a flush.
+    pub fn next_laden(&mut self) -> Option<PeerIndex> {
+        self.laden.pop()
+    }
+
+    /// Gives the peer if a flush should start now, which [`Self::end_flush`] must then follow.
+    pub fn begin_flush(&mut self, index: PeerIndex) -> Option<&mut T> {
+        let now = self.now;
+        let peer = self.live(index)?;
+        peer.receipts.begin_flush(now).then_some(&mut peer.own)
+    }
+
+    /// Notes that a flush has ended.
+    pub fn end_flush(&mut self, index: PeerIndex) {
+        if self
+            .get(index)
+            .is_some_and(|peer| peer.receipts.end_flush())
+        {
+            self.laden.push(index);
+        }
+    }
+
+    /// As [`Link::holds`](crate::link::Link::holds).
+    #[inline]
+    pub fn holds(&self, index: PeerIndex) -> bool {
+        let peer = self.table.get(index);
+        peer.is_some_and(|peer| peer.pending > 0 && peer.stage == Stage::Live)
+    }
+
+    /// As [`Link::settled`](crate::link::Link::settled), given that flushes are asked for.
+    pub fn settled(&mut self, index: PeerIndex) -> bool {
+        let (now, over_sockets) = (self.now, self.over_sockets);
+        self.live(index)
+            .is_none_or(|peer| peer.pending == 0 && peer.receipts.all_arrived(now, over_sockets))
+    }
+
+    /// The time of the last tick.
+    pub fn now(&self) -> Duration {
+        self.now
+    }
+
+    /// Takes the time, and fails the peers that would otherwise be waited for without end.
+    ///
+    /// `shortage` says why no socket can be made, if none can. The libraries keep that to themselves.
+    #[inline]
+    pub fn tick<B>(
+        &mut self,
+        now: Duration,
+        sequencer: &Sequencer<B>,
+        shortage: fn() -> Option<String>,
+    ) {
+        self.now = now;
+        if now >= self.next_look {
+            self.look(sequencer, shortage);
+        }
+    }
+
+    #[cold]
+    fn look<B>(&mut self, sequencer: &Sequencer<B>, shortage: fn() -> Option<String>) {
+        self.next_look = self.now.saturating_add(LOOK_INTERVAL);
+        let (mut lacking, mut stuck) = (None, Vec::new());
+        for (index, peer) in self.table.iter_mut() {
+            let cause = if sequencer.was_forgotten(&peer.outbound) {
+                Some("it was forgotten while it was not a peer; it must open a new endpoint".into())
+            } else if self.over_sockets && peer.is_connecting() {
+                let lack = lacking.get_or_insert_with(shortage).as_ref();
+                lack.map(|lack| format!("cannot connect to it: {lack}"))
+            } else {
+                None
+            };
+            if std::mem::replace(&mut peer.was_stuck, cause.is_some()) {
+                stuck.extend(cause.map(|cause| (index, cause)));
+            }
+        }
+        for (index, cause) in stuck {
+            self.fail(index, LinkError::new(cause));
+        }
+    }
+}

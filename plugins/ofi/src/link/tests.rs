@@ -1,0 +1,105 @@
+//! What only the inside of a link shows, on rxm over loopback.
+
+use std::net::Ipv4Addr;
+use std::time::Instant;
+
+use mca_core::param::{Registry, Sources};
+
+use super::*;
+use crate::endpoint::port;
+use crate::sys::Library;
+
+const DRIVER: &str = "tcp;ofi_rxm";
+
+#[derive(Default)]
+struct Heard(Vec<Vec<u8>>);
+
+// SAFETY: it lends no memory.
+unsafe impl Sink for Heard {
+    fn frame(&mut self, _: PeerIndex, _: Head, body: &[u8]) {
+        self.0.push(body.to_vec());
+    }
+    fn early_frame(&mut self, _: u64, _: Head, body: &[u8]) {
+        self.0.push(body.to_vec());
+    }
+    fn place(&mut self, _: PeerIndex, _: Head, _: usize) -> Option<Span> {
+        None
+    }
+    fn placed(&mut self, _: PeerIndex, _: Head, _: usize) {}
+    fn done(&mut self, _: u64, _: u64) {}
+    fn failed(&mut self, _: PeerIndex, error: LinkError) {
+        panic!("{error}");
+    }
+}
+
+fn identity(id: u32) -> Identity {
+    Identity::new(id.into(), [id as u8; 16])
+}
+
+/// A link that, if it `never_closes`, is treated as one on an old rxm over verbs.
+fn open(id: u32, never_closes: bool) -> Option<OfiLink> {
+    let library = Library::load("libfabric.so.1");
+    let library = library.map_err(|why| mca_testkit::missing(&why)).ok()?;
+    let entries = library.entries(Some(DRIVER)).unwrap();
+    let loopback = Some(Ipv4Addr::LOCALHOST.into());
+    let entry = entries.iter().find(|it| it.address == loopback).unwrap();
+    let spare = never_closes.then(|| Spare::take(&port(&library, &entry, false)));
+    let new = || Spare::new(Endpoint::open(library.clone(), &entry, false, None).unwrap());
+    let mut spare = spare.flatten().unwrap_or_else(new);
+    spare.endpoint.limits.never_closes = never_closes;
+    let params = Sources::none().resolve(&Registry::new()).unwrap();
+    Some(OfiLink::new(spare, identity(id), DRIVER, true, crate::log(&params)).unwrap())
+}
+
+/// Sends a frame, and gives all that its receiver has heard once that is anything.
+fn pass(from: &mut OfiLink, peer: PeerIndex, to: &mut OfiLink, body: &[u8]) -> Vec<Vec<u8>> {
+    let (began, mut heard, mut is_sent) = (Instant::now(), Heard::default(), false);
+    while heard.0.is_empty() {
+        assert!(began.elapsed().as_secs() < 20, "no progress");
+        is_sent = is_sent || from.send(peer, [0, 0], body);
+        from.poll(&mut Heard::default());
+        to.poll(&mut heard);
+    }
+    heard.0
+}
+
+#[test]
+fn an_endpoint_that_cannot_close_serves_the_next_link_unless_it_may_be_broken() {
+    let Some(mut server) = open(0, false) else {
+        return;
+    };
+    let mut first = None;
+    for id in 1..6 {
+        let mut link = open(id, true).unwrap();
+        let shape = (link.address(), link.tasks.iter().count());
+        assert_eq!(*first.get_or_insert(shape.clone()), shape);
+        server.add_peer(id, identity(id), &shape.0).unwrap();
+        link.add_peer(0, identity(0), &server.address()).unwrap();
+        assert_eq!(pass(&mut server, id, &mut link, b"there"), [b"there"]);
+        assert_eq!(pass(&mut link, 0, &mut server, b"back"), [b"back"]);
+        if id == 5 {
+            link.fail_with(0, libc::EIO);
+        }
+        drop(link);
+        assert!(server.send(id, [0, 0], b"too late"));
+        server.remove_peer(id);
+    }
+    assert_ne!(open(6, true).unwrap().address(), first.unwrap().0);
+}
+
+#[test]
+fn the_entries_of_removed_peers_are_used_again() {
+    let Some(mut link) = open(0, false) else {
+        return;
+    };
+    let (mut name, mut entries) = (link.endpoint.name().unwrap(), Vec::new());
+    for peer in 1..1000 {
+        // Another port each time, to which nothing is sent.
+        name[2..4].copy_from_slice(&(peer as u16).to_be_bytes());
+        let address = seal(&link.address_format, &name);
+        link.add_peer(peer, identity(peer), &address).unwrap();
+        entries.push(link.peers.get(peer).unwrap().own.address);
+        link.remove_peer(peer);
+    }
+    assert!(entries.iter().all(|&entry| entry == entries[0]));
+}

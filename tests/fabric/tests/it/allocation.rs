@@ -1,0 +1,67 @@
+//! What the links take from Rust's allocator.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+
+use mca_core::link::Identity;
+
+use crate::support::{End, pass, remove, ways};
+
+thread_local! {
+    static CALLS: Cell<usize> = const { Cell::new(0) };
+    static BYTES: Cell<isize> = const { Cell::new(0) };
+}
+
+struct Counting;
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+// SAFETY: it passes every call on.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        CALLS.set(CALLS.get() + 1);
+        BYTES.set(BYTES.get() + layout.size() as isize);
+        // SAFETY: the same terms.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, start: *mut u8, layout: Layout) {
+        BYTES.set(BYTES.get() - layout.size() as isize);
+        // SAFETY: the same terms.
+        unsafe { System.dealloc(start, layout) }
+    }
+}
+
+#[test]
+fn small_frames_allocate_nothing() {
+    for way in ways("lo") {
+        let mut ends = way.job(2);
+        // Empty, so that the record allocates nothing either.
+        let exchange = |ends: &mut [End], count| {
+            (0..count).for_each(|turn: usize| pass(ends, turn % 2, 1 - turn % 2, b""));
+        };
+        exchange(&mut ends, 6000);
+        let before = CALLS.get();
+        exchange(&mut ends, 3000);
+        assert_eq!(CALLS.get(), before);
+    }
+}
+
+#[test]
+fn removed_peers_cost_no_more_as_they_add_up() {
+    for way in ways("lo") {
+        let mut ends = way.job(2);
+        let (address, mut peaks) = (ends[1].link.address(), [isize::MIN; 2]);
+        for peer in 2..20_000 {
+            let identity = Identity::new(u64::from(peer) << 16, [5; 16]);
+            ends[0].link.add_peer(peer, identity, &address).unwrap();
+            remove(&mut ends, peer);
+            ends[0].poll();
+            let peak = &mut peaks[peer as usize / 10_000];
+            *peak = BYTES.get().max(*peak);
+        }
+        assert!(peaks[1] <= peaks[0], "{peaks:?}");
+        pass(&mut ends, 0, 1, b"at the address that they all had");
+    }
+}

@@ -1,0 +1,258 @@
+//! Peers that die, stop or are removed.
+
+use std::os::fd::AsFd;
+use std::time::Instant;
+
+use mca_core::link::{Access, Sleep, Span};
+use rustix::mm::{MapFlags, ProtFlags, mmap};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use crate::support::{
+    End, alone, identity, lending_ways, pass, pattern, remove, span, this_host, until, ways,
+};
+
+/// Starts a transfer from end 2 to end 0 or back, too long for the sockets to hold.
+fn start_transfer(ends: &mut [End], from: usize, body: &mut [u8]) {
+    let to = 2 - from;
+    pass(ends, 0, 1, b"before");
+    ends[to].record.places = vec![vec![0; body.len()]];
+    // SAFETY: callers keep the body for longer than the links.
+    until(ends, |ends| unsafe {
+        ends[from].link.send_bulk(to as u32, [0, 0], span(body), 0)
+    });
+    until(ends, |ends| ends[to].record.places[0][4096] != 0);
+}
+
+#[test]
+fn a_peer_that_dies_in_a_transfer_fails_alone() {
+    // A link with no remote memory is one that leaks its endpoint when dropped, and so cannot play dead.
+    for (way, from) in lending_ways()
+        .iter()
+        .filter(|way| way.1.remote_memory)
+        .flat_map(|way| [(way, 0), (way, 2)])
+    {
+        let mut body = vec![1; 32 << 20];
+        let mut ends = way.job(3);
+        start_transfer(&mut ends, from, &mut body);
+        ends.pop();
+        // rxm tells a sender nothing, and leaves it to the deadline above.
+        if !(way.1.driver.ends_with("rxm") && from == 0) {
+            until(&mut ends, |ends| ends[0].record.failed == [2]);
+        }
+        remove(&mut ends, 2);
+        pass(&mut ends, 0, 1, b"after");
+    }
+}
+
+#[test]
+fn a_peer_removed_in_a_transfer_touches_nothing_more() {
+    for (way, from) in ways("lo")
+        .iter()
+        .filter(|way| !way.is_ucx())
+        .flat_map(|way| [(way, 0), (way, 2)])
+    {
+        let mut body = vec![1; 32 << 20];
+        let mut ends = way.job(3);
+        start_transfer(&mut ends, from, &mut body);
+        remove(&mut ends[..2], 2);
+        // What end 0 had lent is now its own again.
+        if from == 0 {
+            body.fill(2)
+        } else {
+            ends[0].record.places[0].fill(0)
+        }
+        let mut polls = 0..2000;
+        until(&mut ends, |_| polls.next().is_none());
+        let (place, stale) = (
+            &ends[2 - from].record.places[0],
+            if from == 0 { 2 } else { 1 },
+        );
+        assert!(!place.contains(&stale));
+        assert_eq!((ends[0].record.placed, ends[0].record.done.len()), (0, 0));
+        // The other peer goes on, or is told that the endpoint had to close.
+        if ends[0].record.failed != [1] {
+            pass(&mut ends, 0, 1, b"after");
+        }
+    }
+}
+
+#[test]
+fn a_peer_removed_with_its_socket_full_may_close_later() {
+    for way in ways("lo") {
+        let mut ends = way.job(3);
+        pass(&mut ends, 0, 2, b"there");
+        pass(&mut ends, 2, 0, b"back");
+        let body = pattern(ends[0].link.abilities().max_body);
+        while ends[0].link.send(2, [0, 0], &body) {
+            ends[0].poll();
+        }
+        ends[0].link.remove_peer(2);
+        ends[2].link.remove_peer(0);
+        pass(&mut ends, 0, 1, b"meanwhile");
+        ends.pop();
+        (0..100).for_each(|_| pass(&mut ends, 0, 1, b"after"));
+        assert!(ends[0].record.failed.is_empty());
+    }
+}
+
+#[test]
+fn a_drain_waits_by_the_given_clock_and_never_in_a_call() {
+    for way in ways("lo").iter().filter(|way| !way.is_ucx()) {
+        let mut body = vec![1; 32 << 20];
+        let mut ends = way.job(3);
+        ends[0].opened = None;
+        start_transfer(&mut ends, 0, &mut body);
+        for _ in 0..1000 {
+            assert!(!ends[0].link.drain_peer(2));
+            assert_ne!(ends[0].link.arm(), Sleep::UntilReadable);
+            ends[0].poll();
+        }
+        pass(&mut ends[..2], 0, 1, b"meanwhile");
+        // The peer resumes, and so the transfer ends with no harm to the other.
+        remove(&mut ends, 2);
+        ends[0].opened = Some(Instant::now());
+        pass(&mut ends, 0, 1, b"after");
+        assert!(ends[0].record.done.is_empty() && ends[0].record.failed.is_empty());
+    }
+}
+
+#[test]
+fn a_frame_for_a_peer_that_has_gone_fails_it() {
+    for way in ways("lo") {
+        for has_talked in [true, false] {
+            let mut ends = way.job(3);
+            assert!(!ends[0].link.abilities().reports_death);
+            if has_talked {
+                pass(&mut ends, 0, 2, b"there");
+                pass(&mut ends, 2, 0, b"back");
+            }
+            ends.pop();
+            until(&mut ends, |ends| {
+                ends[0].link.send(2, [0, 0], b"ping");
+                ends[0].record.failed == [2]
+            });
+            let error = &ends[0].record.errors[0];
+            // UCX does not say why a first connection failed.
+            assert!(error.is_hang_up() || way.is_ucx() && !has_talked, "{error}");
+            remove(&mut ends, 2);
+            pass(&mut ends, 0, 1, b"after");
+        }
+    }
+}
+
+#[test]
+fn a_peer_that_is_only_busy_is_waited_for() {
+    for way in ways("lo") {
+        let mut ends = way.job(2);
+        let (began, mut sent) = (Instant::now(), 0);
+        until(&mut ends[..1], |ends| {
+            sent += usize::from(ends[0].link.send(1, [0, 0], b"early"));
+            began.elapsed().as_millis() > 400
+        });
+        until(&mut ends, |ends| ends[1].record.frames.len() == sent);
+        ends[1].record.frames.clear();
+        pass(&mut ends, 0, 1, b"in time");
+        assert_eq!(ends[0].record.errors, []);
+    }
+}
+
+fn descriptors() -> usize {
+    std::fs::read_dir("/proc/self/fd").unwrap().count()
+}
+
+#[test]
+fn workers_that_come_and_go_leave_nothing_behind() {
+    if !alone() {
+        return;
+    }
+    let host = this_host();
+    for way in ways("lo") {
+        let (mut ends, mut kept) = (vec![way.open(0)], Vec::new());
+        for worker in 1..=24 {
+            ends.push(way.try_open(&host, worker).unwrap());
+            let (peer, addresses) = (worker as u32, [0, 1].map(|at| ends[at].link.address()));
+            (ends[0].link.add_peer(peer, identity(worker), &addresses[1])).unwrap();
+            (ends[1].link.add_peer(0, identity(0), &addresses[0])).unwrap();
+            for (from, to) in [(1, 0), (0, peer)] {
+                until(&mut ends, |ends| ends[from].link.send(to, [0, 0], b"hello"));
+                until(&mut ends, |ends| {
+                    ends[1 - from].record.frames.pop().is_some()
+                });
+            }
+            remove(&mut ends, peer);
+            ends.pop();
+            let began = Instant::now();
+            until(&mut ends, |_| began.elapsed().as_millis() > 20);
+            kept.push(descriptors());
+        }
+        assert!(kept[23] <= kept[3] + 2, "{kept:?}");
+        assert_eq!(ends[0].record.errors, []);
+    }
+}
+
+#[test]
+fn a_withdrawn_region_keeps_no_address_space() {
+    if !alone() {
+        return;
+    }
+    let kibibytes = || -> usize {
+        let status = std::fs::read_to_string("/proc/self/status").unwrap();
+        let mut words = status
+            .split_whitespace()
+            .skip_while(|&word| word != "VmSize:");
+        words.nth(1).unwrap().parse().unwrap()
+    };
+    let (file, access) = (
+        tempfile::tempfile().unwrap(),
+        ProtFlags::READ | ProtFlags::WRITE,
+    );
+    file.set_len(1 << 30).unwrap();
+    // SAFETY: a new mapping, which is never unmapped.
+    let start = unsafe {
+        mmap(
+            std::ptr::null_mut(),
+            1 << 30,
+            access,
+            MapFlags::SHARED,
+            &file,
+            0,
+        )
+    };
+    let span = Span::new(start.unwrap().cast(), 1 << 30);
+    for way in ways("lo").iter().filter(|way| way.1.remote_memory) {
+        let mut ends = way.job(2);
+        let (memory, before) = (ends[0].link.remote_memory().unwrap(), kibibytes());
+        for _ in 0..64 {
+            // SAFETY: the mapping outlives the links.
+            let region = unsafe { memory.register(span, Access::Region(file.as_fd())) }.unwrap();
+            memory.export(region, 1, &mut Vec::new()).unwrap();
+            memory.deregister(region);
+        }
+        assert!(kibibytes() < before + (1 << 20));
+    }
+}
+
+#[test]
+fn a_lack_of_descriptors_is_named_with_its_remedy() {
+    if !alone() {
+        return;
+    }
+    let (host, usual) = (this_host(), getrlimit(Resource::Nofile));
+    for way in ways("lo") {
+        let mut ends = way.job(2);
+        let current = Some(256);
+        setrlimit(Resource::Nofile, Rlimit { current, ..usual }).unwrap();
+        let mut hoard = Vec::from_iter(std::iter::from_fn(|| tempfile::tempfile().ok()));
+        until(&mut ends[..1], |ends| {
+            ends[0].link.send(1, [0, 0], b"first");
+            ends[0].record.failed == [1]
+        });
+        hoard.pop();
+        let unopened = way.try_open(&host, 2).err().unwrap();
+        drop(hoard);
+        setrlimit(Resource::Nofile, usual).unwrap();
+        for error in [&ends[0].record.errors[0], &unopened] {
+            assert!(error.to_string().contains("raise `ulimit -n`"), "{error}");
+        }
+    }
+}

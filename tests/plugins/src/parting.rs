@@ -1,0 +1,97 @@
+//! A provider with every part of the link contract that the first header lacks.
+
+#![allow(unsafe_code)]
+
+use mca_core::link::{
+    Abilities, Access, Head, Identity, Imported, Link, LinkError, Outcome, PeerIndex, Registered,
+    RemoteMemory, Sink, Span, Target,
+};
+use mca_core::machine::Machine;
+use mca_core::param::Params;
+use mca_core::{Component, Description, Offers, Opening, Provider};
+
+/// At each poll peer 1 shows signs of life, peer 2 hangs up and peer 3 is lost. Draining a peer takes as
+/// many polls as its number, and registering fails with the name of the access.
+pub struct Parting;
+
+impl Component for Parting {
+    fn describe(&self) -> Description {
+        Description::new("parting", "1.0.0", 0, "Parts with its peers")
+    }
+}
+
+impl Provider for Parting {
+    fn predict(&self, _: &Machine, _: &Params) -> Offers {
+        Offers::default()
+    }
+
+    fn open(&self, _: &Opening<'_>) -> Result<Box<dyn Link>, LinkError> {
+        Ok(Box::new(Polls(0)))
+    }
+}
+
+struct Polls(u32);
+
+impl Link for Polls {
+    fn address(&self) -> Vec<u8> {
+        Vec::new()
+    }
+
+    fn abilities(&self) -> Abilities {
+        let mut abilities = Abilities::frames(2000);
+        (abilities.holds_frames, abilities.reports_death) = (false, true);
+        abilities.max_bulk = 12_345;
+        abilities
+    }
+
+    fn add_peer(&mut self, _: PeerIndex, _: Identity, _: &[u8]) -> Result<(), LinkError> {
+        Ok(())
+    }
+
+    fn drain_peer(&mut self, peer: PeerIndex) -> bool {
+        self.0 >= peer
+    }
+
+    fn remove_peer(&mut self, _: PeerIndex) {}
+
+    fn send(&mut self, _: PeerIndex, _: Head, _: &[u8]) -> bool {
+        false
+    }
+
+    fn poll(&mut self, sink: &mut dyn Sink) {
+        self.0 += 1;
+        sink.arriving(1);
+        sink.failed(2, LinkError::hang_up("closed"));
+        sink.failed(3, LinkError::new("lost"));
+    }
+
+    fn remote_memory(&mut self) -> Option<&mut dyn RemoteMemory> {
+        Some(self)
+    }
+}
+
+impl RemoteMemory for Polls {
+    unsafe fn register(&mut self, _: Span, access: Access<'_>) -> Result<Registered, LinkError> {
+        Err(LinkError::new(format!("{access:?}")))
+    }
+
+    fn deregister(&mut self, _: Registered) {}
+
+    fn export(&mut self, _: Registered, _: PeerIndex, _: &mut Vec<u8>) -> Result<(), LinkError> {
+        Ok(())
+    }
+
+    fn import(&mut self, _: PeerIndex, _: &[u8]) -> Result<Imported, LinkError> {
+        Ok(0)
+    }
+
+    fn release(&mut self, _: PeerIndex, _: Imported) {}
+
+    unsafe fn put(&mut self, _: Span, _: Target, _: u64) -> Outcome {
+        Outcome::Full
+    }
+
+    unsafe fn get(&mut self, _: Span, _: Target, _: u64) -> Outcome {
+        Outcome::Full
+    }
+}
