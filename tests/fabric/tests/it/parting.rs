@@ -117,7 +117,7 @@ fn a_drain_waits_by_the_given_clock_and_never_in_a_call() {
 }
 
 #[test]
-fn a_frame_for_a_peer_that_has_gone_fails_it() {
+fn a_peer_that_has_gone_is_known_to_have_hung_up() {
     for way in ways("lo") {
         for has_talked in [true, false] {
             let mut ends = way.job(3);
@@ -128,12 +128,16 @@ fn a_frame_for_a_peer_that_has_gone_fails_it() {
             }
             ends.pop();
             until(&mut ends, |ends| {
-                ends[0].link.send(2, [0, 0], b"ping");
+                // Over TCP, UCX hears unasked. A send that fails first reads as a timeout.
+                if !(way.is_ucx() && has_talked) {
+                    ends[0].link.send(2, [0, 0], b"ping");
+                }
                 ends[0].record.failed == [2]
             });
             let error = &ends[0].record.errors[0];
-            // UCX does not say why a first connection failed.
-            assert!(error.is_hang_up() || way.is_ucx() && !has_talked, "{error}");
+            // UCX does not say why a first connection failed, and 1.13 calls every loss a timeout.
+            let is_vague = way.is_ucx() && (!has_talked || error.to_string().contains("timeout"));
+            assert!(error.is_hang_up() || is_vague, "{error}");
             remove(&mut ends, 2);
             pass(&mut ends, 0, 1, b"after");
         }
