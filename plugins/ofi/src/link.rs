@@ -213,15 +213,18 @@ impl OfiLink {
             return false;
         }
         let (header, to) = (peer.header(kind, head), peer.own.address);
-        let taken = if HEADER + body.len() <= self.endpoint.limits.inject {
+        let taker = if HEADER + body.len() <= self.endpoint.limits.inject {
             self.scratch.clear();
             self.scratch.extend_from_slice(&header);
             self.scratch.extend_from_slice(body);
-            let injected = self.endpoint.inject(&self.scratch, to);
-            if let Err(Refused::Error(code)) = injected {
-                self.fail_with(index, code);
+            match self.endpoint.inject(&self.scratch, to) {
+                Ok(()) => Some(peer),
+                Err(Refused::Busy) => None,
+                Err(Refused::Error(code)) => {
+                    self.fail_with(index, code);
+                    return true;
+                }
             }
-            !matches!(injected, Err(Refused::Busy))
         } else {
             let Some(task) = self.stage(index, Operation::Send { to, flags: 0 }, &header, body)
             else {
@@ -231,14 +234,16 @@ impl OfiLink {
             if !started {
                 self.end_task(task);
             }
-            started
+            self.peers.get(index).filter(|_| started)
         };
-        if taken {
-            self.peers.sent_frame(index, body.len());
-        } else {
+        let Some(peer) = taker else {
             self.stall(index);
+            return false;
+        };
+        if peer.sent_frame(body.len()) {
+            self.peers.flush_soon(index);
         }
-        taken
+        true
     }
 
     /// Sends a message that is out of sequence and has no body, now or when there is room.

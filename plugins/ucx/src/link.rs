@@ -178,7 +178,7 @@ impl UcxLink {
 
     /// Numbers a message for a peer, or else gives what the caller should answer. With the header
     /// come the endpoint, and whether no earlier operation is unfinished.
-    #[inline]
+    #[inline(always)]
     fn next_message(
         &mut self,
         index: PeerIndex,
@@ -198,7 +198,9 @@ impl UcxLink {
             peer.own.endpoint,
             peer.pending == 0,
         );
-        self.peers.sent_frame(index, len);
+        if peer.sent_frame(len) {
+            self.peers.flush_soon(index);
+        }
         Ok(message)
     }
 

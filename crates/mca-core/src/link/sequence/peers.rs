@@ -45,6 +45,13 @@ impl<T> Peer<T> {
         self.outbound.header(kind, head)
     }
 
+    /// Counts that frame as sent, with a body of `len` bytes. True asks for [`Peers::flush_soon`].
+    #[inline]
+    pub fn sent_frame(&mut self, len: usize) -> bool {
+        self.outbound.advance();
+        self.receipts.sent(HEADER + len)
+    }
+
     /// The number of its next frame.
     pub fn next_number(&self) -> u32 {
         self.outbound.next
@@ -173,15 +180,10 @@ impl<T> Peers<T> {
         Some(self.table.remove(index)?.own)
     }
 
-    /// Counts a peer's next frame as sent, with a body of `len` bytes.
-    #[inline]
-    pub fn sent_frame(&mut self, index: PeerIndex, len: usize) {
-        if let Some(peer) = self.table.get_mut(index) {
-            peer.outbound.advance();
-            if peer.receipts.sent(HEADER + len) {
-                self.laden.push(index);
-            }
-        }
+    /// Has the next tick flush a peer.
+    #[cold]
+    pub fn flush_soon(&mut self, index: PeerIndex) {
+        self.laden.push(index);
     }
 
     /// Counts bytes that were sent outside any frame.

@@ -165,7 +165,7 @@ fn a_lasting_lack_of_descriptors_fails_only_those_that_wait_to_connect() {
         peers.add(peer, sequencer.add(peer, identity(peer.into())), ());
         peers.get(peer).unwrap().was_refused = peer != 0;
     }
-    peers.sent_frame(1, 0);
+    peers.get(1).unwrap().sent_frame(0);
     let lack = || Some("none left".to_owned());
     assert_eq!(failures(&mut peers, &sequencer, 1, lack), []);
     assert_eq!(failures(&mut peers, &sequencer, 9, || None), []);
