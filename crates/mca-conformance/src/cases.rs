@@ -1,10 +1,14 @@
 //! The cases. Each is one function that every rank runs, and that panics on a wrong result.
 
+mod defaults;
 mod failures;
 mod flow;
 mod matching;
 mod one_sided;
+mod own_memory;
 mod peers;
+mod requests;
+mod shared;
 mod signals;
 mod sizes;
 
@@ -60,6 +64,10 @@ pub(crate) fn all() -> impl Iterator<Item = &'static Case> {
         failures::CASES,
         one_sided::CASES,
         signals::CASES,
+        requests::CASES,
+        own_memory::CASES,
+        defaults::CASES,
+        shared::CASES,
     ]
     .into_iter()
     .flatten()

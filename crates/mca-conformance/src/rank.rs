@@ -1,7 +1,7 @@
 //! One participant in a case, and the side channel through which participants keep in step.
 
 use std::ops::{Deref, DerefMut};
-use std::panic::{AssertUnwindSafe, Location, catch_unwind, resume_unwind};
+use std::panic::{Location, resume_unwind};
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::thread;
@@ -159,14 +159,10 @@ impl Rank {
         self.endpoint.take().unwrap()
     }
 
-    /// Ends the endpoint as a crash does: one that is dropped by a panic says no goodbye.
+    /// Ends the endpoint as a crash does, with no goodbye.
     #[track_caller]
     pub(crate) fn vanish(&mut self) {
-        let endpoint = self.leave();
-        let _ = catch_unwind(AssertUnwindSafe(move || {
-            let _doomed = endpoint;
-            resume_unwind(Box::new(()))
-        }));
+        self.leave().abort();
     }
 
     /// Waits, making progress, until every rank has come here.

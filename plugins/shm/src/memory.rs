@@ -12,7 +12,7 @@ use mca_core::link::{
     Access, Atomic, Imported, LinkError, Outcome, PeerIndex, Registered, RemoteMemory, Span, Target,
 };
 use mca_core::log;
-use mca_sys::{copy, explain};
+use mca_sys::{copy_shared, explain};
 use rustix::io::Errno;
 use slab::Slab;
 
@@ -253,7 +253,7 @@ impl RemoteMemory for ShmLink {
         };
         fence(Ordering::Release);
         // SAFETY: `from` is readable, and `into` lies in a mapping that no reference points into.
-        unsafe { copy(from.start(), into.start(), from.len()) };
+        unsafe { copy_shared(from.start(), into.start(), from.len()) };
         Outcome::Done(0)
     }
 
@@ -266,7 +266,7 @@ impl RemoteMemory for ShmLink {
             });
         };
         // SAFETY: `into` is writable, and `source` lies in a mapping.
-        unsafe { copy(source.start(), into.start(), into.len()) };
+        unsafe { copy_shared(source.start(), into.start(), into.len()) };
         fence(Ordering::Acquire);
         Outcome::Done(0)
     }

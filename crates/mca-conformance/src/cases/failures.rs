@@ -111,7 +111,7 @@ fn silent(rank: &mut Rank) {
     let start = Instant::now();
     assert_eq!(outlive_the_third(rank), Cause::Silent);
     let took = start.elapsed();
-    assert!(took > rank.peer_timeout() / 2, "given up after {took:?}");
+    assert!(took >= rank.peer_timeout(), "given up after {took:?}");
     rank.linger();
     rank.give(partner, 4, 8);
     rank.collect(patient, partner, 4, 8);

@@ -1,12 +1,14 @@
 //! How an endpoint ends.
 
+use std::time::Duration;
+
 use super::{Engine, GRACE};
 use crate::buffer::Buffer;
-use crate::error::TransferError;
+use crate::error::{Cause, TransferError};
 use crate::matcher::Body;
 use crate::message::{Peer, Request};
 use crate::requests::Stage;
-use crate::state::waits::Closing;
+use crate::state::waits::{Closing, Phase};
 use crate::wire;
 
 const CLOSED: TransferError = TransferError::Ended {
@@ -53,73 +55,85 @@ impl Engine {
         state.closing = Some(Closing {
             requests: Vec::new(),
             is_graceful,
-            has_said_goodbye: false,
+            phase: Phase::Finishing,
+            stuck: None,
             peers,
             since: None,
         });
-        self.next_tick = std::time::Duration::ZERO;
+        self.next_tick = Duration::ZERO;
     }
 
-    /// Returns whether it has ended.
+    /// Takes a close as far as it can go. Returns whether it has moved on.
     pub(super) fn advance_close(&mut self) -> bool {
         let Some(mut closing) = self.state.closing.take() else {
             return false;
         };
-        let result = self.step_close(&mut closing);
-        for &index in closing.requests.iter().filter(|_| result.is_some()) {
-            match &result {
-                Some(Err(error)) => self.state.requests.fail(index, error.clone()),
-                _ => self.state.requests.finish(index),
-            }
+        let before = closing.phase;
+        while self.is_phase_over(&mut closing) {
+            closing.since = None;
+            closing.phase = match closing.phase {
+                Phase::Finishing => self.begin_goodbyes(&mut closing),
+                Phase::Goodbye => self.begin_draining(),
+                Phase::Draining => {
+                    let requests = &mut self.state.requests;
+                    for index in closing.requests {
+                        match closing.stuck {
+                            Some(peer) => {
+                                requests.fail(index, TransferError::CloseTimeout { peer })
+                            }
+                            None => requests.finish(index),
+                        }
+                    }
+                    self.end(CLOSED);
+                    return true;
+                }
+            };
         }
-        match result {
-            Some(_) => self.end(CLOSED),
-            None => self.state.closing = Some(closing),
-        }
-        result.is_some()
+        self.state.closing.insert(closing).phase != before
     }
 
-    fn step_close(&mut self, closing: &mut Closing) -> Option<Result<(), TransferError>> {
-        let now = self.state.now;
-        let finishes_all = closing.is_graceful && !closing.has_said_goodbye;
+    fn is_phase_over(&mut self, closing: &mut Closing) -> bool {
+        let finishes_all = closing.is_graceful && closing.phase == Phase::Finishing;
         closing
             .peers
             .retain(|&peer| !self.is_done_with(peer, finishes_all));
-        if closing.has_said_goodbye {
+        let (is_done, patience) = match closing.phase {
+            Phase::Finishing => (closing.peers.is_empty(), self.state.settings.close_timeout),
             // Only what came before the goodbye must arrive: without it, a peer just sees a loss.
-            let is_late = now >= *closing.since.get_or_insert(now) + GRACE;
-            return (closing.peers.is_empty() || is_late).then_some(Ok(()));
-        }
-        // The time may be stale, so the deadline starts from the next that is told.
-        if std::mem::take(&mut self.state.has_moved)
-            || self.next_tick.is_zero() && closing.since.is_none()
-        {
+            Phase::Goodbye => (closing.peers.is_empty(), GRACE),
+            // A link that is dropped before then waits by itself.
+            Phase::Draining => (self.state.peers.is_empty(), GRACE),
+        };
+        let now = self.state.now;
+        if std::mem::take(&mut self.state.has_moved) && closing.phase == Phase::Finishing {
             closing.since = None;
-        } else {
-            closing.since.get_or_insert(now);
         }
-        let deadline = closing
-            .since
-            .map(|it| it.saturating_add(self.state.settings.close_timeout));
-        let stuck = closing.peers.first().copied();
-        if stuck.is_some() && deadline.is_none_or(|deadline| now <= deadline) {
-            return None;
-        }
-        closing.peers = self.state.peers.numbers();
-        closing
-            .peers
-            .retain(|&peer| self.state.peers[peer].has_talked);
-        closing
-            .peers
-            .iter()
-            .for_each(|&peer| self.say_goodbye(peer));
+        // The time is stale until the next tick.
+        let since = (!self.next_tick.is_zero()).then(|| *closing.since.get_or_insert(now));
+        is_done || since.is_some_and(|since| now - since > patience)
+    }
+
+    fn begin_goodbyes(&mut self, closing: &mut Closing) -> Phase {
+        closing.stuck = closing.peers.first().copied();
+        let peers = self.state.peers.numbers();
+        peers.iter().for_each(|&peer| self.say_goodbye(peer));
         self.flush();
-        (closing.has_said_goodbye, closing.since) = (true, None);
-        match stuck {
-            Some(peer) => Some(Err(TransferError::CloseTimeout { peer })),
-            None if closing.is_graceful => self.step_close(closing),
-            None => Some(Ok(())),
+        let waits = closing.is_graceful && closing.stuck.is_none();
+        closing.peers = peers;
+        closing
+            .peers
+            .retain(|&peer| waits && self.state.peers[peer].has_talked);
+        Phase::Goodbye
+    }
+
+    fn begin_draining(&mut self) -> Phase {
+        for peer in self.state.peers.numbers() {
+            self.state
+                .fail_peer(peer, Cause::Removed, &"as this endpoint closed");
+            self.state.report(peer);
         }
+        self.reap_failed_peers();
+        Phase::Draining
     }
 
     fn is_done_with(&mut self, peer: Peer, finishes_all: bool) -> bool {

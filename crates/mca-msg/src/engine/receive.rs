@@ -152,7 +152,11 @@ impl State {
         let Some(&(wanted, index)) = self.posted.oldest_if(&status) else {
             return false;
         };
-        let Some(them) = self.peers.get_mut(status.peer).filter(|them| them.is_open) else {
+        let Some(them) = self
+            .peers
+            .get_quick(status.peer)
+            .filter(|them| them.is_open)
+        else {
             return false;
         };
         let (owed, slot) = (

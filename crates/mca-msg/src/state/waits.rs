@@ -23,11 +23,20 @@ pub(crate) struct Counter {
     pub(crate) at_least: u64,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Phase {
+    Finishing,
+    Goodbye,
+    Draining,
+}
+
 pub(crate) struct Closing {
     pub(crate) requests: Vec<u32>,
     /// Whether it waits for replies, and for its goodbyes to arrive.
     pub(crate) is_graceful: bool,
-    pub(crate) has_said_goodbye: bool,
+    pub(crate) phase: Phase,
+    /// The first peer that had not taken everything in time.
+    pub(crate) stuck: Option<Peer>,
     /// The peers that it still waits for, and since when nothing has moved.
     pub(crate) peers: Vec<Peer>,
     pub(crate) since: Option<Duration>,

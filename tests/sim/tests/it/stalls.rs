@@ -57,7 +57,7 @@ fn small_sends_past_the_window_and_past_the_count_are_a_cycle_too() {
         let cluster = Cluster::new(&Plan { nodes: 2, ..plan }, 0);
         let errors = cluster.run_all(|node, endpoint| {
             let other = 1 - node as u32;
-            (0..started).for_each(|_| drop(endpoint.isend(other, 0, vec![0; 5000])));
+            (0..started).for_each(|_| _ = endpoint.isend(other, 0, vec![0; 5000]));
             (0..100).find_map(|_| endpoint.send(other, 0, &[0; 8]).err())
         });
         assert!(

@@ -25,7 +25,10 @@ fn spoilt_cards_are_refused_and_the_job_goes_on(transport: &str) {
     let mut newer = card.clone();
     newer[4] += 1;
     let error = refusal(newer);
-    assert!(error.contains("version 2"), "{error}");
+    assert!(
+        error.contains(&format!("version {}", card[4] + 1)),
+        "{error}"
+    );
 
     Process::all_to_all(&mut ranks, LENS);
     assert_eq!(ranks[0].ask::<u32>(Order::AddPeer(card)), 2);

@@ -188,7 +188,7 @@ impl Run {
             }
             (Call::Send(_), 1) => {
                 self.cluster.on(node, |it| it.release(request));
-                self.calls[node].swap_remove(at);
+                _ = self.calls[node].swap_remove(at);
             }
             (Call::Send(serial), _) if self.cluster.on(node, |it| it.cancel(request)) => {
                 self.messages.sent[serial].fate = Fate::Cancelled;
