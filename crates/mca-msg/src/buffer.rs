@@ -264,6 +264,20 @@ impl From<Vec<u8>> for Buffer {
     }
 }
 
+/// A [shared](Buffer::shared) buffer.
+impl<T: Pod + Send + Sync> From<Arc<[T]>> for Buffer {
+    fn from(items: Arc<[T]>) -> Self {
+        Self::shared(items)
+    }
+}
+
+/// A [shared](Buffer::shared) buffer.
+impl<T: Pod + Send + Sync> From<Arc<Vec<T>>> for Buffer {
+    fn from(items: Arc<Vec<T>>) -> Self {
+        Self::owning(items, false, |items| span_of(bytemuck::cast_slice(items)))
+    }
+}
+
 impl fmt::Debug for Buffer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Buffer({} bytes)", self.len())

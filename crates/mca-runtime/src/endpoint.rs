@@ -62,7 +62,7 @@ pub struct Endpoint {
     card: Card,
     routes: Routes,
     pub(crate) alarm: Alarm,
-    /// Whether its peers are a job's ranks, and whether other threads can add to them.
+    /// Whether it is one of a job's several ranks, and whether other threads can make calls.
     is_job: bool,
     is_shared: bool,
     has_told_of_fork: bool,
@@ -103,7 +103,8 @@ impl Endpoint {
         self.engine.set_may_gain_peers(may_gain_peers);
     }
 
-    /// Replaces the system's clock and scheduler. Call it before the endpoint has made progress.
+    /// Replaces the system's clock and scheduler. A [`Driver`](crate::Driver) that runs
+    /// or is dropped still sleeps on its descriptor.
     pub fn set_clock(&mut self, clock: impl Clock + 'static) {
         self.engine.restart_clock(clock.now());
         self.clock = Box::new(clock);

@@ -53,6 +53,20 @@ impl Switch {
     }
 }
 
+/// Two hosts on a cable that carries `rate`, such as `1gbit`, or reports the right to make them as
+/// missing.
+pub fn shaped_pair(rate: &str) -> Option<[Namespace; 2]> {
+    let hosts = [Namespace::new()?, Namespace::new()?];
+    hosts[0].join("eth0", &hosts[1], "eth0");
+    for (number, host) in (1..).zip(&hosts) {
+        host.address("eth0", &format!("10.50.0.{number}/24"));
+        host.run(&format!(
+            "tc qdisc add dev eth0 root tbf rate {rate} burst 128kb latency 50ms"
+        ));
+    }
+    Some(hosts)
+}
+
 /// How many bytes the kernel has sent by this interface.
 pub fn bytes_sent(host: &Namespace, interface: &str) -> u64 {
     let counter = format!("/sys/class/net/{interface}/statistics/tx_bytes");

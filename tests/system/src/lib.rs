@@ -8,7 +8,7 @@ mod contents;
 
 use std::fmt::Display;
 
-pub use hosts::{Switch, bytes_sent, with_private_memory};
+pub use hosts::{Switch, bytes_sent, shaped_pair, with_private_memory};
 pub use order::{Failure, Footprint, Lane, Listener, Order, Outcome};
 pub use process::{Launcher, Process, all, connect};
 
@@ -51,6 +51,14 @@ pub fn on_loopback(transport: &str) -> Vec<(&str, &str)> {
         _ => {}
     }
     settings
+}
+
+/// The bytes that this process has from `malloc`.
+#[allow(unsafe_code)]
+pub fn heap() -> usize {
+    // SAFETY: it takes no argument.
+    let heap = unsafe { libc::mallinfo2() };
+    heap.uordblks + heap.hblkhd
 }
 
 /// A field of `/proc/PROCESS/status` that is a number, such as `VmRSS` in KiB.

@@ -55,6 +55,18 @@ pub enum Order {
     Crowd(usize, Vec<u8>),
     /// Has each of the crowd send a message and receive one: `()`.
     Greet,
+    /// Sends four messages of this length to a peer, and a short one once they are moving: `()`.
+    Overtake(u32, usize),
+    /// Receives those: the short one's delay in microseconds, and how many of the four had come
+    /// before it, `(u64, usize)`.
+    Overtaken(u32, usize),
+    /// Starts a child that only waits, by `fork` alone or with `exec`: its process id, `i32`.
+    Spawn {
+        /// Whether it runs another program.
+        execs: bool,
+    },
+    /// Hands the endpoint to a progress thread: `()`.
+    Attend,
     /// Exposes a region of this length: its key, `Vec<u8>`.
     Expose(usize),
     /// Withdraws it: `()`.

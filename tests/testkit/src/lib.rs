@@ -5,6 +5,7 @@
 mod netns;
 
 use std::io::Write;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 
 pub use netns::Namespace;
@@ -32,7 +33,22 @@ pub fn is_alone() -> bool {
         return true;
     }
     let test = std::thread::current();
-    let output = std::process::Command::new(std::env::current_exe().expect("it has a path"))
+    let mut command = std::process::Command::new(std::env::current_exe().expect("it has a path"));
+    // Libraries that other tests have opened leave sockets that it would inherit.
+    #[allow(unsafe_code)]
+    // SAFETY: the closure makes one system call, which takes no pointer.
+    unsafe {
+        command.pre_exec(|| {
+            libc::syscall(
+                libc::SYS_close_range,
+                3,
+                u32::MAX,
+                libc::CLOSE_RANGE_CLOEXEC,
+            );
+            Ok(())
+        });
+    }
+    let output = command
         .args([
             "--exact",
             test.name().expect("a test's thread has its name"),

@@ -67,7 +67,7 @@ impl Endpoint {
             self.routes
                 .add(&mut self.engine, &self.card, card, family)?;
         }
-        self.is_job = true;
+        self.is_job = cards.len() > 1;
         Ok(())
     }
 

@@ -11,22 +11,8 @@ use super::machine::{Machine, Shared};
 use crate::clock::sleep;
 
 /// Makes progress for the [`Handle`](crate::Handle)s of one endpoint. Nothing moves unless it is
-/// turned, from a task on any executor or by [`Self::run`]:
-///
-/// ```no_run
-/// # use mca_runtime::{Driver, Turn};
-/// # use tokio::io::unix::AsyncFd;
-/// async fn drive(driver: Driver) -> std::io::Result<()> {
-///     let mut driver = AsyncFd::new(driver)?;
-///     loop {
-///         match driver.get_mut().turn() {
-///             Turn::Again => tokio::task::yield_now().await,
-///             Turn::Sleep => driver.readable().await?.clear_ready(),
-///             Turn::Ended => return Ok(()),
-///         }
-///     }
-/// }
-/// ```
+/// turned: by [`Self::run`], by `run_on_tokio` with the Cargo feature `tokio`, or from any event
+/// loop that can watch its descriptor, by [`Self::turn`].
 ///
 /// Dropping it does as dropping an [`Endpoint`](crate::Endpoint) does, and ends every request.
 #[must_use = "nothing moves unless the driver is turned"]
@@ -54,6 +40,24 @@ impl Driver {
     /// Turns and sleeps on this thread, until the endpoint has closed or its handles have gone.
     pub fn run(mut self) {
         self.run_to_end();
+    }
+
+    /// As [`Self::run`], as a task for `tokio::spawn`.
+    ///
+    /// # Errors
+    /// If tokio cannot watch the descriptor. The endpoint has then ended.
+    #[cfg(feature = "tokio")]
+    pub async fn run_on_tokio(self) -> std::io::Result<()> {
+        // Its successor is unsafe only for a value that may close its descriptor, and is very new.
+        #[allow(deprecated)]
+        let mut driver = tokio::io::unix::AsyncFd::new(self)?;
+        loop {
+            match driver.get_mut().turn() {
+                Turn::Again => tokio::task::yield_now().await,
+                Turn::Sleep => driver.readable().await?.clear_ready(),
+                Turn::Ended => return Ok(()),
+            }
+        }
     }
 
     fn run_to_end(&mut self) {

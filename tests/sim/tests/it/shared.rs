@@ -65,6 +65,7 @@ fn dropped_receives_lose_and_reorder_nothing() {
             assert!(status.tag == serial as u64 && buffer.bytes() == pattern(serial, len));
         }
         assert_eq!(handle.requests(), 0);
+        handle.abort();
     });
 }
 

@@ -2,6 +2,7 @@
 //!
 //! Each prints a ratio of two figures from the same run, or a figure beside its stated bound.
 
+mod history;
 mod idle;
 mod matching;
 mod volume;
@@ -17,6 +18,8 @@ const BENCHMARKS: &[(&str, fn())] = &[
     ("matching", matching::matching),
     ("idle-peers", idle::idle_peers),
     ("sleeping", idle::sleeping),
+    ("history", history::history),
+    ("overtaking", volume::overtaking),
 ];
 
 fn main() -> ExitCode {

@@ -111,3 +111,28 @@ pub(crate) fn oversubscribed() {
     }
     sched_setaffinity(None, &allowed).unwrap();
 }
+
+pub(crate) fn overtaking() {
+    const LEN: usize = 64 << 20;
+    let Some(hosts) = mca_system::shaped_pair("1gbit") else {
+        return;
+    };
+    let launcher = mca_system::Launcher::new(env!("CARGO_BIN_EXE_mca-test-rank"));
+    let mut ranks = hosts
+        .each_ref()
+        .map(|host| launcher.clone().on(host).start());
+    (mca_system::connect(&mut ranks).into_iter()).for_each(Result::unwrap);
+    let round = |_| {
+        ranks[1].tell(&Order::Overtaken(0, LEN));
+        ranks[0].ask::<()>(Order::Overtake(1, LEN));
+        ranks[1].answer::<(u64, usize)>().unwrap().0 as f64 / 1000.0
+    };
+    let delays: Vec<f64> = (0..9).map(round).collect();
+    let worst = delays.iter().copied().fold(0.0, f64::max);
+    println!(
+        "  tcp at 1 Gb/s: 8 bytes behind four 64 MiB messages take {:.1} ms, at worst {worst:.1}, \
+         of the {:.0} ms that those need",
+        crate::median(delays),
+        (4 * LEN * 8) as f64 / 1e6,
+    );
+}

@@ -5,18 +5,23 @@ mod atomics;
 mod cards;
 mod chaos;
 mod conformance;
+mod connect;
 mod embedding;
 mod failures;
 mod faulty;
+mod fork;
+mod history;
 mod intruders;
 mod lanes;
 mod limits;
 mod links;
 mod networks;
 mod regions;
+mod silence;
 mod single_copy;
 
-use mca_system::{Launcher, Process, on_loopback};
+use mca_runtime::{Builder, Card, Endpoint, Match};
+use mca_system::{Launcher, Order, Outcome, Process, on_loopback, pattern, verify};
 
 /// Lengths that go eagerly and by rendezvous.
 const LENS: &[usize] = &[0, 8, 5_000, 100_000, 1_100_000];
@@ -72,3 +77,40 @@ macro_rules! on_tcp_and_shm {
     )*};
 }
 use on_tcp_and_shm;
+
+/// As [`on_tcp_and_shm`], and on the libraries too.
+macro_rules! on_every_transport {
+    ($($scenario:ident),*) => {$(
+        mod $scenario {
+            crate::on_every_transport!(@each $scenario: tcp, shm, ucx, ofi);
+        }
+    )*};
+    (@each $scenario:ident: $($transport:ident),*) => {$(
+        #[test]
+        fn $transport() {
+            if crate::installed(stringify!($transport)) {
+                super::$scenario(stringify!($transport));
+            }
+        }
+    )*};
+}
+use on_every_transport;
+
+/// Makes a job of an endpoint in this process, as rank 0, and another process.
+fn with_partner(builder: Builder, partner: &Launcher) -> (Endpoint, Process) {
+    let (mut endpoint, mut partner) = (builder.build().unwrap().open().unwrap(), partner.start());
+    let cards = vec![endpoint.card().to_bytes(), partner.ask(Order::Open)];
+    let parsed = cards.iter().map(|card| Card::from_bytes(card).unwrap());
+    endpoint.add_job(&Vec::from_iter(parsed)).unwrap();
+    partner.ask::<()>(Order::AddJob(cards));
+    (endpoint, partner)
+}
+
+/// One message of `len` bytes each way between those two.
+fn converse(endpoint: &mut Endpoint, partner: &mut Process, len: usize) {
+    partner.tell(&Order::exchange([0], &[len]));
+    let mut into = vec![0; len];
+    (endpoint.sendrecv(1, 0, &pattern(0, len), Match::new(1, 0), &mut into)).unwrap();
+    verify(0, &into);
+    assert_eq!(partner.answer::<Outcome>().unwrap().failures, []);
+}

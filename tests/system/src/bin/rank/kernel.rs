@@ -43,6 +43,22 @@ pub(crate) fn forbid_single_copy() -> io::Result<()> {
     }
 }
 
+/// A child that outlives this process by at most two minutes.
+pub(crate) fn spawn(execs: bool) -> io::Result<i32> {
+    if execs {
+        let child = std::process::Command::new("sleep").arg("120").spawn()?;
+        return Ok(child.id() as i32);
+    }
+    // SAFETY: the child makes only calls that are safe after a fork.
+    unsafe {
+        match libc::fork() {
+            -1 => Err(io::Error::last_os_error()),
+            0 => libc::_exit(libc::sleep(120) as i32),
+            child => Ok(child),
+        }
+    }
+}
+
 /// The sockets that this process has made and listens on.
 pub(crate) fn listeners() -> Vec<Listener> {
     let entries = std::fs::read_dir("/proc/self/fd").unwrap();

@@ -1,13 +1,14 @@
 //! A rank that does as it is told on stdin. Its arguments are parameters: `NAME VALUE ...`.
 
 mod kernel;
+mod overtaking;
 mod traffic;
 
 use std::error::Error;
 use std::io::{self, BufRead, BufReader};
 use std::os::fd::AsFd;
 
-use mca_runtime::{Card, Context, Endpoint, Key, Match, Region, RemoteRegion};
+use mca_runtime::{Card, Context, Endpoint, Handle, Key, Match, Region, RemoteRegion};
 use mca_system::{Footprint, Lane, Order, Process};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Signal, set_parent_process_death_signal};
@@ -17,6 +18,7 @@ use serde_json::{Value, json};
 struct Rank {
     context: Option<Context>,
     endpoint: Option<Endpoint>,
+    handle: Option<Handle>,
     region: Option<Region>,
     remote: Option<RemoteRegion>,
     crowd: Vec<Endpoint>,
@@ -111,6 +113,13 @@ impl Rank {
                     endpoint.send(0, 0, &[0; 8])?;
                     endpoint.recv(Match::any(), &mut [0; 8])?;
                 }
+                Value::Null
+            }
+            Order::Overtake(peer, len) => json!(overtaking::send(self.endpoint(), peer, len)?),
+            Order::Overtaken(peer, len) => json!(overtaking::receive(self.endpoint(), peer, len)?),
+            Order::Spawn { execs } => json!(kernel::spawn(execs)?),
+            Order::Attend => {
+                self.handle = Some(self.endpoint.take().unwrap().into_threaded()?);
                 Value::Null
             }
             Order::Expose(len) => {

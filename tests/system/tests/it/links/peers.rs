@@ -1,20 +1,13 @@
 //! Peers and strangers that come and go.
 
 use mca_core::link::Sleep;
-use mca_system::Footprint;
+use mca_system::{Footprint, heap};
 
 use super::end::{End, identity, until};
 
 fn held() -> [usize; 2] {
     let footprint = Footprint::now();
     [footprint.descriptors.len(), footprint.segments.len()]
-}
-
-#[allow(unsafe_code)]
-fn heap() -> usize {
-    // SAFETY: it takes no argument.
-    let heap = unsafe { libc::mallinfo2() };
-    heap.uordblks + heap.hblkhd
 }
 
 fn a_death_is_a_hang_up_after_the_last_frame(transport: &str) {

@@ -1,0 +1,3 @@
+//! The program in the README of release 0.1.
+
+include!("../../released/readme.rs");
