@@ -74,7 +74,9 @@ fn status_text(process: impl Display, field: &str) -> String {
     value.trim().to_owned()
 }
 
-/// Compiles the README's program.
+/// Compiles the manual's programs.
 #[cfg(doctest)]
 #[doc = include_str!("../../../README.md")]
+#[doc = include_str!("../../../docs/messaging.md")]
+#[doc = include_str!("../../../docs/async.md")]
 struct Readme;
