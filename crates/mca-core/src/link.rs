@@ -5,7 +5,7 @@
 //!
 //! No method blocks, and none is called from two threads at once.
 
-// This module declares the contracts of lent memory. It holds no unsafe block.
+// This module declares the contracts of lent memory. Only its peer table has an unsafe block.
 #![allow(unsafe_code)]
 
 mod failures;

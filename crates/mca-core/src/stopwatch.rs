@@ -32,7 +32,12 @@ impl Stopwatch {
     }
 
     /// The running time so far.
+    #[inline]
     pub fn read(&mut self, now: Duration) -> Duration {
+        if now == self.read_at {
+            self.has_paused = false;
+            return self.elapsed;
+        }
         let pause = now.saturating_sub(std::mem::replace(&mut self.read_at, now));
         let is_long = pause > 2 * Self::LONGEST_PAUSE;
         if std::mem::replace(&mut self.has_paused, is_long) || !is_long {

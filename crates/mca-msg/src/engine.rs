@@ -24,7 +24,6 @@ mod tidy;
 mod waits;
 
 use std::os::fd::BorrowedFd;
-use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 
@@ -32,6 +31,7 @@ use mca_core::link::{Abilities, Link};
 use mca_core::{Stopwatch, log};
 use mca_sys::ForkGuard;
 
+use crate::completion::Completion;
 use crate::config::{LinkSpec, PeerSpec, Settings};
 use crate::error::{Cause, TransferError};
 use crate::message::{Peer, Request};
@@ -60,7 +60,7 @@ pub struct Engine {
     // Declared first, so that links let go of lent memory before `state` frees it.
     links: Vec<LinkSlot>,
     state: State,
-    process: Arc<ForkGuard>,
+    process: ForkGuard,
     stopwatch: Stopwatch,
     /// When the links are next told the time; zero after a sleep.
     next_tick: Duration,
@@ -77,6 +77,8 @@ pub struct Engine {
     keeps_garbage: bool,
     /// Where a region's bytes are copied to, for a link that would borrow them.
     staging: Vec<u8>,
+    /// A completion on its way out.
+    taken: Option<Completion>,
 }
 
 /// What became of an operation on a borrowed slice, as it was asked for.
@@ -89,8 +91,13 @@ pub enum Begun {
 }
 
 impl Engine {
-    /// An engine with no peers. The times that it is told count from now.
-    pub fn new(links: Vec<LinkSpec>, settings: Settings, process: Arc<ForkGuard>) -> Self {
+    /// An engine with no peers. `now`, here and elsewhere, is the time since some fixed moment.
+    pub fn new(
+        links: Vec<LinkSpec>,
+        settings: Settings,
+        process: ForkGuard,
+        now: Duration,
+    ) -> Self {
         let names = links.iter().map(|spec| spec.name.clone()).collect();
         let slot = |spec: LinkSpec| {
             let abilities = spec.link.abilities();
@@ -107,7 +114,7 @@ impl Engine {
             links: links.into_iter().map(slot).collect(),
             state: State::new(settings, names),
             process,
-            stopwatch: Stopwatch::start(Duration::ZERO),
+            stopwatch: Stopwatch::start(now),
             next_tick: Duration::ZERO,
             unflushed: false,
             has_cheap_link: false,
@@ -116,6 +123,7 @@ impl Engine {
             armed_for_scans: None,
             keeps_garbage: false,
             staging: Vec::new(),
+            taken: None,
         }
     }
 

@@ -1,5 +1,6 @@
 //! How a handle that is dropped, perhaps on another thread, tells its endpoint.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::sync::{Arc, OnceLock};
 use std::task::Waker;
@@ -14,6 +15,8 @@ pub(crate) enum Dropped {
 #[derive(Debug)]
 pub(crate) struct Mailbox {
     sender: Sender<Dropped>,
+    /// Quicker to look at than the channel.
+    has_mail: AtomicBool,
     /// Wakes the endpoint's driver, if it has one.
     pub(crate) waker: OnceLock<Waker>,
 }
@@ -21,14 +24,27 @@ pub(crate) struct Mailbox {
 impl Mailbox {
     pub(crate) fn new() -> (Arc<Self>, Receiver<Dropped>) {
         let ((sender, receiver), waker) = (channel(), OnceLock::new());
-        (Arc::new(Self { sender, waker }), receiver)
+        let has_mail = AtomicBool::new(false);
+        (
+            Arc::new(Self {
+                sender,
+                has_mail,
+                waker,
+            }),
+            receiver,
+        )
     }
 
     pub(crate) fn post(&self, dropped: Dropped) {
-        if self.sender.send(dropped).is_ok()
-            && let Some(waker) = self.waker.get()
-        {
-            waker.wake_by_ref();
+        if self.sender.send(dropped).is_ok() {
+            self.has_mail.store(true, Ordering::Release);
+            self.waker.get().inspect(|waker| waker.wake_by_ref());
         }
+    }
+
+    /// Whether anything has been posted since this was last asked.
+    #[inline]
+    pub(crate) fn is_news(&self) -> bool {
+        self.has_mail.load(Ordering::Relaxed) && self.has_mail.swap(false, Ordering::Acquire)
     }
 }

@@ -19,7 +19,7 @@ use crate::message::Peer;
 pub struct Region {
     pub(crate) memory: Arc<Memory>,
     pub(crate) lease: Lease,
-    pub(crate) process: Arc<ForkGuard>,
+    pub(crate) process: ForkGuard,
 }
 
 /// Tells the endpoint when a region has been dropped.

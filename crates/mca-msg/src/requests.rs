@@ -146,6 +146,7 @@ impl Requests {
         slot.is_some_and(|slot| slot.generation == request.generation && slot.stage == stage)
     }
 
+    #[inline]
     pub(crate) fn request(&self, index: u32) -> Request {
         let generation = self[index].generation;
         Request { index, generation }
@@ -233,6 +234,14 @@ impl Requests {
         }
     }
 
+    /// Takes back a finish that the caller has not seen.
+    pub(crate) fn reopen(&mut self, index: u32, stage: Stage) {
+        if self.keeps_order {
+            self.unlink(index);
+        }
+        self[index].stage = stage;
+    }
+
     #[inline(never)]
     fn list(&mut self, index: u32) {
         let newest = std::mem::replace(&mut self.newest_done, index);
@@ -244,9 +253,12 @@ impl Requests {
         }
     }
 
-    #[inline(never)]
     fn unlink(&mut self, index: u32) {
-        let Slot { before, after, .. } = self[index];
+        self.join((self[index].before, self[index].after));
+    }
+
+    #[inline(never)]
+    fn join(&mut self, (before, after): (u32, u32)) {
         match before {
             NONE => self.oldest_done = after,
             before => self[before].after = after,
@@ -286,26 +298,25 @@ impl Requests {
         Some(request)
     }
 
-    /// Whether it has succeeded with nothing more to say, as most do.
+    /// Collects a request that has succeeded with nothing more to say, as most do. `rest` takes what
+    /// is wanted of its slot.
     #[inline(always)]
-    pub(crate) fn is_plain(&self, request: Request) -> bool {
-        self.slots.get(request.index as usize).is_some_and(|slot| {
-            slot.generation == request.generation && slot.stage >= Stage::Done && slot.flags == 0
-        })
-    }
-
-    /// Collects such a request.
-    #[inline(always)]
-    pub(crate) fn take_plain(&mut self, request: Request) -> Completion {
-        let slot = &self[request.index];
-        let (result, cookie) = (Ok(slot.status), slot.cookie);
-        Completion {
-            request,
-            buffer: self.vacate(request.index, self.keeps_order),
-            result,
-            cookie,
-            output: Output::None,
+    pub(crate) fn take_plain<T>(
+        &mut self,
+        request: Request,
+        rest: impl FnOnce(&mut Slot) -> T,
+    ) -> Option<T> {
+        let slot = self.slots.get_mut(request.index as usize)?;
+        if slot.generation != request.generation || slot.stage < Stage::Done || slot.flags != 0 {
+            return None;
         }
+        let (taken, neighbours) = (rest(slot), (slot.before, slot.after));
+        slot.vacate(std::mem::replace(&mut self.free, request.index));
+        self.in_use -= 1;
+        if self.keeps_order && neighbours.0 != request.index {
+            self.join(neighbours);
+        }
+        Some(taken)
     }
 
     /// Collects any request that [is over](Self::is_over).
@@ -353,7 +364,13 @@ impl Requests {
             self.errors.remove(&index);
             self.outputs.remove(&index);
         }
-        let buffer = self.vacate(index, false);
+        let (free, slot) = (
+            std::mem::replace(&mut self.free, index),
+            &mut self.slots[index as usize],
+        );
+        let buffer = std::mem::take(&mut slot.buffer);
+        slot.vacate(free);
+        self.in_use -= 1;
         self.discard(buffer);
     }
 
@@ -361,19 +378,6 @@ impl Requests {
         if buffer.is_foreign() {
             self.garbage.push(buffer);
         }
-    }
-
-    #[inline(always)]
-    fn vacate(&mut self, index: u32, is_listed: bool) -> Buffer {
-        if is_listed {
-            self.unlink(index);
-        }
-        self.in_use -= 1;
-        let free = std::mem::replace(&mut self.free, index);
-        let slot = &mut self[index];
-        (slot.stage, slot.after, slot.cookie) = (Stage::Free, free, 0);
-        slot.generation = slot.generation.wrapping_add(1);
-        std::mem::take(&mut slot.buffer)
     }
 
     /// The requests that are under way.
@@ -431,6 +435,11 @@ impl Requests {
 
     pub(crate) fn set_timeout(&mut self, request: Request, timeout: Duration) {
         self.unstarted.push((request, timeout));
+    }
+
+    #[inline]
+    pub(crate) fn has_timeouts(&self) -> bool {
+        self.has_new_timeouts() || !self.deadlines.is_empty()
     }
 
     pub(crate) fn has_new_timeouts(&self) -> bool {

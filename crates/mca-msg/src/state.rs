@@ -35,9 +35,10 @@ use crate::wire;
 pub(crate) struct State {
     pub(crate) settings: Settings,
     pub(crate) link_names: Vec<String>,
-    /// The running time at the last tick, and at the last scan.
+    /// The running time at the last tick, and of the last and the next scan.
     pub(crate) now: Duration,
     pub(crate) scanned: Duration,
+    pub(crate) next_scan: Duration,
     /// For how many scans in a row the tables have been larger than they need be.
     pub(crate) oversized_scans: u32,
 
@@ -98,6 +99,7 @@ impl State {
             link_names,
             now: Duration::ZERO,
             scanned: Duration::ZERO,
+            next_scan: Duration::ZERO,
             oversized_scans: 0,
             peers: PeerTable::default(),
             next_peer: 0,
@@ -158,7 +160,7 @@ impl State {
     }
 
     /// The peer's state, noted as having something to send.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn backlog(&mut self, peer: Peer) -> &mut PeerState {
         let them = &mut self.peers[peer];
         if !std::mem::replace(&mut them.is_busy, true) {

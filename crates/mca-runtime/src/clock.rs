@@ -1,7 +1,7 @@
 //! Where an endpoint gets the time, and how it sleeps.
 
 use std::os::fd::BorrowedFd;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use smallvec::SmallVec;
@@ -17,11 +17,11 @@ pub trait Clock: Send {
     fn sleep(&self, descriptors: &[BorrowedFd<'_>], limit: Duration);
 }
 
-pub(crate) struct System(pub(crate) Instant);
+pub(crate) struct System;
 
 impl Clock for System {
     fn now(&self) -> Duration {
-        self.0.elapsed()
+        mca_sys::monotonic()
     }
 
     fn give_way(&self) {

@@ -17,7 +17,6 @@ mod wait;
 
 use std::fmt;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
-use std::sync::Arc;
 use std::time::Duration;
 
 use mca_core::job::Card;
@@ -52,7 +51,7 @@ use crate::clock::Clock;
 pub struct Endpoint {
     /// Calls reach it through [`Self::engine`].
     engine: Engine,
-    pub(crate) process: Arc<ForkGuard>,
+    pub(crate) process: ForkGuard,
     clock: Box<dyn Clock>,
     spin_time: Duration,
     /// Counts polls, to space out those that cost more.

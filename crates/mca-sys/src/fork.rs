@@ -6,39 +6,44 @@ use std::io;
 use std::ops::Deref;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::ptr::{self, NonNull};
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
 
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 
 /// Tells the process that made it from that process's forked children, at the cost of one load.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct ForkGuard {
-    /// Not 0 in the parent. The kernel gives a child zeros.
+    /// The start of `page`. Not 0 in the parent; the kernel gives a child zeros.
     mark: NonNull<AtomicU32>,
+    page: Arc<Page>,
+}
+
+#[derive(Debug)]
+struct Page {
+    address: usize,
     process: u32,
 }
 
-// SAFETY: it owns its page, and reaches it only through an atomic.
-unsafe impl Send for ForkGuard {}
-// SAFETY: as above.
-unsafe impl Sync for ForkGuard {}
+impl Page {
+    const LEN: usize = size_of::<AtomicU32>();
+}
 
 impl ForkGuard {
-    const LEN: usize = size_of::<AtomicU32>();
-
     /// A guard for this process.
     pub fn new() -> io::Result<Self> {
         let access = ProtFlags::READ | ProtFlags::WRITE;
         // SAFETY: a new mapping at an address of the kernel's choosing overlaps nothing.
-        let page =
-            unsafe { mm::mmap_anonymous(ptr::null_mut(), Self::LEN, access, MapFlags::PRIVATE) }?;
+        let start =
+            unsafe { mm::mmap_anonymous(ptr::null_mut(), Page::LEN, access, MapFlags::PRIVATE) }?;
+        let (address, process) = (start.expose_provenance(), std::process::id());
         let guard = Self {
-            mark: NonNull::new(page.cast()).ok_or(io::ErrorKind::OutOfMemory)?,
-            process: std::process::id(),
+            mark: NonNull::new(start.cast()).ok_or(io::ErrorKind::OutOfMemory)?,
+            page: Arc::new(Page { address, process }),
         };
         // SAFETY: the page is this guard's, and zeros are a valid value for it.
-        let wipes = unsafe { mm::madvise(page, Self::LEN, Advice::LinuxWipeOnFork) }.is_ok();
+        let wipes = unsafe { mm::madvise(start, Page::LEN, Advice::LinuxWipeOnFork) }.is_ok();
         // Before Linux 4.14 the mark stays 0, and each check asks for the process id.
         guard.mark().store(wipes.into(), Relaxed);
         Ok(guard)
@@ -46,7 +51,7 @@ impl ForkGuard {
 
     #[inline(always)]
     fn mark(&self) -> &AtomicU32 {
-        // SAFETY: the page is aligned, and mapped until the guard is dropped.
+        // SAFETY: the page is aligned, and mapped while a guard has it.
         unsafe { self.mark.as_ref() }
     }
 
@@ -58,14 +63,19 @@ impl ForkGuard {
 
     #[cold]
     fn is_other_process(&self) -> bool {
-        std::process::id() != self.process
+        std::process::id() != self.page.process
     }
 }
 
-impl Drop for ForkGuard {
+// SAFETY: it keeps its page, and reaches it only through an atomic.
+unsafe impl Send for ForkGuard {}
+// SAFETY: as above.
+unsafe impl Sync for ForkGuard {}
+
+impl Drop for Page {
     fn drop(&mut self) {
-        // SAFETY: `new` made this mapping, and every reference into it borrows `self`.
-        let _ = unsafe { mm::munmap(self.mark.as_ptr().cast(), Self::LEN) };
+        // SAFETY: `new` made this mapping, and no guard is left.
+        let _ = unsafe { mm::munmap(ptr::with_exposed_provenance_mut(self.address), Self::LEN) };
     }
 }
 

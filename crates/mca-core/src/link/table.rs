@@ -12,35 +12,62 @@ use super::PeerIndex;
 #[derive(Debug)]
 pub struct PeerTable<T> {
     /// By the low bits of the number. Its length is a power of two.
-    direct: Box<[Option<(PeerIndex, T)>]>,
+    direct: Box<[Place<T>]>,
+    /// That length, less one.
+    mask: u32,
     /// Those whose place was taken.
     spilled: HashMap<PeerIndex, T>,
     len: usize,
 }
 
+#[derive(Debug)]
+struct Place<T> {
+    /// [`VACANT`], unless there is a value.
+    peer: u64,
+    value: Option<T>,
+}
+
+/// No peer's number.
+const VACANT: u64 = u64::MAX;
+
+impl<T> Place<T> {
+    fn vacant() -> Self {
+        let (peer, value) = (VACANT, None);
+        Self { peer, value }
+    }
+}
+
 impl<T> Default for PeerTable<T> {
     fn default() -> Self {
-        Self::with_places(0)
+        Self::with_places(1)
     }
 }
 
 impl<T> PeerTable<T> {
     fn with_places(places: usize) -> Self {
         Self {
-            direct: (0..places).map(|_| None).collect(),
+            direct: (0..places).map(|_| Place::vacant()).collect(),
+            mask: places as u32 - 1,
             spilled: HashMap::default(),
             len: 0,
         }
     }
 
     #[inline(always)]
-    fn place(&self, peer: PeerIndex) -> usize {
-        peer as usize & self.direct.len().wrapping_sub(1)
+    fn place(&self, peer: PeerIndex) -> &Place<T> {
+        // SAFETY: the mask is less than the length.
+        unsafe { self.direct.get_unchecked((peer & self.mask) as usize) }
+    }
+
+    #[inline(always)]
+    fn place_mut(&mut self, peer: PeerIndex) -> &mut Place<T> {
+        // SAFETY: the mask is less than the length.
+        unsafe { self.direct.get_unchecked_mut((peer & self.mask) as usize) }
     }
 
     #[inline(always)]
     fn is_direct(&self, peer: PeerIndex) -> bool {
-        matches!(self.direct.get(self.place(peer)), Some(Some((found, _))) if *found == peer)
+        self.place(peer).peer == u64::from(peer)
     }
 
     /// How many peers it holds.
@@ -58,19 +85,19 @@ impl<T> PeerTable<T> {
     /// What is kept for `peer`.
     #[inline(always)]
     pub fn get(&self, peer: PeerIndex) -> Option<&T> {
-        match self.direct.get(self.place(peer)) {
-            Some(Some((found, value))) if *found == peer => Some(value),
-            _ => find(&self.spilled, peer),
+        match self.is_direct(peer) {
+            // SAFETY: a place that has a peer's number has a value.
+            true => Some(unsafe { self.place(peer).value.as_ref().unwrap_unchecked() }),
+            false => find(&self.spilled, peer),
         }
     }
 
     /// What is kept for `peer`, to change.
     #[inline(always)]
     pub fn get_mut(&mut self, peer: PeerIndex) -> Option<&mut T> {
-        let place = self.place(peer);
-        match self.direct.get_mut(place) {
-            Some(Some((found, value))) if *found == peer => Some(value),
-            _ => find_mut(&mut self.spilled, peer),
+        match self.is_direct(peer) {
+            true => self.get_quick(peer),
+            false => find_mut(&mut self.spilled, peer),
         }
     }
 
@@ -78,9 +105,11 @@ impl<T> PeerTable<T> {
     /// this first need save no registers.
     #[inline(always)]
     pub fn get_quick(&mut self, peer: PeerIndex) -> Option<&mut T> {
-        let place = self.place(peer);
-        let (found, value) = self.direct.get_mut(place)?.as_mut()?;
-        (*found == peer).then_some(value)
+        if !self.is_direct(peer) {
+            return None;
+        }
+        // SAFETY: a place that has a peer's number has a value.
+        Some(unsafe { self.place_mut(peer).value.as_mut().unwrap_unchecked() })
     }
 
     /// Adds a peer, in place of any of the same number.
@@ -93,16 +122,16 @@ impl<T> PeerTable<T> {
             self.resize(self.len + 1);
         }
         self.len += 1;
-        match &mut self.direct[self.place(peer)] {
-            Some(_) => drop(self.spilled.insert(peer, value)),
-            vacant => *vacant = Some((peer, value)),
+        match self.place_mut(peer) {
+            Place { value: Some(_), .. } => drop(self.spilled.insert(peer, value)),
+            place => (place.value, place.peer) = (Some(value), peer.into()),
         }
     }
 
     /// Takes a peer out.
     pub fn remove(&mut self, peer: PeerIndex) -> Option<T> {
         let value = match self.is_direct(peer) {
-            true => self.direct[self.place(peer)].take()?.1,
+            true => std::mem::replace(self.place_mut(peer), Place::vacant()).value?,
             false => self.spilled.remove(&peer)?,
         };
         self.len -= 1;
@@ -121,7 +150,8 @@ impl<T> PeerTable<T> {
     /// Takes every peer out, in no order.
     pub fn drain(&mut self) -> impl Iterator<Item = (PeerIndex, T)> + use<T> {
         let all = std::mem::take(self);
-        all.direct.into_iter().flatten().chain(all.spilled)
+        let direct = all.direct.into_iter();
+        (direct.filter_map(|it| Some((it.peer as PeerIndex, it.value?)))).chain(all.spilled)
     }
 
     /// The peers' numbers, in order.
@@ -136,8 +166,7 @@ impl<T> PeerTable<T> {
         let direct = self
             .direct
             .iter()
-            .flatten()
-            .map(|(peer, value)| (*peer, value));
+            .filter_map(|it| Some((it.peer as PeerIndex, it.value.as_ref()?)));
         direct.chain(self.spilled.iter().map(|(peer, value)| (*peer, value)))
     }
 
@@ -146,8 +175,7 @@ impl<T> PeerTable<T> {
         let direct = self
             .direct
             .iter_mut()
-            .flatten()
-            .map(|(peer, value)| (*peer, value));
+            .filter_map(|it| Some((it.peer as PeerIndex, it.value.as_mut()?)));
         direct.chain(self.spilled.iter_mut().map(|(peer, value)| (*peer, value)))
     }
 }

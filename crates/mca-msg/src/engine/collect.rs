@@ -2,7 +2,7 @@
 
 use super::Engine;
 use crate::buffer::Buffer;
-use crate::completion::{Completion, Event};
+use crate::completion::{Completion, Event, Output};
 use crate::error::TransferError;
 use crate::message::{Peer, Request, Status};
 use crate::state::State;
@@ -19,28 +19,45 @@ impl Engine {
         self.state.requests.get(request).is_some()
     }
 
-    /// Whether it has succeeded with nothing more to say, as most requests do.
+    /// Collects a request that has succeeded with nothing more to say, as most do.
     #[inline(always)]
-    pub fn is_plain(&self, request: Request) -> bool {
-        self.state.requests.is_plain(request)
+    pub fn take_plain(&mut self, request: Request) -> Option<Completion> {
+        self.state.requests.take_plain(request, |slot| Completion {
+            request,
+            buffer: std::mem::take(&mut slot.buffer),
+            result: Ok(slot.status),
+            cookie: slot.cookie,
+            output: Output::None,
+        })
     }
 
     /// Collects a request that [is over](Self::is_over).
     #[inline(always)]
     pub fn take(&mut self, request: Request) -> Completion {
-        match self.is_plain(request) {
-            true => self.state.requests.take_plain(request),
-            false => self.take_slowly(request),
-        }
+        self.take_plain(request)
+            .unwrap_or_else(|| self.take_other(request))
     }
 
-    /// As [`Self::take`], for a request that has no buffer.
+    /// As [`Self::take`], for a request that was given no buffer and makes none.
     #[inline(always)]
     pub fn take_result(&mut self, request: Request) -> Result<Status, TransferError> {
-        match self.is_plain(request) {
-            true => self.state.requests.take_plain(request).result,
-            false => self.take_slowly(request).result,
-        }
+        let plain = self.state.requests.take_plain(request, |slot| slot.status);
+        plain.map_or_else(|| self.take_slowly(request).result, Ok)
+    }
+
+    /// As [`Self::take`], for one that is not plain.
+    #[inline(always)]
+    pub fn take_other(&mut self, request: Request) -> Completion {
+        // A call that wrote straight to the caller's completion would keep the plain one in memory too.
+        self.set_aside(request);
+        (self.taken.take())
+            .unwrap_or_else(|| Completion::failed(request, TransferError::UnknownRequest))
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn set_aside(&mut self, request: Request) {
+        self.taken = Some(self.take_slowly(request));
     }
 
     #[inline(never)]

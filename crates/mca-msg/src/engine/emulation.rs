@@ -28,7 +28,7 @@ impl Engine {
             self.state.emulation(peer).values.pop_front();
             moved = true;
         }
-        moved |= self.send_asks(peer, budget);
+        moved |= !self.state.emulation(peer).unsent.is_empty() && self.send_asks(peer, budget);
         while let Some(&transfer) = self.state.emulation(peer).bytes.front()
             && let Some(rest) = self.advance(link, peer, transfer, budget)
         {
@@ -93,9 +93,9 @@ impl Engine {
 }
 
 impl State {
-    #[inline]
+    #[inline(always)]
     pub(super) fn emulation(&mut self, peer: Peer) -> &mut Emulation {
-        self.backlog(peer).emulation.get_or_insert_default()
+        self.peers[peer].emulation.get_or_insert_default()
     }
 
     /// Queues a step, and says whether nothing waits ahead of it.
@@ -103,6 +103,7 @@ impl State {
         self.operations[operation].pending += 1;
         let remote = self.operations[operation].remote;
         let region = self.regions.attachments[remote.index].region;
+        self.backlog(remote.peer);
         let unsent = &mut self.emulation(remote.peer).unsent;
         unsent.push_back(Ask {
             operation,
@@ -152,7 +153,7 @@ impl State {
             }
             _ => return None,
         }
-        let emulation = self.peers[peer].emulation.as_ref();
+        let emulation = self.backlog(peer).emulation.as_ref();
         let owed = emulation.map_or(0, |it| it.values.len() + it.bytes.len());
         (owed <= MAX_UNANSWERED).then_some(())
     }

@@ -73,14 +73,11 @@ impl Scan {
 }
 
 impl Engine {
-    /// Now and then, looks at every peer.
+    /// Looks at every peer.
     pub(super) fn scan(&mut self) {
         let state = &mut self.state;
-        let elapsed = state.now.saturating_sub(state.scanned);
-        if elapsed < state.scan_interval() {
-            return;
-        }
-        (state.scanned, state.is_probing) = (state.now, false);
+        let elapsed = state.now - std::mem::replace(&mut state.scanned, state.now);
+        (state.next_scan, state.is_probing) = (state.now + state.scan_interval(), false);
         let timeout = state.settings.peer_timeout.unwrap_or(Duration::MAX);
         let mut scan = Scan {
             elapsed,

@@ -46,10 +46,14 @@ impl Engine {
         self.links.iter_mut().for_each(|slot| slot.link.tick(now));
         self.read_mail();
         let stirred = self.poll(|_, _| true);
-        while let Some(index) = self.state.requests.expire_next(now) {
+        while self.state.requests.has_timeouts()
+            && let Some(index) = self.state.requests.expire_next(now)
+        {
             self.give_up(index, TransferError::TimedOut);
         }
-        self.scan();
+        if now >= self.state.next_scan {
+            self.scan();
+        }
         let moved = self.run_pending();
         self.sweep();
         stirred || moved || serial != self.state.requests.serial()
@@ -73,7 +77,14 @@ impl Engine {
         self.run_pending() | stirred
     }
 
+    #[inline]
     pub(super) fn read_mail(&mut self) {
+        if self.state.mailbox.is_news() {
+            self.open_mail();
+        }
+    }
+
+    fn open_mail(&mut self) {
         while let Ok(dropped) = self.state.mail.try_recv() {
             self.has_news = true;
             match dropped {
@@ -84,6 +95,7 @@ impl Engine {
     }
 
     /// Drops the buffers that nobody will collect, unless the caller does.
+    #[inline]
     pub(super) fn sweep(&mut self) {
         if !self.keeps_garbage && !self.state.requests.garbage.is_empty() {
             self.state.requests.garbage = Vec::new();

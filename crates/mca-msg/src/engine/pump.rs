@@ -67,8 +67,12 @@ impl Engine {
         moved
     }
 
+    #[inline]
     fn do_work(&mut self) -> bool {
-        let any = !self.state.work.is_empty();
+        !self.state.work.is_empty() && self.do_all_work()
+    }
+
+    fn do_all_work(&mut self) -> bool {
         while let Some(work) = self.state.work.pop_front() {
             match work {
                 Work::Fetch { index, keys } => self.fetch(index, &keys),
@@ -88,15 +92,20 @@ impl Engine {
                 Work::Region { peer, head, body } => self.on_region_frame(peer, head, &body),
             }
         }
-        any
+        true
     }
 
     fn pump(&mut self, peer: Peer, budget: &mut Budget) -> bool {
         // Controls go before a long copy, so that the peer can work meanwhile, and again after it.
-        let mut moved = self.confirm(peer) | self.pump_controls(peer);
+        let mut moved = self.pump_controls(peer);
+        if !self.state.peers[peer].leaving.is_empty() {
+            moved |= self.confirm(peer);
+        }
         // A link that is never empty could not say that these sends have left.
-        if self.state.peers[peer].leaving.is_empty() {
-            moved |= self.pump_sends(peer, budget) | self.pump_first_lane(peer, budget);
+        let them = &self.state.peers[peer];
+        if them.leaving.is_empty() {
+            moved |= !them.is_clear && self.pump_sends(peer, budget);
+            moved |= self.pump_first_lane(peer, budget);
         }
         for lane in 1..self.state.peers[peer].lanes.len() {
             moved |= self.pump_lane(peer, lane, budget);
@@ -120,12 +129,15 @@ impl Engine {
         moved
     }
 
+    #[inline]
     pub(super) fn pump_controls(&mut self, peer: Peer) -> bool {
+        let them = &self.state.peers[peer];
+        them.has_controls() && them.is_listening && self.send_controls(peer)
+    }
+
+    fn send_controls(&mut self, peer: Peer) -> bool {
         let them = &mut self.state.peers[peer];
         let (link, mut moved) = (them.link, false);
-        if !them.is_listening {
-            return false;
-        }
         if let Some(watch) = them.watch.filter(|_| std::mem::take(&mut them.owes_watch)) {
             let watch = &mut self.links[watch].link;
             watch.send(peer, wire::head(wire::WATCH, 0, 0), &[]);
@@ -173,6 +185,7 @@ impl Engine {
     }
 
     /// Moves the next piece of a transfer, and gives what is left. `None` means not now.
+    #[inline(always)]
     pub(super) fn advance(
         &mut self,
         link: usize,
@@ -241,6 +254,7 @@ impl Engine {
         (span.len(), outcome.unwrap_or(Outcome::Full))
     }
 
+    #[inline(always)]
     fn start_frame(
         &mut self,
         link: usize,
@@ -323,6 +337,7 @@ impl Engine {
 }
 
 impl State {
+    #[inline(always)]
     fn pending_of(&mut self, owner: Owner) -> &mut usize {
         match owner {
             Owner::Message(index) => &mut self.rendezvous_of(index).pending,
@@ -338,6 +353,7 @@ impl State {
     }
 
     /// One pending piece of `owner` has ended, with the value that an atomic found.
+    #[inline]
     pub(super) fn piece_done(&mut self, owner: Owner, value: u64) {
         if let Owner::Operation(index) = owner
             && let Some(found) = &mut self.operations[index].value

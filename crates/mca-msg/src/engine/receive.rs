@@ -48,6 +48,28 @@ impl Engine {
         request
     }
 
+    /// Receives a message that is here whole and fits, with no request. Most that came first are.
+    #[inline]
+    pub fn recv_at_once(&mut self, wanted: Match, bytes: &mut [u8]) -> Option<Status> {
+        match self.state.unexpected.is_empty() || self.state.has_detours {
+            true => None,
+            false => self.take_unexpected(wanted, bytes),
+        }
+    }
+
+    #[inline(never)]
+    fn take_unexpected(&mut self, wanted: Match, bytes: &mut [u8]) -> Option<Status> {
+        let slot = self.state.unexpected.find(wanted)?;
+        let arrival = Some(self.state.unexpected.get(slot)).filter(|it| it.body == Body::Eager)?;
+        let (status, into) = (arrival.status, bytes.get_mut(..arrival.bytes.len())?);
+        // SAFETY: both slices have this length.
+        unsafe { copy(arrival.bytes.as_ptr(), into.as_mut_ptr(), into.len()) };
+        self.state.unexpected.remove(slot);
+        self.state.discharge(status, Body::Eager);
+        self.run_pending();
+        Some(status)
+    }
+
     /// Starts a receive that has no buffer.
     pub(super) fn post_bare(&mut self, wanted: Match, flags: u8, max_len: usize) -> Request {
         let request = self.state.requests.insert_bare(Stage::Posted, 0);
@@ -114,7 +136,7 @@ impl State {
             Some(Some(them)) if them.is_listening => them.awaited += 1,
             Some(_) => return self.refuse(index),
         }
-        self.posted.push(wanted, index);
+        self.posted.push(index);
     }
 
     #[cold]
@@ -136,12 +158,13 @@ impl State {
     #[inline(always)]
     pub(super) fn take_posted(&mut self, message: &Status) -> Option<u32> {
         self.posted
-            .take(message)
+            .take(message, |index| self.requests[index].wanted)
             .inspect(|&index| self.leave(index))
     }
 
     pub(super) fn unpost(&mut self, index: u32) {
-        self.posted.remove(self.requests[index].wanted, index);
+        self.posted
+            .remove(index, |index| self.requests[index].wanted);
         self.leave(index);
     }
 
@@ -149,36 +172,32 @@ impl State {
     /// sender. False leaves it to [`Self::on_eager`].
     #[inline(always)]
     pub(super) fn on_expected(&mut self, status: Status, bytes: &[u8]) -> bool {
-        let Some(&(wanted, index)) = self.posted.oldest_if(&status) else {
-            return false;
-        };
-        let Some(them) = self
-            .peers
-            .get_quick(status.peer)
-            .filter(|them| them.is_open)
+        let (Some(index), Some(them)) = (self.posted.oldest(), self.peers.get_quick(status.peer))
         else {
             return false;
         };
         let (owed, slot) = (
             them.owed_bytes + bytes.len() + EAGER_OVERHEAD,
-            &self.requests[index],
+            &mut self.requests[index],
         );
-        if owed > self.settings.eager_window / 4 || bytes.len() > slot.span.len() || slot.flags != 0
+        if !(them.is_open && slot.flags == 0 && slot.wanted.takes(&status))
+            || owed > self.settings.eager_window / 4
+            || bytes.len() > slot.span.len()
         {
             return false;
         }
         (them.owed_bytes, them.was_heard) = (owed, true);
         them.eager_received += bytes.len() as u64;
-        match wanted.source() {
+        match slot.wanted.source() {
             Some(_) => them.awaited -= 1,
             None => self.wildcards -= 1,
         }
         self.posted.remove_oldest();
-        self.requests.make_ready(index, |slot, serial| {
-            (slot.stage, slot.status, slot.matched) = (Stage::Received, status, serial);
-            // SAFETY: a receive's span is writable until it has finished, and is long enough.
-            unsafe { copy(bytes.as_ptr(), slot.span.start(), bytes.len()) };
-        });
+        (slot.stage, slot.status) = (Stage::Received, status);
+        // SAFETY: a receive's span is writable until it has finished, and is long enough.
+        unsafe { copy(bytes.as_ptr(), slot.span.start(), bytes.len()) };
+        self.requests
+            .make_ready(index, |slot, serial| slot.matched = serial);
         true
     }
 
@@ -187,16 +206,14 @@ impl State {
         if let Some(index) = self.take_posted(&status) {
             return self.on_matched(index, status, bytes);
         }
-        if self.peers[status.peer].held_bytes + bytes.len() + EAGER_OVERHEAD
-            > self.settings.eager_window
-        {
-            return self.fail_peer(
+        self.hold(status, bytes);
+        if self.peers[status.peer].held_bytes > self.settings.eager_window {
+            self.fail_peer(
                 status.peer,
                 Cause::Protocol,
                 &"it sent more than its credit",
             );
         }
-        self.hold(status, bytes);
     }
 
     #[inline(always)]

@@ -62,7 +62,7 @@ impl Engine {
         Region {
             memory,
             lease,
-            process: Arc::clone(&self.process),
+            process: self.process.clone(),
         }
     }
 

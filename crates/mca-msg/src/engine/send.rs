@@ -35,7 +35,7 @@ impl Engine {
         };
         match self.send_eagerly(status, buffer.bytes(), |them| them.is_clear) {
             Eager::Gone => self.state.requests.insert_done(status, buffer),
-            Eager::Taken => self.state.insert_leaving(status, buffer),
+            Eager::Taken => self.state.insert_unconfirmed(status, buffer),
             Eager::Refused => self.enqueue(status, buffer.span(), buffer),
         }
     }
@@ -86,7 +86,7 @@ impl Engine {
         );
         match self.send_eagerly(status, bytes, |them| them.is_clear) {
             Eager::Gone => self.state.requests.insert_done(status, nothing),
-            Eager::Taken => self.state.insert_leaving(status, nothing),
+            Eager::Taken => self.state.insert_unconfirmed(status, nothing),
             Eager::Refused => self.enqueue(status, span_of(bytes), nothing),
         }
     }
@@ -95,7 +95,7 @@ impl Engine {
     fn see_off(&mut self, status: Status) -> Begun {
         self.flush();
         match self.holds(status.peer) {
-            true => Begun::Pending(self.state.insert_leaving(status, Buffer::default())),
+            true => Begun::Pending(self.state.insert_leaving(status)),
             false => Begun::Done(0),
         }
     }
@@ -105,15 +105,29 @@ impl Engine {
         self.links[self.state.peers[peer].link].link.holds(peer)
     }
 
-    /// Finishes the peer's eager sends, if its link has let them go.
-    #[inline]
+    /// Finds out whether the peer's eager sends have left. Returns whether that has finished any.
+    #[inline(always)]
     pub(super) fn confirm(&mut self, peer: Peer) -> bool {
-        let them = &mut self.state.peers[peer];
-        if them.leaving.is_empty() || !them.is_listening || self.links[them.link].link.holds(peer) {
-            return false;
+        let them = &self.state.peers[peer];
+        !(them.leaving.is_empty() && them.unconfirmed.is_empty()) && self.ask_link(peer)
+    }
+
+    fn ask_link(&mut self, peer: Peer) -> bool {
+        let (them, requests) = (&mut self.state.peers[peer], &mut self.state.requests);
+        if them.is_listening && !self.links[them.link].link.holds(peer) {
+            them.unconfirmed.clear();
+            return (them.leaving.drain(..))
+                .inspect(|&index| requests.finish(index))
+                .count()
+                > 0;
         }
-        (them.leaving.drain(..)).for_each(|index| self.state.requests.finish(index));
-        true
+        for request in them.unconfirmed.drain(..) {
+            if requests.is_at(request, Stage::Done) {
+                requests.reopen(request.index, Stage::Leaving);
+                them.leaving.push(request.index);
+            }
+        }
+        false
     }
 
     #[inline(always)]
@@ -217,10 +231,15 @@ impl Engine {
 }
 
 impl State {
-    #[inline]
-    fn insert_leaving(&mut self, status: Status, buffer: Buffer) -> Request {
-        let request =
-            (self.requests).insert_with(Stage::Leaving, buffer, |slot| slot.status = status);
+    #[inline(always)]
+    fn insert_unconfirmed(&mut self, status: Status, buffer: Buffer) -> Request {
+        let request = self.requests.insert_done(status, buffer);
+        self.backlog(status.peer).unconfirmed.push(request);
+        request
+    }
+
+    fn insert_leaving(&mut self, status: Status) -> Request {
+        let request = self.requests.insert_bare(Stage::Leaving, status.peer);
         self.backlog(status.peer).leaving.push(request.index);
         request
     }

@@ -89,6 +89,7 @@ impl Engine {
 
     /// Gives a request this much more time, from the next progress.
     pub fn set_timeout(&mut self, request: Request, timeout: Duration) {
+        self.flush();
         if !self.state.requests.is_over(request) {
             self.state.requests.set_timeout(request, timeout);
             self.next_tick = Duration::ZERO;

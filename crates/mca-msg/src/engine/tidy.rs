@@ -36,7 +36,13 @@ impl State {
             self.regions.attached
         );
         for (_, them) in self.peers.iter_mut() {
-            trim!(them.sends, them.leaving, them.controls, them.unasked);
+            trim!(
+                them.sends,
+                them.unconfirmed,
+                them.leaving,
+                them.controls,
+                them.unasked
+            );
             them.lanes.iter_mut().for_each(|lane| {
                 trim!(lane.transfers);
             });

@@ -1,13 +1,13 @@
-use std::collections::VecDeque;
-
 use super::chains::Chains;
 use crate::message::{Match, Shape, Status};
 
-/// Receives that wait for a message, named by their request's slot.
+/// Receives that wait for a message, named by their request's slot. Calls are given `wanted`, which
+/// says what a slot's receive takes.
 #[derive(Debug, Default)]
 pub(crate) struct Posted {
-    /// The newest receives, which no message has passed over yet.
-    fresh: VecDeque<(Match, u32)>,
+    /// From `first_fresh` on, the newest receives, which no message has passed over yet.
+    fresh: Vec<u32>,
+    first_fresh: usize,
     /// The older ones.
     hashed: Chains,
     /// The age of each hashed slot; the lower is older.
@@ -19,55 +19,70 @@ pub(crate) struct Posted {
 
 impl Posted {
     #[inline(always)]
-    pub(crate) fn push(&mut self, wanted: Match, slot: u32) {
-        self.fresh.push_back((wanted, slot));
+    pub(crate) fn push(&mut self, slot: u32) {
+        match self.fresh.len() < self.fresh.capacity() {
+            true => self.fresh.push(slot),
+            false => self.make_room_for(slot),
+        }
+    }
+
+    #[cold]
+    fn make_room_for(&mut self, slot: u32) {
+        self.fresh.drain(..std::mem::take(&mut self.first_fresh));
+        self.fresh.reserve(self.fresh.len().max(256));
+        self.fresh.push(slot);
     }
 
     /// Gives back the memory of slots from `slots` on, which are not in use.
     pub(crate) fn shrink(&mut self, slots: usize) {
+        self.fresh.drain(..std::mem::take(&mut self.first_fresh));
         self.fresh.shrink_to_fit();
         self.ages.truncate(slots);
         self.ages.shrink_to_fit();
         self.hashed.shrink(slots);
     }
 
-    /// The oldest receive of all, if it takes this message and is found without hashing.
+    /// The oldest receive of all, if it is found without hashing.
     #[inline(always)]
-    pub(crate) fn oldest_if(&self, message: &Status) -> Option<&(Match, u32)> {
-        let oldest = self.fresh.front()?;
-        (self.shapes.is_empty() && oldest.0.takes(message)).then_some(oldest)
+    pub(crate) fn oldest(&self) -> Option<u32> {
+        (self.fresh.get(self.first_fresh).copied()).filter(|_| self.shapes.is_empty())
     }
 
-    /// Removes what [`Self::oldest_if`] found.
+    /// Removes what [`Self::oldest`] found.
     #[inline(always)]
     pub(crate) fn remove_oldest(&mut self) {
-        self.fresh.pop_front();
+        self.first_fresh += 1;
     }
 
     /// Removes the oldest receive that takes this message.
     #[inline]
-    pub(crate) fn take(&mut self, message: &Status) -> Option<u32> {
+    pub(crate) fn take(&mut self, message: &Status, wanted: impl Fn(u32) -> Match) -> Option<u32> {
         if !self.shapes.is_empty()
             && let Some(slot) = self.take_hashed(message)
         {
             return Some(slot);
         }
         loop {
-            let (wanted, slot) = self.fresh.pop_front()?;
-            if wanted.takes(message) {
+            let slot = self.pop_fresh()?;
+            if wanted(slot).takes(message) {
                 return Some(slot);
             }
-            self.hash(wanted, slot);
+            self.hash(wanted(slot), slot);
         }
     }
 
     /// Removes a receive that is in the queue.
-    pub(crate) fn remove(&mut self, wanted: Match, slot: u32) {
-        while let Some((wanted, slot)) = self.fresh.pop_front() {
-            self.hash(wanted, slot);
+    pub(crate) fn remove(&mut self, slot: u32, wanted: impl Fn(u32) -> Match) {
+        while let Some(slot) = self.pop_fresh() {
+            self.hash(wanted(slot), slot);
         }
-        self.hashed.remove(wanted.bucket(), slot);
-        self.release(wanted.shape());
+        self.hashed.remove(wanted(slot).bucket(), slot);
+        self.release(wanted(slot).shape());
+    }
+
+    #[inline(always)]
+    fn pop_fresh(&mut self) -> Option<u32> {
+        (self.fresh.get(self.first_fresh).copied()).inspect(|_| self.first_fresh += 1)
     }
 
     #[inline(never)]

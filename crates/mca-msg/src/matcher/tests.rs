@@ -28,6 +28,7 @@ fn agrees_with_two_plain_lists_under_random_schedules() {
         let (mut posted, mut unexpected) = (Posted::default(), Unexpected::default());
         let mut model_posted: Vec<(Wanted, u32)> = Vec::new();
         let mut model_unexpected: Vec<(u32, u64, usize)> = Vec::new();
+        let mut slots = [Match::any(); 600];
         let mut arrival_share = 50;
         for step in 0..600 {
             if step % 100 == 0 {
@@ -39,7 +40,7 @@ fn agrees_with_two_plain_lists_under_random_schedules() {
                     let oldest = model_posted.iter().position(|(w, _)| w.takes(peer, tag));
                     let expected = oldest.map(|at| model_posted.remove(at).1);
                     assert_eq!(
-                        posted.take(&Status::new(peer, tag, step)),
+                        posted.take(&Status::new(peer, tag, step), |slot| slots[slot as usize]),
                         expected,
                         "seed {seed}"
                     );
@@ -49,8 +50,8 @@ fn agrees_with_two_plain_lists_under_random_schedules() {
                     }
                 }
                 95.. if !model_posted.is_empty() => {
-                    let (wanted, slot) = model_posted.remove(random.usize(..model_posted.len()));
-                    posted.remove(wanted.real(), slot);
+                    let (_, slot) = model_posted.remove(random.usize(..model_posted.len()));
+                    posted.remove(slot, |slot| slots[slot as usize]);
                 }
                 93 => {
                     unexpected.shrink();
@@ -80,7 +81,8 @@ fn agrees_with_two_plain_lists_under_random_schedules() {
                     } else {
                         let in_use = |slot| model_posted.iter().any(|(_, used)| *used == slot);
                         let slot = (0..).find(|&slot| !in_use(slot)).unwrap();
-                        posted.push(wanted.real(), slot);
+                        slots[slot as usize] = wanted.real();
+                        posted.push(slot);
                         model_posted.push((wanted, slot));
                     }
                 }

@@ -23,6 +23,11 @@ impl Deadlines {
         }
     }
 
+    #[inline]
+    pub(super) fn is_empty(&self) -> bool {
+        self.in_order.is_empty()
+    }
+
     pub(super) fn first(&self) -> Option<(Duration, u32)> {
         self.in_order.first().copied()
     }

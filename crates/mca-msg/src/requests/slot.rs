@@ -76,6 +76,13 @@ pub(crate) struct Slot {
 }
 
 impl Slot {
+    /// Frees it, once its buffer has been taken, ahead of the free slot `next`.
+    #[inline(always)]
+    pub(super) fn vacate(&mut self, next: u32) {
+        (self.stage, self.after, self.cookie) = (Stage::Free, next, 0);
+        self.generation = self.generation.wrapping_add(1);
+    }
+
     pub(super) fn is_ready(&self) -> bool {
         (self.stage >= Stage::Done || self.flags & EXPIRED != 0) && self.flags & RELEASED == 0
     }

@@ -9,7 +9,7 @@ use mca_core::link::Head;
 use super::transfer::{Emulation, Transfer};
 use crate::config::{LaneSpec, PeerSpec, Settings};
 use crate::error::{Cause, TransferError};
-use crate::message::Peer;
+use crate::message::{Peer, Request};
 
 /// What an eager message costs in credit beyond its length: about what holding one costs.
 pub(crate) const EAGER_OVERHEAD: usize = 128;
@@ -102,7 +102,10 @@ pub(crate) struct PeerState {
 
     /// Sends that wait for room or credit, in order.
     pub(crate) sends: VecDeque<u32>,
-    /// Eager sends that its link has taken, and may still hold.
+    /// Eager sends that its link has taken since the last flush. They count as finished, and a flush
+    /// comes before any is collected.
+    pub(crate) unconfirmed: Vec<Request>,
+    /// Those that its link was found to hold.
     pub(crate) leaving: Vec<u32>,
     /// Frames that need no credit, and go first.
     pub(crate) controls: VecDeque<(Head, Vec<u8>)>,
@@ -186,10 +189,15 @@ impl PeerState {
         len <= self.eager_limit && len + EAGER_OVERHEAD <= self.credit
     }
 
+    #[inline]
+    pub(crate) fn has_controls(&self) -> bool {
+        !self.controls.is_empty() || self.ping.is_some() || self.owes_watch
+    }
+
+    #[inline]
     pub(crate) fn has_backlog(&self) -> bool {
-        !(self.controls.is_empty() && self.sends.is_empty() && self.leaving.is_empty())
-            || self.ping.is_some()
-            || self.owes_watch
+        self.has_controls()
+            || !(self.sends.is_empty() && self.leaving.is_empty())
             || self.lanes.iter().any(|lane| !lane.transfers.is_empty())
             || self.emulation.as_ref().is_some_and(|e| e.has_backlog())
     }

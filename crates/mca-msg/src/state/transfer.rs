@@ -70,6 +70,7 @@ pub(crate) struct Transfer {
 
 impl Transfer {
     /// What is left after the first `len` bytes.
+    #[inline]
     pub(crate) fn after(self, len: usize) -> Option<Self> {
         let (span, at) = (cut(self.span, len).1, self.at + len as u64);
         (!span.is_empty()).then_some(Self { span, at, ..self })

@@ -8,7 +8,7 @@ use mca_msg::{CommId, Match, Peer, RemoteRegion, Status, TransferError};
 use super::Endpoint;
 
 /// Ends the endpoint if a call unwinds, so that nothing keeps the caller's slice.
-struct Lent<'a>(&'a mut Endpoint);
+pub(super) struct Lent<'a>(pub(super) &'a mut Endpoint);
 
 impl Drop for Lent<'_> {
     #[cold]
@@ -17,17 +17,22 @@ impl Drop for Lent<'_> {
     }
 }
 
-impl Endpoint {
-    /// Runs `call`, which lends slices and has them back when it returns.
+impl<'a> Lent<'a> {
     #[inline(always)]
-    pub(super) fn lending<T>(&mut self, call: impl FnOnce(&mut Self) -> T) -> T {
-        self.engine();
-        let lent = Lent(self);
-        let result = call(lent.0);
-        std::mem::forget(lent);
-        result
+    pub(super) fn new(endpoint: &'a mut Endpoint) -> Self {
+        endpoint.engine();
+        Self(endpoint)
     }
 
+    /// The call has its slices back.
+    #[inline(always)]
+    pub(super) fn returned<T>(self, result: T) -> T {
+        std::mem::forget(self);
+        result
+    }
+}
+
+impl Endpoint {
     /// Waits for what has begun. Its value is what an atomic found.
     #[inline(always)]
     pub(super) fn complete(&mut self, begun: Begun) -> Result<u64, TransferError> {
@@ -53,7 +58,7 @@ impl Endpoint {
     }
 
     /// [`Self::send`], in a tag space.
-    #[inline]
+    #[inline(always)]
     pub fn send_in(
         &mut self,
         comm: CommId,
@@ -61,11 +66,11 @@ impl Endpoint {
         tag: u64,
         bytes: &[u8],
     ) -> Result<(), TransferError> {
-        self.lending(|endpoint| {
-            // SAFETY: the request has no timeout, so it has finished when the wait ends.
-            let begun = unsafe { endpoint.engine.send_from(peer, comm, tag, bytes) };
-            endpoint.complete(begun).map(drop)
-        })
+        let lent = Lent::new(self);
+        // SAFETY: the request has no timeout, so it has finished when the wait ends.
+        let begun = unsafe { lent.0.engine.send_from(peer, comm, tag, bytes) };
+        let result = lent.0.complete(begun).map(drop);
+        lent.returned(result)
     }
 
     /// Receives the oldest message that `wanted` takes into the start of `bytes`.
@@ -73,12 +78,16 @@ impl Endpoint {
     /// From any source, it fails as [`Self::wait`] does.
     #[inline]
     pub fn recv(&mut self, wanted: Match, bytes: &mut [u8]) -> Result<Status, TransferError> {
-        self.lending(|endpoint| {
-            // SAFETY: as in `send_in`.
-            let request = unsafe { endpoint.engine.irecv_into(wanted, bytes) };
-            endpoint.block(request);
-            endpoint.engine.take_result(request)
-        })
+        let lent = Lent::new(self);
+        if let Some(status) = lent.0.engine.recv_at_once(wanted, bytes) {
+            lent.0.engine.flush();
+            return lent.returned(Ok(status));
+        }
+        // SAFETY: as in `send_in`.
+        let request = unsafe { lent.0.engine.irecv_into(wanted, bytes) };
+        lent.0.block(request);
+        let result = lent.0.engine.take_result(request);
+        lent.returned(result)
     }
 
     /// Writes `bytes` at `offset`.
@@ -89,11 +98,11 @@ impl Endpoint {
         offset: usize,
         bytes: &[u8],
     ) -> Result<(), TransferError> {
-        self.lending(|endpoint| {
-            // SAFETY: as in `send_in`.
-            let begun = unsafe { endpoint.engine.put_from(to, offset, bytes) }?;
-            endpoint.complete_access(begun).map(drop)
-        })
+        let lent = Lent::new(self);
+        // SAFETY: as in `send_in`.
+        let begun = unsafe { lent.0.engine.put_from(to, offset, bytes) };
+        let result = begun.and_then(|begun| lent.0.complete_access(begun));
+        lent.returned(result.map(drop))
     }
 
     /// Fills `bytes` from `offset`.
@@ -104,10 +113,10 @@ impl Endpoint {
         offset: usize,
         bytes: &mut [u8],
     ) -> Result<(), TransferError> {
-        self.lending(|endpoint| {
-            // SAFETY: as in `send_in`.
-            let begun = unsafe { endpoint.engine.get_into(from, offset, bytes) }?;
-            endpoint.complete_access(begun).map(drop)
-        })
+        let lent = Lent::new(self);
+        // SAFETY: as in `send_in`.
+        let begun = unsafe { lent.0.engine.get_into(from, offset, bytes) };
+        let result = begun.and_then(|begun| lent.0.complete_access(begun));
+        lent.returned(result.map(drop))
     }
 }

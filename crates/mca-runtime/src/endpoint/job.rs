@@ -1,7 +1,6 @@
 //! Opening an endpoint, alone or with the rest of a job.
 
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use mca_core::job::{Card, agree};
 use mca_core::link::{Link, LinkError};
@@ -15,7 +14,7 @@ use mca_sys::ForkGuard;
 use super::alarm::Alarm;
 use super::routes::Routes;
 use super::{Endpoint, settings};
-use crate::clock::System;
+use crate::clock::{Clock, System};
 use crate::guard::keeping_signals;
 use crate::{Context, Error};
 
@@ -81,16 +80,15 @@ impl Context {
                     mca_sys::explain(&error)
                 ))
             })?;
-        let process = Arc::new(process);
         Ok(Endpoint {
             routes: Routes {
                 log: settings.log.clone(),
                 strict: self.params().get("mca_strict")?,
                 degraded: None,
             },
-            engine: Engine::new(links, settings, Arc::clone(&process)),
+            engine: Engine::new(links, settings, process.clone(), System.now()),
             process,
-            clock: Box::new(System(Instant::now())),
+            clock: Box::new(System),
             spin_time: self.params().get("transport_spin_time")?,
             spins: 0,
             accesses: 0,

@@ -9,6 +9,7 @@ use mca_msg::{CommId, Match, Peer, Request, Status, TransferError};
 use smallvec::SmallVec;
 
 use super::Endpoint;
+use super::borrow::Lent;
 
 /// Starts requests on slices that stay borrowed until [`Endpoint::scope`] returns.
 #[derive(Debug)]
@@ -47,16 +48,16 @@ impl Endpoint {
         &mut self,
         start: impl FnOnce(&mut Scope<'_, 'env>) -> Result<T, E>,
     ) -> Result<T, E> {
-        self.lending(|endpoint| {
-            let mut scope = Scope {
-                endpoint,
-                requests: SmallVec::new(),
-                slices: PhantomData,
-            };
-            let result = start(&mut scope);
-            let finished = scope.finish(result.is_err());
-            result.and_then(|value| Ok(finished.map(|()| value)?))
-        })
+        let lent = Lent::new(self);
+        let mut scope = Scope {
+            endpoint: lent.0,
+            requests: SmallVec::new(),
+            slices: PhantomData,
+        };
+        let result = start(&mut scope);
+        let finished = scope.finish(result.is_err());
+        lent.returned(result)
+            .and_then(|value| Ok(finished.map(|()| value)?))
     }
 
     /// Sends and receives at once, so that ranks which all do so cannot deadlock. The send is in

@@ -54,28 +54,37 @@ impl Endpoint {
     #[inline(always)]
     pub fn wait(&mut self, request: Request) -> Completion {
         self.engine().flush();
-        if !self.engine.is_plain(request) {
-            self.block_out_of_line(request);
+        loop {
+            if let Some(done) = self.engine.take_plain(request) {
+                return done;
+            } else if !self.has_to_block(request) {
+                return self.engine.take_other(request);
+            }
         }
-        self.engine.take(request)
     }
 
     #[inline(never)]
-    fn block_out_of_line(&mut self, request: Request) {
+    fn has_to_block(&mut self, request: Request) -> bool {
+        let has_to = !self.engine.is_over(request);
         self.block(request);
+        has_to
     }
 
     /// Returns when the request is over.
     #[inline(always)]
     pub(super) fn block(&mut self, request: Request) {
+        let mut has_blocked = false;
         self.wait_until(
             |engine| engine.is_over(request),
             |engine, _| {
                 engine.block_on(request);
+                has_blocked = true;
                 Duration::MAX
             },
         );
-        self.engine.unblock();
+        if has_blocked {
+            self.engine.unblock();
+        }
     }
 
     /// As [`Self::wait`], for at most `limit`. `None` leaves the request under way.

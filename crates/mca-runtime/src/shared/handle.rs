@@ -77,7 +77,7 @@ impl Endpoint {
         self.share(waker.clone());
         let (card, epoll) = (Arc::new(self.card().clone()), Arc::clone(&self.alarm.epoll));
         let shared = Shared {
-            process: Arc::clone(&self.process),
+            process: self.process.clone(),
             lock: Arc::new(Lock::new(Machine::new(self), waker)),
         };
         Ok((

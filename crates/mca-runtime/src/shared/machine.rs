@@ -90,7 +90,7 @@ impl lock::Machine for Machine {
 #[derive(Clone)]
 pub(super) struct Shared {
     pub(super) lock: Arc<Lock<Machine>>,
-    pub(super) process: Arc<ForkGuard>,
+    pub(super) process: ForkGuard,
 }
 
 impl Shared {

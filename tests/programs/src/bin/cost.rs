@@ -8,7 +8,11 @@ use mca_runtime::{Buffer, Context, Endpoint, Match, Request, Sources, TransferEr
 const WINDOW: usize = 64;
 
 /// Collects a request of `own`'s that needs `other` to make progress.
-fn finish(own: &mut Endpoint, other: &mut Endpoint, request: Request) -> Result<Buffer, TransferError> {
+fn finish(
+    own: &mut Endpoint,
+    other: &mut Endpoint,
+    request: Request,
+) -> Result<Buffer, TransferError> {
     loop {
         other.progress();
         if let Some(done) = own.test(request) {
@@ -23,7 +27,9 @@ fn main() -> Result<(), Box<dyn Error>> {
         return Err("usage: cost TRANSPORT PATTERN LEN ROUNDS".into());
     };
     let (len, rounds): (usize, u64) = (len.parse()?, rounds.parse()?);
-    let builder = Context::builder().sources(Sources::none()).set("transport", transport);
+    let builder = Context::builder()
+        .sources(Sources::none())
+        .set("transport", transport);
     let context = builder.set("transport_tcp_if_include", "lo").build()?;
     let (mut a, mut b) = (context.open()?, context.open()?);
     let cards = [a.card().clone(), b.card().clone()];
@@ -33,16 +39,23 @@ fn main() -> Result<(), Box<dyn Error>> {
     let region = b.expose(len.max(8))?;
     let remote = std::thread::scope(|scope| {
         scope.spawn(|| b.recv(Match::any(), &mut []));
-        a.attach(region.key()).and_then(|remote| a.send(1, 0, &[]).map(|()| remote))
+        a.attach(region.key())
+            .and_then(|remote| a.send(1, 0, &[]).map(|()| remote))
     })?;
     let mut bytes = vec![1; len];
     let mut buffers: Vec<Buffer> = (0..2 * WINDOW).map(|_| Vec::new().into()).collect();
     let used = if pattern == "window" { 2 * WINDOW } else { 2 };
-    buffers.iter_mut().rev().take(used).for_each(|it| *it = bytes.clone().into());
+    buffers
+        .iter_mut()
+        .rev()
+        .take(used)
+        .for_each(|it| *it = bytes.clone().into());
     let (mut receives, mut sends) = (Vec::new(), Vec::new());
     let (from_a, from_b) = (Match::new(0, 1), Match::new(1, 1));
 
-    let repeat = |round: &mut dyn FnMut() -> Result<(), TransferError>| (0..rounds).try_for_each(|_| round());
+    let repeat = |round: &mut dyn FnMut() -> Result<(), TransferError>| {
+        (0..rounds).try_for_each(|_| round())
+    };
     match pattern.as_str() {
         "ping-pong" => repeat(&mut || {
             a.send(1, 1, &bytes)?;
@@ -71,7 +84,10 @@ fn main() -> Result<(), Box<dyn Error>> {
         "polled" => repeat(&mut || {
             let receive = b.irecv(from_a, buffers.pop().unwrap_or_default());
             let send = a.isend(1, 1, buffers.pop().unwrap_or_default());
-            buffers.extend([finish(&mut b, &mut a, receive)?, finish(&mut a, &mut b, send)?]);
+            buffers.extend([
+                finish(&mut b, &mut a, receive)?,
+                finish(&mut a, &mut b, send)?,
+            ]);
             Ok(())
         }),
         "iput" | "iget" => repeat(&mut || {
