@@ -5,12 +5,14 @@ use std::time::Duration;
 /// Counts the time in which a process was running, so that no deadline passes while a job is
 /// suspended. Read it at least every [`Self::LONGEST_PAUSE`] while a deadline is pending.
 ///
-/// One longer pause does not count. Several in a row do: that is a caller who looks seldom.
+/// A longer pause counts only as that much, unless it comes soon after another: that is a caller who
+/// computes, and looks in between.
 #[derive(Debug, Clone, Copy)]
 pub struct Stopwatch {
     read_at: Duration,
     elapsed: Duration,
-    has_paused: bool,
+    /// What it read after the last long pause.
+    resumed: Option<Duration>,
 }
 
 impl Stopwatch {
@@ -22,7 +24,7 @@ impl Stopwatch {
         Self {
             read_at: now,
             elapsed: Duration::ZERO,
-            has_paused: false,
+            resumed: None,
         }
     }
 
@@ -31,19 +33,22 @@ impl Stopwatch {
         self.read_at = now;
     }
 
+    /// Says that a deadline starts now, against which no earlier pause is to be held.
+    pub fn begin_deadline(&mut self) {
+        self.resumed = None;
+    }
+
     /// The running time so far.
     #[inline]
     pub fn read(&mut self, now: Duration) -> Duration {
-        if now == self.read_at {
-            self.has_paused = false;
+        let pause = now.saturating_sub(std::mem::replace(&mut self.read_at, now));
+        if pause <= 2 * Self::LONGEST_PAUSE {
+            self.elapsed += pause;
             return self.elapsed;
         }
-        let pause = now.saturating_sub(std::mem::replace(&mut self.read_at, now));
-        let is_long = pause > 2 * Self::LONGEST_PAUSE;
-        if std::mem::replace(&mut self.has_paused, is_long) || !is_long {
-            self.elapsed += pause;
-        }
-        self.elapsed
+        let is_habit = (self.resumed).is_some_and(|at| self.elapsed - at < Self::LONGEST_PAUSE);
+        self.elapsed += if is_habit { pause } else { Self::LONGEST_PAUSE };
+        *self.resumed.insert(self.elapsed)
     }
 }
 
@@ -51,6 +56,6 @@ impl Stopwatch {
 fn a_suspension_does_not_count_and_a_slow_caller_does() {
     let mut watch = Stopwatch::start(Duration::ZERO);
     let read = |ms| watch.read(Duration::from_millis(ms)).as_millis();
-    let readings = [200, 9200, 9300, 10_300, 11_300].map(read);
-    assert_eq!(readings, [200, 200, 300, 300, 1300]);
+    let readings = [200, 9200, 9500, 19_500, 19_505, 20_505].map(read);
+    assert_eq!(readings, [200, 450, 750, 1000, 1005, 2005]);
 }

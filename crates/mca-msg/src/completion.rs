@@ -26,24 +26,19 @@ impl Completion {
     pub fn into_result(self) -> Result<(Status, Buffer), TransferError> {
         Ok((self.result?, self.buffer))
     }
-
-    #[inline]
-    pub(crate) fn failed(request: Request, error: TransferError) -> Self {
-        Self {
-            request,
-            buffer: Buffer::default(),
-            result: Err(error),
-            cookie: 0,
-            output: Output::None,
-        }
-    }
 }
 
 /// The completion of a request that could not be made.
 impl From<TransferError> for Completion {
     fn from(error: TransferError) -> Self {
         let (index, generation) = (u32::MAX, 0);
-        Self::failed(Request { index, generation }, error)
+        Self {
+            request: Request { index, generation },
+            buffer: Buffer::default(),
+            result: Err(error),
+            cookie: 0,
+            output: Output::None,
+        }
     }
 }
 
@@ -59,7 +54,7 @@ pub enum Output {
     /// The region that was attached.
     Region(RemoteRegion),
     /// The message that was claimed.
-    Message(Message),
+    Message(Box<Message>),
 }
 
 impl Output {
@@ -82,7 +77,7 @@ impl Output {
     /// The message that was claimed.
     pub fn into_message(self) -> Option<Message> {
         match self {
-            Self::Message(message) => Some(message),
+            Self::Message(message) => Some(*message),
             _ => None,
         }
     }

@@ -16,6 +16,7 @@ mod pump;
 mod receive;
 mod regions;
 mod rendezvous;
+mod retraction;
 mod rma;
 mod send;
 mod stall;
@@ -31,7 +32,6 @@ use mca_core::link::{Abilities, Link};
 use mca_core::{Stopwatch, log};
 use mca_sys::ForkGuard;
 
-use crate::completion::Completion;
 use crate::config::{LinkSpec, PeerSpec, Settings};
 use crate::error::{Cause, TransferError};
 use crate::message::{Peer, Request};
@@ -77,8 +77,6 @@ pub struct Engine {
     keeps_garbage: bool,
     /// Where a region's bytes are copied to, for a link that would borrow them.
     staging: Vec<u8>,
-    /// A completion on its way out.
-    taken: Option<Completion>,
 }
 
 /// What became of an operation on a borrowed slice, as it was asked for.
@@ -89,6 +87,10 @@ pub enum Begun {
     /// It uses the slice until this has finished.
     Pending(Request),
 }
+
+/// A request that is to be collected before any other call.
+#[derive(Debug)]
+pub struct Finished(u32);
 
 impl Engine {
     /// An engine with no peers. `now`, here and elsewhere, is the time since some fixed moment.
@@ -123,7 +125,6 @@ impl Engine {
             armed_for_scans: None,
             keeps_garbage: false,
             staging: Vec::new(),
-            taken: None,
         }
     }
 
@@ -141,6 +142,13 @@ impl Engine {
     /// Prepares it for a driver, which `waker` wakes and which takes [`Self::garbage`].
     pub fn share(&mut self, waker: Waker) {
         self.keeps_garbage = true;
+        // Nobody can collect these any more, and a receive must not swallow a message.
+        for request in self.state.requests.callers() {
+            match self.state.requests[request.index].stage {
+                stage if stage.is_receive() => self.abandon(request),
+                _ => self.release(request),
+            }
+        }
         let _ = self.state.mailbox.waker.set(waker);
     }
 

@@ -192,15 +192,9 @@ impl Message {
 }
 
 impl Drop for Message {
-    // Nothing here takes its address, so a completion that is dropped can stay in registers.
-    #[inline(always)]
     fn drop(&mut self) {
-        #[cold]
-        fn put_back(endpoint: Arc<Mailbox>, name: u64) {
-            endpoint.post(Dropped::Message(name));
-        }
-        if let Some(endpoint) = self.on_drop.take() {
-            put_back(endpoint, self.name);
+        if let Some(endpoint) = &self.on_drop {
+            endpoint.post(Dropped::Message(self.name));
         }
     }
 }

@@ -5,14 +5,13 @@ mod slot;
 
 use std::time::Duration;
 
-use foldhash::HashMap;
 use mca_core::link::Span;
 
 use self::deadlines::Deadlines;
-pub(crate) use self::slot::{ALLOCATES, CLAIMS, Slot, Stage};
-use self::slot::{EXPIRED, FAILED, HAS_OUTPUT, ORPHAN, RELEASED, TIMED};
+pub(crate) use self::slot::{ALLOCATES, CLAIMS, Extra, Slot, Stage};
+use self::slot::{EXPIRED, ORPHAN, RELEASED, TIMED};
 use crate::buffer::Buffer;
-use crate::completion::{Completion, Output};
+use crate::completion::Output;
 use crate::error::TransferError;
 use crate::message::{Match, Peer, Request, Status};
 use crate::wire::NAME_MASK;
@@ -34,8 +33,8 @@ pub(crate) struct Requests {
     newest_done: u32,
     /// Differs between endpoints, so that one does not take another's request for its own.
     first_generation: u32,
-    errors: HashMap<u32, TransferError>,
-    outputs: HashMap<u32, Output>,
+    /// Goes up whenever a request finishes with an error, and now and then besides.
+    errors: u64,
     /// Timeouts that start at the next look at the clock, so that none ends early.
     unstarted: Vec<(Request, Duration)>,
     deadlines: Deadlines,
@@ -54,8 +53,7 @@ impl Requests {
             oldest_done: NONE,
             newest_done: NONE,
             first_generation,
-            errors: HashMap::default(),
-            outputs: HashMap::default(),
+            errors: 0,
             unstarted: Vec::new(),
             deadlines: Deadlines::default(),
             garbage: Vec::new(),
@@ -98,6 +96,7 @@ impl Requests {
     pub(crate) fn insert_failed(&mut self, buffer: Buffer, error: TransferError) -> Request {
         let request = self.insert_done(Status::default(), buffer);
         self.set_error(request.index, error);
+        self.errors += 1;
         request
     }
 
@@ -168,17 +167,19 @@ impl Requests {
     /// Notes what went wrong. The first error stands.
     #[cold]
     pub(crate) fn set_error(&mut self, index: u32, error: TransferError) {
-        self[index].flags |= FAILED;
-        self.errors.entry(index).or_insert(error);
+        self[index]
+            .extra
+            .get_or_insert_default()
+            .error
+            .get_or_insert(error);
     }
 
-    pub(crate) fn error(&self, index: u32) -> Option<TransferError> {
-        self.errors.get(&index).cloned()
+    pub(crate) fn errors(&self) -> u64 {
+        self.errors
     }
 
     pub(crate) fn set_output(&mut self, index: u32, output: Output) {
-        self[index].flags |= HAS_OUTPUT;
-        self.outputs.insert(index, output);
+        self[index].extra.get_or_insert_default().output = output;
     }
 
     pub(crate) fn serial(&self) -> u64 {
@@ -198,11 +199,12 @@ impl Requests {
 
     #[inline]
     pub(crate) fn finish_as(&mut self, index: u32, stage: Stage) {
+        self.errors += u64::from(self[index].extra.is_some());
         if self[index].flags & (TIMED | EXPIRED | RELEASED) != 0 && self.finish_unseen(index, stage)
         {
             return;
         }
-        self.make_ready(index, |slot, _| slot.stage = stage);
+        self.make_ready(index, |slot| slot.stage = stage);
     }
 
     /// False if the caller is still to be told.
@@ -222,16 +224,31 @@ impl Requests {
         true
     }
 
-    /// Puts a request among those to collect. `fill` is given its serial.
+    /// Puts a request among those to collect.
     #[inline(always)]
-    pub(crate) fn make_ready(&mut self, index: u32, fill: impl FnOnce(&mut Slot, u64)) {
-        let serial = self.next_serial();
-        let slot = &mut self[index];
-        fill(slot, serial);
-        slot.serial = serial;
+    fn make_ready(&mut self, index: u32, fill: impl FnOnce(&mut Slot)) {
+        self.make_ready_if(index, |slot, _| {
+            fill(slot);
+            true
+        });
+    }
+
+    /// The same, if `fill` returns true. It is given the serial.
+    #[inline(always)]
+    pub(crate) fn make_ready_if(
+        &mut self,
+        index: u32,
+        fill: impl FnOnce(&mut Slot, u64) -> bool,
+    ) -> bool {
+        let (slot, serial) = (&mut self.slots[index as usize], self.serial + 1);
+        if !fill(slot, serial) {
+            return false;
+        }
+        (slot.serial, self.serial) = (serial, serial);
         if self.keeps_order {
             self.list(index);
         }
+        true
     }
 
     /// Takes back a finish that the caller has not seen.
@@ -253,12 +270,9 @@ impl Requests {
         }
     }
 
-    fn unlink(&mut self, index: u32) {
-        self.join((self[index].before, self[index].after));
-    }
-
     #[inline(never)]
-    fn join(&mut self, (before, after): (u32, u32)) {
+    fn unlink(&mut self, index: u32) {
+        let Slot { before, after, .. } = self[index];
         match before {
             NONE => self.oldest_done = after,
             before => self[before].after = after,
@@ -272,7 +286,7 @@ impl Requests {
     /// Ends a request with this error, whatever went wrong before.
     #[cold]
     pub(crate) fn fail(&mut self, index: u32, error: TransferError) {
-        self.errors.remove(&index);
+        self[index].extra = None;
         self.set_error(index, error);
         self.finish(index);
     }
@@ -298,43 +312,43 @@ impl Requests {
         Some(request)
     }
 
-    /// Collects a request that has succeeded with nothing more to say, as most do. `rest` takes what
-    /// is wanted of its slot.
+    /// Whether it has finished, and is the caller's to collect.
     #[inline(always)]
-    pub(crate) fn take_plain<T>(
-        &mut self,
-        request: Request,
-        rest: impl FnOnce(&mut Slot) -> T,
-    ) -> Option<T> {
-        let slot = self.slots.get_mut(request.index as usize)?;
-        if slot.generation != request.generation || slot.stage < Stage::Done || slot.flags != 0 {
-            return None;
-        }
-        let (taken, neighbours) = (rest(slot), (slot.before, slot.after));
-        slot.vacate(std::mem::replace(&mut self.free, request.index));
-        self.in_use -= 1;
-        if self.keeps_order && neighbours.0 != request.index {
-            self.join(neighbours);
-        }
-        Some(taken)
+    pub(crate) fn is_finished(&self, request: Request) -> bool {
+        self.slots.get(request.index as usize).is_some_and(|slot| {
+            slot.generation == request.generation
+                && slot.stage >= Stage::Done
+                && slot.flags & (EXPIRED | RELEASED) == 0
+        })
     }
 
-    /// Collects any request that [is over](Self::is_over).
-    pub(crate) fn take(&mut self, request: Request) -> Completion {
-        let Some(slot) = self.get(request) else {
-            return Completion::failed(request, TransferError::UnknownRequest);
-        };
-        let (index, status, cookie) = (request.index, slot.status, slot.cookie);
-        let mut done = Completion::failed(request, TransferError::TimedOut);
-        done.cookie = cookie;
-        if !slot.has_expired() {
-            done.result = self.errors.remove(&index).map_or(Ok(status), Err);
-            done.buffer = std::mem::take(&mut self[index].buffer);
-            let output = self.outputs.remove(&index).filter(|_| done.result.is_ok());
-            done.output = output.unwrap_or_default();
+    /// Frees a finished request, of whose slot `take` takes the buffer and the extra.
+    #[inline(always)]
+    pub(crate) fn collect<T>(&mut self, index: u32, take: impl FnOnce(&mut Slot) -> T) -> T {
+        if self.keeps_order {
+            self.unlink(index);
         }
-        self.release(index);
-        done
+        let slot = &mut self.slots[index as usize];
+        let taken = take(slot);
+        slot.vacate(std::mem::replace(&mut self.free, index));
+        self.in_use -= 1;
+        taken
+    }
+
+    /// A finished request that says why this one, which [is over](Self::is_over), is not.
+    #[cold]
+    pub(crate) fn stand_in(&mut self, request: Request) -> u32 {
+        let Some(cookie) = self.get(request).map(|slot| slot.cookie) else {
+            return self
+                .insert_failed(Buffer::default(), TransferError::UnknownRequest)
+                .index;
+        };
+        self.release(request.index);
+        let index = self
+            .insert_failed(Buffer::default(), TransferError::TimedOut)
+            .index;
+        self[index].cookie = cookie;
+        index
     }
 
     /// Takes a request out of the caller's sight. It is freed when it has finished.
@@ -360,10 +374,7 @@ impl Requests {
         if slot.stage < Stage::Done || slot.flags & (RELEASED | ORPHAN) != RELEASED {
             return;
         }
-        if std::mem::take(&mut slot.flags) & (FAILED | HAS_OUTPUT) != 0 {
-            self.errors.remove(&index);
-            self.outputs.remove(&index);
-        }
+        slot.extra = None;
         let (free, slot) = (
             std::mem::replace(&mut self.free, index),
             &mut self.slots[index as usize],
@@ -386,11 +397,17 @@ impl Requests {
         slots.filter(|(_, slot)| (Stage::Posted..Stage::Done).contains(&slot.stage))
     }
 
+    /// Those that have been neither collected nor released.
+    pub(crate) fn callers(&self) -> Vec<Request> {
+        let all = (0..self.slots.len() as u32).map(|index| self.request(index));
+        all.filter(|&request| self.get(request).is_some()).collect()
+    }
+
     /// Has every finished request end with this error instead.
     pub(crate) fn fail_finished(&mut self, error: &TransferError) {
         for index in 0..self.slots.len() as u32 {
             if self[index].is_ready() {
-                self.errors.remove(&index);
+                self[index].extra = None;
                 self.set_error(index, error.clone());
             }
         }
@@ -428,8 +445,6 @@ impl Requests {
                 slot.after = std::mem::replace(&mut self.free, index as u32);
             }
         }
-        self.errors.shrink_to_fit();
-        self.outputs.shrink_to_fit();
         self.deadlines.shrink();
     }
 
@@ -469,7 +484,7 @@ impl Requests {
         }
         let (_, index) = self.deadlines.first().filter(|first| first.0 <= now)?;
         self.stop_timer(index);
-        self.make_ready(index, |slot, _| slot.flags |= EXPIRED);
+        self.make_ready(index, |slot| slot.flags |= EXPIRED);
         Some(index)
     }
 }
@@ -493,6 +508,7 @@ fn grow<'a>(slots: &'a mut Vec<Slot>, generation: u32, free: &mut u32) -> &'a mu
         wanted: Match::any(),
         detail: 0,
         buffer,
+        extra: None,
     })
 }
 

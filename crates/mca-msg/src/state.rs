@@ -55,6 +55,8 @@ pub(crate) struct State {
     pub(crate) posted: Posted,
     /// How many posted receives take any source.
     pub(crate) wildcards: usize,
+    /// The serial of the last match of a posted receive with an RTS as that arrived.
+    pub(crate) last_arrival: u64,
     pub(crate) unexpected: Unexpected,
     pub(crate) aside: SetAside,
     /// Whether a new receive may have to look at `aside` or `refusal`.
@@ -110,6 +112,7 @@ impl State {
             requests: Requests::new(settings.id as u32),
             posted: Posted::default(),
             wildcards: 0,
+            last_arrival: 0,
             unexpected: Unexpected::default(),
             aside: SetAside::default(),
             has_detours: false,

@@ -58,6 +58,8 @@ pub const GOT: u8 = 22;
 pub(crate) const RETRACTED: u64 = 0;
 pub(crate) const CLOSING: u64 = 1;
 pub(crate) const DEADLOCK: u64 = 2;
+/// The same, for a send whose RTS has not come.
+pub(crate) const STARVED_IN_DEADLOCK: u64 = 3;
 
 /// In a ping: asks for one in return.
 pub(crate) const ANSWER_ME: u64 = 1;

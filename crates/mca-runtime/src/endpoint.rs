@@ -65,6 +65,8 @@ pub struct Endpoint {
     is_job: bool,
     is_shared: bool,
     has_told_of_fork: bool,
+    /// How many events have ended a wait, or were the caller's own doing.
+    seen_events: u64,
     /// `None` once it is closing.
     #[cfg(feature = "connect")]
     meetings: Option<Box<meetings::Meetings>>,

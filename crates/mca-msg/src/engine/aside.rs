@@ -13,10 +13,11 @@ use crate::completion::Output;
 use crate::error::TransferError;
 use crate::matcher::{Arrival, Body};
 use crate::memory::READ_ONLY;
-use crate::message::{Message, Peer, Request};
+use crate::message::{Message, Request};
 use crate::requests::Stage;
 use crate::state::State;
 use crate::state::peer::EAGER_OVERHEAD;
+use crate::wire;
 
 impl Engine {
     pub(super) fn receive_claimed(&mut self, mut message: Message, mut buffer: Buffer) -> Request {
@@ -27,10 +28,15 @@ impl Engine {
         let own = message
             .on_drop
             .take_if(|to| Arc::ptr_eq(to, &state.mailbox));
-        let Some(arrival) = own.and_then(|_| state.aside.claimed.remove(&message.name)) else {
-            return state
-                .requests
-                .insert_failed(buffer, TransferError::UnknownRequest);
+        // One of its own is missing only if it was refused, to end a deadlock.
+        let missing = own
+            .as_ref()
+            .map_or(TransferError::UnknownRequest, |_| TransferError::Cancelled);
+        let Some(arrival) = own.and_then(|_| {
+            state.aside.retracted.remove(&message.name);
+            state.aside.claimed.remove(&message.name)
+        }) else {
+            return state.requests.insert_failed(buffer, missing);
         };
         let request = (state.requests).insert(Stage::Posted, arrival.status, buffer.span(), buffer);
         state.give(request.index, message.name, arrival);
@@ -61,12 +67,16 @@ impl State {
             on_drop: Some(Arc::clone(&self.mailbox)),
         };
         self.requests[index].status = status;
-        self.requests.set_output(index, Output::Message(message));
+        self.requests
+            .set_output(index, Output::Message(message.into()));
         self.requests.finish(index);
     }
 
     pub(super) fn unclaim(&mut self, serial: u64) {
-        if let Some(arrival) = self.aside.claimed.remove(&serial) {
+        let rts = self.aside.claimed.get(&serial).and_then(Arrival::rts);
+        if let Some((peer, name)) = self.aside.retracted.take(&serial).and(rts) {
+            self.refuse_send(peer, name, wire::RETRACTED, &[]);
+        } else if let Some(arrival) = self.aside.claimed.remove(&serial) {
             self.put_back(serial, arrival);
         }
     }
@@ -129,7 +139,7 @@ impl State {
         let Some(heir) = self.aside.heirs.remove(&orphan) else {
             return;
         };
-        if let Some(error) = self.requests.error(orphan) {
+        if let Some(error) = self.requests[orphan].error().cloned() {
             self.requests.fail(heir, error);
         } else {
             let slot = &mut self.requests[orphan];
@@ -140,10 +150,10 @@ impl State {
         self.requests.set_orphan(orphan, false);
     }
 
-    /// Drops the messages from `peer` that no receive has.
-    pub(super) fn drop_messages_from(&mut self, peer: Peer) {
-        self.unexpected.remove_from(peer);
-        for (_, arrival) in (self.aside.returned).extract_if(.., |_, it| it.status.peer == peer) {
+    /// Drops some of the messages that no receive has.
+    pub(super) fn drop_messages(&mut self, goes: impl Fn(&Arrival) -> bool) {
+        self.unexpected.remove_if(&goes);
+        for (_, arrival) in (self.aside.returned).extract_if(.., |_, it| goes(it)) {
             if let Body::Orphan(orphan) = arrival.body {
                 self.requests.set_orphan(orphan, false);
             }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{Engine, GRACE};
 use crate::buffer::Buffer;
 use crate::error::{Cause, TransferError};
-use crate::matcher::Body;
+use crate::matcher::Arrival;
 use crate::message::{Peer, Request};
 use crate::requests::Stage;
 use crate::state::waits::{Closing, Phase};
@@ -36,11 +36,16 @@ impl Engine {
         state.fail_posted(&CLOSED, |_| true);
         state.bar_attachments(None);
         // Two that close must not wait for each other to receive.
-        for slot in state.unexpected.all() {
-            let arrival = state.unexpected.get(slot);
-            if let Body::Rts(name) = arrival.body {
-                state.refuse_send(arrival.status.peer, name, wire::CLOSING, &[]);
-            }
+        let unexpected = state
+            .unexpected
+            .all()
+            .into_iter()
+            .map(|slot| state.unexpected.get(slot));
+        let held = unexpected
+            .chain(state.aside.returned.values())
+            .chain(state.aside.claimed.values());
+        for (peer, name) in Vec::from_iter(held.filter_map(Arrival::rts)) {
+            state.refuse_send(peer, name, wire::CLOSING, &[]);
         }
         let mut peers = Vec::new();
         for (peer, them) in state.peers.iter_mut() {
@@ -146,7 +151,7 @@ impl Engine {
             return true;
         };
         them.was_probed = true;
-        them.sending == 0
+        them.sending == them.retracted
             && (!finishes_all || them.receiving + them.operations == 0)
             && !them.has_backlog()
             && them

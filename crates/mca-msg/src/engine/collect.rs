@@ -1,10 +1,11 @@
 //! Handing completions, failures and events to the caller.
 
-use super::Engine;
+use super::{Engine, Finished};
 use crate::buffer::Buffer;
 use crate::completion::{Completion, Event, Output};
 use crate::error::TransferError;
 use crate::message::{Peer, Request, Status};
+use crate::requests::Extra;
 use crate::state::State;
 
 impl Engine {
@@ -19,54 +20,85 @@ impl Engine {
         self.state.requests.get(request).is_some()
     }
 
-    /// Collects a request that has succeeded with nothing more to say, as most do.
-    #[inline(always)]
-    pub fn take_plain(&mut self, request: Request) -> Option<Completion> {
-        self.state.requests.take_plain(request, |slot| Completion {
-            request,
-            buffer: std::mem::take(&mut slot.buffer),
-            result: Ok(slot.status),
-            cookie: slot.cookie,
-            output: Output::None,
-        })
+    /// Whether it has finished with an error.
+    pub fn has_failed(&self, request: Request) -> bool {
+        let requests = &self.state.requests;
+        requests.is_finished(request) && requests[request.index].error().is_some()
+    }
+
+    /// Goes up whenever a request finishes with an error.
+    #[inline]
+    pub fn errors(&self) -> u64 {
+        self.state.requests.errors()
     }
 
     /// Collects a request that [is over](Self::is_over).
     #[inline(always)]
     pub fn take(&mut self, request: Request) -> Completion {
-        self.take_plain(request)
-            .unwrap_or_else(|| self.take_other(request))
+        let finished = self.resolve(request);
+        self.take_finished(request, finished)
+    }
+
+    /// What to collect, if the request has finished.
+    #[inline(always)]
+    pub fn finished(&self, request: Request) -> Option<Finished> {
+        (self.state.requests.is_finished(request)).then_some(Finished(request.index))
+    }
+
+    /// What to collect, for a request that [is over](Self::is_over) in any way.
+    #[inline]
+    pub fn resolve(&mut self, request: Request) -> Finished {
+        (self.finished(request)).unwrap_or_else(|| Finished(self.state.requests.stand_in(request)))
+    }
+
+    /// Collects what has just been found.
+    // The one place where a completion is made, so that the caller's can stay in registers.
+    #[inline(always)]
+    pub fn take_finished(&mut self, request: Request, finished: Finished) -> Completion {
+        let (buffer, status, cookie, extra) = self.state.requests.collect(finished.0, |slot| {
+            (
+                std::mem::take(&mut slot.buffer),
+                slot.status,
+                slot.cookie,
+                slot.extra.take(),
+            )
+        });
+        let (result, output) = match extra.map(|extra| *self.report_in(extra)) {
+            None => (Ok(status), Output::None),
+            Some(Extra { error, output }) => (error.map_or(Ok(status), Err), output),
+        };
+        Completion {
+            request,
+            buffer,
+            result,
+            cookie,
+            output,
+        }
     }
 
     /// As [`Self::take`], for a request that was given no buffer and makes none.
     #[inline(always)]
     pub fn take_result(&mut self, request: Request) -> Result<Status, TransferError> {
-        let plain = self.state.requests.take_plain(request, |slot| slot.status);
-        plain.map_or_else(|| self.take_slowly(request).result, Ok)
-    }
-
-    /// As [`Self::take`], for one that is not plain.
-    #[inline(always)]
-    pub fn take_other(&mut self, request: Request) -> Completion {
-        // A call that wrote straight to the caller's completion would keep the plain one in memory too.
-        self.set_aside(request);
-        (self.taken.take())
-            .unwrap_or_else(|| Completion::failed(request, TransferError::UnknownRequest))
+        let index = self.resolve(request).0;
+        match self
+            .state
+            .requests
+            .collect(index, |slot| (slot.status, slot.extra.take()))
+        {
+            (status, None) => Ok(status),
+            (status, Some(extra)) => self.report_in(extra).error.map_or(Ok(status), Err),
+        }
     }
 
     #[cold]
-    #[inline(never)]
-    fn set_aside(&mut self, request: Request) {
-        self.taken = Some(self.take_slowly(request));
-    }
-
-    #[inline(never)]
-    fn take_slowly(&mut self, request: Request) -> Completion {
-        let done = self.state.requests.take(request);
-        if let Err(TransferError::PeerFailed { peer, .. }) = done.result {
+    fn report_in(&mut self, mut extra: Box<Extra>) -> Box<Extra> {
+        if let Some(TransferError::PeerFailed { peer, .. }) = extra.error {
             self.state.report(peer);
         }
-        done
+        if extra.error.is_some() {
+            extra.output = Output::None;
+        }
+        extra
     }
 
     /// Goes up whenever a request finishes.

@@ -15,10 +15,13 @@ use crate::state::peer::Life;
 use crate::state::transfer::Owner;
 use crate::wire;
 
+/// Each peer that ends costs a look at every request. Past so many, the rest wait for the next call.
+const MAX_SCANNED: usize = 1 << 16;
+
 impl Engine {
     /// Drops a peer, with its messages that were not received.
     pub fn remove_peer(&mut self, peer: Peer) {
-        self.state.drop_messages_from(peer);
+        self.state.drop_messages(|it| it.status.peer == peer);
         if self.state.peers.get(peer).is_some() {
             self.say_goodbye(peer);
             self.flush();
@@ -40,8 +43,9 @@ impl Engine {
     /// Takes each dying peer as far as it can go. Returns whether any request may have ended.
     pub(super) fn reap_failed_peers(&mut self) -> bool {
         let (mut dying, mut moved) = (std::mem::take(&mut self.state.dying), false);
+        let mut scanned = 0;
         dying.retain(|&peer| {
-            let Some(error) = self.state.has_left(peer) else {
+            let Some(error) = self.state.has_left(peer).filter(|_| scanned < MAX_SCANNED) else {
                 return true;
             };
             let them = &mut self.state.peers[peer];
@@ -54,7 +58,9 @@ impl Engine {
             if is_drained {
                 self.teardown_peer(peer, error);
             }
-            moved |= is_first_look || is_drained;
+            if is_first_look || is_drained {
+                (moved, scanned) = (true, scanned + self.state.requests.capacity() + 64);
+            }
             !is_drained
         });
         self.state.dying = dying;
@@ -79,12 +85,16 @@ impl Engine {
             state.end_operation(index, Some(&error));
         }
         state.forget_attachments(peer, &error);
+        if them.held_announcements > 0 {
+            state.drop_messages(|it| it.rts().is_some_and(|(sender, _)| sender == peer));
+        }
         self.forget_user(peer);
         if them.is_awaited() || them.is_self {
             self.end_messages(peer, &error);
         }
         let departure = Departure {
             id: them.id,
+            is_loss: error.cause() != Some(Cause::Closed) || them.held_announcements > 0,
             error,
             traffic: them.traffic(),
             lost_operations: them.operations > 0,
@@ -109,6 +119,10 @@ impl Engine {
                 Stage::Receiving => {
                     self.end_rendezvous(index);
                     self.state.finish_receive(index, Some(error.clone()));
+                    continue;
+                }
+                Stage::Acknowledging => {
+                    self.state.finish_receive(index, None);
                     continue;
                 }
                 Stage::Sending => self.state.rendezvous_of(index).is_answered,

@@ -169,7 +169,7 @@ impl State {
                 self.placed(peer, head);
             }
             wire::FIN => self.on_fin(self.requests.named(name, peer, Stage::Sending)?, body)?,
-            wire::RETRACT => drop(self.refuse_send(peer, name, wire::RETRACTED, &[])),
+            wire::RETRACT => self.on_retract(peer, name),
             wire::REFUSED => self.on_refused(peer, name, word, body)?,
             wire::CREDIT => {
                 let them = &mut self.peers[peer];

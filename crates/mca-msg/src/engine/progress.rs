@@ -43,6 +43,10 @@ impl Engine {
         self.next_tick = now + TICK;
         let (now, serial) = (self.stopwatch.read(now), self.state.requests.serial());
         self.state.now = now;
+        let is_closing = (self.state.closing.as_ref()).is_some_and(|it| it.since.is_none());
+        if is_closing || self.state.requests.has_new_timeouts() {
+            self.stopwatch.begin_deadline();
+        }
         self.links.iter_mut().for_each(|slot| slot.link.tick(now));
         self.read_mail();
         let stirred = self.poll(|_, _| true);
@@ -117,8 +121,8 @@ impl Engine {
         let needs_scans = was_probing || self.needs_scans();
         self.armed_for_scans = Some(needs_scans);
         match needs_scans {
-            true => self.prepare_sleep(now),
-            false => self.arm_links(now),
+            true => self.prepare_sleep(),
+            false => self.arm_links(),
         }
     }
 
@@ -145,8 +149,8 @@ impl Engine {
     }
 
     /// As [`Self::arm`], for a caller that is waiting and has just made progress in vain.
-    pub fn prepare_sleep(&mut self, now: Duration) -> Option<Duration> {
-        let limit = self.arm_links(now)?.min(self.state.scan_interval());
+    pub fn prepare_sleep(&mut self) -> Option<Duration> {
+        let limit = self.arm_links()?.min(self.state.scan_interval());
         let state = &self.state;
         let deadline = state.requests.next_deadline();
         let naps = [
@@ -158,9 +162,7 @@ impl Engine {
         Some(naps.into_iter().flatten().fold(limit, Duration::min))
     }
 
-    fn arm_links(&mut self, now: Duration) -> Option<Duration> {
-        // So that the pause which follows is the first in a row, should it be a suspension.
-        self.state.now = self.stopwatch.read(now);
+    fn arm_links(&mut self) -> Option<Duration> {
         self.next_tick = Duration::ZERO;
         (self.links.iter_mut()).try_fold(Duration::MAX, |limit, slot| match slot.link.arm() {
             Sleep::AtMost(most) => Some(limit.min(most)),

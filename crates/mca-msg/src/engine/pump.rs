@@ -75,7 +75,11 @@ impl Engine {
     fn do_all_work(&mut self) -> bool {
         while let Some(work) = self.state.work.pop_front() {
             match work {
-                Work::Fetch { index, keys } => self.fetch(index, &keys),
+                Work::Fetch {
+                    index,
+                    their_name,
+                    keys,
+                } => self.fetch(index, their_name, &keys),
                 Work::Supply {
                     index,
                     offset,

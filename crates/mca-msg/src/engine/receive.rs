@@ -82,13 +82,28 @@ impl Engine {
     /// Looks for a new receive's message among those that are here.
     #[inline(never)]
     fn seek(&mut self, index: u32) {
-        if !(self.state.has_detours && self.seek_aside(index)) {
-            let state = &mut self.state;
-            let wanted = state.requests[index].wanted;
-            match state.unexpected.find(wanted) {
-                Some(arrival) => state.collect(index, arrival),
-                None => return state.enter(index, wanted),
+        let wanted = self.state.requests[index].wanted;
+        let mut found = self.state.unexpected.find(wanted);
+        if found.is_some_and(|arrival| self.state.unexpected.get(arrival).body != Body::Eager) {
+            // Its sender may have taken it back long ago. The receive is no link's to see meanwhile.
+            self.state.requests[index].stage = Stage::Matched;
+            self.poll_lanes();
+            if self.state.requests[index].stage != Stage::Matched {
+                return;
             }
+            self.state.requests[index].stage = Stage::Posted;
+            found = self.state.unexpected.find(wanted);
+        }
+        if self.state.has_detours {
+            if self.seek_aside(index) {
+                self.run_pending();
+                return;
+            }
+            found = self.state.unexpected.find(wanted);
+        }
+        match found {
+            Some(arrival) => self.state.collect(index, arrival),
+            None => return self.state.enter(index, wanted),
         }
         self.run_pending();
     }
@@ -139,6 +154,20 @@ impl State {
         self.posted.push(index);
     }
 
+    /// Has the receive that was last matched go on as if it had not been.
+    pub(super) fn repost(&mut self, index: u32) {
+        self.requests[index].stage = Stage::Posted;
+        let wanted = self.requests[index].wanted;
+        if let Some(arrival) = self.unexpected.find(wanted) {
+            return self.collect(index, arrival);
+        }
+        match wanted.source() {
+            Some(peer) => self.peers[peer].awaited += 1,
+            None => self.wildcards += 1,
+        }
+        self.posted.restore(index, wanted);
+    }
+
     #[cold]
     fn refuse(&mut self, index: u32) {
         let peer = self.requests[index].wanted.source().unwrap_or_default();
@@ -172,33 +201,36 @@ impl State {
     /// sender. False leaves it to [`Self::on_eager`].
     #[inline(always)]
     pub(super) fn on_expected(&mut self, status: Status, bytes: &[u8]) -> bool {
-        let (Some(index), Some(them)) = (self.posted.oldest(), self.peers.get_quick(status.peer))
-        else {
+        let Some(index) = self.posted.oldest() else {
             return false;
         };
-        let (owed, slot) = (
-            them.owed_bytes + bytes.len() + EAGER_OVERHEAD,
-            &mut self.requests[index],
-        );
-        if !(them.is_open && slot.flags == 0 && slot.wanted.takes(&status))
-            || owed > self.settings.eager_window / 4
-            || bytes.len() > slot.span.len()
-        {
+        let Some(them) = self.peers.get_quick(status.peer) else {
+            return false;
+        };
+        let owed = them.owed_bytes + bytes.len() + EAGER_OVERHEAD;
+        if !them.is_open || owed > self.settings.eager_window / 4 {
             return false;
         }
-        (them.owed_bytes, them.was_heard) = (owed, true);
-        them.eager_received += bytes.len() as u64;
-        match slot.wanted.source() {
-            Some(_) => them.awaited -= 1,
-            None => self.wildcards -= 1,
-        }
-        self.posted.remove_oldest();
-        (slot.stage, slot.status) = (Stage::Received, status);
-        // SAFETY: a receive's span is writable until it has finished, and is long enough.
-        unsafe { copy(bytes.as_ptr(), slot.span.start(), bytes.len()) };
-        self.requests
-            .make_ready(index, |slot, serial| slot.matched = serial);
-        true
+        self.requests.make_ready_if(
+            index,
+            #[inline(always)]
+            |slot, serial| {
+                if slot.flags != 0 || !slot.wanted.takes(&status) || bytes.len() > slot.span.len() {
+                    return false;
+                }
+                (them.owed_bytes, them.was_heard) = (owed, true);
+                them.eager_received += bytes.len() as u64;
+                match slot.wanted.source() {
+                    Some(_) => them.awaited -= 1,
+                    None => self.wildcards -= 1,
+                }
+                self.posted.remove_oldest();
+                (slot.stage, slot.status, slot.matched) = (Stage::Received, status, serial);
+                // SAFETY: a receive's span is writable until it has finished, and is long enough.
+                unsafe { copy(bytes.as_ptr(), slot.span.start(), bytes.len()) };
+                true
+            },
+        )
     }
 
     #[inline(always)]

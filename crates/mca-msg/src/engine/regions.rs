@@ -66,13 +66,22 @@ impl Engine {
         }
     }
 
-    pub(super) fn withdraw(&mut self, region: Region) -> Result<Request, TransferError> {
-        let key = region.key();
-        drop(region);
-        self.state.exposed(key)?;
+    pub(super) fn withdraw(&mut self, region: Region) -> Request {
+        // If its endpoint has ended, this is the last that has the memory.
+        let (key, buffer) = (
+            region.key(),
+            Arc::into_inner(region.memory).map(Memory::into_buffer),
+        );
+        if let Err(error) = self.state.open().and_then(|()| self.state.exposed(key)) {
+            return self
+                .state
+                .requests
+                .insert_failed(buffer.unwrap_or_default(), error);
+        }
         let request = self.state.requests.insert_bare(Stage::Ending, 0);
         self.begin_withdrawal(key.region, Some(request.index));
-        Ok(request)
+        self.run_pending();
+        request
     }
 
     pub(super) fn begin_withdrawal(&mut self, region: u64, request: Option<u32>) {
@@ -153,6 +162,7 @@ impl Engine {
     pub(super) fn on_region_frame(&mut self, peer: Peer, head: Head, body: &[u8]) {
         let (kind, region, len) = wire::split(head);
         match kind {
+            _ if !self.state.peers[peer].is_listening => {}
             wire::ATTACH if self.state.peers[peer].owed_attachments == MAX_ASKED => {
                 let detail = "it asked for regions without reading the answers";
                 self.state.fail_peer(peer, Cause::Protocol, &detail);
@@ -183,7 +193,7 @@ impl Engine {
 
     /// Gives a peer a region: its length, its rights, and a key for each lane that can reach it.
     fn admit(&mut self, peer: Peer, region: u64) -> Option<(u64, Vec<u8>)> {
-        let them = Some(&self.state.peers[peer]).filter(|them| them.is_listening)?;
+        let them = &self.state.peers[peer];
         let exposed = self.state.regions.exposed.get_mut(&region);
         let exposed = exposed.filter(|exposed| !exposed.is_withdrawn)?;
         exposed.users.entry(peer).or_default().is_attached = true;

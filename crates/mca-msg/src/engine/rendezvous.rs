@@ -9,10 +9,9 @@ use mca_core::link::{Access, Imported, Registered, Span};
 
 use super::Engine;
 use crate::config::Mode;
-use crate::error::{Cause, TransferError};
 use crate::matcher::{Arrival, Body};
 use crate::message::{CommId, Peer, Status};
-use crate::requests::Stage;
+use crate::requests::{Slot, Stage};
 use crate::state::State;
 use crate::state::peer::Lane;
 use crate::state::transfer::{Owner, Rendezvous, Transfer, Verb, Work};
@@ -108,7 +107,17 @@ impl Engine {
     }
 
     /// Sets a matched message moving.
-    pub(super) fn fetch(&mut self, index: u32, keys: &[u8]) {
+    pub(super) fn fetch(&mut self, index: u32, their_name: u64, keys: &[u8]) {
+        let Slot {
+            matched, status, ..
+        } = self.state.requests[index];
+        if let Err(error) = self.state.usable(status.peer) {
+            return self.state.finish_receive(index, Some(error));
+        }
+        self.state.fit(index, matched, status);
+        self.state.requests[index].stage = Stage::Receiving;
+        let rendezvous = self.state.begin_rendezvous(index, false);
+        (rendezvous.their_name, rendezvous.pending) = (their_name, 1);
         let slot = &self.state.requests[index];
         let (peer, len) = (slot.status.peer, slot.status.len.min(slot.span.len()));
         let mut lanes = self.zero_copy_lanes(peer, len);
@@ -218,7 +227,13 @@ impl Engine {
             let read = std::mem::take(&mut rendezvous.body);
             (self.state).control(peer, wire::head(wire::FIN, name, 0), read);
             self.end_rendezvous(index);
-            self.state.finish_receive(index, None);
+            // Its caller may make no more calls, unless it has a send to wait for.
+            let them = &mut self.state.peers[peer];
+            if them.sending > 0 {
+                return self.state.finish_receive(index, None);
+            }
+            them.leaving.push(index);
+            self.state.requests[index].stage = Stage::Acknowledging;
         } else if rendezvous.is_answered {
             self.end_rendezvous(index);
             self.state.requests.finish(index);
@@ -240,6 +255,7 @@ impl Engine {
         };
         if let Some(them) = self.state.peers.get_mut(peer) {
             *them.rendezvous(rendezvous.is_send) -= 1;
+            them.retracted -= usize::from(rendezvous.retraction.is_some());
         }
         for (link, key) in rendezvous.imported {
             self.release_rkey(link, peer, key);
@@ -310,6 +326,7 @@ impl State {
         them.held_announcements += 1;
         if let Some(index) = self.take_posted(&status) {
             let serial = self.requests.next_serial();
+            self.last_arrival = serial;
             self.give(index, serial, Arrival::new(status, Body::Rts(name), body));
         } else {
             self.unexpected.push(status, Body::Rts(name), body);
@@ -329,59 +346,13 @@ impl State {
         their_name: u64,
         keys: Vec<u8>,
     ) {
-        if let Err(error) = self.usable(status.peer) {
-            return self.requests.fail(index, error);
-        }
-        self.fit(index, serial, status);
-        self.requests[index].stage = Stage::Receiving;
-        let rendezvous = self.begin_rendezvous(index, false);
-        (rendezvous.their_name, rendezvous.pending) = (their_name, 1);
-        self.work.push_back(Work::Fetch { index, keys });
-    }
-
-    /// Gives a send back to its sender. False if it has been matched.
-    pub(super) fn refuse_send(&mut self, peer: Peer, name: u64, why: u64, body: &[u64]) -> bool {
-        let Some(slot) = self.unexpected.named(peer, name) else {
-            return false;
-        };
-        let arrival = self.unexpected.take(slot);
-        self.control(
-            peer,
-            wire::head(wire::REFUSED, name, why),
-            wire::words(body),
-        );
-        self.discharge(arrival.status, arrival.body);
-        true
-    }
-
-    pub(super) fn on_refused(
-        &mut self,
-        peer: Peer,
-        name: u64,
-        why: u64,
-        mut body: &[u8],
-    ) -> Option<()> {
-        if why == wire::DEADLOCK {
-            self.on_deadlock(peer, name, wire::take_word(&mut body)?);
-            return Some(());
-        }
-        let index = self.requests.named(name, peer, Stage::Sending)?;
-        let error = match why {
-            wire::RETRACTED => self.rendezvous_of(index).retraction.clone()?,
-            _ => self.peers[peer].error(peer, Cause::Closed, &"it closed without receiving this"),
-        };
-        self.end_unmatched(index, error)
-    }
-
-    /// Ends a send whose RTS its receiver has dropped. `None` if it has been matched.
-    pub(super) fn end_unmatched(&mut self, index: u32, error: TransferError) -> Option<()> {
-        let rendezvous = self.rendezvous_of(index);
-        if rendezvous.stripes > 0 || std::mem::replace(&mut rendezvous.is_answered, true) {
-            return None;
-        }
-        self.requests.set_error(index, error);
-        self.work.push_back(Work::Settle(Owner::Message(index)));
-        Some(())
+        let slot = &mut self.requests[index];
+        (slot.stage, slot.status, slot.matched) = (Stage::Matched, status, serial);
+        self.work.push_back(Work::Fetch {
+            index,
+            their_name,
+            keys,
+        });
     }
 
     pub(super) fn on_cts(&mut self, index: u32, their_name: u64, stripe: Stripe<'_>) -> Option<()> {

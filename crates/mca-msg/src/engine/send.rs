@@ -14,6 +14,9 @@ use crate::state::State;
 use crate::state::peer::{EAGER_OVERHEAD, PeerState};
 use crate::wire;
 
+/// Messages to oneself have no other way than a copy, so more of them are held than of a peer's.
+const SELF_WINDOWS: usize = 16;
+
 /// What became of an eager frame.
 #[derive(Clone, Copy, PartialEq)]
 enum Eager {
@@ -114,12 +117,10 @@ impl Engine {
 
     fn ask_link(&mut self, peer: Peer) -> bool {
         let (them, requests) = (&mut self.state.peers[peer], &mut self.state.requests);
-        if them.is_listening && !self.links[them.link].link.holds(peer) {
+        if them.is_listening && them.controls.is_empty() && !self.links[them.link].link.holds(peer)
+        {
             them.unconfirmed.clear();
-            return (them.leaving.drain(..))
-                .inspect(|&index| requests.finish(index))
-                .count()
-                > 0;
+            return !them.leaving.is_empty() && self.state.finish_leaving(peer);
         }
         for request in them.unconfirmed.drain(..) {
             if requests.is_at(request, Stage::Done) {
@@ -244,13 +245,25 @@ impl State {
         request
     }
 
+    fn finish_leaving(&mut self, peer: Peer) -> bool {
+        let mut leaving = std::mem::take(&mut self.peers[peer].leaving);
+        for index in leaving.drain(..) {
+            match self.requests[index].stage {
+                Stage::Leaving => self.requests.finish(index),
+                _ => self.finish_receive(index, None),
+            }
+        }
+        self.peers[peer].leaving = leaving;
+        true
+    }
+
     fn send_to_self(&mut self, index: u32) {
         let slot = &self.requests[index];
         // SAFETY: a request's span is valid until it has finished, and no receive shares it.
         let (status, bytes) = (slot.status, unsafe { bytes_of(slot.span) });
         if let Some(receive) = self.take_posted(&status) {
             self.on_matched(receive, status, bytes);
-        } else if self.peers[status.peer].held_bytes <= self.settings.eager_window {
+        } else if self.peers[status.peer].held_bytes <= SELF_WINDOWS * self.settings.eager_window {
             // Of any length, since a blocking send could never wait for its own receive.
             self.hold(status, bytes);
         } else {

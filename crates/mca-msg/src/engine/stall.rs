@@ -23,7 +23,7 @@ impl Engine {
     /// Says that the caller will start nothing until this request has finished, and ends it if it
     /// then never could. Call it again after each round of progress.
     pub fn block_on(&mut self, request: Request) {
-        self.interrupt(request);
+        self.interrupt(request, true);
         let state = &mut self.state;
         if state.requests.is_over(request) || state.requests[request.index].is_timed() {
             return;
@@ -107,7 +107,7 @@ impl State {
         let mut word = || wire::take_word(&mut body);
         let (round, credit) = ((word()?, word()?), word()?);
         let is_held_up = match credit {
-            NOT_STARVED => self.unexpected.named(peer, name).is_some(),
+            NOT_STARVED => self.holds_rts(peer, name),
             credit => self.on_starved(peer, credit),
         };
         let Some(send) = self.stalled_send().filter(|_| is_held_up) else {
@@ -132,24 +132,24 @@ impl State {
         if !self.refuse_send(peer, name, wire::DEADLOCK, &[origin])
             && (self.peers.get(peer)).is_some_and(|them| them.controls.len() < MAX_QUEUED)
         {
-            let head = wire::head(wire::REFUSED, name, wire::DEADLOCK);
+            let head = wire::head(wire::REFUSED, name, wire::STARVED_IN_DEADLOCK);
             self.control(peer, head, wire::words(&[origin]));
         }
     }
 
-    /// Several members may find one cycle, so this may come twice.
-    pub(super) fn on_deadlock(&mut self, peer: Peer, name: u64, origin: u64) {
-        let error = TransferError::Deadlock { peer };
-        if let Some(send) = self.requests.named(name, peer, Stage::Sending) {
-            self.end_unmatched(send, error);
-        } else if let Some(send) = self.requests.named(name, peer, Stage::Queued)
+    /// A send that has got credit and been announced meanwhile is its receiver's to end.
+    pub(super) fn on_starved_in_deadlock(&mut self, peer: Peer, name: u64, origin: u64) {
+        if let Some(send) = self.requests.named(name, peer, Stage::Queued)
             && self.requests[send].detail == usize::MAX
         {
             self.unqueue(peer, send);
-            self.requests.fail(send, error);
-        } else {
-            return;
+            self.requests.fail(send, TransferError::Deadlock { peer });
+            self.pass_back(origin);
         }
+    }
+
+    /// Refuses the send of the member before this one, in the cycle that `origin` found.
+    pub(super) fn pass_back(&mut self, origin: u64) {
         let search = self
             .blocked
             .as_mut()
@@ -170,8 +170,9 @@ impl State {
             return false;
         }
         let error = TransferError::Backlog { peer, limit };
-        let is_only_sender =
-            |source: Option<Peer>| source.map_or(self.others == 1, |it| it == peer);
+        let is_only_sender = |source: Option<Peer>| {
+            source.map_or(self.others == 1 && !self.may_gain_peers, |it| it == peer)
+        };
         let blocked = self.blocked.as_ref().map(|blocked| blocked.request);
         if let Some(Request { index, .. }) =
             blocked.filter(|&it| self.requests.is_at(it, Stage::Posted))

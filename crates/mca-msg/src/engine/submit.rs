@@ -14,9 +14,10 @@ use crate::wire;
 impl Engine {
     /// Starts an operation. Its error, if it has one, is in its completion.
     pub fn submit(&mut self, op: Op) -> Request {
-        let request = match self.state.open() {
-            Ok(()) => self.start(op.kind, op.buffer),
-            Err(error) => self.state.requests.insert_failed(op.buffer, error),
+        let request = match (self.state.open(), op.kind) {
+            // It has a buffer of its own to hand back.
+            (Ok(()), kind) | (_, kind @ Kind::Withdraw(_)) => self.start(kind, op.buffer),
+            (Err(error), _) => self.state.requests.insert_failed(op.buffer, error),
         };
         self.state.requests[request.index].cookie = op.cookie;
         if let Some(timeout) = op.timeout {
@@ -46,7 +47,7 @@ impl Engine {
                 return self.access_blocks(from, Action::Get, &blocks, buffer);
             }
             Kind::Attach(key) => self.attach(key),
-            Kind::Withdraw(region) => self.withdraw(region),
+            Kind::Withdraw(region) => return self.withdraw(region),
             Kind::Flush(peer) => self.state.flush_operations(peer),
             Kind::Counter(key, offset, at_least) => self.state.watch_counter(key, offset, at_least),
         };
@@ -137,10 +138,13 @@ impl Engine {
                 let (peer, name) = (slot.status.peer, self.state.requests.name(index));
                 let rendezvous = self.state.rendezvous_of(index);
                 if rendezvous.stripes == 0 && rendezvous.retraction.replace(error).is_none() {
+                    self.state.peers[peer].retracted += 1;
                     (self.state).control(peer, wire::head(wire::RETRACT, name, 0), Vec::new());
                 }
             }
-            Stage::Receiving | Stage::Received if !slot.has_failed() => self.state.orphan(index),
+            Stage::Matched | Stage::Receiving | Stage::Acknowledging | Stage::Received => {
+                self.state.orphan(index)
+            }
             Stage::Adopting => self.state.disinherit(index, error),
             _ => drop(self.end_early(index, error)),
         }

@@ -23,8 +23,8 @@ impl Engine {
     }
 
     /// Ends a receive from any source that the caller waits for, if its message may never come,
-    /// and says whether it has.
-    pub fn interrupt(&mut self, request: Request) -> bool {
+    /// and says whether it has. A wait that is not endless can leave it for a peer to come.
+    pub fn interrupt(&mut self, request: Request, is_endless: bool) -> bool {
         let state = &mut self.state;
         if state.requests.is_over(request) {
             return false;
@@ -33,18 +33,20 @@ impl Engine {
         if slot.stage != Stage::Posted || slot.wanted.source().is_some() {
             return false;
         }
+        let is_in_vain = is_endless && !slot.is_timed() && state.is_deserted();
         let loss = state.take_loss();
-        let error = loss.or_else(|| state.is_deserted().then_some(TransferError::NoPeers));
+        let error = loss.or_else(|| is_in_vain.then_some(TransferError::NoPeers));
         error.is_some_and(|error| self.end_early(request.index, error))
     }
 
     /// [`Self::interrupt`], for a caller that waits for all its requests.
-    pub fn interrupt_all(&mut self) {
-        if self.interrupts() {
+    pub fn interrupt_all(&mut self, is_endless: bool) {
+        // A timeout is not known as one until the next tick.
+        if self.interrupts() && !self.state.requests.has_new_timeouts() {
             let requests = &self.state.requests;
             let pending = requests.pending().map(|(index, _)| requests.request(index));
             for request in Vec::from_iter(pending) {
-                self.interrupt(request);
+                self.interrupt(request, is_endless);
             }
         }
     }

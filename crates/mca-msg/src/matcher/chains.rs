@@ -34,11 +34,25 @@ impl List {
 pub(super) struct Links(Vec<(u32, u32)>);
 
 impl Links {
-    pub(super) fn push(&mut self, list: &mut List, slot: u32) {
+    #[inline(always)]
+    fn set(&mut self, slot: u32, neighbours: (u32, u32)) {
         if self.0.len() <= slot as usize {
             self.0.resize(slot as usize + 1, (NONE, NONE));
         }
-        self.0[slot as usize] = (list.last, NONE);
+        self.0[slot as usize] = neighbours;
+    }
+
+    fn push_front(&mut self, list: &mut List, slot: u32) {
+        self.set(slot, (NONE, list.first));
+        match list.first {
+            NONE => list.last = slot,
+            first => self.0[first as usize].0 = slot,
+        }
+        list.first = slot;
+    }
+
+    pub(super) fn push(&mut self, list: &mut List, slot: u32) {
+        self.set(slot, (list.last, NONE));
         match list.last {
             NONE => list.first = slot,
             last => self.0[last as usize].1 = slot,
@@ -75,6 +89,10 @@ pub(super) struct Chains {
 impl Chains {
     pub(super) fn push(&mut self, bucket: Bucket, slot: u32) {
         self.links.push(self.lists.entry(bucket).or_default(), slot);
+    }
+
+    pub(super) fn push_front(&mut self, bucket: Bucket, slot: u32) {
+        (self.links).push_front(self.lists.entry(bucket).or_default(), slot);
     }
 
     pub(super) fn shrink(&mut self, slots: usize) {

@@ -13,6 +13,8 @@ pub(crate) struct Posted {
     /// The age of each hashed slot; the lower is older.
     ages: Vec<u64>,
     next_age: u64,
+    /// The age of the receive that was last taken.
+    taken_age: u64,
     /// The shapes in `hashed`, and how many receives have each.
     shapes: Vec<(Shape, usize)>,
 }
@@ -45,7 +47,10 @@ impl Posted {
     /// The oldest receive of all, if it is found without hashing.
     #[inline(always)]
     pub(crate) fn oldest(&self) -> Option<u32> {
-        (self.fresh.get(self.first_fresh).copied()).filter(|_| self.shapes.is_empty())
+        match self.shapes.is_empty() {
+            true => self.fresh.get(self.first_fresh).copied(),
+            false => None,
+        }
     }
 
     /// Removes what [`Self::oldest`] found.
@@ -65,10 +70,17 @@ impl Posted {
         loop {
             let slot = self.pop_fresh()?;
             if wanted(slot).takes(message) {
+                (self.taken_age, self.next_age) = (self.next_age, self.next_age + 1);
                 return Some(slot);
             }
             self.hash(wanted(slot), slot);
         }
+    }
+
+    /// Undoes a [`Self::take`], if no receive has been taken since.
+    pub(crate) fn restore(&mut self, slot: u32, wanted: Match) {
+        self.hashed.push_front(wanted.bucket(), slot);
+        self.note(wanted, slot, self.taken_age);
     }
 
     /// Removes a receive that is in the queue.
@@ -92,17 +104,22 @@ impl Posted {
             .min_by_key(|&(_, slot)| self.ages[slot as usize])?;
         self.hashed.remove(shape.bucket(message), slot);
         self.release(shape);
+        self.taken_age = self.ages[slot as usize];
         Some(slot)
     }
 
     #[inline(never)]
     fn hash(&mut self, wanted: Match, slot: u32) {
         self.hashed.push(wanted.bucket(), slot);
+        self.next_age += 1;
+        self.note(wanted, slot, self.next_age - 1);
+    }
+
+    fn note(&mut self, wanted: Match, slot: u32, age: u64) {
         if self.ages.len() <= slot as usize {
             self.ages.resize(slot as usize + 1, 0);
         }
-        self.ages[slot as usize] = self.next_age;
-        self.next_age += 1;
+        self.ages[slot as usize] = age;
         match self.shapes.iter_mut().find(|(s, _)| *s == wanted.shape()) {
             Some((_, count)) => *count += 1,
             None => self.shapes.push((wanted.shape(), 1)),

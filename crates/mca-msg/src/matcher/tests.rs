@@ -38,13 +38,17 @@ fn agrees_with_two_plain_lists_under_random_schedules() {
             match random.u32(..100) {
                 roll if roll < arrival_share => {
                     let oldest = model_posted.iter().position(|(w, _)| w.takes(peer, tag));
-                    let expected = oldest.map(|at| model_posted.remove(at).1);
+                    let taken = oldest.map(|at| (at, model_posted.remove(at)));
+                    let expected = taken.map(|(_, entry)| entry.1);
                     assert_eq!(
                         posted.take(&Status::new(peer, tag, step), |slot| slots[slot as usize]),
                         expected,
                         "seed {seed}"
                     );
-                    if expected.is_none() {
+                    if let Some((at, entry)) = taken.filter(|_| random.u8(..4) == 0) {
+                        posted.restore(entry.1, entry.0.real());
+                        model_posted.insert(at, entry);
+                    } else if expected.is_none() {
                         unexpected.push(Status::new(peer, tag, step), Body::Eager, &[]);
                         model_unexpected.push((peer, tag, step));
                     }
@@ -62,7 +66,7 @@ fn agrees_with_two_plain_lists_under_random_schedules() {
                     posted.shrink(highest.unwrap_or(0));
                 }
                 94 => {
-                    unexpected.remove_from(peer);
+                    unexpected.remove_if(|arrival| arrival.status.peer == peer);
                     model_unexpected.retain(|arrival| arrival.0 != peer);
                 }
                 _ => {

@@ -27,6 +27,14 @@ impl Arrival {
             bytes,
         }
     }
+
+    /// Its sender and that one's name for it, if it is still there.
+    pub(crate) fn rts(&self) -> Option<(Peer, u64)> {
+        match self.body {
+            Body::Rts(name) => Some((self.status.peer, name)),
+            _ => None,
+        }
+    }
 }
 
 /// Where a message's bytes are.
@@ -137,9 +145,9 @@ impl Unexpected {
         arrival
     }
 
-    pub(crate) fn remove_from(&mut self, peer: Peer) {
+    pub(crate) fn remove_if(&mut self, goes: impl Fn(&Arrival) -> bool) {
         for slot in self.all() {
-            if self.get(slot).status.peer == peer {
+            if goes(self.get(slot)) {
                 self.remove(slot);
             }
         }

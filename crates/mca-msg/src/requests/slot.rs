@@ -3,6 +3,8 @@
 use mca_core::link::Span;
 
 use crate::buffer::Buffer;
+use crate::completion::Output;
+use crate::error::TransferError;
 use crate::message::{Match, Status};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -10,8 +12,12 @@ pub(crate) enum Stage {
     Free,
     /// A receive with no message yet.
     Posted,
+    /// A receive that an RTS has just matched. Its sender can still take that back.
+    Matched,
     /// A receive whose message is on its way.
     Receiving,
+    /// A receive that has its message, and whose FIN has yet to leave.
+    Acknowledging,
     /// A receive whose message is on its way to an orphan.
     Adopting,
     /// A send of which the peer has heard nothing.
@@ -35,20 +41,24 @@ pub(crate) enum Stage {
     Received,
 }
 
-/// The slot has an error, an output or a deadline in the tables beside it.
-pub(super) const FAILED: u8 = 1;
-pub(super) const HAS_OUTPUT: u8 = 1 << 1;
-pub(super) const TIMED: u8 = 1 << 2;
+impl Stage {
+    pub(crate) fn is_receive(self) -> bool {
+        (Self::Posted..Self::Queued).contains(&self) || self == Self::Received
+    }
+}
+
+/// It has a deadline.
+pub(super) const TIMED: u8 = 1;
 /// Its time has run out: the caller can collect it, though it goes on.
-pub(super) const EXPIRED: u8 = 1 << 3;
+pub(super) const EXPIRED: u8 = 1 << 1;
 /// The caller has no more to do with it.
-pub(super) const RELEASED: u8 = 1 << 4;
+pub(super) const RELEASED: u8 = 1 << 2;
 /// A receive whose message is kept for another.
-pub(super) const ORPHAN: u8 = 1 << 5;
+pub(super) const ORPHAN: u8 = 1 << 3;
 /// A receive that makes its own buffer, of at most `detail` bytes.
-pub(crate) const ALLOCATES: u8 = 1 << 6;
+pub(crate) const ALLOCATES: u8 = 1 << 4;
 /// A receive that only sets its message aside.
-pub(crate) const CLAIMS: u8 = 1 << 7;
+pub(crate) const CLAIMS: u8 = 1 << 5;
 
 /// One request. Its `span` is valid until it has finished: it is the `buffer` held here, or a slice
 /// that a blocking call keeps borrowed.
@@ -73,13 +83,21 @@ pub(crate) struct Slot {
     /// The rendezvous of a send or receive, or as its stage and flags say.
     pub(crate) detail: usize,
     pub(crate) buffer: Buffer,
+    pub(crate) extra: Option<Box<Extra>>,
+}
+
+/// What few completions have.
+#[derive(Debug, Default)]
+pub(crate) struct Extra {
+    pub(crate) error: Option<TransferError>,
+    pub(crate) output: Output,
 }
 
 impl Slot {
-    /// Frees it, once its buffer has been taken, ahead of the free slot `next`.
+    /// Frees it, once its buffer and extra have been taken, ahead of the free slot `next`.
     #[inline(always)]
     pub(super) fn vacate(&mut self, next: u32) {
-        (self.stage, self.after, self.cookie) = (Stage::Free, next, 0);
+        (self.stage, self.flags, self.after, self.cookie) = (Stage::Free, 0, next, 0);
         self.generation = self.generation.wrapping_add(1);
     }
 
@@ -87,8 +105,8 @@ impl Slot {
         (self.stage >= Stage::Done || self.flags & EXPIRED != 0) && self.flags & RELEASED == 0
     }
 
-    pub(crate) fn has_failed(&self) -> bool {
-        self.flags & FAILED != 0
+    pub(crate) fn error(&self) -> Option<&TransferError> {
+        self.extra.as_ref()?.error.as_ref()
     }
 
     pub(crate) fn has_expired(&self) -> bool {

@@ -15,6 +15,8 @@ const KEPT: usize = 1024;
 pub(crate) struct Departure {
     pub(crate) id: u64,
     pub(crate) error: TransferError,
+    /// Whether a message of its may be missing.
+    pub(crate) is_loss: bool,
     pub(crate) traffic: Vec<(usize, u64, u64)>,
     /// Whether puts, gets or atomics to it were unfinished.
     pub(crate) lost_operations: bool,
@@ -24,7 +26,7 @@ pub(crate) struct Departure {
 pub(crate) struct Departed {
     by_peer: HashMap<Peer, Departure>,
     order: VecDeque<Peer>,
-    /// Those of which the caller has not heard, and those among them that did not just close.
+    /// Those of which the caller has not heard, and the losses among them.
     unreported: VecDeque<Peer>,
     losses: VecDeque<Peer>,
     pub(crate) events: VecDeque<Event>,
@@ -57,7 +59,7 @@ impl Departed {
         self.note(Event::Left(peer, departure.error.clone()));
         if !is_known {
             self.unreported.push_back(peer);
-            if departure.error.cause() != Some(Cause::Closed) {
+            if departure.is_loss {
                 self.losses.push_back(peer);
             }
         }

@@ -105,7 +105,7 @@ pub(crate) struct PeerState {
     /// Eager sends that its link has taken since the last flush. They count as finished, and a flush
     /// comes before any is collected.
     pub(crate) unconfirmed: Vec<Request>,
-    /// Those that its link was found to hold.
+    /// Those that its link was found to hold, and receives whose FIN may not have left.
     pub(crate) leaving: Vec<u32>,
     /// Frames that need no credit, and go first.
     pub(crate) controls: VecDeque<(Head, Vec<u8>)>,
@@ -122,6 +122,8 @@ pub(crate) struct PeerState {
     /// How many sends to it, and receives from it, are in a rendezvous.
     pub(crate) sending: usize,
     pub(crate) receiving: usize,
+    /// How many of those sends have been given up.
+    pub(crate) retracted: usize,
     /// How many puts, gets and atomics to it are unfinished.
     pub(crate) operations: usize,
 

@@ -13,6 +13,7 @@ use crate::region::RemoteRegion;
 pub(crate) enum Work {
     Fetch {
         index: u32,
+        their_name: u64,
         keys: Vec<u8>,
     },
     Supply {

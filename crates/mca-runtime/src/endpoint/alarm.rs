@@ -16,6 +16,7 @@ pub(crate) struct Alarm {
     timer: OwnedFd,
     /// Links are added on first use, since being watched slows their every event.
     watches_links: bool,
+    is_timer_on: bool,
 }
 
 impl Alarm {
@@ -24,6 +25,7 @@ impl Alarm {
             epoll: Arc::new(epoll::create(epoll::CreateFlags::CLOEXEC)?),
             timer: timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?,
             watches_links: false,
+            is_timer_on: false,
         };
         alarm.watch(alarm.timer.as_fd())?;
         Ok(alarm)
@@ -45,6 +47,10 @@ impl Alarm {
         if !self.watches_links {
             links.try_for_each(|link| self.watch(link))?;
             self.watches_links = true;
+        }
+        let needs_timer = limit != Duration::MAX;
+        if !std::mem::replace(&mut self.is_timer_on, needs_timer) && !needs_timer {
+            return Ok(());
         }
         // A zero time turns the timer off, which suits a limit too long to express.
         let timer = Itimerspec {

@@ -85,7 +85,7 @@ impl Endpoint {
         }
         // SAFETY: as in `send_in`.
         let request = unsafe { lent.0.engine.irecv_into(wanted, bytes) };
-        lent.0.block(request);
+        lent.0.block(request, |_| false);
         let result = lent.0.engine.take_result(request);
         lent.returned(result)
     }

@@ -97,6 +97,7 @@ impl Context {
             is_job: false,
             is_shared: false,
             has_told_of_fork: false,
+            seen_events: 0,
             #[cfg(feature = "connect")]
             meetings: Some(Box::new(super::meetings::Meetings::new(
                 crate::handshake::Handshakes::new(self.params())?,

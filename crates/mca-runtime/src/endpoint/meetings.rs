@@ -70,12 +70,13 @@ impl Meetings {
             engine.call(peer);
             Ok(peer)
         };
-        let running = self
-            .stopwatch
-            .get_or_insert(Stopwatch::start(now))
-            .read(now);
+        let stopwatch = self.stopwatch.get_or_insert(Stopwatch::start(now));
+        let running = stopwatch.read(now);
         let mut done = Vec::new();
         let has_worked = self.handshakes.poll(running, card, &mut admit, &mut done);
+        if has_worked {
+            stopwatch.begin_deadline();
+        }
         for (id, result) in done {
             if let Some(request) = self.connects.remove(&id) {
                 engine.finish_external(request, result.map_err(|why| TransferError::connect(&why)));

@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 
+use mca_core::Family;
 use mca_core::job::{Card, agree};
 use mca_msg::{Event, Peer, TransferError};
 
@@ -40,7 +41,16 @@ impl Endpoint {
     /// failed or been removed: it must then open a new endpoint.
     pub fn add_peer(&mut self, card: &Card) -> Result<Peer, Error> {
         self.engine().open()?;
-        self.routes.add(&mut self.engine, &self.card, card, None)
+        self.add(card, None)
+    }
+
+    fn add(&mut self, card: &Card, family: Option<Family>) -> Result<Peer, Error> {
+        let is_new = self.engine.peer_with_id(card.identity().id).is_none();
+        let peer = self
+            .routes
+            .add(&mut self.engine, &self.card, card, family)?;
+        self.seen_events += u64::from(is_new);
+        Ok(peer)
     }
 
     /// Adds a whole job, this endpoint included, so that each peer's number is its place in `cards`.
@@ -64,8 +74,7 @@ impl Endpoint {
             ));
         }
         for card in cards {
-            self.routes
-                .add(&mut self.engine, &self.card, card, family)?;
+            self.add(card, family)?;
         }
         self.is_job = cards.len() > 1;
         Ok(())

@@ -5,6 +5,7 @@
 use std::marker::PhantomData;
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
+use mca_msg::engine::Engine;
 use mca_msg::{CommId, Match, Peer, Request, Status, TransferError};
 use smallvec::SmallVec;
 
@@ -57,7 +58,7 @@ impl Endpoint {
         let result = start(&mut scope);
         let finished = scope.finish(result.is_err());
         lent.returned(result)
-            .and_then(|value| Ok(finished.map(|()| value)?))
+            .and_then(|value| Ok(finished.map(|_| value)?))
     }
 
     /// Sends and receives at once, so that ranks which all do so cannot deadlock. The send is in
@@ -72,10 +73,9 @@ impl Endpoint {
         into: &mut [U],
     ) -> Result<Status, TransferError> {
         self.scope(|scope| {
-            let receive = scope.irecv(wanted, into);
-            let send = scope.isend_in(wanted.comm_id(), to, tag, from);
-            scope.wait(send)?;
-            scope.wait(receive)
+            scope.isend_in(wanted.comm_id(), to, tag, from);
+            scope.irecv(wanted, into);
+            scope.finish(false)
         })
     }
 }
@@ -144,21 +144,34 @@ impl<'env> Scope<'_, 'env> {
         self.endpoint.progress()
     }
 
+    /// Collects every request. Gives the error that came first, or else the last request's status.
     #[inline]
-    fn finish(self, mut has_failed: bool) -> Result<(), TransferError> {
-        let Self {
-            endpoint, requests, ..
-        } = self;
-        let (mut result, mut has_retracted) = (Ok(()), false);
-        for &request in &requests {
-            if has_failed && !std::mem::replace(&mut has_retracted, true) {
-                requests
-                    .iter()
-                    .for_each(|&request| endpoint.retract(request));
+    fn finish(&mut self, has_failed: bool) -> Result<Status, TransferError> {
+        let (endpoint, requests) = (&mut *self.endpoint, std::mem::take(&mut self.requests));
+        let (mut failed, mut errors) = (None, None);
+        for &request in requests.iter().take_while(|_| !has_failed) {
+            // A later request's error may mean that this one will never finish.
+            let mut any_has_failed = |engine: &Engine| {
+                if errors.replace(engine.errors()) != errors {
+                    failed = failed
+                        .or_else(|| requests.iter().copied().find(|&it| engine.has_failed(it)));
+                }
+                failed.is_some()
+            };
+            endpoint.block(request, &mut any_has_failed);
+            if any_has_failed(&endpoint.engine) {
+                break;
             }
+        }
+        if has_failed || failed.is_some() {
+            requests
+                .iter()
+                .for_each(|&request| endpoint.retract(request));
+        }
+        let mut result = failed.map_or(Ok(Status::default()), |it| endpoint.wait(it).result);
+        for request in requests {
             if endpoint.engine.knows(request) {
-                result = result.and(endpoint.wait(request).result.map(drop));
-                has_failed |= result.is_err();
+                result = result.and(endpoint.wait(request).result);
             }
         }
         result

@@ -4,7 +4,7 @@ use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
 use mca_core::Stopwatch;
-use mca_msg::engine::Engine;
+use mca_msg::engine::{Engine, Finished};
 use mca_msg::{Completion, Request};
 use smallvec::SmallVec;
 
@@ -54,28 +54,23 @@ impl Endpoint {
     #[inline(always)]
     pub fn wait(&mut self, request: Request) -> Completion {
         self.engine().flush();
-        loop {
-            if let Some(done) = self.engine.take_plain(request) {
-                return done;
-            } else if !self.has_to_block(request) {
-                return self.engine.take_other(request);
-            }
-        }
+        let finished = self.engine.finished(request);
+        let finished = finished.unwrap_or_else(|| self.block_out_of_line(request));
+        self.engine.take_finished(request, finished)
     }
 
     #[inline(never)]
-    fn has_to_block(&mut self, request: Request) -> bool {
-        let has_to = !self.engine.is_over(request);
-        self.block(request);
-        has_to
+    fn block_out_of_line(&mut self, request: Request) -> Finished {
+        self.block(request, |_| false);
+        self.engine.resolve(request)
     }
 
-    /// Returns when the request is over.
+    /// Returns when the request is over, or else when `gives_up`.
     #[inline(always)]
-    pub(super) fn block(&mut self, request: Request) {
+    pub(super) fn block(&mut self, request: Request, mut gives_up: impl FnMut(&Engine) -> bool) {
         let mut has_blocked = false;
         self.wait_until(
-            |engine| engine.is_over(request),
+            |engine| engine.is_over(request) || gives_up(engine),
             |engine, _| {
                 engine.block_on(request);
                 has_blocked = true;
@@ -87,7 +82,8 @@ impl Endpoint {
         }
     }
 
-    /// As [`Self::wait`], for at most `limit`. `None` leaves the request under way.
+    /// As [`Self::wait`], for at most `limit`. `None` leaves the request under way. Only a wait
+    /// with no limit ends with `NoPeers`.
     pub fn wait_timeout(&mut self, request: Request, limit: Duration) -> Option<Completion> {
         self.wait_any(&[request], limit)
     }
@@ -105,7 +101,7 @@ impl Endpoint {
             },
             |engine| {
                 for &request in requests {
-                    if !engine.interrupts() || engine.interrupt(request) {
+                    if !engine.interrupts() || engine.interrupt(request, limit == Duration::MAX) {
                         break;
                     }
                 }
@@ -114,21 +110,26 @@ impl Endpoint {
         first_over(&self.engine).map(|request| self.engine.take(request))
     }
 
-    /// As [`Self::wait_any`], for all the endpoint's requests. It also ends, with `None`, when a peer
-    /// joins or leaves.
+    /// As [`Self::wait_any`], for all the endpoint's requests. It also ends, with `None`, when there
+    /// is a new [event](Self::next_event).
     pub fn wait_next(&mut self, limit: Duration) -> Option<Completion> {
-        let events = self.engine().events();
+        let seen = self.seen_events;
+        let has_news = |engine: &Engine| engine.has_events() && engine.events() != seen;
         self.wait_within(
             limit,
-            |engine| engine.oldest_ready().is_some() || engine.events() != events,
+            |engine| engine.oldest_ready().is_some() || has_news(engine),
             |engine| {
                 // A caller that reads the event has then been told, and its receives stay.
-                if engine.events() == events && engine.oldest_ready().is_none() {
-                    engine.interrupt_all();
+                if !has_news(engine) && engine.oldest_ready().is_none() {
+                    engine.interrupt_all(limit == Duration::MAX);
                 }
             },
         );
-        (self.engine.oldest_ready()).map(|request| self.engine.take(request))
+        let done = (self.engine.oldest_ready()).map(|request| self.engine.take(request));
+        if done.is_none() {
+            self.seen_events = self.engine.events();
+        }
+        done
     }
 
     fn wait_within(
@@ -199,7 +200,7 @@ impl Endpoint {
     fn rest(&mut self, now: Duration, idle_since: Duration, limit: Duration) {
         let idle = now.saturating_sub(idle_since);
         if idle >= self.spin_time {
-            if let Some(most) = self.engine.prepare_sleep(now) {
+            if let Some(most) = self.engine.prepare_sleep() {
                 let limit = limit.min(most).min(self.arm_handshakes());
                 let descriptors = self.engine.descriptors().chain(self.handshake_descriptor());
                 let descriptors: SmallVec<[BorrowedFd<'_>; 16]> = descriptors.collect();

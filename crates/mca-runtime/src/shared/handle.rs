@@ -45,7 +45,7 @@ pub struct Handle {
 impl Endpoint {
     /// Shares it among tasks and threads. The caller turns the driver.
     ///
-    /// Requests that are under way can no longer be collected.
+    /// Requests that have not been collected are released, and receives give their messages back.
     pub fn into_shared(self) -> Result<(Handle, Driver), Error> {
         let (card, driver) = self.into_driver()?;
         let (shared, thread) = (driver.shared.clone(), None);

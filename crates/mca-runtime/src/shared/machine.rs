@@ -71,7 +71,7 @@ impl lock::Machine for Machine {
 
     fn settle(&mut self, mut ready: impl FnMut(Key)) -> Vec<Buffer> {
         let engine = self.endpoint.engine();
-        engine.interrupt_all();
+        engine.interrupt_all(true);
         std::iter::from_fn(|| engine.pop_ready()).for_each(|request| ready(Key::Request(request)));
         if !self.event_waits.is_empty() && (engine.has_events() || engine.has_ended()) {
             self.event_waits

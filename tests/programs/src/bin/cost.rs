@@ -1,5 +1,6 @@
 //! Repeats one pattern between two endpoints on one thread, for `scripts/cost` to count:
-//! `cost TRANSPORT PATTERN LEN ROUNDS`. It uses only what release 0.1 has.
+//! `cost TRANSPORT PATTERN LEN ROUNDS`. It prints the nanoseconds taken, and uses only what release 0.1
+//! has.
 
 use std::error::Error;
 
@@ -56,6 +57,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let repeat = |round: &mut dyn FnMut() -> Result<(), TransferError>| {
         (0..rounds).try_for_each(|_| round())
     };
+    let start = std::time::Instant::now();
     match pattern.as_str() {
         "ping-pong" => repeat(&mut || {
             a.send(1, 1, &bytes)?;
@@ -108,6 +110,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         }),
         _ => return Err("no such pattern".into()),
     }?;
+    println!("{}", start.elapsed().as_nanos());
     // Only the pattern is to be counted.
     std::process::exit(0)
 }

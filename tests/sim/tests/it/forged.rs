@@ -1,7 +1,7 @@
 //! Frames that no endpoint would send.
 
 use mca_msg::wire;
-use mca_runtime::{Cause, Endpoint};
+use mca_runtime::{Cause, Endpoint, Op};
 use mca_sim::{Cluster, Plan};
 
 use crate::{MOMENT, cause_of};
@@ -87,4 +87,21 @@ fn a_goodbye_does_not_fail_a_small_send_that_the_link_still_holds() {
     cluster.net().forge(1, 0, wire::head(wire::BYE, 0, 0), &[]);
     assert_eq!(cluster.on(0, |it| it.send(1, 0, b"last")), Ok(()));
     assert_eq!(cause_of(&cluster, 0, 1), Some(Cause::Closed));
+}
+
+#[test]
+fn two_bad_grants_in_one_poll_do_not_panic() {
+    for seed in 0..10 {
+        let cluster = Cluster::new(&Plan::plain(), seed);
+        let region = cluster.on(1, |it| it.expose(8)).unwrap();
+        let stopped = cluster.take(1);
+        let _ = cluster.on(0, |it| it.submit(Op::attach(region.key())));
+        let name = u64::from_le_bytes(region.key().to_bytes()[..8].try_into().unwrap()) >> 8;
+        for _ in 0..2 {
+            (cluster.net()).forge(1, 0, wire::head(wire::ATTACHED, name, 8), &[]);
+        }
+        cluster.run_for(MOMENT);
+        assert_eq!(cause_of(&cluster, 0, 1), Some(Cause::Protocol));
+        stopped.abort();
+    }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use mca_runtime::{Cause, Event, Match, TransferError};
+use mca_runtime::{Cause, Event, Match, Op, TransferError};
 use mca_sim::{Cluster, Plan};
 
 use crate::{MOMENT, SCAN, SECOND, cause, cause_of};
@@ -196,4 +196,74 @@ fn a_link_that_is_slow_to_let_go_keeps_the_buffer_and_holds_up_no_call() {
         assert_eq!(endpoint.wait(send).buffer.len(), 5000);
     });
     assert!((5 * SECOND..5 * SECOND + SCAN).contains(&cluster.now()));
+}
+
+/// A few milliseconds in the endpoint, then a second of work.
+fn compute_and_look(cluster: &Cluster, request: mca_runtime::Request) -> Option<Duration> {
+    let (start, mut endpoint) = (cluster.now(), cluster.take(0));
+    let ended = (0..40).find_map(|_| {
+        cluster.net().now += SECOND;
+        endpoint.wait_timeout(request, 5 * MOMENT)
+    });
+    endpoint.abort();
+    ended.map(|_| cluster.now() - start)
+}
+
+#[test]
+fn a_timeout_passes_while_the_caller_computes_between_looks() {
+    let cluster = Cluster::new(&Plan::plain(), 0);
+    let op = Op::recv(Match::new(1, 0), vec![0]).timeout(2 * SECOND);
+    let request = cluster.on(0, |it| it.submit(op));
+    assert!(compute_and_look(&cluster, request).is_some_and(|took| took < 5 * SECOND));
+}
+
+#[test]
+fn a_watched_death_is_seen_while_the_caller_computes_between_looks() {
+    let mut plan = Plan::plain();
+    plan.lanes[0].abilities.reports_death = false;
+    let cluster = Cluster::new(&plan, 0);
+    cluster.on(0, |it| it.send(1, 0, b"x")).unwrap();
+    cluster.run_for(10 * MOMENT);
+    let request = cluster.on(0, |it| it.irecv(Match::new(1, 0), vec![0]));
+    cluster.take(1).abort();
+    assert!(compute_and_look(&cluster, request).is_some_and(|took| took < 5 * SECOND));
+}
+
+#[test]
+fn wait_next_does_not_sleep_on_an_event_that_came_with_a_completion() {
+    let cluster = Cluster::new(&Plan::plain(), 0);
+    cluster.on(0, |it| while it.next_event().is_some() {});
+    let _ = cluster.on(0, |it| it.irecv(Match::new(1, 0), vec![0]));
+    cluster.take(1).abort();
+    cluster.on(0, |endpoint| {
+        while endpoint.wait_next(20 * SECOND).is_some() {}
+        assert!(matches!(endpoint.next_event(), Some(Event::Left(1, _))));
+    });
+    assert!(cluster.now() < SECOND, "{:?}", cluster.now());
+}
+
+#[test]
+fn a_departed_peers_announcements_do_not_fail_later_receives() {
+    let cluster = Cluster::new(&Plan::plain(), 0);
+    (0..100).for_each(|_| _ = cluster.on(1, |it| it.isend(0, 0, vec![0; 5000])));
+    cluster.run_for(10 * MOMENT);
+    cluster.take(1).abort();
+    cluster.run_for(SECOND);
+    assert!(cluster.on(0, |it| it.next_failure()).is_some());
+    cluster.on(2, |it| it.send(0, 0, b"alive")).unwrap();
+    let errors = (0..200)
+        .take_while(|_| cluster.on(0, |it| it.recv(Match::any(), &mut [0; 5000]).is_err()))
+        .count();
+    assert_eq!(errors, 0);
+}
+
+#[test]
+fn a_timed_wait_leaves_a_receive_for_peers_to_come() {
+    let plan = Plan::plain();
+    let cluster = Cluster::new(&Plan { nodes: 1, ..plan }, 0);
+    cluster.on(0, |endpoint| {
+        let receive = endpoint.irecv(Match::any(), vec![0]);
+        let done = endpoint.wait_timeout(receive, MOMENT);
+        assert!(done.is_none(), "{done:?}");
+    });
 }

@@ -109,6 +109,16 @@ fn a_send_that_has_been_collected_needs_its_sender_no_more() {
 }
 
 #[test]
+fn a_node_whose_calls_have_returned_holds_up_no_other() {
+    on_any_network(30, |cluster| {
+        cluster.run_all(|node, endpoint| match node {
+            0 => (1..3).for_each(|peer| endpoint.send(peer, 0, &[0; 100_000]).unwrap()),
+            _ => _ = endpoint.recv(Match::any(), &mut [0; 100_000]).unwrap(),
+        });
+    });
+}
+
+#[test]
 fn receives_that_keep_running_out_of_time_lose_and_reorder_nothing() {
     search(20, |seed| {
         let (cluster, mut random) = (
@@ -260,4 +270,55 @@ fn requests_outlive_the_shrinking_of_their_table() {
     assert!(fresh.iter().all(|&new| cluster.on(0, |it| it.cancel(new))));
     cluster.on(1, |it| it.send(0, 0, &[9])).unwrap();
     assert_eq!(cluster.on(0, |it| it.wait(kept)).buffer.bytes(), [9]);
+}
+
+#[test]
+fn a_send_that_timed_out_is_not_given_to_a_later_receive() {
+    for has_read_its_rts in [false, true] {
+        let cluster = Cluster::new(&Plan::plain(), 1);
+        let mut computing = cluster.take(1);
+        let send = cluster.on(0, |it| {
+            it.submit(Op::send(1, 0, vec![1; 5000]).timeout(SECOND))
+        });
+        assert!(!has_read_its_rts || computing.probe(Match::any()).unwrap().is_some());
+        assert_eq!(
+            cluster.on(0, |it| it.wait(send)).result,
+            Err(TransferError::TimedOut)
+        );
+        let _ = cluster.on(0, |it| it.isend(1, 0, vec![2; 5000]));
+        assert_eq!(
+            computing.recv_vec(Match::new(0, 0), 5000).unwrap().1,
+            [2; 5000]
+        );
+    }
+}
+
+#[test]
+fn a_send_can_be_retracted_though_a_claim_was_dropped() {
+    let cluster = Cluster::new(&Plan::plain(), 0);
+    let send = cluster.on(0, |it| it.isend(1, 0, vec![0; 5000]));
+    drop(cluster.on(1, |it| it.run(Op::claim(Match::any()))));
+    cluster.run_for(SECOND);
+    cluster.on(0, |it| it.retract(send));
+    assert!(
+        cluster
+            .on(0, |it| it.wait_timeout(send, 10 * SECOND))
+            .is_some()
+    );
+}
+
+#[test]
+fn a_scope_ends_when_a_later_request_has_failed() {
+    let cluster = Cluster::new(&Plan::plain(), 0);
+    cluster.take(2).abort();
+    cluster.run_for(SECOND);
+    let mut halo = [0u8];
+    let result = cluster.on(0, |it| {
+        it.scope(|scope| {
+            scope.irecv(Match::new(1, 0), &mut halo);
+            scope.isend(2, 0, &[0u8]);
+            Ok::<_, TransferError>(())
+        })
+    });
+    assert!(result.is_err());
 }

@@ -123,3 +123,38 @@ fn a_loss_ends_one_receive_from_any_source_and_is_an_event() {
         Some(None)
     );
 }
+
+#[test]
+fn a_dropped_receive_that_is_too_short_leaves_its_error_to_the_next() {
+    let cluster = Cluster::new(&Plan::plain(), 0);
+    let (handle, mut driver) = cluster.take(0).into_shared().unwrap();
+    let short = handle.recv(Match::new(1, 0), vec![0; 2]);
+    cluster.on(1, |it| it.send(0, 0, b"hello")).unwrap();
+    (0..9).for_each(|_| _ = (driver.turn(), cluster.step(MOMENT)));
+    drop(short);
+    let next = handle.recv(Match::new(1, 0), vec![0; 8]);
+    handle.abort();
+    let result = next.wait().result;
+    assert!(matches!(
+        result,
+        Err(TransferError::Truncated { len: 5, .. })
+    ));
+}
+
+#[test]
+fn sharing_strands_no_request_and_no_message() {
+    let cluster = Cluster::new(&Plan::plain(), 0);
+    let mut endpoint = cluster.take(0);
+    let _ = (
+        endpoint.irecv(Match::any(), vec![0; 8]),
+        endpoint.isend(1, 0, vec![1]),
+    );
+    let (handle, mut driver) = endpoint.into_shared().unwrap();
+    cluster.on(1, |it| it.send(0, 0, b"kept")).unwrap();
+    let done = drive(&cluster, &mut driver, handle.recv_alloc(Match::any(), 8), 9);
+    assert_eq!(
+        (done.unwrap().buffer.bytes(), handle.requests()),
+        (&b"kept"[..], 0)
+    );
+    handle.abort();
+}

@@ -1,9 +1,9 @@
 //! Waits that could never end.
 
-use mca_runtime::{Match, TransferError};
-use mca_sim::{Cluster, Plan};
+use mca_runtime::{Match, Op, TransferError};
+use mca_sim::{Cluster, Memory, Plan};
 
-use crate::{SECOND, search};
+use crate::{MOMENT, SECOND, search};
 
 #[test]
 fn every_member_of_a_cycle_of_blocked_sends_is_told() {
@@ -116,6 +116,7 @@ fn sends_to_oneself_are_bounded_and_never_hang() {
             endpoint.recv(Match::new(0, 0), &mut []),
             Err(TransferError::NoPeers)
         );
+        assert_eq!(endpoint.send(0, 0, &[0; 5000]), Ok(()));
         assert_eq!(endpoint.send(0, 0, &[1; 100_000]), Ok(()));
         assert!(matches!(
             endpoint.send(0, 0, &[2]),
@@ -123,7 +124,7 @@ fn sends_to_oneself_are_bounded_and_never_hang() {
         ));
         let (cancelled, later) = (endpoint.isend(0, 0, vec![3]), endpoint.isend(0, 0, vec![4]));
         assert!(endpoint.test(later).is_none() && endpoint.cancel(cancelled));
-        for expected in [vec![1; 100_000], vec![4]] {
+        for expected in [vec![0; 5000], vec![1; 100_000], vec![4]] {
             assert_eq!(
                 endpoint.recv_vec(Match::any(), 1 << 20).unwrap().1,
                 expected
@@ -131,4 +132,56 @@ fn sends_to_oneself_are_bounded_and_never_hang() {
         }
         assert!(endpoint.wait(later).result.is_ok());
     });
+}
+
+#[test]
+fn a_cycle_is_found_though_a_claim_was_dropped() {
+    let plan = Plan::plain();
+    let cluster = Cluster::new(&Plan { nodes: 2, ..plan }, 0);
+    cluster.run_all(|node, endpoint| {
+        if node == 1 {
+            drop(endpoint.run(Op::claim(Match::any())));
+        }
+        let sent = endpoint.send(1 - node as u32, 0, &[0; 5000]);
+        assert!(matches!(sent, Err(TransferError::Deadlock { .. })));
+    });
+}
+
+/// Node 1 is starved when the search passes, and has credit again when the refusal comes.
+#[test]
+fn a_send_that_ended_in_deadlock_is_never_seen() {
+    credit_overtakes_the_refusal(Memory::Absent);
+}
+
+#[test]
+fn a_send_that_ended_in_deadlock_is_never_read() {
+    credit_overtakes_the_refusal(Memory::Immediate);
+}
+
+fn credit_overtakes_the_refusal(memory: Memory) {
+    for seed in 0..120 {
+        let mut plan = Plan::plain()
+            .set("max_announced", 1)
+            .set("base_verbose", -1);
+        (plan.lanes[0].delay, plan.lanes[0].memory) = (50_000, memory);
+        let plan = plan.set("remote_memory", true).set("rndv_mode", "get");
+        let cluster = Cluster::new(&plan, seed);
+        let sent = cluster.run_all(|node, endpoint| {
+            if node == 1 {
+                let timeout = MOMENT * (200 + 10 * (seed as u32 % 30));
+                let _ = endpoint.submit(Op::send(2, 9, vec![0; 5000]).timeout(timeout));
+            }
+            let sent = endpoint.send((node as u32 + 1) % 3, 0, &[0; 5000]);
+            let idle = endpoint.irecv(Match::new((node as u32 + 1) % 3, 77), Vec::new());
+            let _ = endpoint.wait_timeout(idle, SECOND);
+            let seen = endpoint.probe(Match::any_source(0)).unwrap().is_some();
+            let received = seen.then(|| endpoint.recv(Match::any_source(0), &mut [0; 5000]));
+            let _ = endpoint.wait_timeout(idle, SECOND);
+            (sent, received)
+        });
+        assert!(
+            sent[1].0.is_ok() || sent[2].1.is_none(),
+            "seed {seed}: {sent:?}"
+        );
+    }
 }
