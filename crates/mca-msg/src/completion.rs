@@ -54,7 +54,7 @@ pub enum Output {
     /// The region that was attached.
     Region(RemoteRegion),
     /// The message that was claimed.
-    Message(Box<Message>),
+    Message(Message),
 }
 
 impl Output {
@@ -77,7 +77,7 @@ impl Output {
     /// The message that was claimed.
     pub fn into_message(self) -> Option<Message> {
         match self {
-            Self::Message(message) => Some(*message),
+            Self::Message(message) => Some(message),
             _ => None,
         }
     }

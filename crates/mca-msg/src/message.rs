@@ -192,9 +192,14 @@ impl Message {
 }
 
 impl Drop for Message {
+    // Nothing here takes its address, so a completion that is dropped can stay in registers.
+    #[inline(always)]
     fn drop(&mut self) {
-        if let Some(endpoint) = &self.on_drop {
-            endpoint.post(Dropped::Message(self.name));
+        #[cold]
+        #[inline(never)]
+        fn put_back(endpoint: Option<Arc<Mailbox>>, name: u64) {
+            endpoint.inspect(|endpoint| endpoint.post(Dropped::Message(name)));
         }
+        put_back(self.on_drop.take(), self.name);
     }
 }

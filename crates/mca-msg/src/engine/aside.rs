@@ -67,8 +67,7 @@ impl State {
             on_drop: Some(Arc::clone(&self.mailbox)),
         };
         self.requests[index].status = status;
-        self.requests
-            .set_output(index, Output::Message(message.into()));
+        self.requests.set_output(index, Output::Message(message));
         self.requests.finish(index);
     }
 
