@@ -1,7 +1,9 @@
 //! Every request that is under way, or finished and not yet collected.
 
 mod deadlines;
+mod ready;
 mod slot;
+mod timeouts;
 
 use std::time::Duration;
 
@@ -224,92 +226,12 @@ impl Requests {
         true
     }
 
-    /// Puts a request among those to collect.
-    #[inline(always)]
-    fn make_ready(&mut self, index: u32, fill: impl FnOnce(&mut Slot)) {
-        self.make_ready_if(index, |slot, _| {
-            fill(slot);
-            true
-        });
-    }
-
-    /// The same, if `fill` returns true. It is given the serial.
-    #[inline(always)]
-    pub(crate) fn make_ready_if(
-        &mut self,
-        index: u32,
-        fill: impl FnOnce(&mut Slot, u64) -> bool,
-    ) -> bool {
-        let (slot, serial) = (&mut self.slots[index as usize], self.serial + 1);
-        if !fill(slot, serial) {
-            return false;
-        }
-        (slot.serial, self.serial) = (serial, serial);
-        if self.keeps_order {
-            self.list(index);
-        }
-        true
-    }
-
-    /// Takes back a finish that the caller has not seen.
-    pub(crate) fn reopen(&mut self, index: u32, stage: Stage) {
-        if self.keeps_order {
-            self.unlink(index);
-        }
-        self[index].stage = stage;
-    }
-
-    #[inline(never)]
-    fn list(&mut self, index: u32) {
-        let newest = std::mem::replace(&mut self.newest_done, index);
-        let slot = &mut self[index];
-        (slot.before, slot.after) = (newest, NONE);
-        match newest {
-            NONE => self.oldest_done = index,
-            newest => self[newest].after = index,
-        }
-    }
-
-    #[inline(never)]
-    fn unlink(&mut self, index: u32) {
-        let Slot { before, after, .. } = self[index];
-        match before {
-            NONE => self.oldest_done = after,
-            before => self[before].after = after,
-        }
-        match after {
-            NONE => self.newest_done = before,
-            after => self[after].before = before,
-        }
-    }
-
     /// Ends a request with this error, whatever went wrong before.
     #[cold]
     pub(crate) fn fail(&mut self, index: u32, error: TransferError) {
         self[index].extra = None;
         self.set_error(index, error);
         self.finish(index);
-    }
-
-    #[inline]
-    pub(crate) fn oldest_ready(&mut self) -> Option<Request> {
-        if !std::mem::replace(&mut self.keeps_order, true) {
-            let ready = (0..).zip(&self.slots).filter(|(_, slot)| slot.is_ready());
-            let mut ready: Vec<_> = ready.map(|(index, slot)| (slot.serial, index)).collect();
-            ready.sort_unstable();
-            ready.into_iter().for_each(|(_, index)| self.list(index));
-        }
-        (self.oldest_done != NONE).then(|| self.request(self.oldest_done))
-    }
-
-    /// As [`Self::oldest_ready`], but gives each request once, and leaves it to be collected.
-    pub(crate) fn pop_ready(&mut self) -> Option<Request> {
-        let request = self.oldest_ready()?;
-        self.unlink(request.index);
-        // A list of its own, so that unlinking it again changes nothing.
-        let slot = &mut self[request.index];
-        (slot.before, slot.after) = (request.index, request.index);
-        Some(request)
     }
 
     /// Whether it has finished, and is the caller's to collect.
@@ -446,46 +368,6 @@ impl Requests {
             }
         }
         self.deadlines.shrink();
-    }
-
-    pub(crate) fn set_timeout(&mut self, request: Request, timeout: Duration) {
-        self.unstarted.push((request, timeout));
-    }
-
-    #[inline]
-    pub(crate) fn has_timeouts(&self) -> bool {
-        self.has_new_timeouts() || !self.deadlines.is_empty()
-    }
-
-    pub(crate) fn has_new_timeouts(&self) -> bool {
-        !self.unstarted.is_empty()
-    }
-
-    fn stop_timer(&mut self, index: u32) {
-        if self[index].flags & TIMED != 0 {
-            self[index].flags &= !TIMED;
-            self.deadlines.remove(index);
-        }
-    }
-
-    pub(crate) fn next_deadline(&self) -> Option<Duration> {
-        self.deadlines.first().map(|(deadline, _)| deadline)
-    }
-
-    /// Lets the caller collect the next request whose time has run out, and returns it.
-    pub(crate) fn expire_next(&mut self, now: Duration) -> Option<u32> {
-        for (request, timeout) in std::mem::take(&mut self.unstarted) {
-            if !self.is_over(request) {
-                self.stop_timer(request.index);
-                self[request.index].flags |= TIMED;
-                self.deadlines
-                    .insert(request.index, now.saturating_add(timeout));
-            }
-        }
-        let (_, index) = self.deadlines.first().filter(|first| first.0 <= now)?;
-        self.stop_timer(index);
-        self.make_ready(index, |slot| slot.flags |= EXPIRED);
-        Some(index)
     }
 }
 
