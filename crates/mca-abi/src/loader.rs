@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use mca_core::__private::{Filter, Subject};
 use mca_core::param::Params;
-use mca_core::{Catalog, Framework, Origin, TransportFramework};
+use mca_core::{Catalog, Framework, Log, Origin, TransportFramework, log};
 
 use crate::files;
 use crate::host::Loaded;
@@ -44,7 +44,7 @@ pub fn load(catalog: &mut Catalog, params: &Params) -> Vec<String> {
                 folder.display()
             );
             match error.kind() {
-                ErrorKind::NotFound => tracing::info!("{problem}"),
+                ErrorKind::NotFound => log!(Log::general(params), INFO, "{problem}"),
                 _ => warnings.push(problem),
             }
             Vec::new()

@@ -3,6 +3,7 @@
 mod catalog;
 mod choose;
 mod log;
+pub mod stderr;
 
 use mca_param::Param;
 

@@ -34,7 +34,7 @@ pub use stopwatch::Stopwatch;
 /// What the macros and this project's other crates need. It is not part of the stable interface.
 #[doc(hidden)]
 pub mod __private {
-    pub use crate::framework::{Registration, link};
+    pub use crate::framework::{Registration, link, stderr};
     pub use crate::job::internal::*;
     pub use crate::list::{Filter, Subject, Verdict};
     pub use crate::select::internal::*;

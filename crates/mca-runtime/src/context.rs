@@ -127,7 +127,7 @@ impl Context {
         self.launch.as_ref()
     }
 
-    /// Every warning so far. Each has been logged once through `tracing`.
+    /// Every warning so far. Each has been logged once: through `tracing`, or with no subscriber on stderr.
     pub fn warnings(&self) -> Vec<String> {
         locked(&self.warned).clone()
     }
@@ -272,9 +272,7 @@ impl Context {
         if !warned.iter().any(|earlier| earlier == warning) {
             warned.push(warning.to_owned());
             drop(warned);
-            if Log::framework(&self.params, "transport").enabled(tracing::Level::WARN) {
-                tracing::warn!(target: Log::TARGET, "{warning}");
-            }
+            log!(Log::general(&self.params), WARN, "{warning}");
         }
         Ok(())
     }

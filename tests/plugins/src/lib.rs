@@ -82,6 +82,7 @@ impl Provider for Echo {
             params.text("transport_echo_panic").unwrap_or_default(),
         );
         let log = Log::component(params, "transport", "echo");
+        log!(log, WARN, "at warn \x1b[2J");
         log!(log, INFO, "at info");
         log!(log, DEBUG, "at debug");
         tracing::warn!(answer = 42, "unfiltered");

@@ -3,6 +3,7 @@
 use std::os::unix::ffi::OsStrExt;
 use std::ptr;
 
+use mca_core::__private::stderr;
 use mca_core::Log;
 use mca_core::machine::Machine;
 use mca_core::param::{Entry, Params};
@@ -93,12 +94,16 @@ fn level(code: u32) -> Level {
 }
 
 extern "C" fn log_enabled(code: u32) -> bool {
-    level(code) <= LevelFilter::current()
+    level(code) <= LevelFilter::current() || stderr::takes(level(code))
 }
 
 unsafe extern "C" fn log(code: u32, module: Text, message: Text) {
     // SAFETY: the header asks for text.
     let (module, message) = unsafe { (table::optional(module), table::string(message)) };
+    // A module's events are its library's own, which no `verbose` parameter could silence.
+    if module.is_none() && stderr::takes(level(code)) {
+        return stderr::print_once(level(code), format_args!("{message}"));
+    }
     // An event's level and target must be constants.
     macro_rules! emit {
         ($($level:ident),+) => {

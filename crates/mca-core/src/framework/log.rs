@@ -14,9 +14,12 @@ use tracing::Level;
 /// | 1 to 39 | and `INFO` |
 /// | 40 to 79 | and `DEBUG` |
 /// | 80 to 100 | and `TRACE` |
+///
+/// In a program with no `tracing` subscriber, each error and warning goes once to stderr instead.
 #[derive(Debug, Clone)]
 pub struct Log {
-    name: Arc<str>,
+    /// The name and `: `, or nothing.
+    prefix: Arc<str>,
     verbosity: i32,
 }
 
@@ -28,7 +31,7 @@ impl Log {
     /// Obeys `<framework>_base_verbose`.
     pub fn framework(params: &Params, framework: &str) -> Self {
         Self {
-            name: framework.into(),
+            prefix: format!("{framework}: ").into(),
             verbosity: params
                 .get(&format!("{framework}_base_verbose"))
                 .unwrap_or(0),
@@ -40,14 +43,29 @@ impl Log {
         let own = format!("{framework}_{component}_verbose");
         let verbosity = params.get(&own).ok().filter(|_| params.is_set(&own));
         Self {
-            name: format!("{framework}/{component}").into(),
+            prefix: format!("{framework}/{component}: ").into(),
             verbosity: verbosity.unwrap_or_else(|| Self::framework(params, framework).verbosity),
+        }
+    }
+
+    /// For what concerns no one framework. It has no name, and obeys `transport_base_verbose`.
+    #[doc(hidden)]
+    pub fn general(params: &Params) -> Self {
+        Self {
+            prefix: "".into(),
+            ..Self::framework(params, "transport")
         }
     }
 
     /// `framework` or `framework/component`.
     pub fn name(&self) -> &str {
-        &self.name
+        self.prefix.trim_end_matches(": ")
+    }
+
+    /// What each message begins with.
+    #[doc(hidden)]
+    pub fn prefix(&self) -> &str {
+        &self.prefix
     }
 
     /// Whether events of `level` are wanted.
@@ -68,14 +86,18 @@ impl Log {
 macro_rules! log {
     ($log:expr, $level:ident, $($message:tt)+) => {{
         let log: &$crate::Log = &$log;
-        if log.enabled($crate::__private::tracing::Level::$level) {
-            $crate::__private::tracing::event!(
-                target: $crate::Log::TARGET,
-                $crate::__private::tracing::Level::$level,
-                "{}: {}",
-                log.name(),
-                ::std::format_args!($($message)+)
-            );
+        let level = $crate::__private::tracing::Level::$level;
+        if log.enabled(level) {
+            match ::std::format_args!("{}{}", log.prefix(), ::std::format_args!($($message)+)) {
+                message if $crate::__private::stderr::takes(level) => {
+                    $crate::__private::stderr::print_once(level, message)
+                }
+                message => $crate::__private::tracing::event!(
+                    target: $crate::Log::TARGET,
+                    $crate::__private::tracing::Level::$level,
+                    "{message}"
+                ),
+            }
         }
     }};
 }

@@ -21,6 +21,14 @@ fn select(settings: &str) -> Ran {
 }
 
 #[test]
+fn the_lowest_verbosity_silences_everything() {
+    let mut command = mca_info();
+    command.env("MCA_component_path", "/nonexistent");
+    let ran = command.run("--mca transport_base_verbose -1 --mca transprot tcp --changed");
+    assert_eq!(ran.exits(0).stderr, "");
+}
+
+#[test]
 fn a_component_that_is_not_there_warns_and_a_list_of_only_such_fails() {
     for framework in ["transport=ucx", "bootstrap=dir", "accelerator=cuda"] {
         let ran = select(&format!("{framework},nosuch"))

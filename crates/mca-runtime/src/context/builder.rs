@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use mca_core::__private::Selector;
 use mca_core::machine::{Launch, Machine, Process};
 use mca_core::param::{Params, Registry, Sources};
-use mca_core::{Catalog, CpuSet, Log, Provider, TransportFramework};
+use mca_core::{Catalog, CpuSet, Log, Provider, TransportFramework, log};
 use mca_topo::__private::{Detail, discover, this_process};
 use mca_topo::Snapshot;
 
@@ -150,7 +150,7 @@ impl Builder {
         let (params, mut warned) = load_plugins(&mut catalog, &sources)?;
         warned.extend(params.warnings().iter().map(ToString::to_string));
         for warning in &warned {
-            tracing::warn!(target: Log::TARGET, "{warning}");
+            log!(Log::general(&params), WARN, "{warning}");
         }
         Ok((catalog, params, warned))
     }

@@ -131,7 +131,7 @@ fn events_reach_the_hosts_subscriber_as_verbosity_allows() {
     tracing::subscriber::with_default(subscriber, || echo.offer(&machine(), context.params()));
     assert_eq!(
         fs::read_to_string(path).unwrap(),
-        " INFO mca: transport/echo: at info\n WARN mca_abi: mca_plugin_tests: unfiltered answer=42\n"
+        " WARN mca: transport/echo: at warn \\x1b[2J\n INFO mca: transport/echo: at info\n WARN mca_abi: mca_plugin_tests: unfiltered answer=42\n"
     );
 }
 
@@ -140,6 +140,7 @@ fn a_panic_is_an_error_and_prints_nothing() {
     if !alone("alike::a_panic_is_an_error_and_prints_nothing") {
         return;
     }
+    let _logged = tracing::subscriber::set_default(tracing_subscriber::registry());
     let folder = Folder::with_rust("echo");
     let panicking = |place| loaded(&folder, "transport_echo_panic", place);
     let message = |place| format!("the plugin panicked: asked to in {place}");

@@ -5,3 +5,4 @@ mod conformance;
 mod growth;
 mod loading;
 mod support;
+mod warnings;
