@@ -225,6 +225,7 @@ unsafe fn read(query: *const table::Query) -> Result<(Machine, Params), String> 
                     path,
                     line,
                     setting.open_mpi,
+                    &string(setting.source),
                 );
                 (string(setting.name), string(setting.text), source)
             });

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use clap::Parser;
 use mca_conformance::Suite;
-use mca_runtime::Context;
+use mca_runtime::{Context, Sources};
 
 /// Checks that a transport carries messages and one-sided operations as the framework promises.
 #[derive(Parser)]
@@ -53,9 +53,9 @@ fn run(arguments: Arguments) -> io::Result<ExitCode> {
 
     let builder = move || {
         let settings = arguments.mca.chunks_exact(2);
-        settings.fold(Context::builder(), |builder, pair| {
-            builder.set(&pair[0], &pair[1])
-        })
+        Context::builder().sources(settings.fold(Sources::standard(), |sources, pair| {
+            sources.command_line(&pair[0], &pair[1])
+        }))
     };
     // A wrong setting or a missing plugin is said once, not by every case.
     let context = match builder().set("transport", &transport).build() {

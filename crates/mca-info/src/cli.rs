@@ -136,7 +136,9 @@ impl Common {
     pub(crate) fn sources(&self) -> Sources {
         let tuned = Sources::standard().tune(&self.tune);
         let pairs = self.settings.chunks_exact(2);
-        pairs.fold(tuned, |sources, pair| sources.set(&pair[0], &pair[1]))
+        pairs.fold(tuned, |sources, pair| {
+            sources.command_line(&pair[0], &pair[1])
+        })
     }
 }
 

@@ -42,17 +42,7 @@ struct Gatherer {
 
 impl Gatherer {
     fn own_sources(&mut self, sources: &Sources) {
-        for (layer, pairs) in [
-            (Layer::Runtime, &sources.defaults),
-            (Layer::CommandLine, &sources.command_line),
-        ] {
-            let source = self.next_source(layer);
-            self.reading.settings.extend(
-                pairs
-                    .iter()
-                    .map(|(name, text)| Raw::new(name, text, source.clone())),
-            );
-        }
+        self.reading.settings.extend_from_slice(&sources.given);
         let source = self.next_source(Layer::Environment);
         self.variables("MCA_", &source);
 

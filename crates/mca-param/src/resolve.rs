@@ -26,6 +26,16 @@ pub(crate) struct Raw {
     pub(crate) source: Source,
     /// What to call a setting that nobody wrote under its name.
     pub(crate) shown_as: Option<String>,
+    pub(crate) author: Author,
+}
+
+/// Who wrote a setting, which decides what becomes of an unknown name.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Author {
+    /// It is a warning, since one file or script serves many programs and hosts.
+    User,
+    /// It is an error, since a name in source code is wrong everywhere.
+    Program,
 }
 
 impl Raw {
@@ -35,6 +45,7 @@ impl Raw {
             text: text.to_owned(),
             source,
             shown_as: None,
+            author: Author::User,
         }
     }
 }
@@ -152,25 +163,30 @@ impl<'a> Resolver<'a> {
     }
 
     fn report(&mut self, strangers: &[&Raw]) {
-        for raw in strangers.iter().take(MOST_UNKNOWN_NAMES) {
+        let (coded, written): (Vec<&Raw>, Vec<&Raw>) = strangers
+            .iter()
+            .partition(|raw| raw.author == Author::Program);
+        for raw in coded.iter().chain(written.iter().take(MOST_UNKNOWN_NAMES)) {
             let name = normalize(&raw.name);
             if !unknown::is_of_absent_component(&name, self.registry) {
+                let problems = match raw.author {
+                    Author::User => &mut self.warnings,
+                    Author::Program => &mut self.errors,
+                };
                 if !unknown::may_be_of_a_plugin(&name, self.registry) {
-                    self.warnings
-                        .push(unknown_name(raw, &name, &self.spellings));
+                    problems.push(unknown_name(raw, &name, &self.spellings));
                     continue;
                 }
                 // Nothing tells an outside plugin's parameter from a made-up one.
-                self.warnings
-                    .push(unknown_component(raw, &name, &self.spellings));
+                problems.push(unknown_component(raw, &name, &self.spellings));
             }
             self.inactive
                 .push(Setting::new(name, raw.text.clone(), raw.source.clone()));
         }
-        if let Some(next) = strangers.get(MOST_UNKNOWN_NAMES) {
+        if let Some(next) = written.get(MOST_UNKNOWN_NAMES) {
             let message = format!(
                 "{} more names are unknown, from here on",
-                strangers.len() - MOST_UNKNOWN_NAMES
+                written.len() - MOST_UNKNOWN_NAMES
             );
             self.warnings.push(Problem::at(&next.source, message));
         }
@@ -307,7 +323,7 @@ fn unknown_component(raw: &Raw, name: &str, spellings: &Spellings<'_>) -> Proble
         None => "correct the name, or add the plugin's folder to mca_component_path".to_owned(),
     };
     let message = format!(
-        "unknown parameter {} is inactive, as there is no {}; {remedy}",
+        "unknown parameter {} cannot take effect, as there is no {}; {remedy}",
         quoted(&raw.name),
         owner.escape_debug()
     );

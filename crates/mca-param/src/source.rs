@@ -20,7 +20,7 @@ pub enum Layer {
     NamedFile,
     /// An environment variable.
     Environment,
-    /// `--mca`, or [`Sources::set`](crate::Sources::set).
+    /// `--mca`, or the program's own [`Sources::set`](crate::Sources::set).
     CommandLine,
     /// An override file in the system folder.
     Override,
@@ -35,11 +35,21 @@ pub struct Source {
     path: Option<Arc<Path>>,
     line: Option<usize>,
     open_mpi: bool,
+    /// What to call it, unless it is a parameter file.
+    label: Arc<str>,
 }
 
 impl Source {
     pub(crate) fn new(layer: Layer, place: i32) -> Self {
+        let label = match layer {
+            Layer::Default => "default",
+            Layer::Runtime => "runtime default",
+            Layer::Environment => "environment",
+            Layer::CommandLine => "command line",
+            Layer::System | Layer::User | Layer::NamedFile | Layer::Override => "",
+        };
         Self {
+            label: label.into(),
             layer,
             place,
             path: None,
@@ -56,8 +66,10 @@ impl Source {
         path: Option<&Path>,
         line: Option<usize>,
         open_mpi: bool,
+        shown: &str,
     ) -> Self {
         Self {
+            label: if path.is_some() { "" } else { shown }.into(),
             layer,
             place,
             path: path.map(Arc::from),
@@ -82,10 +94,17 @@ impl Source {
         (self.rank(), self.layer == Layer::Environment && real_name)
     }
 
+    pub(crate) fn labelled(self, label: &str) -> Self {
+        Self {
+            label: label.into(),
+            ..self
+        }
+    }
+
     pub(crate) fn in_file(self, path: &Path) -> Self {
         Self {
             path: Some(path.into()),
-            ..self
+            ..self.labelled("")
         }
     }
 
@@ -134,12 +153,7 @@ impl fmt::Display for Source {
         match (&self.path, self.line) {
             (Some(path), Some(line)) => write!(f, "file ({}:{line})", path.display()),
             (Some(path), None) => write!(f, "file ({})", path.display()),
-            (None, _) => f.write_str(match self.layer {
-                Layer::Runtime => "runtime default",
-                Layer::Environment => "environment",
-                Layer::CommandLine => "command line",
-                _ => "default",
-            }),
+            (None, _) => f.write_str(&self.label),
         }
     }
 }

@@ -5,16 +5,16 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use crate::gather::gather;
-use crate::resolve::{self, Unknown};
-use crate::{Error, Params, Registry};
+use crate::resolve::{self, Author, Raw, Unknown};
+use crate::{Error, Layer, Params, Registry, Source};
 
 /// Where to look for settings. Nothing is read until [`resolve`](Self::resolve).
 #[derive(Clone, Debug)]
 pub struct Sources {
     pub(crate) standard: bool,
     pub(crate) environment: Option<BTreeMap<OsString, OsString>>,
-    pub(crate) defaults: Vec<(String, String)>,
-    pub(crate) command_line: Vec<(String, String)>,
+    /// What the program passed in, in the order of its calls.
+    pub(crate) given: Vec<Raw>,
     pub(crate) tune: Vec<PathBuf>,
 }
 
@@ -24,8 +24,7 @@ impl Sources {
         Self {
             standard: false,
             environment: None,
-            defaults: Vec::new(),
-            command_line: Vec::new(),
+            given: Vec::new(),
             tune: Vec::new(),
         }
     }
@@ -39,18 +38,33 @@ impl Sources {
     }
 
     /// Gives the embedding runtime's own default, which every file and variable outranks.
+    ///
+    /// An unknown name is an error, as for [`set`](Self::set).
     #[must_use]
-    pub fn default_value(mut self, name: impl AsRef<str>, value: impl ToString) -> Self {
-        self.defaults
-            .push((name.as_ref().to_owned(), value.to_string()));
-        self
+    pub fn default_value(self, name: impl AsRef<str>, value: impl ToString) -> Self {
+        let source = Source::new(Layer::Runtime, 0);
+        self.with(name.as_ref(), &value, source, Author::Program)
     }
 
-    /// Sets a value as `--mca NAME VALUE` does. Only the site's override file outranks it.
+    /// Sets a value. Only the site's override file outranks it.
+    ///
+    /// An unknown name is an error, unless it is of a plugin that is known but not loaded.
     #[must_use]
-    pub fn set(mut self, name: impl AsRef<str>, value: impl ToString) -> Self {
-        self.command_line
-            .push((name.as_ref().to_owned(), value.to_string()));
+    pub fn set(self, name: impl AsRef<str>, value: impl ToString) -> Self {
+        let source = Source::new(Layer::CommandLine, 0).labelled("API call");
+        self.with(name.as_ref(), &value, source, Author::Program)
+    }
+
+    /// Passes on a user's `--mca NAME VALUE`. It ranks as [`set`](Self::set), but an unknown name is a warning.
+    #[must_use]
+    pub fn command_line(self, name: impl AsRef<str>, value: impl ToString) -> Self {
+        let source = Source::new(Layer::CommandLine, 0);
+        self.with(name.as_ref(), &value, source, Author::User)
+    }
+
+    fn with(mut self, name: &str, value: &dyn ToString, source: Source, author: Author) -> Self {
+        let raw = Raw::new(name, &value.to_string(), source);
+        self.given.push(Raw { author, ..raw });
         self
     }
 

@@ -149,7 +149,7 @@ fn single_select_takes_the_best_available_and_asks_no_further() {
         [
             "priority 10 is below lustre's 50",
             "/nvme is not mounted",
-            "excluded by checkpoint=^tape from command line"
+            "excluded by checkpoint=^tape from API call"
         ]
     );
     let raised = select::<Checkpoint>(&catalog, &[("checkpoint_tape_priority", "51")]).unwrap();

@@ -127,3 +127,27 @@ fn a_name_claimed_twice_is_the_same_error_in_either_order() {
     mentions(error(["a", "b"]), &["shared_x", "net_a_x", "net_b_x"]);
     mentions(error(["a", "a"]), &["net_a_x is declared twice"]);
 }
+
+#[test]
+fn an_unknown_name_in_source_code_is_an_error() {
+    type Give = fn(&str) -> Sources;
+    let ways: [(Give, &str); 2] = [
+        (|name| Sources::none().set(name, 1), "API call: "),
+        (
+            |name| Sources::none().default_value(name, 1),
+            "runtime default: ",
+        ),
+    ];
+    for (give, source) in ways {
+        for (name, remedy) in [
+            ("net_fast_lane", "did you mean net_fast_lanes?"),
+            ("net_fsat_lanes", "did you mean net_fast_lanes?"),
+            ("net_foo_bar", "no net component foo"),
+        ] {
+            let error = give(name).resolve(&registry()).unwrap_err();
+            mentions(error, &[source, name, remedy]);
+        }
+        let absent = give("net_ucx_tls").resolve(&registry()).unwrap();
+        assert_eq!((absent.inactive().len(), absent.warnings()), (1, &[][..]));
+    }
+}

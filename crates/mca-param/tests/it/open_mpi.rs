@@ -82,7 +82,7 @@ fn without_compat_open_mpis_settings_are_left_alone() {
         &warnings(
             &sources
                 .clone()
-                .set("btl", "tcp")
+                .command_line("btl", "tcp")
                 .resolve(&registry())
                 .unwrap(),
         )[0],

@@ -31,7 +31,7 @@ fn put(host: &Host, sources: &mut Sources, place: &str, name: &str) -> String {
             sources.clone().default_value(name, place),
             "runtime default",
         ),
-        "command line" => (sources.clone().set(name, place), "command line"),
+        "command line" => (sources.clone().command_line(name, place), "command line"),
         "MCA_" | "OMPI_MCA_" => (
             sources
                 .clone()
@@ -144,7 +144,7 @@ fn the_override_holds_and_tells_whoever_it_overrules() {
     assert_eq!(params.get("net_fast_lanes"), Ok(4));
     mentions(
         &warnings(&params)[0],
-        &["command line", "\"8\" is ignored", "override.conf:1"],
+        &["API call", "\"8\" is ignored", "override.conf:1"],
     );
     assert!(
         host.sources()

@@ -46,7 +46,9 @@ pub(crate) fn registry() -> Registry {
 }
 
 pub(crate) fn set(name: &str, value: &str) -> Result<Params, Error> {
-    Sources::none().set(name, value).resolve(&registry())
+    Sources::none()
+        .command_line(name, value)
+        .resolve(&registry())
 }
 
 /// Resolves one file of this name and content.

@@ -56,13 +56,15 @@ impl Builder {
     }
 
     /// Sets a parameter, above every source but the site's override.
+    ///
+    /// An unknown name makes [`Self::build`] fail, unless it is of a plugin that is known but not loaded.
     pub fn set(mut self, name: impl AsRef<str>, value: impl ToString) -> Self {
         self.settings
             .push((name.as_ref().to_owned(), value.to_string()));
         self
     }
 
-    /// Changes a parameter's default, below every source.
+    /// Changes a parameter's default, below every source. The name is checked as for [`Self::set`].
     pub fn default_value(mut self, name: impl AsRef<str>, value: impl ToString) -> Self {
         self.defaults
             .push((name.as_ref().to_owned(), value.to_string()));

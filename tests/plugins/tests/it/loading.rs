@@ -123,7 +123,7 @@ fn a_c_plugin_sees_ports_and_parameters() {
             .map(|offer| offer.fabric)
             .eq(machine.nics.iter().map(|nic| nic.fabric))
     );
-    assert_eq!(offers.warnings, ["command line"]);
+    assert_eq!(offers.warnings, ["API call"]);
 
     let opened = spy.open(&Opening::new(
         &first,
