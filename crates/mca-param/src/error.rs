@@ -99,6 +99,9 @@ impl std::error::Error for Error {}
 /// A user's text for a message: quoted, cut short, and with invisible characters spelt out.
 pub(crate) fn quoted(text: &str) -> String {
     match text.char_indices().nth(80) {
+        _ if text.contains('\0') => {
+            "NUL bytes, as in UTF-16 or a file that is not text; save it as UTF-8".to_owned()
+        }
         Some((end, _)) => format!("{:?}...", &text[..end]),
         None => format!("{text:?}"),
     }

@@ -8,8 +8,8 @@ use std::io::{self, Read};
 use std::path::Path;
 
 use crate::error::quoted;
+use crate::reading::{Raw, Reading};
 use crate::registry::normalize;
-use crate::resolve::{Raw, Reading};
 use crate::{Problem, Source};
 
 /// Hundreds of times the largest real file, and small enough to read at every start.
@@ -48,7 +48,7 @@ pub(crate) fn read(path: &Path, source: &Source) -> io::Result<Reading> {
     Ok(reading)
 }
 
-/// The file's text with `\n` line ends. Bytes that are not UTF-8 become U+FFFD: harmless in a comment, and
+/// The file's text with `\n` line ends. Bytes that do not decode become U+FFFD: harmless in a comment, and
 /// refused in a value.
 fn text(path: &Path) -> io::Result<String> {
     // A pipe could block for ever, and would be empty when the sources are resolved a second time.
@@ -64,13 +64,10 @@ fn text(path: &Path) -> io::Result<String> {
             "it is larger than the limit of 1 MiB for a parameter file",
         ));
     }
-    if bytes.contains(&0) {
-        return Err(io::Error::other(
-            "it holds NUL bytes, so it is UTF-16 or not text; save it as UTF-8",
-        ));
-    }
-    // Files joined with `cat` have a byte-order mark at each joint.
-    Ok(String::from_utf8_lossy(&bytes)
+    // A byte-order mark overrules UTF-8.
+    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+    // Files joined with `cat` have a mark at each joint.
+    Ok(text
         .replace('\u{feff}', "")
         .replace("\r\n", "\n")
         .replace('\r', "\n"))

@@ -2,13 +2,16 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
+use crate::error::quoted;
 use crate::kind::items;
+use crate::reading::{Author, Raw, Reading};
 use crate::registry::{COMPAT, COMPONENT_PATH, PARAM_FILES, normalize};
-use crate::resolve::{Raw, Reading};
-use crate::{Layer, Problem, Source, Sources, file};
+use crate::{Layer, Place, PlaceState, Problem, Source, Sources, file};
+
+/// After a prefix, the variable that moves its system folder.
+const SYSTEM_FOLDER: &str = "SYSCONFDIR";
 
 pub(crate) fn gather(sources: &Sources) -> Reading {
     let environment = match &sources.environment {
@@ -19,7 +22,7 @@ pub(crate) fn gather(sources: &Sources) -> Reading {
     let mut gatherer = Gatherer {
         standard: sources.standard,
         environment,
-        reading: Reading::default(),
+        reading: sources.given.clone(),
         place: 0,
     };
     gatherer.own_sources(sources);
@@ -42,9 +45,13 @@ struct Gatherer {
 
 impl Gatherer {
     fn own_sources(&mut self, sources: &Sources) {
-        self.reading.settings.extend_from_slice(&sources.given);
+        let application = self.application(sources);
+        if let Some(name) = application {
+            let source = self.next_source(Layer::Environment);
+            self.variables(&prefix(name), &source, Author::ApplicationUser);
+        }
         let source = self.next_source(Layer::Environment);
-        self.variables("MCA_", &source);
+        self.variables("MCA_", &source, Author::User);
 
         let named: Vec<PathBuf> = items(self.winner(PARAM_FILES).unwrap_or_default())
             .map(PathBuf::from)
@@ -52,30 +59,58 @@ impl Gatherer {
         for path in sources.tune.iter().chain(&named) {
             self.file(Layer::NamedFile, path, false);
         }
-        let system = self
-            .folder("MCA_SYSCONFDIR")
-            .or(self.standard.then(|| "/etc/mca".into()));
-        let user = self
+        let config = self
             .folder("XDG_CONFIG_HOME")
-            .or_else(|| Some(self.folder("HOME")?.join(".config")))
-            .map(|config| config.join("mca"));
-        for (layer, folder, stem) in [
-            (Layer::System, &system, "params"),
-            (Layer::User, &user, "params"),
-            (Layer::Override, &system, "override"),
-        ] {
-            if let Some(folder) = folder {
-                self.file(layer, &folder.join(format!("{stem}.toml")), false);
-                self.file(layer, &folder.join(format!("{stem}.conf")), false);
+            .or_else(|| Some(self.folder("HOME")?.join(".config")));
+        for name in application.into_iter().chain(["mca"]) {
+            let system = self
+                .folder(&(prefix(name) + SYSTEM_FOLDER))
+                .or(self.standard.then(|| Path::new("/etc").join(name)));
+            if let Some(folder) = system {
+                self.files(&folder, Layer::System, "params");
+                self.files(&folder, Layer::Override, "override");
+            }
+            if let Some(config) = &config {
+                self.files(&config.join(name), Layer::User, "params");
             }
         }
-        self.reading.user_folder = user;
+        self.reading.scene.user_folder = config.map(|config| config.join("mca"));
+    }
+
+    /// The application's name, if there is one and it is fit for a folder and a variable.
+    fn application<'a>(&mut self, sources: &'a Sources) -> Option<&'a str> {
+        let mut name = sources.application.as_deref().filter(|&name| name != "mca");
+        if let Some(odd) = name.take_if(|name| !is_application(name)) {
+            self.reading.errors.push(Problem::new(format!(
+                "{} cannot name an application: use letters, digits, - and _, beginning with a letter \
+                 and not with the word mca",
+                quoted(odd)
+            )));
+        }
+        let usual = || format!("{}-info", name.unwrap_or("mca"));
+        self.reading.scene.info_command = sources.info_command.clone().unwrap_or_else(usual);
+        self.reading.scene.application = name.map(str::to_owned);
+        name
+    }
+
+    fn files(&mut self, folder: &Path, layer: Layer, stem: &str) {
+        for extension in ["toml", "conf"] {
+            self.file(layer, &folder.join(format!("{stem}.{extension}")), false);
+        }
+        if layer != Layer::Override {
+            self.reading.scene.places.push(Place {
+                layer,
+                path: folder.to_owned(),
+                is_folder: true,
+                state: PlaceState::after(&folder.join(".").metadata()),
+            });
+        }
     }
 
     /// Each comes after, and so just below, our own source of its kind.
     fn open_mpi_sources(&mut self) {
         let source = self.next_source(Layer::Environment).of_open_mpi();
-        self.variables("OMPI_MCA_", &source);
+        self.variables("OMPI_MCA_", &source, Author::User);
 
         let list = |name: &str| {
             self.environment
@@ -86,13 +121,21 @@ impl Gatherer {
             list("OMPI_MCA_mca_base_envar_file_prefix"),
             list("OMPI_MCA_mca_base_param_files"),
         );
-        for path in tuned
-            .iter()
-            .chain(&replacing)
-            .flat_map(|list| items(list))
-            .filter(|path| *path != "none")
-        {
-            self.file(Layer::NamedFile, Path::new(path), true);
+        let search =
+            ["_force", ""].map(|end| list(&format!("OMPI_MCA_mca_base_param_file_path{end}")));
+        let find = |file: &str| {
+            // Open MPI searches only for a bare name.
+            let folders = search.iter().flatten().filter(|_| !file.contains('/'));
+            let folders = folders.flat_map(|list| list.split(':'));
+            let mut paths = folders.map(|folder| Path::new(folder).join(file));
+            paths.find(|path| path.is_file()).unwrap_or(file.into())
+        };
+        let tuned = tuned.iter().flat_map(|list| items(list)).map(find);
+        let replacements = replacing.iter().flat_map(|list| items(list));
+        for path in tuned.chain(replacements.map(PathBuf::from)) {
+            if path != Path::new("none") {
+                self.file(Layer::NamedFile, &path, true);
+            }
         }
         let system = self
             .folder("OPAL_SYSCONFDIR")
@@ -118,16 +161,15 @@ impl Gatherer {
         }
     }
 
-    fn variables(&mut self, prefix: &str, source: &Source) {
+    fn variables(&mut self, prefix: &str, source: &Source, author: Author) {
         for (name, text) in &self.environment {
             let name = name.to_string_lossy();
             if let Some((head, rest)) = name.split_at_checked(prefix.len())
                 && head.eq_ignore_ascii_case(prefix)
-                && name != "MCA_SYSCONFDIR"
+                && !(head == prefix && rest == SYSTEM_FOLDER)
             {
-                self.reading
-                    .settings
-                    .push(Raw::new(rest, &text.to_string_lossy(), source.clone()));
+                let raw = Raw::new(rest, &text.to_string_lossy(), source.in_variable(&name));
+                self.reading.settings.push(Raw { author, ..raw });
             }
         }
     }
@@ -144,9 +186,18 @@ impl Gatherer {
             settings,
             errors,
             warnings,
-            ..
+            scene,
         } = &mut self.reading;
-        match file::read(&path, &source) {
+        let outcome = file::read(&path, &source);
+        let state = PlaceState::after(&outcome);
+        let may_be_missing = layer != Layer::NamedFile && state == PlaceState::Absent;
+        scene.places.push(Place {
+            layer,
+            path: path.clone(),
+            is_folder: false,
+            state,
+        });
+        match outcome {
             // Open MPI reports a bad line and goes on; a file that serves it must not stop us.
             Ok(found) if open_mpi => {
                 settings.extend(found.settings);
@@ -167,9 +218,7 @@ impl Gatherer {
                 errors.extend(found.errors);
                 warnings.extend(found.warnings);
             }
-            Err(error)
-                if layer != Layer::NamedFile
-                    && matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {}
+            Err(_) if may_be_missing => {}
             Err(error) => {
                 // Under sudo and in containers, HOME is often a folder that this user cannot enter.
                 let foreign_home = layer == Layer::User && path.metadata().is_err();
@@ -197,6 +246,8 @@ impl Gatherer {
             raw.text = folders.collect::<Vec<_>>().join(",");
         }
         reading.settings.sort_by_key(|raw| raw.source.rank());
+        reading.scene.places.reverse();
+        reading.scene.places.sort_by_key(|place| place.layer);
         reading
     }
 
@@ -231,6 +282,18 @@ impl Gatherer {
             _ => path.to_owned(),
         }
     }
+}
+
+/// What the variables of an application begin with.
+fn prefix(application: &str) -> String {
+    normalize(application).to_ascii_uppercase() + "_"
+}
+
+fn is_application(name: &str) -> bool {
+    let allowed = |c: char| c.is_ascii_alphanumeric() || "-_".contains(c);
+    name.starts_with(|c: char| c.is_ascii_alphabetic())
+        && name.chars().all(allowed)
+        && !prefix(name).starts_with("MCA_")
 }
 
 /// Whether `raw` sets the built-in parameter `name`, under that name or its short one.

@@ -7,7 +7,7 @@ use crate::quantity;
 use crate::value::Value;
 
 /// The type of a parameter. Each variant names the Rust type that [`Params::get`](crate::Params::get) gives.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Kind {
     /// `true`, `yes`, `on`, `1` and their opposites, in any letter case: `bool`.
@@ -20,6 +20,13 @@ pub enum Kind {
         min: i64,
         /// The greatest value allowed.
         max: i64,
+    },
+    /// A finite number, as `0.75` or `1e-3`: `f64` or `f32`.
+    Float {
+        /// The least value allowed.
+        min: f64,
+        /// The greatest value allowed.
+        max: f64,
     },
     /// Bytes, as `4096`, `64k` or `4MiB`, always in powers of 1024: `u64` or `usize`.
     Size {
@@ -44,6 +51,9 @@ pub enum Kind {
     Verbosity,
 }
 
+// A bound that is NaN allows no value, not even the default, so no such parameter ever resolves.
+impl Eq for Kind {}
+
 const VERBOSITY: [(&str, i64); 8] = [
     ("none", -1),
     ("error", 0),
@@ -59,6 +69,14 @@ impl Kind {
     /// A whole number within `range`.
     pub fn int(range: RangeInclusive<i64>) -> Self {
         Self::Int {
+            min: *range.start(),
+            max: *range.end(),
+        }
+    }
+
+    /// A finite number within `range`.
+    pub fn float(range: RangeInclusive<f64>) -> Self {
+        Self::Float {
             min: *range.start(),
             max: *range.end(),
         }
@@ -101,6 +119,11 @@ impl Kind {
             Self::TriState => Value::Bool(boolean(text)?),
             Self::Int { min, max } => {
                 Value::Int(quantity::integer(text).filter(|n| (min..=max).contains(&n))?)
+            }
+            Self::Float { min, max } => {
+                let allowed = |n: &f64| n.is_finite() && (min..=max).contains(&n);
+                // Adding zero gives -0 the text of 0.
+                Value::Float(text.parse().ok().filter(allowed)? + 0.0)
             }
             Self::Size { min, max } => {
                 Value::Size(quantity::size(text).filter(|n| (min..=max).contains(&n))?)
@@ -146,6 +169,15 @@ impl fmt::Display for Kind {
             } => f.write_str("a whole number"),
             Self::Int { min, max: i64::MAX } => write!(f, "a whole number, {min} or more"),
             Self::Int { min, max } => write!(f, "a whole number from {min} to {max}"),
+            Self::Float { min, max } => {
+                f.write_str("a number such as 0.5")?;
+                match (*min > f64::MIN, *max < f64::MAX) {
+                    (true, true) => write!(f, ", from {min} to {max}"),
+                    (true, false) => write!(f, ", {min} or more"),
+                    (false, true) => write!(f, ", {max} or less"),
+                    (false, false) => Ok(()),
+                }
+            }
             Self::Size {
                 min: 0,
                 max: u64::MAX,

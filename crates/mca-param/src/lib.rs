@@ -12,7 +12,7 @@
 //!
 //! let params = Sources::none().environment([("MCA_store_disk_block", "4MiB")]).resolve(&registry)?;
 //! assert_eq!(params.get::<usize>("store_disk_block")?, 4 << 20);
-//! assert_eq!(params.source("store_disk_block").unwrap().to_string(), "environment");
+//! assert_eq!(params.source("store_disk_block").unwrap().to_string(), "environment (MCA_store_disk_block)");
 //! # Ok::<(), mca_param::Error>(())
 //! ```
 //!
@@ -25,19 +25,24 @@ mod kind;
 mod open_mpi;
 mod param;
 mod params;
+mod place;
 mod quantity;
+mod reading;
 mod registry;
 mod replay;
 mod resolve;
+mod section;
 mod source;
 mod sources;
 mod unknown;
 mod value;
 
 pub use error::{Error, Problem};
+pub use figment;
 pub use kind::Kind;
 pub use param::{Param, Synonym};
 pub use params::{Entry, Params, Setting};
+pub use place::{Place, PlaceState};
 pub use registry::Registry;
 pub use source::{Layer, Source};
 pub use sources::Sources;

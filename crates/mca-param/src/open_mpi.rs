@@ -7,8 +7,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::error::quoted;
 use crate::kind::items;
+use crate::reading::{Raw, Reading};
 use crate::registry::{OpenMpiName, normalize};
-use crate::resolve::{Raw, Reading};
 use crate::{Problem, Registry};
 
 pub(crate) const LISTS: [&str; 3] = ["btl", "mtl", "pml"];

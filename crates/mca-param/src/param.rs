@@ -12,6 +12,7 @@ pub struct Param {
     level: u8,
     synonyms: Vec<Synonym>,
     job_wide: bool,
+    secret: bool,
 }
 
 /// Another full name for a parameter.
@@ -33,6 +34,7 @@ impl Param {
             level: 3,
             synonyms: Vec::new(),
             job_wide: false,
+            secret: false,
         }
     }
 
@@ -82,6 +84,16 @@ impl Param {
         self
     }
 
+    /// Keeps its value out of listings, logs and messages, and from other components' plugin files.
+    ///
+    /// Its text reads `<secret>`, and only [`Params::get`](crate::Params::get) gives the value. It cannot be
+    /// [job-wide](Self::job_wide), since those values are sent to peers.
+    #[must_use]
+    pub fn secret(mut self) -> Self {
+        self.secret = true;
+        self
+    }
+
     /// The part of the name after `framework_component_`.
     pub fn name(&self) -> &str {
         &self.name
@@ -125,6 +137,11 @@ impl Param {
     /// Whether every process of a job must hold the same value.
     pub fn is_job_wide(&self) -> bool {
         self.job_wide
+    }
+
+    /// Whether its value is kept from view.
+    pub fn is_secret(&self) -> bool {
+        self.secret
     }
 }
 

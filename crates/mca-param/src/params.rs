@@ -1,31 +1,35 @@
 //! The resolved values.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::fmt;
+use std::path::Path;
 use std::sync::Arc;
 
 use figment::value::{Dict, Map};
 use figment::{Figment, Metadata, Profile, Provider};
 use serde::de::DeserializeOwned;
 
+use crate::reading::Scene;
 use crate::registry::{Declared, normalize};
 use crate::value::Value;
-use crate::{Error, Layer, Param, Problem, Source};
+use crate::{Error, Kind, Layer, Param, Place, Problem, Source};
+
+/// The text of a secret that is not empty.
+pub(crate) const SECRET: &str = "<secret>";
 
 /// The value of every parameter, and where each came from. Cheap to clone.
 ///
 /// Every method that takes a name also takes a synonym, in any letter case.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Params(Arc<Resolved>);
 
-#[derive(Debug)]
 struct Resolved {
     figment: Figment,
     entries: Vec<Entry>,
     by_spelling: BTreeMap<String, usize>,
     warnings: Vec<Problem>,
     inactive: Vec<Setting>,
-    user_folder: Option<PathBuf>,
+    scene: Scene,
 }
 
 /// One parameter with its value.
@@ -45,10 +49,43 @@ pub struct Setting {
     source: Source,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub(crate) struct Checked {
     pub(crate) setting: Setting,
     pub(crate) value: Value,
+}
+
+impl Checked {
+    pub(crate) fn new(name: String, value: Value, source: Source, param: &Param) -> Self {
+        let mut text = value.to_string();
+        if param.is_secret() && !text.is_empty() {
+            text = SECRET.to_owned();
+        }
+        let setting = Setting::new(name, text, source);
+        Self { setting, value }
+    }
+
+    /// Whether it is a list of what to leave out: `^a,b`, or a parameter named `..._exclude`.
+    pub(crate) fn excludes(&self, real_name: &str) -> bool {
+        let Value::List(items) = &self.value else {
+            return false;
+        };
+        let excludes = |first: &String| first.starts_with('^') || real_name.ends_with("_exclude");
+        items.first().is_some_and(excludes)
+    }
+}
+
+// These leave out the values, of which any may be a secret.
+impl fmt::Debug for Checked {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.setting.fmt(f)
+    }
+}
+
+impl fmt::Debug for Params {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.iter()).finish()
+    }
 }
 
 /// The checked values of one source.
@@ -72,7 +109,7 @@ impl Params {
         entries: Vec<Entry>,
         warnings: Vec<Problem>,
         inactive: Vec<Setting>,
-        user_folder: Option<PathBuf>,
+        scene: Scene,
     ) -> Self {
         let mut layers = BTreeMap::new();
         let mut by_spelling = BTreeMap::new();
@@ -106,14 +143,29 @@ impl Params {
             by_spelling,
             warnings,
             inactive,
-            user_folder,
+            scene,
         }))
     }
 
     /// The folder of the user's parameter files, if the sources have one. It need not exist.
     #[doc(hidden)]
     pub fn user_folder(&self) -> Option<&Path> {
-        self.0.user_folder.as_deref()
+        self.0.scene.user_folder.as_deref()
+    }
+
+    /// The name given to [`Sources::application`](crate::Sources::application).
+    pub fn application(&self) -> Option<&str> {
+        self.0.scene.application.as_deref()
+    }
+
+    /// The command that lists this program's parameters, for messages.
+    pub fn info_command(&self) -> &str {
+        &self.0.scene.info_command
+    }
+
+    /// Each file and folder that was looked in, the lowest first.
+    pub fn places(&self) -> &[Place] {
+        &self.0.scene.places
     }
 
     /// The value, as the Rust type that its [`Kind`](crate::Kind) names.
@@ -141,6 +193,8 @@ impl Params {
     }
 
     /// The value as canonical text: equal values have equal text, which parses back to the same value.
+    ///
+    /// That of a [secret](Param::secret) is `<secret>`, or empty.
     pub fn text(&self, name: &str) -> Option<&str> {
         self.entry(name).map(Entry::text)
     }
@@ -218,16 +272,11 @@ impl Entry {
     }
 
     fn misfit(&self, error: &figment::Error) -> Error {
-        Problem::at(
-            self.source(),
-            format!(
-                "{} = {:?} does not fit: {}",
-                self.name,
-                self.text(),
-                error.kind
-            ),
-        )
-        .into()
+        let mut message = format!("{} = {:?} does not fit", self.name, self.text());
+        if !self.param().is_secret() {
+            message += &format!(": {}", error.kind);
+        }
+        Problem::at(self.source(), message).into()
     }
 
     /// The value as canonical text.
@@ -255,13 +304,51 @@ impl Entry {
             Value::Size(amount) | Value::Nanoseconds(amount) | Value::BitsPerSecond(amount) => {
                 Some(amount.try_into().unwrap_or(i64::MAX))
             }
-            Value::Text(_) | Value::List(_) => None,
+            Value::Float(_) | Value::Text(_) | Value::List(_) => None,
         }
     }
 
     /// The setting that holds, then each one that it overrode, down to the component's default.
     pub fn settings(&self) -> impl DoubleEndedIterator<Item = &Setting> {
         self.stack.iter().map(|checked| &checked.setting)
+    }
+
+    /// Each of [`Self::settings`] with its true text, for the plugin whose secret this is.
+    #[doc(hidden)]
+    pub fn exposed(&self) -> impl DoubleEndedIterator<Item = (&Setting, String)> {
+        let stack = self.stack.iter();
+        stack.map(|checked| (&checked.setting, checked.value.to_string()))
+    }
+
+    /// The settings of a list that still count, the highest first.
+    ///
+    /// They are the highest include list, and the exclude lists, which add up. Within one source the last
+    /// setting replaces the others. Any setting replaces the component's default, and an empty one all below it.
+    #[doc(hidden)]
+    pub fn lists(&self) -> impl Iterator<Item = &Setting> {
+        let mut counted: Vec<&Checked> = Vec::new();
+        for next in &self.stack {
+            let source = next.setting.source();
+            let is_replaced = |by: &&Checked| {
+                let same_sort = by.excludes(&self.name) == next.excludes(&self.name);
+                let adds_up = next.excludes(&self.name) && source.layer() != Layer::Default;
+                same_sort && !adds_up
+            };
+            let mut above = self
+                .stack
+                .iter()
+                .take_while(|other| !std::ptr::eq(*other, next));
+            if above.any(|other| !other.setting.source().outranks(source)) {
+                continue;
+            }
+            if *self.param().kind() != Kind::List || matches!(next.setting.text(), "" | "^") {
+                break;
+            }
+            if !counted.iter().any(is_replaced) {
+                counted.push(next);
+            }
+        }
+        counted.into_iter().map(|checked| &checked.setting)
     }
 }
 

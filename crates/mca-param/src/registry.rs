@@ -16,7 +16,9 @@ pub struct Registry {
     pub(crate) open_mpi_names: BTreeSet<OpenMpiName>,
     /// Framework and name of each component that exists, whether or not it is here.
     pub(crate) expected: BTreeSet<(String, String)>,
-    duplicates: BTreeSet<String>,
+    /// Another prefix for a component's parameters, and the real one.
+    pub(crate) aliases: BTreeMap<String, String>,
+    faults: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -51,7 +53,8 @@ impl Registry {
             declared: BTreeMap::new(),
             open_mpi_names: BTreeSet::new(),
             expected: BTreeSet::new(),
-            duplicates: BTreeSet::new(),
+            aliases: BTreeMap::new(),
+            faults: BTreeSet::new(),
         };
         let built_in = [
             Param::new("strict", Kind::Bool, "false", "Make warnings errors").level(1),
@@ -70,6 +73,13 @@ impl Registry {
                 "More parameter files to read; the leftmost wins. Cannot be set in a file",
             )
             .level(2),
+            Param::new(
+                "show_params",
+                Kind::one_of(&["none", "changed", "all"]),
+                "none",
+                "Make the program log the files that it read and these parameters, each with its source",
+            )
+            .level(1),
         ];
         // The short names spare users `MCA_mca_strict`.
         registry.add(
@@ -99,15 +109,33 @@ impl Registry {
                     .collect::<Vec<_>>()
                     .join("_"),
             );
+            if param.is_secret() && param.is_job_wide() {
+                self.add_fault(&format!(
+                    "parameter {name} cannot be both secret and job-wide, as its value would be sent to peers"
+                ));
+            }
             let declared = Declared {
                 framework: framework.to_owned(),
                 component: component.map(str::to_owned),
                 param,
             };
             if self.declared.insert(name.clone(), declared).is_some() {
-                self.duplicates.insert(name);
+                self.add_fault(&format!("parameter {name} is declared twice"));
             }
         }
+    }
+
+    /// Records a mistake in the declarations, with which resolving will fail.
+    #[doc(hidden)]
+    pub fn add_fault(&mut self, message: &str) {
+        self.faults.insert(message.to_owned());
+    }
+
+    /// Lets `alias` stand for `component` in the names of its parameters.
+    #[doc(hidden)]
+    pub fn add_alias(&mut self, framework: &str, component: &str, alias: &str) {
+        let [alias, real] = [alias, component].map(|name| format!("{framework}_{name}_"));
+        self.aliases.insert(alias, real);
     }
 
     /// Names a component that exists but may be missing here. Its settings are then inactive with no warning.
@@ -132,11 +160,7 @@ impl Registry {
 
     /// Every real name and synonym. A spelling that is claimed twice is added to `errors`.
     pub(crate) fn spellings(&self, errors: &mut Vec<Problem>) -> Spellings<'_> {
-        errors.extend(
-            self.duplicates
-                .iter()
-                .map(|name| Problem::new(format!("parameter {name} is declared twice"))),
-        );
+        errors.extend(self.faults.iter().map(Problem::new));
         let mut spellings = Spellings::new();
         for (name, Declared { param, .. }) in &self.declared {
             for synonym in param.synonyms().iter().map(Some).chain([None]) {

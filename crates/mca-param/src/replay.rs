@@ -1,8 +1,9 @@
 //! Makes a copy of resolved values from their parts, for a plugin that shares no Rust types with its host.
 
 use crate::params::Checked;
+use crate::reading::Scene;
 use crate::registry::Declared;
-use crate::{Entry, Param, Params, Setting, Source};
+use crate::{Entry, Param, Params, Source};
 
 /// The entries so far.
 #[derive(Default)]
@@ -21,9 +22,12 @@ impl Replay {
         settings: impl Iterator<Item = (String, String, Source)>,
     ) {
         let check = |(name, text, source): (String, String, Source)| {
-            let value = param.kind().parse(&text)?;
-            let setting = Setting::new(name, text, source);
-            Some(Checked { setting, value })
+            Some(Checked::new(
+                name,
+                param.kind().parse(&text)?,
+                source,
+                &param,
+            ))
         };
         let stack: Option<Vec<_>> = settings.map(check).collect();
         if let Some(stack) = stack.filter(|stack| !stack.is_empty()) {
@@ -38,6 +42,6 @@ impl Replay {
 
     /// The values. Warnings stay with the host.
     pub fn finish(self) -> Params {
-        Params::new(self.0, Vec::new(), Vec::new(), None)
+        Params::new(self.0, Vec::new(), Vec::new(), Scene::default())
     }
 }

@@ -1,12 +1,11 @@
 //! Checks what the sources say against the registry, and ranks it.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 
 use crate::error::quoted;
-use crate::params::Checked;
+use crate::params::{Checked, SECRET};
+use crate::reading::{Author, Raw, Reading, Scene};
 use crate::registry::{COMPAT, STRICT, Spellings, Target, normalize};
-use crate::value::Value;
 use crate::{
     Entry, Error, Kind, Layer, Params, Problem, Registry, Setting, Source, open_mpi, quantity,
     unknown,
@@ -17,47 +16,6 @@ const MOST_UNKNOWN_NAMES: usize = 200;
 
 /// Room for a list of hundreds of names; each is matched against every port, and quoted in messages.
 const LONGEST_VALUE: usize = 8 << 10;
-
-/// A setting as it was written.
-#[derive(Clone, Debug)]
-pub(crate) struct Raw {
-    pub(crate) name: String,
-    pub(crate) text: String,
-    pub(crate) source: Source,
-    /// What to call a setting that nobody wrote under its name.
-    pub(crate) shown_as: Option<String>,
-    pub(crate) author: Author,
-}
-
-/// Who wrote a setting, which decides what becomes of an unknown name.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Author {
-    /// It is a warning, since one file or script serves many programs and hosts.
-    User,
-    /// It is an error, since a name in source code is wrong everywhere.
-    Program,
-}
-
-impl Raw {
-    pub(crate) fn new(name: &str, text: &str, source: Source) -> Self {
-        Self {
-            name: name.to_owned(),
-            text: text.to_owned(),
-            source,
-            shown_as: None,
-            author: Author::User,
-        }
-    }
-}
-
-/// What some sources say, before it is checked.
-#[derive(Debug, Default)]
-pub(crate) struct Reading {
-    pub(crate) settings: Vec<Raw>,
-    pub(crate) errors: Vec<Problem>,
-    pub(crate) warnings: Vec<Problem>,
-    pub(crate) user_folder: Option<PathBuf>,
-}
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Unknown {
@@ -84,7 +42,7 @@ pub(crate) fn resolve(
         settings,
         mut errors,
         warnings,
-        user_folder,
+        scene,
     } = reading;
     let spellings = registry.spellings(&mut errors);
     let mut resolver = Resolver {
@@ -115,11 +73,17 @@ pub(crate) fn resolve(
         }
     }
     if unknown == Unknown::Report {
-        // Open MPI has hundreds of parameters that mean nothing here.
-        strangers.retain(|raw| !raw.source.is_open_mpi());
-        resolver.report(&strangers);
+        strangers.retain(|raw| match raw.author {
+            // Open MPI has hundreds of parameters that mean nothing here.
+            _ if raw.source.is_open_mpi() => false,
+            Author::ApplicationUser => {
+                unknown::is_near_miss(&normalize(&raw.name), registry, &resolver.spellings)
+            }
+            Author::User | Author::Program => true,
+        });
+        resolver.report(&strangers, &scene.info_command);
     }
-    resolver.finish(unknown, user_folder)
+    resolver.finish(unknown, scene)
 }
 
 impl<'a> Resolver<'a> {
@@ -150,7 +114,14 @@ impl<'a> Resolver<'a> {
                 .get(short)
                 .filter(|target| target.synonym.is_some() && !target.name.starts_with("mca_"))
         };
-        let target = self.spellings.get(name.as_str()).or_else(long_form)?;
+        let by_alias = || {
+            self.registry.aliases.iter().find_map(|(alias, real)| {
+                let own = name.strip_prefix(alias)?;
+                self.spellings.get(&*format!("{real}{own}"))
+            })
+        };
+        let target = self.spellings.get(name.as_str());
+        let target = target.or_else(long_form).or_else(by_alias)?;
         // Open MPI's `mca_component_path` and `mca_param_files` lead to its own plugins and files.
         (!(raw.source.is_open_mpi() && target.name.starts_with("mca_"))).then_some(*target)
     }
@@ -162,7 +133,7 @@ impl<'a> Resolver<'a> {
             .is_some_and(|winner| winner.setting.text() == text)
     }
 
-    fn report(&mut self, strangers: &[&Raw]) {
+    fn report(&mut self, strangers: &[&Raw], command: &str) {
         let (coded, written): (Vec<&Raw>, Vec<&Raw>) = strangers
             .iter()
             .partition(|raw| raw.author == Author::Program);
@@ -170,11 +141,11 @@ impl<'a> Resolver<'a> {
             let name = normalize(&raw.name);
             if !unknown::is_of_absent_component(&name, self.registry) {
                 let problems = match raw.author {
-                    Author::User => &mut self.warnings,
+                    Author::User | Author::ApplicationUser => &mut self.warnings,
                     Author::Program => &mut self.errors,
                 };
                 if !unknown::may_be_of_a_plugin(&name, self.registry) {
-                    problems.push(unknown_name(raw, &name, &self.spellings));
+                    problems.push(unknown_name(raw, &name, &self.spellings, command));
                     continue;
                 }
                 // Nothing tells an outside plugin's parameter from a made-up one.
@@ -192,7 +163,7 @@ impl<'a> Resolver<'a> {
         }
     }
 
-    fn finish(self, unknown: Unknown, user_folder: Option<PathBuf>) -> Result<Params, Error> {
+    fn finish(self, unknown: Unknown, scene: Scene) -> Result<Params, Error> {
         let strict = self.holds(STRICT, "true");
         let Self {
             registry,
@@ -228,7 +199,7 @@ impl<'a> Resolver<'a> {
             errors.extend(warnings.drain(..).map(|warning| warning.labelled(label)));
         }
         if errors.is_empty() {
-            Ok(Params::new(entries, warnings, inactive, user_folder))
+            Ok(Params::new(entries, warnings, inactive, scene))
         } else {
             Err(Error::new(errors))
         }
@@ -257,7 +228,11 @@ fn check(raw: &Raw, target: Target<'_>) -> Result<Checked, Problem> {
             &raw.source,
             format!(
                 "{spelling}{alias} cannot be {}: expected {expected}",
-                quoted(&raw.text)
+                quoted(if target.param.is_secret() {
+                    SECRET
+                } else {
+                    &raw.text
+                })
             ),
         )
     };
@@ -296,19 +271,21 @@ fn check(raw: &Raw, target: Target<'_>) -> Result<Checked, Problem> {
             }
         ))
     })?;
-    Ok(Checked {
-        setting: Setting::new(spelling.to_owned(), value.to_string(), raw.source.clone()),
+    Ok(Checked::new(
+        spelling.to_owned(),
         value,
-    })
+        raw.source.clone(),
+        target.param,
+    ))
 }
 
-fn unknown_name(raw: &Raw, name: &str, spellings: &Spellings<'_>) -> Problem {
+fn unknown_name(raw: &Raw, name: &str, spellings: &Spellings<'_>, command: &str) -> Problem {
     let remedy = match unknown::nearest(name, spellings) {
         _ if open_mpi::LISTS.contains(&name) => {
             "it is Open MPI's list, which mca_compat=ompi translates".to_owned()
         }
         Some(nearest) => format!("did you mean {nearest}?"),
-        None => "`mca-info --all` lists those that exist".to_owned(),
+        None => format!("`{command} --all` lists those that exist"),
     };
     Problem::at(
         &raw.source,
@@ -333,7 +310,6 @@ fn unknown_component(raw: &Raw, name: &str, spellings: &Spellings<'_>) -> Proble
 /// A warning, if whoever made the losing setting has reason to think that it holds.
 fn surprise(name: &str, winner: &Checked, loser: &Checked) -> Option<Problem> {
     let (won, lost) = (&winner.setting, &loser.setting);
-    let excludes = |value: &Value| matches!(value, Value::List(items) if items.first().is_some_and(|item| item.starts_with('^')));
     let why = if winner.value == loser.value {
         return None;
     } else if !won.source().outranks(lost.source()) {
@@ -350,8 +326,8 @@ fn surprise(name: &str, winner: &Checked, loser: &Checked) -> Option<Problem> {
             won.source()
         )
     } else if won.source().layer() == Layer::Override && lost.source().layer() > Layer::System {
-        // A site's `^a` narrows a user's `b,c` rather than replacing it.
-        if excludes(&winner.value) && !excludes(&loser.value) {
+        // What a site excludes narrows a user's list, or adds to it.
+        if winner.excludes(name) && !lost.text().is_empty() {
             return None;
         }
         format!(

@@ -4,6 +4,8 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
+const VARIABLE: &str = "environment (";
+
 /// The kinds of source, lowest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
@@ -26,7 +28,7 @@ pub enum Layer {
     Override,
 }
 
-/// Where a setting was made. Displays as `default`, `environment`, `file (PATH:LINE)` and so on.
+/// Where a setting was made. Displays as `default`, `environment (VARIABLE)`, `file (PATH:LINE)` and so on.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Source {
     layer: Layer,
@@ -44,9 +46,12 @@ impl Source {
         let label = match layer {
             Layer::Default => "default",
             Layer::Runtime => "runtime default",
-            Layer::Environment => "environment",
             Layer::CommandLine => "command line",
-            Layer::System | Layer::User | Layer::NamedFile | Layer::Override => "",
+            Layer::System
+            | Layer::User
+            | Layer::NamedFile
+            | Layer::Environment
+            | Layer::Override => "",
         };
         Self {
             label: label.into(),
@@ -84,6 +89,10 @@ impl Source {
         self.place
     }
 
+    pub(crate) fn raise(&mut self, places: i32) {
+        self.place += places;
+    }
+
     pub(crate) fn rank(&self) -> (Layer, i32) {
         (self.layer, self.place)
     }
@@ -99,6 +108,11 @@ impl Source {
             label: label.into(),
             ..self
         }
+    }
+
+    pub(crate) fn in_variable(&self, name: &str) -> Self {
+        let label = format!("{VARIABLE}{})", name.escape_debug());
+        self.clone().labelled(&label)
     }
 
     pub(crate) fn in_file(self, path: &Path) -> Self {
@@ -135,6 +149,11 @@ impl Source {
     /// The file, if it is one.
     pub fn path(&self) -> Option<&Path> {
         self.path.as_deref()
+    }
+
+    /// The environment variable, if it is one.
+    pub fn variable(&self) -> Option<&str> {
+        self.label.strip_prefix(VARIABLE)?.strip_suffix(')')
     }
 
     /// The line in the file, counted from 1.

@@ -2,19 +2,25 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
+use std::fmt;
 use std::path::{Path, PathBuf};
 
 use crate::gather::gather;
-use crate::resolve::{self, Author, Raw, Unknown};
-use crate::{Error, Layer, Params, Registry, Source};
+use crate::reading::{Author, Raw, Reading};
+use crate::resolve::{self, Unknown};
+use crate::{Error, Layer, Params, Place, Registry, Source, section};
 
 /// Where to look for settings. Nothing is read until [`resolve`](Self::resolve).
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Sources {
     pub(crate) standard: bool,
     pub(crate) environment: Option<BTreeMap<OsString, OsString>>,
     /// What the program passed in, in the order of its calls.
-    pub(crate) given: Vec<Raw>,
+    pub(crate) given: Reading,
+    /// How many configurations are among that.
+    sections: i32,
+    pub(crate) application: Option<String>,
+    pub(crate) info_command: Option<String>,
     pub(crate) tune: Vec<PathBuf>,
 }
 
@@ -24,7 +30,10 @@ impl Sources {
         Self {
             standard: false,
             environment: None,
-            given: Vec::new(),
+            given: Reading::default(),
+            sections: 0,
+            application: None,
+            info_command: None,
             tune: Vec::new(),
         }
     }
@@ -35,6 +44,63 @@ impl Sources {
             standard: true,
             ..Self::none()
         }
+    }
+
+    /// Adds a runtime's own sources, each just above mca's source of that kind.
+    ///
+    /// For `orbit` they are the variables `ORBIT_<parameter>`, and the files in `/etc/orbit` (or
+    /// `$ORBIT_SYSCONFDIR`) and `$XDG_CONFIG_HOME/orbit`. An `ORBIT_` variable that is not a parameter is left
+    /// alone, unless it is nearly one. Messages send users to `orbit-info`.
+    #[must_use]
+    pub fn application(mut self, name: &str) -> Self {
+        self.application = Some(name.to_owned());
+        self
+    }
+
+    /// Names the command that lists this program's parameters, to which messages send users.
+    #[must_use]
+    pub fn info_command(mut self, name: &str) -> Self {
+        self.info_command = Some(name.to_owned());
+        self
+    }
+
+    /// Adds a section of the runtime's own configuration, just above the other sources of `layer`.
+    ///
+    /// It is read now. Each value's source is the file that figment names for it, else its provider. Tables
+    /// nest as in a TOML parameter file. `layer` is from [`Layer::Runtime`] to [`Layer::Environment`].
+    ///
+    /// ```
+    /// use mca_param::figment::{Figment, providers::Serialized};
+    /// use mca_param::{Layer, Registry, Sources};
+    ///
+    /// let whole = Figment::from(Serialized::default("network.strict", true));
+    /// let sources = Sources::none().provider(Layer::User, whole.focus("network"));
+    /// assert_eq!(sources.resolve(&Registry::new())?.get("mca_strict"), Ok(true));
+    /// # Ok::<(), mca_param::Error>(())
+    /// ```
+    #[must_use]
+    pub fn provider(mut self, layer: Layer, provider: impl figment::Provider) -> Self {
+        self.sections += 1;
+        let source = Source::new(layer, self.sections);
+        section::read(provider, &source, &mut self.given);
+        self
+    }
+
+    /// As if the calls that made `later` from [`Self::none`] had been made on these.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn then(mut self, later: Self) -> Self {
+        for mut raw in later.given.settings {
+            if raw.source.place() > 0 {
+                raw.source.raise(self.sections);
+            }
+            self.given.settings.push(raw);
+        }
+        self.sections += later.sections;
+        self.given.errors.extend(later.given.errors);
+        self.application = later.application.or(self.application);
+        self.info_command = later.info_command.or(self.info_command);
+        self.tune(later.tune)
     }
 
     /// Gives the embedding runtime's own default, which every file and variable outranks.
@@ -64,7 +130,7 @@ impl Sources {
 
     fn with(mut self, name: &str, value: &dyn ToString, source: Source, author: Author) -> Self {
         let raw = Raw::new(name, &value.to_string(), source);
-        self.given.push(Raw { author, ..raw });
+        self.given.settings.push(Raw { author, ..raw });
         self
     }
 
@@ -91,6 +157,11 @@ impl Sources {
         self
     }
 
+    /// Each file and folder that [`resolve`](Self::resolve) would look in, the lowest first, whatever they hold.
+    pub fn places(&self) -> Vec<Place> {
+        gather(self).scene.places
+    }
+
     /// Reads every source and checks each setting against `registry`.
     ///
     /// # Errors
@@ -107,5 +178,18 @@ impl Sources {
     #[doc(hidden)]
     pub fn resolve_lenient(&self, registry: &Registry) -> Result<Params, Error> {
         resolve::resolve(gather(self), registry, Unknown::Ignore)
+    }
+}
+
+/// Without values, of which any may be a secret.
+impl fmt::Debug for Sources {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let given: Vec<_> = self.given.settings.iter().map(|raw| &raw.name).collect();
+        f.debug_struct("Sources")
+            .field("standard", &self.standard)
+            .field("application", &self.application)
+            .field("given", &given)
+            .field("tune", &self.tune)
+            .finish_non_exhaustive()
     }
 }

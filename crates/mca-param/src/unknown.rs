@@ -46,6 +46,25 @@ pub(crate) fn may_be_of_a_plugin(name: &str, registry: &Registry) -> bool {
         })
 }
 
+/// Whether a variable that may be the application's own was surely meant for a parameter.
+///
+/// It is much stricter than [`nearest`], which knows that some parameter was meant.
+pub(crate) fn is_near_miss(name: &str, registry: &Registry, spellings: &Spellings<'_>) -> bool {
+    let declared = registry.declared.values();
+    let present = declared.filter_map(|own| Some((&own.framework, own.component.as_ref()?)));
+    let mut components = present.chain(registry.expected.iter().map(|(a, b)| (a, b)));
+    let slips = match name.len() {
+        ..5 => 0,
+        5..16 => 1,
+        _ => 2,
+    };
+    let is_close = |known: &&str| {
+        distance(name, known) <= slips || name.split('_').count() > 2 && lacks_one_word(name, known)
+    };
+    components.any(|(framework, component)| name.starts_with(&format!("{framework}_{component}_")))
+        || name.len() <= LONGEST_NAME && spellings.keys().any(is_close)
+}
+
 /// The known name that was most likely meant, if any is close.
 pub(crate) fn nearest<'a>(name: &str, spellings: &Spellings<'a>) -> Option<&'a str> {
     if name.len() > LONGEST_NAME {

@@ -6,11 +6,12 @@ use figment::value::{Dict, Empty};
 
 use crate::quantity::{self, RATE_UNITS, SIZE_UNITS, TIME_UNITS};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Value {
     Auto,
     Bool(bool),
     Int(i64),
+    Float(f64),
     Size(u64),
     Nanoseconds(u64),
     BitsPerSecond(u64),
@@ -24,6 +25,7 @@ impl fmt::Display for Value {
             Self::Auto => f.write_str("auto"),
             Self::Bool(on) => on.fmt(f),
             Self::Int(number) => number.fmt(f),
+            Self::Float(number) => write!(f, "{number:?}"),
             Self::Size(bytes) => f.write_str(&quantity::display(*bytes, &SIZE_UNITS)),
             Self::Nanoseconds(time) => f.write_str(&quantity::display(*time, &TIME_UNITS)),
             Self::BitsPerSecond(rate) => f.write_str(&quantity::display(*rate, &RATE_UNITS)),
@@ -39,6 +41,7 @@ impl From<&Value> for figment::value::Value {
             Value::Auto => Empty::None.into(),
             Value::Bool(on) => (*on).into(),
             Value::Int(number) => (*number).into(),
+            Value::Float(number) => (*number).into(),
             Value::Size(amount) | Value::BitsPerSecond(amount) => (*amount).into(),
             // The fields that serde reads a `Duration` from.
             Value::Nanoseconds(time) => Dict::from([

@@ -1,7 +1,7 @@
 //! Open MPI's file syntax: `name = value` and `--mca name value`.
 
 use crate::error::quoted;
-use crate::resolve::{Raw, Reading};
+use crate::reading::{Raw, Reading};
 use crate::{Problem, Source};
 
 pub(super) fn parse(text: &str, file: &Source, reading: &mut Reading) {

@@ -4,7 +4,7 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use crate::error::quoted;
-use crate::resolve::{Raw, Reading};
+use crate::reading::{Raw, Reading};
 use crate::{Problem, Source};
 
 struct Document<'a> {

@@ -10,6 +10,10 @@ const SAMPLES: [(&str, &str); 2] = [
     ("a.conf", include_str!("../frozen/format-1.conf")),
 ];
 
+fn utf16(text: &str, bytes: fn(u16) -> [u8; 2]) -> Vec<u8> {
+    text.encode_utf16().flat_map(bytes).collect()
+}
+
 #[test]
 fn format_1_is_read_as_it_always_was() {
     for ((name, text), lines) in SAMPLES.into_iter().zip([[3, 4, 15], [3, 6, 15]]) {
@@ -58,6 +62,8 @@ fn however_a_file_is_saved_the_values_and_lines_are_the_same() {
             format!("\u{feff}{text}").into_bytes(),
             format!("# réseau 网络 {text}").into_bytes(),
             [b"# r\xe9seau ", text.as_bytes()].concat(),
+            utf16(&format!("\u{feff}{text}"), u16::to_le_bytes),
+            utf16(&format!("\u{feff}{text}"), u16::to_be_bytes),
         ] {
             let params = read(name, &saved).unwrap();
             assert_eq!(values(&params), values(&clean));
@@ -100,14 +106,13 @@ fn what_cannot_be_read_is_named_with_its_line() {
             &[&format!("{name}:2)"), cause],
         );
     }
-    let utf16: Vec<u8> = "\u{feff}net = fast"
-        .encode_utf16()
-        .flat_map(u16::to_le_bytes)
-        .collect();
-    mentions(
-        read("a.conf", utf16).unwrap_err(),
-        &["UTF-16", "save it as UTF-8"],
-    );
+    for name in ["a.conf", "a.toml"] {
+        for order in [u16::to_le_bytes, u16::to_be_bytes] {
+            let unmarked = utf16("# first\nnet = \"fast\"\n", order);
+            let error = read(name, unmarked).unwrap_err();
+            mentions(error, &["UTF-16", "save it as UTF-8"]);
+        }
+    }
 }
 
 #[test]

@@ -92,7 +92,7 @@ fn a_deprecated_name_works_and_warns() {
     assert_eq!(params.get("net_fast_lanes"), Ok(5));
     assert_eq!(
         warnings(&params),
-        ["environment: net_fast_rails is deprecated; use net_fast_lanes"]
+        ["environment (MCA_NET_FAST_RAILS): net_fast_rails is deprecated; use net_fast_lanes"]
     );
 }
 

@@ -126,3 +126,22 @@ fn mca_base_param_files_replaces_the_usual_files_but_not_the_override() {
         (Some(""), Some("^tcp"))
     );
 }
+
+#[test]
+fn a_tune_file_is_found_on_open_mpis_search_path() {
+    let host = crate::support::Host::new();
+    host.write("sets/am.conf", "btl_fast_label = found");
+    host.write("forced/am.conf", "btl_fast_label = forced");
+    let [none, sets, forced] = ["none", "sets", "forced"].map(|name| host.path(name));
+    let path = format!("{}:{}", none.display(), sets.display());
+    let sources = host.sources().set("mca_compat", "ompi").environment([
+        ("OMPI_MCA_mca_base_envar_file_prefix", "am.conf"),
+        ("OMPI_MCA_mca_base_param_file_path", &path),
+    ]);
+    let params = sources.resolve(&registry()).unwrap();
+    assert_eq!(params.text("net_fast_label"), Some("found"));
+    assert_eq!(params.warnings(), []);
+    let sources = sources.environment([("OMPI_MCA_mca_base_param_file_path_force", forced)]);
+    let params = sources.resolve(&registry()).unwrap();
+    assert_eq!(params.text("net_fast_label"), Some("forced"));
+}

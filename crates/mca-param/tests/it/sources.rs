@@ -3,14 +3,18 @@ use mca_param::{Layer, Sources};
 use crate::support::{Host, mentions, registry, warnings};
 
 /// Every place a setting can be made, lowest first.
-const PLACES: [&str; 18] = [
+const PLACES: [&str; 25] = [
     "runtime",
     "ompi/openmpi-mca-params.conf",
     "etc/params.conf",
     "etc/params.toml",
+    "etc-orbit/params.conf",
+    "etc-orbit/params.toml",
     "home/.openmpi/mca-params.conf",
     "home/.config/mca/params.conf",
     "home/.config/mca/params.toml",
+    "home/.config/orbit/params.conf",
+    "home/.config/orbit/params.toml",
     "open-mpi-tune.conf",
     "named-right.conf",
     "named-left.toml",
@@ -18,10 +22,13 @@ const PLACES: [&str; 18] = [
     "tune-left.conf",
     "OMPI_MCA_",
     "MCA_",
+    "ORBIT_",
     "command line",
     "ompi/openmpi-mca-params-override.conf",
     "etc/override.conf",
     "etc/override.toml",
+    "etc-orbit/override.conf",
+    "etc-orbit/override.toml",
 ];
 
 /// Sets `name` to the place's own name, and returns how the source should display.
@@ -32,12 +39,11 @@ fn put(host: &Host, sources: &mut Sources, place: &str, name: &str) -> String {
             "runtime default",
         ),
         "command line" => (sources.clone().command_line(name, place), "command line"),
-        "MCA_" | "OMPI_MCA_" => (
-            sources
-                .clone()
-                .environment([(format!("{place}{name}"), place)]),
-            "environment",
-        ),
+        "MCA_" | "OMPI_MCA_" | "ORBIT_" => {
+            let variable = format!("{place}{name}");
+            *sources = sources.clone().environment([(&variable, place)]);
+            return format!("environment ({variable})");
+        }
         file => {
             return format!(
                 "file ({}:2)",
@@ -66,6 +72,7 @@ fn of_every_two_sources_the_higher_wins_under_either_name() {
                     empty("named-right.conf").display()
                 );
                 let mut sources = (host.sources().set("mca_compat", "ompi"))
+                    .application("orbit")
                     .tune([empty("tune-left.conf"), empty("tune-right.toml")])
                     .environment([("MCA_param_files", named)])
                     .environment([(

@@ -15,6 +15,7 @@ pub(crate) fn registry() -> Registry {
         [
             param("", Kind::List, ""),
             param("nic_include", Kind::List, ""),
+            param("nic_exclude", Kind::List, ""),
         ],
     );
     registry.expect("net", "ucx");
@@ -31,6 +32,9 @@ pub(crate) fn registry() -> Registry {
                 .deprecated("net_fast_rails"),
             param("priority", Kind::int(i64::MIN..=i64::MAX), "0"),
             param("block", Kind::size(0..=u64::MAX), "64k").job_wide(),
+            param("ratio", Kind::float(0.0..=1.0), "0.5"),
+            param("key", Kind::Text, "").secret(),
+            param("pin", Kind::int(0..=9999), "0").secret(),
             param("wait", Kind::Duration, "30s"),
             param("rate", Kind::Bandwidth, "0"),
             param("mode", Kind::one_of(&["get", "put", "rkey_ptr"]), "get"),
@@ -109,6 +113,7 @@ impl Host {
     pub(crate) fn sources(&self) -> Sources {
         let folders = [
             ("MCA_SYSCONFDIR", "etc"),
+            ("ORBIT_SYSCONFDIR", "etc-orbit"),
             ("OPAL_SYSCONFDIR", "ompi"),
             ("HOME", "home"),
         ];

@@ -165,3 +165,23 @@ proptest! {
         prop_assert_eq!(params.get("net_fast_block"), Ok(number << (10 * power)));
     }
 }
+
+#[test]
+fn a_float_is_finite_and_in_range() {
+    for (text, value, canonical) in [
+        ("0.25", 0.25, "0.25"),
+        ("1", 1.0, "1.0"),
+        ("1e-3", 0.001, "0.001"),
+        ("-0", 0.0, "0.0"),
+    ] {
+        let params = set("net_fast_ratio", text).unwrap();
+        assert_eq!(params.get("net_fast_ratio"), Ok(value));
+        assert_eq!(params.text("net_fast_ratio"), Some(canonical));
+    }
+    for text in ["1.5", "-0.1", "NaN", "inf", "0,5", "half", ""] {
+        mentions(
+            set("net_fast_ratio", text).unwrap_err(),
+            &["such as 0.5, from 0 to 1"],
+        );
+    }
+}
