@@ -5,6 +5,8 @@ mod choose;
 mod log;
 pub mod stderr;
 
+use std::any::TypeId;
+
 use mca_param::Param;
 
 pub use catalog::{Catalog, CatalogError, Listing, Origin, Unloaded, link};
@@ -55,13 +57,14 @@ pub enum Selection {
 /// let catalog = Catalog::linked();
 /// let sources = Sources::none().environment([("MCA_checkpoint_disk_folder", "/scratch")]);
 /// let params = sources.resolve(&catalog.registry())?;
-/// let selected = catalog.select::<Checkpoint>(&params, |member| member.component.available())?;
-/// assert_eq!(selected.chosen[0].name, "disk");
+/// let store = catalog.select::<Checkpoint>(&params, |member| member.component.available())?.one()?;
+/// assert_eq!(store.name, "disk");
 /// assert_eq!(params.get::<String>("checkpoint_disk_folder")?, "/scratch");
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 pub trait Framework: 'static {
-    /// The name of its selection list and the prefix of its parameters. It holds no `_`.
+    /// The name of its selection list and the prefix of its parameters. It is made of a-z and 0-9, and no other
+    /// framework of the program has it, be that `transport`, `bootstrap`, `accelerator` or `mca`.
     const NAME: &'static str;
     /// How many components are used at once.
     const SELECTION: Selection;
@@ -80,6 +83,12 @@ pub trait Framework: 'static {
 pub trait Component: Send + Sync + 'static {
     /// Name, priority and parameters. It has no side effects and loads no library.
     fn describe(&self) -> Description;
+
+    /// Tells a second instance of a component from another component of the same name.
+    #[doc(hidden)]
+    fn own_type(&self) -> TypeId {
+        TypeId::of::<Self>()
+    }
 }
 
 /// What a component says of itself.
@@ -88,6 +97,8 @@ pub trait Component: Send + Sync + 'static {
 pub struct Description {
     /// The name used in lists and parameter names.
     pub name: String,
+    /// Other names for it, in lists and in the names of its parameters.
+    pub aliases: Vec<String>,
     /// One line for listings.
     pub summary: String,
     /// The component's own version.
@@ -109,6 +120,7 @@ impl Description {
     pub fn new(name: &str, version: &str, priority: i32, summary: &str) -> Self {
         Self {
             name: name.to_owned(),
+            aliases: Vec::new(),
             summary: summary.to_owned(),
             version: version.to_owned(),
             priority,
@@ -117,6 +129,13 @@ impl Description {
             verbose_synonyms: Vec::new(),
             open_mpi_names: Vec::new(),
         }
+    }
+
+    /// Adds another name for it.
+    #[must_use]
+    pub fn alias(mut self, name: &str) -> Self {
+        self.aliases.push(name.to_owned());
+        self
     }
 
     /// Adds a parameter.

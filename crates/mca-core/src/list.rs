@@ -81,6 +81,11 @@ impl List {
         self.setting.source()
     }
 
+    /// Whether a person set it, rather than the runtime or the component.
+    fn is_users(&self) -> bool {
+        self.source().layer() > Layer::Runtime
+    }
+
     fn find(&self, subject: &Subject) -> Option<&Term> {
         self.terms.iter().find(|term| term.matches(subject))
     }
@@ -105,29 +110,28 @@ impl fmt::Display for List {
 #[derive(Debug, Clone, Default)]
 pub struct Filter {
     include: Option<List>,
-    exclude: Option<List>,
-    /// An exclude list that a higher include list replaced.
-    replaced: Option<List>,
+    /// They add up. The highest comes first.
+    excludes: Vec<List>,
+    /// Exclude lists that a higher include list replaced.
+    replaced: Vec<List>,
 }
 
 impl Filter {
     /// From the parameters `<stem>_include` and `<stem>_exclude`.
     ///
     /// A higher include replaces a lower exclude, unless that is the site's override; a higher exclude narrows
-    /// a lower include.
+    /// a lower include. Excludes add up.
     ///
     /// # Errors
     /// If one source sets both, a term is malformed, or the parameters are not declared.
     pub fn from_pair(params: &Params, stem: &str) -> Result<Self, ListError> {
         let remedy = format!("`^` has no meaning here; list what to leave out in {stem}_exclude");
-        let read = |suffix: &str| match entry(params, &format!("{stem}_{suffix}"))?
-            .settings()
-            .next()
-        {
-            Some(setting) => List::parse(setting, setting.text(), &remedy),
-            None => Ok(None),
+        let read = |suffix: &str| -> Result<Vec<List>, ListError> {
+            let lists = entry(params, &format!("{stem}_{suffix}"))?.lists();
+            let parsed = lists.map(|setting| List::parse(setting, setting.text(), &remedy));
+            parsed.filter_map(Result::transpose).collect()
         };
-        Self::combine(read("include")?, read("exclude")?)
+        Self::combine(read("include")?.pop(), read("exclude")?)
     }
 
     /// From one parameter that holds `a,b` (only these) or `^a,b` (all but these), in any letter case.
@@ -138,40 +142,31 @@ impl Filter {
     /// If a term is malformed, `^` is not at the start, or the parameter is not declared.
     pub fn from_list(params: &Params, name: &str) -> Result<Self, ListError> {
         let remedy = "`^` goes once, at the start, and excludes the whole list";
-        let (mut include, mut exclude) = (None, None);
-        let mut above: Option<&Source> = None;
-        for setting in entry(params, name)?.settings() {
-            // Within one source the last setting simply replaces the others.
-            if above.is_some_and(|source| !source.outranks(setting.source())) {
-                continue;
-            }
-            above = Some(setting.source());
+        let (mut include, mut excludes) = (None, Vec::new());
+        for setting in entry(params, name)?.lists() {
             let text = setting.text().to_ascii_lowercase();
-            let slot = if text.starts_with('^') {
-                &mut exclude
-            } else {
-                &mut include
-            };
-            match List::parse(setting, text.trim_start_matches('^'), remedy)? {
-                Some(list) => _ = slot.get_or_insert(list),
-                // An empty list lifts whatever lies below it.
-                None => break,
+            let list = List::parse(setting, text.trim_start_matches('^'), remedy)?;
+            match text.starts_with('^') {
+                true => excludes.extend(list),
+                false => include = list,
             }
         }
-        Self::combine(include, exclude)
+        Self::combine(include, excludes)
     }
 
-    fn combine(include: Option<List>, exclude: Option<List>) -> Result<Self, ListError> {
-        if let (Some(wanted), Some(unwanted)) = (&include, &exclude) {
-            let (up, down) = (wanted.source(), unwanted.source());
-            if up.outranks(down) && down.layer() != Layer::Override {
-                return Ok(Self {
-                    include,
-                    exclude: None,
-                    replaced: exclude,
-                });
-            }
-            if !up.outranks(down) && !down.outranks(up) && up.layer() != Layer::Default {
+    fn combine(include: Option<List>, mut excludes: Vec<List>) -> Result<Self, ListError> {
+        let mut replaced = Vec::new();
+        if let Some(wanted) = &include {
+            let up = wanted.source();
+            let is_below = |list: &mut List| {
+                up.outranks(list.source()) && list.source().layer() != Layer::Override
+            };
+            replaced.extend(excludes.extract_if(.., is_below));
+            let is_beside =
+                |list: &&List| !up.outranks(list.source()) && !list.source().outranks(up);
+            if let Some(unwanted) = excludes.iter().find(is_beside)
+                && up.layer() != Layer::Default
+            {
                 return Err(ListError::Invalid(format!(
                     "{wanted} and {unwanted} contradict each other; one source may set only one of them"
                 )));
@@ -179,9 +174,56 @@ impl Filter {
         }
         Ok(Self {
             include,
-            exclude,
-            replaced: None,
+            excludes,
+            replaced,
         })
+    }
+
+    /// This filter without the defaults that would defeat a user's list. `all` are the filters that judge
+    /// `subjects`, this one among them.
+    ///
+    /// A user's include list replaces every default. A user's exclude list narrows a default include list, or
+    /// replaces it if nothing would be left.
+    pub(crate) fn yielding(&self, all: &[&Self], subjects: &[Subject]) -> Self {
+        let mut own = self.clone();
+        if all
+            .iter()
+            .flat_map(|other| &other.include)
+            .any(List::is_users)
+        {
+            own.include.take_if(|list| !list.is_users());
+            let defaults = own.excludes.extract_if(.., |list| !list.is_users());
+            own.replaced.extend(defaults);
+        }
+        let unwanted = || {
+            all.iter()
+                .flat_map(|other| &other.excludes)
+                .filter(|list| list.is_users())
+        };
+        let is_emptied = |list: &mut List| {
+            let mut wanted = subjects
+                .iter()
+                .filter(|subject| list.find(subject).is_some())
+                .peekable();
+            !list.is_users()
+                && wanted.peek().is_some()
+                && wanted.all(|subject| unwanted().any(|list| list.find(subject).is_some()))
+        };
+        if own.include.take_if(is_emptied).is_some() {
+            own.excludes.append(&mut own.replaced);
+        }
+        own
+    }
+
+    /// Reads each term that is `alias` as `name`.
+    pub(crate) fn alias(&mut self, alias: &str, name: &str) {
+        let lists = self.include.iter_mut().chain(&mut self.excludes);
+        let terms = lists
+            .chain(&mut self.replaced)
+            .flat_map(|list| &mut list.terms);
+        for term in terms.filter(|term| term.text() == alias) {
+            *term = Term::name(name);
+        }
     }
 
     /// Whether an include list is in force.
@@ -193,9 +235,9 @@ impl Filter {
     pub fn judge(&self, subject: &Subject) -> Verdict<'_> {
         let included = self.include.as_ref().map(|list| (list, list.find(subject)));
         let excluded = self
-            .exclude
-            .as_ref()
-            .and_then(|list| Some((list, list.find(subject)?)));
+            .excludes
+            .iter()
+            .find_map(|list| Some((list, list.find(subject)?)));
         Verdict(match (included, excluded) {
             (Some((wanted, Some(_))), Some((list, term))) => Ruling::Excluded {
                 list,

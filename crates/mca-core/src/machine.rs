@@ -1,13 +1,15 @@
 //! A host as plain data: what `mca-topo` fills in and selection reads.
 
 mod address;
+mod fabric;
 mod nic;
 mod process;
 
 use serde::{Deserialize, Serialize};
 
 pub use address::{AddressError, Cidr, PciAddress};
-pub use nic::{Fabric, Gid, GidKind, Nic, PortState, RdmaPort, Route};
+pub use fabric::{Fabric, OtherFabric};
+pub use nic::{Gid, GidKind, Nic, PortState, RdmaPort, Route};
 pub use process::{Launch, Process};
 
 use crate::CpuSet;
@@ -37,6 +39,9 @@ pub struct Machine {
     pub nics: Vec<Nic>,
     /// Every compute GPU.
     pub gpus: Vec<Gpu>,
+    /// Every PCI function but bridges and the processor's own parts, so that a plugin can find its card.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub pci_devices: Vec<PciDevice>,
 }
 
 impl Machine {
@@ -44,6 +49,12 @@ impl Machine {
     pub fn nic(&self, name: &str) -> Option<&Nic> {
         let named = |nic: &&Nic| nic.name == name || nic.interface.as_deref() == Some(name);
         self.nics.iter().find(named)
+    }
+
+    /// The PCI function at this address.
+    pub fn pci_device(&self, address: PciAddress) -> Option<&PciDevice> {
+        let mut all = self.pci_devices.iter();
+        all.find(|device| device.location.pci == Some(address))
     }
 }
 
@@ -86,6 +97,21 @@ pub struct Location {
 pub struct Gpu {
     /// Its vendor or model, for display.
     pub name: String,
+    /// Where it sits.
+    pub location: Location,
+}
+
+/// A PCI function. An offer that has its address in [`Offer::pci`](crate::Offer::pci) is taken to sit there.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct PciDevice {
+    /// The vendor's id, such as `0x15b3`.
+    pub vendor: u16,
+    /// The vendor's id for the device.
+    pub device: u16,
+    /// The base class and subclass, such as `0x0207`.
+    pub class: u16,
     /// Where it sits.
     pub location: Location,
 }

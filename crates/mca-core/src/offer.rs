@@ -41,7 +41,7 @@ pub struct Offer {
     pub fabric: Fabric,
     /// The address to use, where peers are reached by IP.
     pub address: Option<Cidr>,
-    /// The PCI function that the library reports, for a port that the machine does not list.
+    /// The PCI function of a port that is not among the machine's NICs. It gives the offer its locality.
     pub pci: Option<PciAddress>,
     /// Bits per second, where the provider knows better than the machine.
     pub bandwidth: Option<u64>,

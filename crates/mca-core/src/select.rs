@@ -7,6 +7,7 @@ mod choice;
 mod degraded;
 mod error;
 mod explain;
+mod ip;
 pub(crate) mod lanes;
 mod lineup;
 mod lists;
@@ -21,6 +22,7 @@ pub(crate) mod words;
 pub use bindings::MapBy;
 pub use choice::{Choice, Lane, NicUse, Rejection, Role};
 pub use error::SelectError;
+pub use ip::IpChoice;
 pub use near::Nearness;
 
 use selector::Transport;
@@ -28,5 +30,6 @@ pub(crate) use selector::{Host, Peers, Scope, Selector};
 
 pub(crate) mod internal {
     pub use super::bindings::bindings;
+    pub use super::ip::choose_ip;
     pub use super::selector::{Host, Peers, Selector};
 }

@@ -41,6 +41,8 @@ impl Component for Shm {
         Description::new("shm", env!("CARGO_PKG_VERSION"), 100, summary)
             .param(ring_size.level(5))
             .param(single_copy.level(3))
+            .alias("sm")
+            .alias("vader")
             .open_mpi_name("btl", "sm")
             .open_mpi_name("btl", "vader")
     }

@@ -1,7 +1,7 @@
 //! The frameworks and components that one context knows.
 
-use std::any::Any;
-use std::collections::BTreeMap;
+use std::any::{Any, TypeId, type_name};
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -47,6 +47,8 @@ pub struct Listing {
     pub origin: Origin,
     /// An `Arc<F::Component>`.
     component: Arc<dyn Any + Send + Sync>,
+    /// The component's type, if it registered itself.
+    registered: Option<TypeId>,
 }
 
 impl Listing {
@@ -56,6 +58,13 @@ impl Listing {
             .downcast_ref()
             .filter(|_| self.framework == F::NAME)
             .cloned()
+    }
+
+    /// Its name, then its aliases.
+    pub fn names(&self) -> impl Iterator<Item = &String> {
+        [&self.description.name]
+            .into_iter()
+            .chain(&self.description.aliases)
     }
 
     fn declare(&self, registry: &mut Registry) {
@@ -90,6 +99,9 @@ impl Listing {
                 .into_iter()
                 .chain(description.params.iter().cloned()),
         );
+        for alias in &description.aliases {
+            registry.add_alias(self.framework, &description.name, alias);
+        }
         for (list, name) in &description.open_mpi_names {
             registry.add_open_mpi_name(self.framework, &description.name, list, name);
         }
@@ -115,10 +127,18 @@ pub struct Unloaded {
 /// Everything is kept in order of name, whatever the order of registration.
 #[derive(Debug, Clone, Default)]
 pub struct Catalog {
-    /// Each framework's own parameters.
-    frameworks: BTreeMap<&'static str, Vec<Param>>,
+    frameworks: BTreeMap<&'static str, Declaration>,
+    /// Why frameworks were refused where no error could be returned.
+    faults: BTreeSet<String>,
     listings: Vec<Listing>,
     unloaded: Vec<Unloaded>,
+}
+
+#[derive(Debug, Clone)]
+struct Declaration {
+    /// The type that implements [`Framework`], and its name.
+    owner: (TypeId, &'static str),
+    params: Vec<Param>,
 }
 
 impl Catalog {
@@ -141,7 +161,13 @@ impl Catalog {
     }
 
     /// Adds a framework. Needed only for one that may have no component.
+    ///
+    /// If its name is malformed or another framework's, resolving the parameters fails and says so.
     pub fn add_framework<F: Framework>(&mut self) {
+        if let Err(CatalogError(fault)) = self.check_framework::<F>() {
+            self.faults.insert(fault);
+            return;
+        }
         self.frameworks.entry(F::NAME).or_insert_with(|| {
             let list = format!(
                 "Which {} components may be used: a,b for only these, ^a,b for all but these",
@@ -158,50 +184,89 @@ impl Catalog {
                     params.push(param);
                 }
             }
-            params
+            let owner = (TypeId::of::<F>(), type_name::<F>());
+            Declaration { owner, params }
         });
+    }
+
+    pub(super) fn check_framework<F: Framework>(&self) -> Result<(), CatalogError> {
+        let (name, own) = (F::NAME, type_name::<F>());
+        if !is_word(name) || name.contains('_') || ["mca", "all"].contains(&name) {
+            return Err(CatalogError(format!(
+                "{name:?} cannot name the framework {own}: use a-z and 0-9, and neither mca nor all"
+            )));
+        }
+        match self.frameworks.get(name).map(|first| first.owner) {
+            Some((id, first)) if id != TypeId::of::<F>() => Err(CatalogError(format!(
+                "the frameworks {first} and {own} are both named {name}; rename your own"
+            ))),
+            _ => Ok(()),
+        }
     }
 
     /// Adds a component, and its framework.
     ///
     /// # Errors
-    /// If its name is taken or malformed, or its parameters are faulty or clash with another's. The component is
+    /// If its name, an alias or its framework's name is taken or malformed,
+    /// or its parameters are faulty or clash with another's. The component is
     /// then left out, so one bad plugin does not spoil the rest.
     pub fn add<F: Framework>(
         &mut self,
         component: Arc<F::Component>,
         origin: Origin,
     ) -> Result<(), CatalogError> {
+        self.check_framework::<F>()?;
         self.add_framework::<F>();
+        let own_type = Component::own_type(&*component);
         let listing = listing::<F>(component, origin);
-        let name = &listing.description.name;
-        let well_formed = name
-            .bytes()
-            .all(|c| matches!(c, b'a'..=b'z' | b'0'..=b'9' | b'_'));
-        if !well_formed || ["", "base", "all"].contains(&name.as_str()) {
-            return Err(CatalogError(format!(
-                "{name:?} cannot name a component: use a-z, 0-9 and _, and neither base nor all"
-            )));
-        }
-        if let Some(first) = self
-            .listings()
-            .find(|first| first.framework == F::NAME && first.description.name == *name)
-        {
-            return Err(CatalogError(format!(
-                "there is already a {} component {name} ({})",
+        let mut changed = self.clone();
+        // A plugin that registers itself may be added by hand as well.
+        changed.listings.retain(|first| {
+            (
+                first.registered,
+                first.framework,
+                &first.description.name,
+                &first.origin,
+            ) != (
+                Some(own_type),
                 F::NAME,
-                first.origin
-            )));
-        }
-        let mut registry = self.registry();
-        listing.declare(&mut registry);
-        if let Err(error) = Sources::none().resolve(&registry) {
+                &listing.description.name,
+                &listing.origin,
+            )
+        });
+        changed.check_names(&listing)?;
+        let name = listing.description.name.clone();
+        changed.insert(listing);
+        if let Err(error) = Sources::none().resolve(&changed.registry()) {
             return Err(CatalogError(format!(
                 "the parameters of {} component {name} are faulty: {error}",
                 F::NAME
             )));
         }
-        self.insert(listing);
+        *self = changed;
+        Ok(())
+    }
+
+    /// Holds a component's names against those of the others.
+    fn check_names(&self, listing: &Listing) -> Result<(), CatalogError> {
+        for name in listing.names() {
+            if !is_word(name) || ["base", "all"].contains(&name.as_str()) {
+                return Err(CatalogError(format!(
+                    "{name:?} cannot name a component: use a-z, 0-9 and _, and neither base nor all"
+                )));
+            }
+            let is_rival = |other: &&Listing| {
+                !std::ptr::eq(*other, listing)
+                    && other.framework == listing.framework
+                    && other.names().any(|own| own == name)
+            };
+            if let Some(first) = self.listings().find(is_rival) {
+                return Err(CatalogError(format!(
+                    "there is already a {} component {name} ({})",
+                    first.framework, first.origin
+                )));
+            }
+        }
         Ok(())
     }
 
@@ -243,10 +308,16 @@ impl Catalog {
     /// those they declare themselves.
     pub fn registry(&self) -> Registry {
         let mut registry = Registry::new();
-        for (framework, params) in &self.frameworks {
+        for fault in &self.faults {
+            registry.add_fault(fault);
+        }
+        for (framework, Declaration { params, .. }) in &self.frameworks {
             registry.add(framework, None, params.iter().cloned());
         }
         for listing in &self.listings {
+            if let Err(CatalogError(fault)) = self.check_names(listing) {
+                registry.add_fault(&fault);
+            }
             listing.declare(&mut registry);
         }
         for plugin in &self.unloaded {
@@ -263,11 +334,17 @@ impl Catalog {
     }
 }
 
+fn is_word(name: &str) -> bool {
+    let allowed = |c| matches!(c, b'a'..=b'z' | b'0'..=b'9' | b'_');
+    !name.is_empty() && name.bytes().all(allowed)
+}
+
 fn listing<F: Framework>(component: Arc<F::Component>, origin: Origin) -> Listing {
     Listing {
         framework: F::NAME,
         description: component.describe(),
         origin,
+        registered: None,
         component: Arc::new(component),
     }
 }
@@ -276,5 +353,10 @@ fn listing<F: Framework>(component: Arc<F::Component>, origin: Origin) -> Listin
 /// the parameters reports the clash.
 pub fn link<F: Framework>(catalog: &mut Catalog, component: Arc<F::Component>) {
     catalog.add_framework::<F>();
-    catalog.insert(listing::<F>(component, Origin::Linked));
+    if catalog.check_framework::<F>().is_ok() {
+        catalog.insert(Listing {
+            registered: Some(Component::own_type(&*component)),
+            ..listing::<F>(component, Origin::Linked)
+        });
+    }
 }

@@ -60,13 +60,62 @@ pub struct Selected<F: Framework> {
     pub review: Review,
 }
 
+impl<F: Framework> Selected<F> {
+    /// The best component, for a caller that cannot do without one.
+    ///
+    /// # Errors
+    /// If none was chosen, with the reason for each.
+    pub fn one(self) -> Result<Member<F>, ListError> {
+        self.chosen.into_iter().next().ok_or_else(|| {
+            let mut message = format!("no {} component can be used", F::NAME);
+            for Loser { name, detail, .. } in &self.losers {
+                message += &format!("\n  {name}: {detail}");
+            }
+            if self.losers.is_empty() {
+                message += ": there are none";
+            }
+            ListError::Unmatched(message)
+        })
+    }
+}
+
 impl Catalog {
+    /// A framework's list as it applies to its components, and to those in plugin files of these names.
+    #[doc(hidden)]
+    pub fn filter(
+        &self,
+        framework: &str,
+        params: &Params,
+        files: &[&str],
+    ) -> Result<Filter, ListError> {
+        let mut filter = Filter::from_list(params, framework)?;
+        let mut names = files.to_vec();
+        for listing in self
+            .listings()
+            .filter(|listing| listing.framework == framework)
+        {
+            let name = &listing.description.name;
+            for alias in &listing.description.aliases {
+                filter.alias(alias, name);
+            }
+            names.push(name);
+        }
+        let unloaded = self
+            .unloaded()
+            .filter(|plugin| plugin.framework == framework);
+        names.extend(unloaded.map(|plugin| &*plugin.name));
+        let subjects: Vec<_> = names.into_iter().map(|name| Subject::new([name])).collect();
+        Ok(filter.yielding(&[&filter], &subjects))
+    }
+
     /// Every component of `F` that its list allows, best first. None of them is asked anything.
     ///
     /// # Errors
     /// If the list is malformed, asks for a plugin that failed to load, or is an include list that allows none.
     pub fn candidates<F: Framework>(&self, params: &Params) -> Result<Selected<F>, ListError> {
-        let filter = Filter::from_list(params, F::NAME)?;
+        let named = self.check_framework::<F>();
+        named.map_err(|error| ListError::Invalid(error.to_string()))?;
+        let filter = self.filter(F::NAME, params, &[])?;
         let mut selected = Selected {
             chosen: Vec::new(),
             losers: Vec::new(),
@@ -122,13 +171,20 @@ impl Catalog {
     /// why one is not. A single-select framework stops at the first that is, and never asks the rest.
     ///
     /// # Errors
-    /// As `candidates`. That none is available is not an error here: the losers say why.
+    /// As `candidates`, and under `mca_strict` on a warning about the list. That none is available is not an
+    /// error until [`Selected::one`].
     pub fn select<F: Framework>(
         &self,
         params: &Params,
         mut ask: impl FnMut(&Member<F>) -> Result<(), String>,
     ) -> Result<Selected<F>, ListError> {
         let mut selected = self.candidates::<F>(params)?;
+        if !selected.review.warnings.is_empty() && params.get("mca_strict") == Ok(true) {
+            return Err(ListError::Invalid(format!(
+                "{} (mca_strict makes this warning an error)",
+                selected.review.warnings.join("; ")
+            )));
+        }
         for member in std::mem::take(&mut selected.chosen) {
             let answer = match selected
                 .chosen
@@ -181,7 +237,7 @@ impl Catalog {
                 .listings()
                 .any(|listing| listing.framework == framework);
             if has_components && framework != TransportFramework::NAME {
-                let filter = Filter::from_list(params, framework)?;
+                let filter = self.filter(framework, params, &[])?;
                 warnings.extend(self.review(framework, &filter)?.warnings);
             }
         }

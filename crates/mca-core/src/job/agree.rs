@@ -119,7 +119,7 @@ fn mismatch(parameter: &str, (a, first): (Party, &str), (b, second): (Party, &st
     AgreeError {
         ranks: a.0.into_iter().chain(b.0).collect(),
         text: format!(
-            "{parameter} must be equal across a job, but {} has {first:?} and {} has {second:?}; `mca-info --all` on each shows where it is set",
+            "{parameter} must be equal across a job, but {} has {first:?} and {} has {second:?}; mca_show_params=changed shows where it is set",
             name(a),
             name(b),
         ),

@@ -338,7 +338,7 @@ fn degraded(first: &Card, second: &Card, used: &Port) -> Option<String> {
     hosts.sort_by_key(|card| card.host());
     let cause = hosts.into_iter().find_map(lack).unwrap_or_else(|| {
         let [a, b] = hosts.map(Card::host);
-        format!("{a} and {b} share no transport, address format or subnet on {better}; compare them with `mca-info check`")
+        format!("{a} and {b} share no transport, address format or subnet on {better}; give them one in common")
     });
     Some(format!(
         "degraded: a peer is reached by {}, not by {better}, because {cause}",

@@ -59,27 +59,36 @@ impl Filter {
                     .filter(|subject| list.find(subject).is_some())
                     .collect()
             };
-            if let Some(exclude) = &self.exclude {
+            let mut clashes = Vec::new();
+            for exclude in &self.excludes {
                 let caught = caught_by(exclude);
-                let locked = exclude.source().layer() == Layer::Override;
-                let clash = format!(
-                    "{include} asks for {}, which {exclude} rules out",
-                    names(&caught)
-                );
-                if caught.len() == wanted.len() {
-                    let remedy = if locked {
-                        "the site's override always holds, so include something else"
-                    } else {
-                        "change one of them"
-                    };
-                    return Err(ListError::Unmatched(format!("{clash}; {remedy}")));
-                } else if locked && !caught.is_empty() && include.source().layer() > Layer::System {
-                    review.warnings.push(clash);
+                if !caught.is_empty() {
+                    let clash = format!("{}, which {exclude} rules out", names(&caught));
+                    clashes.push((exclude.source().layer() == Layer::Override, clash));
                 }
             }
-            if let Some(replaced) = self
+            if wanted
+                .iter()
+                .all(|subject| !self.judge(subject).is_allowed())
+            {
+                let remedy = match clashes.iter().all(|(locked, _)| *locked) {
+                    true => "the site's override always holds, so include something else",
+                    false => "change one of them",
+                };
+                let clashes = Vec::from_iter(clashes.into_iter().map(|(_, clash)| clash));
+                return Err(ListError::Unmatched(format!(
+                    "{include} asks for {}; {remedy}",
+                    clashes.join(", and ")
+                )));
+            }
+            for (locked, clash) in clashes {
+                if locked && include.source().layer() > Layer::System {
+                    review.warnings.push(format!("{include} asks for {clash}"));
+                }
+            }
+            for replaced in self
                 .replaced
-                .as_ref()
+                .iter()
                 .filter(|list| list.source().layer() != Layer::Default)
             {
                 let caught = caught_by(replaced);
@@ -92,7 +101,7 @@ impl Filter {
             }
         }
         // One exclude list serves many hosts, so a term may well match nothing here. A near miss is another matter.
-        if let Some(exclude) = &self.exclude {
+        for exclude in &self.excludes {
             for term in unmatched(exclude, subjects).map(Term::text) {
                 if let Some(meant) = subjects
                     .iter()
@@ -110,17 +119,17 @@ impl Filter {
 
     /// The plain names in the include list, each with the words that cite the list.
     pub(crate) fn included_names(&self) -> impl Iterator<Item = (&str, String)> {
-        plain_names(self.include.as_ref())
+        plain_names(self.include.as_slice())
     }
 
     /// The plain names in the exclude list, each with the words that cite the list.
     pub(crate) fn excluded_names(&self) -> impl Iterator<Item = (&str, String)> {
-        plain_names(self.exclude.as_ref())
+        plain_names(&self.excludes)
     }
 }
 
-fn plain_names(list: Option<&List>) -> impl Iterator<Item = (&str, String)> {
-    list.into_iter().flat_map(|list| {
+fn plain_names(lists: &[List]) -> impl Iterator<Item = (&str, String)> {
+    lists.iter().flat_map(|list| {
         list.terms
             .iter()
             .filter(|term| term.is_name())

@@ -56,6 +56,13 @@ impl Term {
         })
     }
 
+    pub(super) fn name(name: &str) -> Self {
+        Self {
+            text: name.to_owned(),
+            pattern: Pattern::Name,
+        }
+    }
+
     pub(super) fn text(&self) -> &str {
         &self.text
     }

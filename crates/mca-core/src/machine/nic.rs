@@ -1,11 +1,10 @@
 //! Network ports.
 
-use std::fmt;
 use std::net::{IpAddr, Ipv6Addr};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Cidr, Location};
+use super::{Cidr, Fabric, Location};
 
 /// One network port. An RDMA port and the interface on top of it are one `Nic`.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -16,6 +15,9 @@ pub struct Nic {
     pub name: String,
     /// The network interface, such as `ib0` or `eth0`.
     pub interface: Option<String>,
+    /// The interface's index, which is the scope of its link-local addresses.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub index: Option<u32>,
     /// The verbs device and port.
     pub rdma: Option<RdmaPort>,
     /// What kind of network it joins.
@@ -59,70 +61,6 @@ impl Nic {
             fabric,
             ..Self::default()
         }
-    }
-}
-
-/// A kind of network.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum Fabric {
-    /// InfiniBand.
-    InfiniBand,
-    /// AWS's Elastic Fabric Adapter.
-    Efa,
-    /// HPE Slingshot.
-    Slingshot,
-    /// Omni-Path.
-    OmniPath,
-    /// RDMA over Converged Ethernet.
-    Roce,
-    /// RDMA over TCP.
-    Iwarp,
-    /// Ethernet without RDMA.
-    #[default]
-    Ethernet,
-    /// The loopback interface.
-    Loopback,
-    /// Memory that neighbours share.
-    Memory,
-    /// An RDMA port whose link layer could not be read.
-    Unknown,
-}
-
-impl Fabric {
-    /// Whether it moves data between hosts without the kernel.
-    pub fn is_rdma(self) -> bool {
-        matches!(self.tier(false), 1 | 2)
-    }
-
-    /// Lower is better. Loopback beats Ethernet for peers on this host.
-    pub(crate) fn tier(self, this_host: bool) -> u8 {
-        match self {
-            Self::Memory => 0,
-            Self::InfiniBand | Self::Efa | Self::Slingshot | Self::OmniPath => 1,
-            Self::Roce | Self::Iwarp => 2,
-            Self::Loopback if this_host => 3,
-            Self::Ethernet => 4,
-            Self::Loopback | Self::Unknown => 5,
-        }
-    }
-}
-
-impl fmt::Display for Fabric {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::InfiniBand => "InfiniBand",
-            Self::Efa => "EFA",
-            Self::Slingshot => "Slingshot",
-            Self::OmniPath => "Omni-Path",
-            Self::Roce => "RoCE",
-            Self::Iwarp => "iWARP",
-            Self::Ethernet => "Ethernet",
-            Self::Loopback => "loopback",
-            Self::Memory => "shared memory",
-            Self::Unknown => "unknown",
-        })
     }
 }
 

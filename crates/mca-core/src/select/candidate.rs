@@ -4,7 +4,7 @@ use std::cmp::{Ordering, Reverse};
 
 use super::words::natural;
 use super::{NicUse, Rejection, Transport};
-use crate::machine::{Cidr, Fabric, Location, Nic, PciAddress};
+use crate::machine::{Cidr, Fabric, Location, Machine, Nic, PciAddress};
 use crate::{Family, Offer, Reason};
 
 #[derive(Debug, Clone)]
@@ -12,6 +12,8 @@ pub(super) struct Candidate<'a> {
     pub(super) transport: &'a Transport,
     pub(super) offer: &'a Offer,
     pub(super) nic: Option<&'a Nic>,
+    /// Its port's, or that of the card that the offer names.
+    location: Option<&'a Location>,
     /// The offer's, unless its port or address is loopback.
     pub(super) fabric: Fabric,
     /// It goes through no library.
@@ -25,16 +27,19 @@ impl<'a> Candidate<'a> {
         transport: &'a Transport,
         offer: &'a Offer,
         nic: Option<&'a Nic>,
+        machine: &'a Machine,
         library: bool,
     ) -> Self {
         let loopback = nic.is_some_and(|nic| nic.fabric == Fabric::Loopback)
             || offer
                 .address
                 .is_some_and(|cidr| cidr.address().is_loopback());
+        let card = || machine.pci_device(offer.pci?).map(|card| &card.location);
         Self {
             transport,
             offer,
             nic,
+            location: nic.map(|nic| &nic.location).or_else(card),
             fabric: if loopback {
                 Fabric::Loopback
             } else {
@@ -61,7 +66,7 @@ impl<'a> Candidate<'a> {
     }
 
     pub(super) fn location(&self) -> Option<&'a Location> {
-        self.nic.map(|nic| &nic.location)
+        self.location
     }
 
     pub(super) fn pci(&self) -> Option<PciAddress> {
@@ -154,6 +159,7 @@ impl<'a> Candidate<'a> {
             fabric: self.fabric,
             bandwidth: self.bandwidth(),
             offer: self.offer.clone(),
+            scope_id: self.nic.and_then(|nic| nic.index).unwrap_or(0),
         }
     }
 

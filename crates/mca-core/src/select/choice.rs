@@ -1,7 +1,7 @@
 //! The result of a selection, as data.
 
 use std::fmt;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr, SocketAddrV6};
 use std::sync::Arc;
 
 use serde::ser::{Serialize, SerializeStruct, Serializer};
@@ -173,6 +173,21 @@ pub struct NicUse {
     /// The provider's own description.
     #[serde(skip)]
     pub offer: Offer,
+    /// The interface's index, or 0.
+    #[serde(skip)]
+    pub(super) scope_id: u32,
+}
+
+impl NicUse {
+    /// [`Self::address`] as `bind` takes it, which for a link-local IPv6 address is with its scope.
+    pub fn socket_addr(&self, port: u16) -> Option<SocketAddr> {
+        Some(match self.address? {
+            IpAddr::V6(address) if address.is_unicast_link_local() => {
+                SocketAddrV6::new(address, port, 0, self.scope_id).into()
+            }
+            address => (address, port).into(),
+        })
+    }
 }
 
 /// A candidate that lost.

@@ -18,7 +18,7 @@ impl Host<'_> {
         let ports = self.machine.nics.iter().map(|nic| nic.fabric);
         let offered = self.candidates.iter().map(|c| c.fabric);
         let rdma = ports.chain(offered).filter(|fabric| fabric.is_rdma());
-        rdma.min_by_key(|&fabric| (fabric.tier(false), fabric as u8))
+        rdma.min_by_key(|&fabric| (fabric.tier(false), fabric))
             .unwrap_or_default()
     }
 
@@ -30,7 +30,7 @@ impl Host<'_> {
     ) -> Option<String> {
         let better = self.best_fabric();
         let is_worse = better.is_rdma() && better.tier(false) < used.fabric.tier(false);
-        if !is_worse || matches!(scope, Scope::ThisHost) {
+        if !is_worse || self.selector.is_for_sockets || matches!(scope, Scope::ThisHost) {
             return None;
         }
         let ports: Vec<_> = self

@@ -7,7 +7,7 @@ use mca_param::{Layer, Params};
 use super::candidate::Candidate;
 use crate::list::{Filter, Subject};
 use crate::machine::{Cidr, Machine, Nic};
-use crate::{ListError, ListSubject, Review};
+use crate::{Family, ListError, ListSubject, Review};
 
 /// One pair of include and exclude parameters.
 #[derive(Debug, Clone)]
@@ -15,7 +15,6 @@ pub(super) struct List {
     stem: String,
     pub(super) subject: ListSubject,
     filter: Filter,
-    includes_a_subnet: bool,
 }
 
 fn is_subnet(term: &str) -> bool {
@@ -29,18 +28,33 @@ impl List {
         subject: ListSubject,
     ) -> Result<Self, ListError> {
         let filter = Filter::from_pair(params, &stem)?;
-        let includes_a_subnet = filter.unmatched(&[]).into_iter().any(is_subnet);
         Ok(Self {
             stem,
             subject,
             filter,
-            includes_a_subnet,
         })
+    }
+
+    /// This pair without the runtime's defaults that would defeat a user's list, in it or in another of `all`.
+    pub(super) fn yielding(&self, all: &[&Self], subjects: &[Subject]) -> Self {
+        // Every pair on ports judges the same ports, while drivers have only their own.
+        let ports = all
+            .iter()
+            .filter(|other| other.subject == ListSubject::Port);
+        let rivals = match self.subject {
+            ListSubject::Port => ports.map(|other| &other.filter).collect(),
+            ListSubject::Driver => vec![&self.filter],
+        };
+        Self {
+            stem: self.stem.clone(),
+            subject: self.subject,
+            filter: self.filter.yielding(&rivals, subjects),
+        }
     }
 
     /// Whether this machine lacks the addresses to judge the include list by.
     fn is_moot(&self, machine: &Machine) -> bool {
-        self.includes_a_subnet && !machine.addresses_known
+        !machine.addresses_known && self.filter.unmatched(&[]).into_iter().any(is_subnet)
     }
 
     pub(super) fn review(
@@ -55,14 +69,21 @@ impl List {
     }
 
     /// Whether it asks for the candidate in so many words, or why it rules the candidate out.
-    pub(super) fn judge(&self, machine: &Machine, candidate: &Candidate) -> Result<bool, String> {
+    pub(super) fn judge(
+        &self,
+        machine: &Machine,
+        family: Option<Family>,
+        candidate: &Candidate,
+    ) -> Result<bool, String> {
         let verdict = self.filter.judge(&subject(candidate, self.subject));
         if verdict.is_allowed() {
-            // Naming an interface asks for its link-local address only if it has no other.
+            // Naming an interface asks for its link-local address only if no other will do.
+            let will_do =
+                |at: &Cidr| !at.is_link_local() && family.is_none_or(|only| only == at.family());
             let has_wider = || {
                 candidate
                     .nic
-                    .is_some_and(|nic| nic.addresses.iter().any(|at| !at.is_link_local()))
+                    .is_some_and(|nic| nic.addresses.iter().any(will_do))
             };
             let means_this = |term| is_subnet(term) || !candidate.is_link_local() || !has_wider();
             return Ok(self.subject == ListSubject::Port && verdict.term().is_some_and(means_this));

@@ -75,7 +75,7 @@ impl Host<'_> {
             let only = match c.fabric {
                 _ if c.included => return None,
                 _ if c.is_link_local() => {
-                    "a link-local address is used only if an include list names it"
+                    "a link-local address is used only if an include list names it, or names its port and that has no wider one"
                 }
                 _ if matches!(scope, Scope::ThisHost) => return None,
                 Fabric::Memory => "shared memory reaches only processes on this host",
@@ -264,6 +264,29 @@ fn keep_one_fabric(sieve: &mut CandidateSet, this_host: bool) {
             )
         },
     );
+    // Nothing is known of a plugin's own fabric, so its transport's priority gives it its place.
+    if sieve
+        .kept
+        .iter()
+        .any(|c| matches!(c.fabric, Fabric::Other(_)))
+    {
+        let mut highest = HashMap::default();
+        for c in &sieve.kept {
+            let priority = highest.entry(c.fabric).or_insert(i32::MIN);
+            *priority = c.transport.priority.max(*priority);
+        }
+        sieve.keep_least(
+            Reason::Priority,
+            |c| Reverse(highest[&c.fabric]),
+            |c, best| {
+                let (own, top) = (highest[&c.fabric], highest[&best.fabric]);
+                format!(
+                    "{} has a transport of priority {top}, and {} at best {own}",
+                    best.fabric, c.fabric
+                )
+            },
+        );
+    }
     let ports = count_ports(&sieve.kept, |c| c.fabric);
     let first = sieve.kept.iter().min_by_key(|c| Reverse(ports[&c.fabric]));
     if let Some(fabric) = first.map(|c| c.fabric) {

@@ -27,6 +27,8 @@ pub struct Selector {
     pub(super) ruled_out: Vec<Rejection>,
     pub(super) warnings: Vec<String>,
     pub(super) notes: Vec<String>,
+    /// It chooses for a runtime's own sockets, which could use no better fabric.
+    pub(super) is_for_sockets: bool,
 }
 
 /// What the parameters say of one provider.
@@ -121,6 +123,7 @@ impl Selector {
             ruled_out: ruled_out.collect(),
             warnings: selected.review.warnings,
             notes: selected.review.notes,
+            is_for_sockets: false,
         })
     }
 

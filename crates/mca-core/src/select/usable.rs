@@ -9,9 +9,10 @@ use super::error::Kind;
 use super::lists::{List, port_subject, subject};
 use super::near::Layout;
 use super::words::natural;
-use super::{Host, Rejection, SelectError, Selector};
+use super::{Host, Rejection, SelectError, Selector, Transport};
+use crate::list::Subject;
 use crate::machine::{Fabric, Machine, Nic, PortState};
-use crate::{ListSubject, Offers, Reason};
+use crate::{Family, ListSubject, Offers, Reason};
 
 pub(super) fn host<'a>(
     selector: &'a Selector,
@@ -41,6 +42,7 @@ pub(super) fn host<'a>(
                 transport,
                 offer,
                 nics.get(&*offer.nic).copied(),
+                machine,
                 has_library,
             )
         }));
@@ -96,9 +98,13 @@ pub(super) fn host<'a>(
             host.warnings.extend(report.warnings.iter().cloned());
         }
     }
-    let reviewed = review(&mut host, &all);
+    let ports = ports(machine, &all);
+    let in_force = |transport: &'a Transport| (&*transport.name, lists(selector, transport, &all));
+    let lists: BTreeMap<_, _> = selector.transports.iter().map(in_force).collect();
+    let reviewed = review(&mut host, &lists, &ports, &all);
     for mut candidate in all {
-        match admit(selector, machine, &candidate) {
+        let lists = &lists[&*candidate.transport.name];
+        match admit(lists, selector.settings.family, machine, &candidate) {
             Ok(included) => {
                 candidate.included = included;
                 host.candidates.push(candidate);
@@ -129,28 +135,55 @@ pub(super) fn host<'a>(
     Ok(host)
 }
 
-/// Holds each list against all that it could have named.
-fn review(host: &mut Host, all: &[Candidate]) -> Result<(), crate::ListError> {
+/// All that a list of ports could name.
+fn ports(machine: &Machine, all: &[Candidate]) -> Vec<Subject> {
     let unlisted = all
         .iter()
         .filter(|c| c.nic.is_none() && c.fabric != Fabric::Memory);
-    let ports = host.machine.nics.iter().map(port_subject);
-    let ports: Vec<_> = ports
+    let listed = machine.nics.iter().map(port_subject);
+    listed
         .chain(unlisted.map(|c| subject(c, ListSubject::Port)))
+        .collect()
+}
+
+fn offered(transport: &Transport, all: &[Candidate], kind: ListSubject) -> Vec<Subject> {
+    let own = all.iter().filter(|c| c.transport.name == transport.name);
+    own.map(|c| subject(c, kind)).collect()
+}
+
+/// The lists in force for one transport: the framework's, then its own.
+fn lists(selector: &Selector, transport: &Transport, all: &[Candidate]) -> Vec<List> {
+    let given: Vec<_> = [&selector.nics]
+        .into_iter()
+        .chain(&transport.lists)
         .collect();
-    let mut reviews = vec![host.selector.nics.review(host.machine, &ports)?];
-    for transport in &host.selector.transports {
-        for list in &transport.lists {
-            let own = all.iter().filter(|c| c.transport.name == transport.name);
+    let in_force = |list: &&List| list.yielding(&given, &offered(transport, all, list.subject));
+    given.iter().map(in_force).collect()
+}
+
+/// Holds each list against all that it could have named.
+fn review(
+    host: &mut Host,
+    lists: &BTreeMap<&str, Vec<List>>,
+    ports: &[Subject],
+    all: &[Candidate],
+) -> Result<(), crate::ListError> {
+    let Selector {
+        nics, transports, ..
+    } = host.selector;
+    // A default that one transport's list replaces is no reason to fail.
+    let own = transports.iter().flat_map(|transport| &transport.lists);
+    let given: Vec<_> = own.chain([nics]).collect();
+    let mut reviews = vec![nics.yielding(&given, ports).review(host.machine, ports)?];
+    for transport in transports {
+        for list in &lists[&*transport.name][1..] {
             reviews.push(match list.subject {
-                ListSubject::Port => list.review(host.machine, &ports)?,
-                ListSubject::Driver => {
-                    match own.map(|c| subject(c, list.subject)).collect::<Vec<_>>() {
-                        // Its own refusal says why there is nothing to match.
-                        drivers if drivers.is_empty() => continue,
-                        drivers => list.review(host.machine, &drivers)?,
-                    }
-                }
+                ListSubject::Port => list.review(host.machine, ports)?,
+                ListSubject::Driver => match offered(transport, all, list.subject) {
+                    // Its own refusal says why there is nothing to match.
+                    drivers if drivers.is_empty() => continue,
+                    drivers => list.review(host.machine, &drivers)?,
+                },
             });
         }
     }
@@ -163,20 +196,17 @@ fn review(host: &mut Host, all: &[Candidate]) -> Result<(), crate::ListError> {
 
 /// Whether an include list names the candidate, or why it is not usable.
 fn admit(
-    selector: &Selector,
+    lists: &[List],
+    family: Option<Family>,
     machine: &Machine,
     candidate: &Candidate,
 ) -> Result<bool, (Reason, String)> {
     let applies =
         |list: &&List| list.subject != ListSubject::Port || candidate.fabric != Fabric::Memory;
     let mut included = false;
-    for list in [&selector.nics]
-        .into_iter()
-        .chain(&candidate.transport.lists)
-        .filter(applies)
-    {
+    for list in lists.iter().filter(applies) {
         included |= list
-            .judge(machine, candidate)
+            .judge(machine, family, candidate)
             .map_err(|why| (Reason::Excluded, why))?;
     }
     if let Some(fault) = candidate

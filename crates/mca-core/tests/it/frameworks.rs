@@ -9,6 +9,8 @@ use mca_core::{
 use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 
+use crate::world::assert_says;
+
 trait Store: Component {
     fn mounted(&self) -> Result<(), String>;
 }
@@ -52,6 +54,7 @@ impl Component for Disk {
                 "1m",
                 "Bytes written at a time",
             ))
+            .alias(&format!("old{}", self.0))
             .verbose_synonym(&format!("crs_{}_verbose", self.0))
     }
 }
@@ -84,10 +87,9 @@ fn params(catalog: &Catalog, settings: &[(&str, &str)]) -> Params {
         .fold(Sources::none(), |sources, (name, value)| {
             sources.set(name, value)
         });
-    sources
-        .set("mca_strict", true)
-        .resolve(&catalog.registry())
-        .unwrap()
+    let params = sources.resolve(&catalog.registry()).unwrap();
+    assert_eq!(params.warnings(), []);
+    params
 }
 
 fn select<F: Framework<Component = dyn Store>>(
@@ -280,4 +282,102 @@ fn verbosity_decides_which_events_a_component_emits() {
         );
         assert_eq!(*seen.0.lock().unwrap(), all[..count], "{settings:?}");
     }
+}
+
+#[test]
+fn strict_makes_a_warning_about_the_list_an_error() {
+    let settings = [("checkpoint", "ceph,nfs"), ("mca_strict", "1")];
+    let error = select::<Checkpoint>(&Catalog::linked(), &settings).unwrap_err();
+    assert_says(error, &["`ceph`", "mca_strict"]);
+}
+
+#[test]
+fn one_gives_the_winner_or_every_reason() {
+    let one = |list| select::<Checkpoint>(&Catalog::linked(), &[("checkpoint", list)])?.one();
+    assert_eq!(one("").unwrap().name, "lustre");
+    let reasons = [
+        "no checkpoint component",
+        "nvme: /nvme is not mounted",
+        "nfs: not in checkpoint=nvme",
+    ];
+    assert_says(one("nvme").unwrap_err(), &reasons);
+}
+
+#[test]
+fn an_alias_names_a_component_in_lists_and_parameters() {
+    let mut catalog = Catalog::linked();
+    let winner = |list| {
+        let selected = select::<Checkpoint>(&catalog, &[("checkpoint", list), ("mca_strict", "1")]);
+        selected.unwrap().one().unwrap().name
+    };
+    assert_eq!(
+        [winner("OldTape"), winner("^oldlustre"), winner("^old*")],
+        ["tape", "nfs", "lustre"]
+    );
+    let params = params(&catalog, &[("checkpoint_oldnfs_block", "4k")]);
+    assert_eq!(params.get("checkpoint_nfs_block"), Ok(4096));
+    let error = catalog.add::<Checkpoint>(Arc::new(Disk("oldnfs", 1)), Origin::Linked);
+    assert_says(
+        error.unwrap_err(),
+        &["already a checkpoint component oldnfs"],
+    );
+}
+
+#[test]
+fn a_runtimes_list_of_components_gives_way_to_the_users() {
+    let catalog = Catalog::linked();
+    for (default, user, expected) in [
+        ("nfs", "^nfs", "lustre"),
+        ("nfs,tape", "^nfs", "tape"),
+        ("^lustre", "^nfs", "tape"),
+        ("^lustre", "lustre", "lustre"),
+    ] {
+        let sources = Sources::none().default_value("checkpoint", default);
+        let params = sources
+            .set("checkpoint", user)
+            .resolve(&catalog.registry())
+            .unwrap();
+        let selected = catalog.select::<Checkpoint>(&params, |member| member.component.mounted());
+        assert_eq!(
+            selected.unwrap().one().unwrap().name,
+            expected,
+            "{default} {user}"
+        );
+    }
+}
+
+#[test]
+fn a_component_that_registered_itself_may_be_added_too() {
+    let mut catalog = Catalog::linked();
+    let mut add = || catalog.add::<Checkpoint>(Arc::new(DISKS[1]), Origin::Linked);
+    assert_eq!(add(), Ok(()));
+    assert_says(add().unwrap_err(), &["already"]);
+}
+
+#[test]
+fn a_frameworks_name_is_its_own_and_well_formed() {
+    struct Named<const N: usize>;
+    impl<const N: usize> Framework for Named<N> {
+        const NAME: &'static str = ["transport", "bootstrap", "checkpoint", "mca", "kv_cache"][N];
+        const SELECTION: Selection = Selection::Single;
+        type Component = dyn Store;
+    }
+    fn refused<F: Framework<Component = dyn Store>>(cause: &str) {
+        let mut catalog = Catalog::linked();
+        let said = [F::NAME, cause, "Named<"];
+        let added = catalog.add::<F>(Arc::new(DISKS[0]), Origin::Linked);
+        assert_says(added.unwrap_err(), &said);
+        assert_says(select::<F>(&catalog, &[]).unwrap_err(), &said);
+        // As `register!` does.
+        mca_core::__private::link::<F>(&mut catalog, Arc::new(DISKS[0]));
+        assert_says(
+            Sources::none().resolve(&catalog.registry()).unwrap_err(),
+            &said,
+        );
+    }
+    refused::<Named<0>>("TransportFramework");
+    refused::<Named<1>>("both named");
+    refused::<Named<2>>("Checkpoint");
+    refused::<Named<3>>("cannot name");
+    refused::<Named<4>>("cannot name");
 }

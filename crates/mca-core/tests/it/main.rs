@@ -1,9 +1,12 @@
 //! The crate as plugins and runtimes use it.
 
+mod defaults;
 mod frameworks;
+mod ip;
 mod jobs;
 mod lists;
 mod placement;
 mod properties;
 mod selection;
+mod vendors;
 mod world;

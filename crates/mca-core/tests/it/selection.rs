@@ -146,10 +146,9 @@ fn a_link_local_address_needs_an_include_list() {
     );
     assert_eq!(winner(nics(), "nic_include=eth0"), "tcp eth0");
     let both = [eth("eth0", "fe80::1/64 10.20.0.1/24")];
-    assert!(
-        everything(both, "nic_include=eth0 addr_family=ipv6")
-            .choose()
-            .is_err()
+    assert_eq!(
+        winner(both, "nic_include=eth0 addr_family=ipv6"),
+        "tcp eth0"
     );
 }
 
