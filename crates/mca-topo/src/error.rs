@@ -1,5 +1,9 @@
 use std::path::PathBuf;
 
+/// How to come by a machine file.
+pub(crate) const REMEDY: &str =
+    "make one with `mca-info snapshot > host.json` or `lstopo host.xml`";
+
 /// Why a host or a process's place in its job could not be described.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
@@ -31,4 +35,16 @@ pub enum Error {
         /// What failed, and the remedy.
         problem: String,
     },
+}
+
+impl Error {
+    /// Names the program's own listing command in the remedy.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn naming(mut self, command: &str) -> Self {
+        if let Self::File { problem, .. } = &mut self {
+            *problem = problem.replace(REMEDY, &REMEDY.replace("mca-info", command));
+        }
+        self
+    }
 }

@@ -1,7 +1,14 @@
 //! The host that this process runs on.
 
 mod cpus;
+#[cfg(feature = "hwloc")]
 mod hwloc;
+#[cfg(not(feature = "hwloc"))]
+mod hwloc {
+    pub(super) fn outline() -> Option<super::Outline> {
+        None
+    }
+}
 mod identity;
 mod interfaces;
 mod netlink;
@@ -22,10 +29,10 @@ use netlink::Link;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Detail {
-    /// Enough to choose a NIC for a process with no GPU. Cores and GPUs are left out, and hwloc is
-    /// not started, on a host with no RDMA port and at most one physical NIC up.
+    /// Enough to choose a NIC for a process with no GPU. Hwloc is not started on a host with no
+    /// RDMA port and at most one physical NIC up: sysfs is read instead.
     Quick,
-    /// Everything.
+    /// From hwloc, if it is built in, which corrects some firmware's mistakes.
     Full,
 }
 
@@ -38,7 +45,7 @@ pub fn discover(detail: Detail) -> Result<Machine, Error> {
     let nics = nics(root, &links);
     let thorough = detail == Detail::Full || locality_matters(&nics);
     let outline = thorough.then(hwloc::outline).flatten();
-    let mut machine = assemble(outline.unwrap_or_else(|| cpus::outline(root)), nics);
+    let mut machine = assemble(root, outline.unwrap_or_else(|| sysfs_outline(root)), nics);
     identity::fill(root, &mut machine)?;
     Ok(machine)
 }
@@ -46,6 +53,12 @@ pub fn discover(detail: Detail) -> Result<Machine, Error> {
 /// The calling thread's binding and its cgroup's CPUs. The GPU and local rank are the caller's to fill.
 pub fn this_process(machine: &Machine) -> Process {
     cpus::process(Path::new("/"), &machine.cpus)
+}
+
+fn sysfs_outline(root: &Path) -> Outline {
+    let mut outline = cpus::outline(root);
+    outline.functions = sysfs::functions(root, &outline.cpus);
+    outline
 }
 
 fn nics(root: &Path, links: &[Link]) -> Vec<Nic> {
@@ -57,7 +70,7 @@ fn locality_matters(nics: &[Nic]) -> bool {
     nics.iter().any(|nic| nic.rdma.is_some()) || nics.iter().filter(usable).count() > 1
 }
 
-fn assemble(mut outline: Outline, mut nics: Vec<Nic>) -> Machine {
+fn assemble(root: &Path, mut outline: Outline, mut nics: Vec<Nic>) -> Machine {
     outline.tidy();
     for nic in nics.iter_mut().filter(|nic| nic.location.pci.is_some()) {
         let mut places = outline.functions.iter().map(|function| &function.location);
@@ -72,6 +85,11 @@ fn assemble(mut outline: Outline, mut nics: Vec<Nic>) -> Machine {
         }
     }
     let mut machine = outline.into_machine();
+    for gpu in &mut machine.gpus {
+        if let Some(model) = gpu.location.pci.and_then(|pci| sysfs::gpu_model(root, pci)) {
+            gpu.name = model;
+        }
+    }
     machine.nics = nics;
     machine.addresses_known = true;
     machine

@@ -1,7 +1,7 @@
-//! A machine's CPUs and PCI functions, as hwloc or its XML gives them.
+//! A machine's CPUs and PCI functions, as hwloc, its XML or sysfs gives them.
 
 use mca_core::CpuSet;
-use mca_core::machine::{Domain, Gpu, Location, Machine, PortState};
+use mca_core::machine::{Domain, Gpu, Location, Machine, PciDevice, PortState};
 
 use crate::pci::PciId;
 
@@ -36,6 +36,15 @@ impl Outline {
                 domains.push(Domain::new(0, self.cpus.clone()));
             }
         }
+        // Each reader finds cores in an order of its own.
+        let first_of = |domains: &[Domain], core: &CpuSet| {
+            let own = domains.iter().find(|domain| domain.cpus.overlaps(core));
+            own.and_then(|domain| domain.cpus.iter().next())
+        };
+        self.cores.sort_by_cached_key(|core| {
+            let places = [&self.packages, &self.numa_nodes].map(|all| first_of(all, core));
+            (places, core.iter().next())
+        });
         // hwloc hangs a device from the whole machine when the firmware gives it no node.
         if self.numa_nodes.len() > 1 || self.packages.len() > 1 {
             for function in &mut self.functions {
@@ -54,10 +63,23 @@ impl Outline {
         machine.cores = self.cores;
         machine.numa_nodes = self.numa_nodes;
         machine.packages = self.packages;
+        machine.pci_devices = self.functions.iter().filter_map(pci_device).collect();
+        machine
+            .pci_devices
+            .sort_by_key(|device| device.location.pci);
         machine.gpus = self.functions.into_iter().filter_map(gpu).collect();
         machine.gpus.sort_by_key(|gpu| gpu.location.pci);
         machine
     }
+}
+
+fn pci_device(Function { id, location, .. }: &Function) -> Option<PciDevice> {
+    (location.pci.is_some() && !id.is_plumbing()).then(|| {
+        let mut device = PciDevice::default();
+        (device.vendor, device.device, device.class) = (id.vendor, id.device, id.class);
+        device.location = location.clone();
+        device
+    })
 }
 
 fn gpu(function: Function) -> Option<Gpu> {

@@ -4,6 +4,7 @@ use mca_core::machine::{Fabric, PciAddress};
 
 const AMAZON: u16 = 0x1d0f;
 const AMD: u16 = 0x1002;
+const AMD_CPU: u16 = 0x1022;
 const CHELSIO: u16 = 0x1425;
 const CISCO: u16 = 0x1137;
 const CORNELIS: u16 = 0x434e;
@@ -42,6 +43,14 @@ impl PciId {
             (CISCO, _) => Some(Fabric::Ethernet),
             _ => None,
         }
+    }
+
+    /// Whether it is a bridge, or one of the hundreds of functions by which a processor shows its own parts.
+    pub(crate) fn is_plumbing(self) -> bool {
+        let base_class = self.class >> 8;
+        let is_processors = matches!(self.vendor, INTEL | AMD_CPU);
+        matches!(self.class, 0x0600..=0x0609)
+            || is_processors && matches!(base_class, 0x06 | 0x08 | 0x11 | 0x13 | 0xff)
     }
 
     pub(crate) fn is_infiniband(self) -> bool {

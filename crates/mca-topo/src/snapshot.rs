@@ -9,12 +9,12 @@ use mca_core::Offers;
 use mca_core::machine::{Machine, Process};
 use serde::{Deserialize, Serialize};
 
+use crate::error::REMEDY;
 use crate::{Error, xml};
 
 /// Raised only when a reader of the last version would misread a file. New keys do not raise it.
 const VERSION: u64 = 1;
 const SIZE_LIMIT: u64 = 32 << 20;
-const REMEDY: &str = "make one with `mca-info snapshot > host.json` or `lstopo host.xml`";
 
 /// A host, a process on it and what each provider offered there: enough to replay a choice.
 #[derive(Debug, Clone, Default, PartialEq)]

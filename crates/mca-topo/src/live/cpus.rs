@@ -1,6 +1,7 @@
-//! CPUs without hwloc: the few files that give nodes, packages and this process's share.
+//! CPUs without hwloc: the few files that give cores, nodes, packages and this process's share.
 
-use std::path::Path;
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
 
 use mca_core::CpuSet;
 use mca_core::machine::{Domain, Process};
@@ -13,31 +14,44 @@ pub(super) fn outline(root: &Path) -> Outline {
     let cpus = sysfs::value(system.join("cpu/online")).or_else(|| binding(root));
     let cpus: CpuSet = cpus.unwrap_or_else(|| [0].into_iter().collect());
     let node = |id| {
-        let cpus = sysfs::value(system.join(format!("node/node{id}/cpulist")))?;
-        Some(Domain::new(id, cpus))
+        let own: CpuSet = sysfs::value(system.join(format!("node/node{id}/cpulist")))?;
+        Some(Domain::new(id, own.intersection(&cpus)))
     };
     let nodes = sysfs::numbered(system.join("node"), "node").into_iter();
     Outline {
         numa_nodes: nodes.filter_map(node).collect(),
         packages: packages(&system, &cpus),
+        cores: siblings(&system, &cpus, "thread")
+            .into_iter()
+            .map(|(_, core)| core)
+            .collect(),
         cpus,
         ..Outline::default()
     }
 }
 
 fn packages(system: &Path, cpus: &CpuSet) -> Vec<Domain> {
-    let mut packages = Vec::<Domain>::new();
-    for cpu in cpus.iter() {
-        if packages.iter().any(|package| package.cpus.contains(cpu)) {
-            continue;
-        }
-        let topology = system.join(format!("cpu/cpu{cpu}/topology"));
-        if let Some(siblings) = sysfs::value(topology.join("core_siblings_list")) {
-            let id = sysfs::value(topology.join("physical_package_id"));
-            packages.push(Domain::new(id.unwrap_or(packages.len() as u32), siblings));
-        }
-    }
-    packages
+    let package = |(position, (topology, cpus)): (u32, (PathBuf, CpuSet))| {
+        let id = sysfs::value(topology.join("physical_package_id"));
+        Domain::new(id.unwrap_or(position), cpus)
+    };
+    (0..)
+        .zip(siblings(system, cpus, "core"))
+        .map(package)
+        .collect()
+}
+
+/// Each set of `thread` or `core` siblings, with the topology folder of its first CPU.
+fn siblings(system: &Path, cpus: &CpuSet, kind: &str) -> Vec<(PathBuf, CpuSet)> {
+    let mut seen = HashSet::new();
+    let set = |cpu| {
+        let topology =
+            (!seen.contains(&cpu)).then(|| system.join(format!("cpu/cpu{cpu}/topology")))?;
+        let set: CpuSet = sysfs::value(topology.join(format!("{kind}_siblings_list")))?;
+        seen.extend(set.iter());
+        Some((topology, set.intersection(cpus)))
+    };
+    cpus.iter().filter_map(set).collect()
 }
 
 pub(super) fn process(root: &Path, all: &CpuSet) -> Process {

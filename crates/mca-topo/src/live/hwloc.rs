@@ -15,16 +15,20 @@ use crate::pci::{self, PciId};
 
 /// `None` if hwloc fails or describes some other machine, as `HWLOC_XMLFILE` can make it do.
 pub(super) fn outline() -> Option<Outline> {
-    if ["HWLOC_XMLFILE", "HWLOC_SYNTHETIC"]
+    if ["HWLOC_XMLFILE", "HWLOC_SYNTHETIC", "HWLOC_FSROOT"]
         .iter()
         .any(|name| std::env::var_os(name).is_some_and(|value| !value.is_empty()))
     {
         tracing::debug!("hwloc is told to read a stored topology, so sysfs is read instead");
         return None;
     }
-    let topology = load()
-        .inspect_err(|error| tracing::warn!("hwloc failed, so no GPU is listed: {error}"))
-        .ok()?;
+    read()
+        .inspect_err(|error| tracing::warn!("hwloc failed, so sysfs is read instead: {error}"))
+        .ok()
+}
+
+pub(super) fn read() -> Result<Outline, Box<dyn std::error::Error>> {
+    let topology = load()?;
     let domains = |kind| {
         let objects = topology.objects_with_type(kind).enumerate();
         let domain = |(position, object): (usize, &TopologyObject)| {
@@ -34,7 +38,7 @@ pub(super) fn outline() -> Option<Outline> {
     };
     let cores = topology.objects_with_type(ObjectType::Core);
     let functions = topology.objects_with_type(ObjectType::PCIDevice);
-    Some(Outline {
+    Ok(Outline {
         cpus: cpus(topology.root_object()),
         cores: cores.map(cpus).collect(),
         numa_nodes: domains(ObjectType::NUMANode),
@@ -52,7 +56,7 @@ fn load() -> Result<Topology, Box<dyn std::error::Error>> {
     Ok(builder
         .unwrap_or_else(|_| Topology::builder())
         .with_flags(BuildFlags::INCLUDE_DISALLOWED)?
-        .with_type_filter(ObjectType::PCIDevice, TypeFilter::KeepImportant)?
+        .with_type_filter(ObjectType::PCIDevice, TypeFilter::KeepAll)?
         .with_type_filter(ObjectType::Bridge, TypeFilter::KeepImportant)?
         .build()?)
 }
@@ -79,16 +83,14 @@ fn function(object: &TopologyObject) -> Option<Function> {
     location.bridges.reverse();
     location.cpus = object.first_non_io_ancestor().map(cpus).unwrap_or_default();
     location.slot_bandwidth = pci::slot_bandwidth(attributes.link_speed());
-    let model = object.info("PCIDevice");
     Some(Function {
         id: PciId {
             class: attributes.class_id(),
             vendor: attributes.vendor_id(),
             device: attributes.device_id(),
         },
-        model: model.map(|model| model.to_string_lossy().into_owned()),
         location,
-        computes: false,
+        ..Function::default()
     })
 }
 

@@ -49,6 +49,7 @@ pub(super) fn describe<'a>(root: &Path, links: &'a [Link]) -> Vec<Interface<'a>>
 
 fn interface<'a>(root: &Path, link: &'a Link) -> Interface<'a> {
     let mut nic = Nic::interface(&link.name);
+    nic.index = Some(link.index);
     nic.state = if link.is_up {
         PortState::Up
     } else {

@@ -86,7 +86,7 @@ impl Device {
                 nic.addresses = upper.addresses;
                 nic.routes = upper.routes;
             }
-            nic.interface = upper.interface;
+            (nic.interface, nic.index) = (upper.interface, upper.index);
         }
         if let Some(rdma) = &mut nic.rdma {
             rdma.gids = slots.into_iter().map(|slot| slot.gid).collect();

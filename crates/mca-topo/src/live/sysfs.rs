@@ -4,8 +4,10 @@ use std::fs;
 use std::path::Path;
 use std::str::FromStr;
 
+use mca_core::CpuSet;
 use mca_core::machine::{Location, PciAddress};
 
+use crate::outline::Function;
 use crate::pci::{self, PciId};
 
 pub(super) fn text(file: impl AsRef<Path>) -> Option<String> {
@@ -47,12 +49,6 @@ pub(super) fn pci_function(device: &Path) -> Option<(PciId, Location)> {
     let (folder, address) = device
         .ancestors()
         .find_map(|folder| Some((folder, name(folder)?.parse::<PciAddress>().ok()?)))?;
-    let hex = |file| u32::from_str_radix(text(folder.join(file))?.strip_prefix("0x")?, 16).ok();
-    let id = PciId {
-        class: (hex("class").unwrap_or(0) >> 8) as u16,
-        vendor: hex("vendor").unwrap_or(0) as u16,
-        device: hex("device").unwrap_or(0) as u16,
-    };
     let mut location = Location::default();
     location.pci = Some(address);
     let above = folder.ancestors().skip(1).filter_map(name);
@@ -63,7 +59,50 @@ pub(super) fn pci_function(device: &Path) -> Option<(PciId, Location)> {
         location.cpus = value(folder.join("local_cpulist")).unwrap_or_default();
     }
     location.slot_bandwidth = slot_bandwidth(folder);
-    Some((id, location))
+    Some((pci_id(folder), location))
+}
+
+fn pci_id(function: &Path) -> PciId {
+    let hex = |file| u32::from_str_radix(text(function.join(file))?.strip_prefix("0x")?, 16).ok();
+    PciId {
+        class: (hex("class").unwrap_or(0) >> 8) as u16,
+        vendor: hex("vendor").unwrap_or(0) as u16,
+        device: hex("device").unwrap_or(0) as u16,
+    }
+}
+
+/// The PCI functions of a machine with these CPUs. As in hwloc, one with no node is beside them all.
+pub(super) fn functions(root: &Path, cpus: &CpuSet) -> Vec<Function> {
+    let bus = root.join("sys/bus/pci/devices");
+    let folders = entries(&bus).into_iter().map(|name| bus.join(name));
+    let function = |folder: std::path::PathBuf| {
+        let (id, mut location) = pci_function(&folder.canonicalize().ok()?)?;
+        location.cpus = match location.cpus.intersection(cpus) {
+            none if none.is_empty() => cpus.clone(),
+            own => own,
+        };
+        Some(Function {
+            id,
+            location,
+            ..Function::default()
+        })
+    };
+    let listed = folders.filter(|folder| !pci_id(folder).is_plumbing());
+    listed.filter_map(function).collect()
+}
+
+/// What a GPU's driver calls it.
+pub(super) fn gpu_model(root: &Path, pci: PciAddress) -> Option<String> {
+    let nvidia = text(root.join(format!("proc/driver/nvidia/gpus/{pci}/information")));
+    let model = match &nvidia {
+        Some(lines) => lines
+            .lines()
+            .find_map(|line| line.strip_prefix("Model:"))?
+            .trim()
+            .to_owned(),
+        None => text(root.join(format!("sys/bus/pci/devices/{pci}/product_name")))?,
+    };
+    Some(model).filter(|model| !model.is_empty())
 }
 
 fn name(path: &Path) -> Option<&str> {
@@ -75,6 +114,10 @@ fn is_bridge(name: &str) -> bool {
 }
 
 fn slot_bandwidth(function: &Path) -> Option<u64> {
+    // Asking would wake a device that sleeps, which takes a laptop's GPU a second or more.
+    if text(function.join("power/runtime_status")).is_some_and(|status| status == "suspended") {
+        return None;
+    }
     let transfers = quantity(function.join("current_link_speed"))?;
     let lanes = quantity(function.join("current_link_width"))?;
     let payload = match transfers {

@@ -1,5 +1,8 @@
 //! Discovery against made-up `/sys`, `/proc` and `/dev` trees.
 
+#[cfg(feature = "hwloc")]
+mod readers;
+
 use std::fs;
 use std::os::unix::fs::symlink;
 
@@ -18,10 +21,14 @@ struct Host {
 }
 
 impl Host {
-    fn new() -> Self {
+    fn empty() -> Self {
         let root = TempDir::new().unwrap();
         let links = Vec::new();
-        let host = Self { root, links };
+        Self { root, links }
+    }
+
+    fn new() -> Self {
+        let host = Self::empty();
         host.write("sys/devices/system/cpu/online", "0-31");
         for (node, cpus) in ["0-15", "16-31"].into_iter().enumerate() {
             host.write(&format!("sys/devices/system/node/node{node}/cpulist"), cpus);
@@ -38,10 +45,13 @@ impl Host {
         fs::write(file, text.to_string() + "\n").unwrap();
     }
 
+    /// Relative, as in sysfs.
     fn symlink(&self, file: &str, target: &str) {
+        let depth = file.matches('/').count();
         let file = self.root.path().join(file);
         fs::create_dir_all(file.parent().unwrap()).unwrap();
-        symlink(self.root.path().join(target), file).unwrap();
+        let up = "../".repeat(depth);
+        symlink(up + target, file).unwrap();
     }
 
     /// A PCI function behind a root port. Gives its folder.
@@ -116,7 +126,7 @@ impl Host {
 
     fn machine(&self) -> Machine {
         let root = self.root.path();
-        assemble(cpus::outline(root), nics(root, &self.links))
+        assemble(root, sysfs_outline(root), nics(root, &self.links))
     }
 
     fn nic(&self, name: &str) -> Nic {
@@ -196,6 +206,7 @@ fn a_port_and_its_ipoib_interface_are_one_nic() {
         ("rd0:1", Some("ib0"))
     );
     assert_eq!((nic.fabric, nic.state), (Fabric::InfiniBand, PortState::Up));
+    assert_eq!(nic.index, Some(1));
     assert_eq!(
         (nic.bandwidth, nic.addresses.len()),
         (Some(200 * GIGABIT), 1)
