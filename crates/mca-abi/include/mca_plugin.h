@@ -4,6 +4,9 @@
  *
  *     MCA_EXPORT const mca_transport mca_transport_NAME_plugin = {MCA_TRANSPORT_HEADER("NAME"), ...};
  *
+ * A component of a runtime's own framework is libmca_FRAMEWORK_NAME.so and defines mca_FRAMEWORK_NAME_plugin.
+ * That table holds an mca_header, `describe` as in mca_transport, and then the struct that the runtime defines.
+ *
  * Rules for everything here:
  *  - A struct that begins with `size` may gain fields at its end. Its writer sets `size` to its sizeof.
  *    Its reader takes fields past `size` as zero, and zero always means "absent" or "as before".
@@ -59,7 +62,7 @@ typedef struct mca_host {
 
 enum {
     MCA_KIND_TEXT, MCA_KIND_BOOL, MCA_KIND_TRISTATE, MCA_KIND_INT, MCA_KIND_SIZE, MCA_KIND_DURATION,
-    MCA_KIND_BANDWIDTH, MCA_KIND_ONE_OF, MCA_KIND_ANY_OF, MCA_KIND_LIST, MCA_KIND_VERBOSITY
+    MCA_KIND_BANDWIDTH, MCA_KIND_ONE_OF, MCA_KIND_ANY_OF, MCA_KIND_LIST, MCA_KIND_VERBOSITY, MCA_KIND_FLOAT
 };
 
 /* Another full name for a parameter. */
@@ -83,6 +86,8 @@ typedef struct mca_param {
     bool bounded;
     bool job_wide; /* every process of a job must hold the same value */
     uint8_t level; /* 1 to 9; 0 means 3 */
+    double float_min, float_max; /* for FLOAT, if `bounded` */
+    bool secret; /* it is never shown, and no other plugin is told of it */
 } mca_param;
 
 enum {
@@ -97,7 +102,7 @@ typedef struct mca_setting {
     const struct mca_setting *next; /* the one that this overrode */
     const char *name;               /* the name or synonym that was used */
     const char *text;
-    const char *source; /* for messages: "environment", "file (PATH:LINE)" */
+    const char *source; /* for messages: "environment (VARIABLE)", "file (PATH:LINE)" */
     const char *path;   /* NULL unless it is a file */
     uint32_t line;      /* 0 if unknown */
     int32_t place;      /* orders the sources of one layer; the higher wins */
@@ -110,7 +115,7 @@ typedef struct mca_value {
     const struct mca_value *next;
     const char *name; /* in full */
     const char *text;
-    int64_t number; /* 0 or 1, -1 for auto, a count, bytes, nanoseconds or bits per second */
+    int64_t number; /* 0 or 1, -1 for auto, a count, bytes, nanoseconds or bits per second; for FLOAT read `text` */
     const mca_setting *settings; /* the one that holds comes first, and the default last */
     const char *framework;
     const char *component; /* NULL for a framework's own */
@@ -121,7 +126,9 @@ typedef struct mca_value {
 
 enum {
     MCA_FABRIC_UNKNOWN, MCA_FABRIC_MEMORY, MCA_FABRIC_LOOPBACK, MCA_FABRIC_ETHERNET, MCA_FABRIC_IWARP,
-    MCA_FABRIC_ROCE, MCA_FABRIC_INFINIBAND, MCA_FABRIC_EFA, MCA_FABRIC_SLINGSHOT, MCA_FABRIC_OMNIPATH
+    MCA_FABRIC_ROCE, MCA_FABRIC_INFINIBAND, MCA_FABRIC_EFA, MCA_FABRIC_SLINGSHOT, MCA_FABRIC_OMNIPATH,
+    /* A plugin's own, without and with RDMA. `fabric_name` is 1 to 23 letters, digits, - and _. */
+    MCA_FABRIC_OTHER, MCA_FABRIC_OTHER_RDMA
 };
 
 typedef struct mca_nic {
@@ -134,7 +141,17 @@ typedef struct mca_nic {
     const char *const *addresses; /* each like "10.20.0.1/24"; ends with NULL */
     const char *rdma_device;      /* NULL if it has none */
     uint8_t rdma_port;
+    const char *fabric_name; /* NULL unless the fabric is a plugin's own */
 } mca_nic;
+
+/* A PCI function that is neither a bridge nor a part of the processor. */
+typedef struct mca_pci_device {
+    uint32_t size;
+    uint16_t vendor, device;
+    const struct mca_pci_device *next;
+    const char *pci;     /* "0000:3b:00.0" */
+    uint16_t class_code; /* the base class and subclass */
+} mca_pci_device;
 
 /* What a transport is asked about. The machine may be another host's, except in `offer` and `open`. */
 typedef struct mca_query {
@@ -144,6 +161,7 @@ typedef struct mca_query {
     const mca_value *values;
     const mca_nic *nics;
     const char *machine_json; /* all that is known of the machine, as in `mca-info snapshot` */
+    const mca_pci_device *pci_devices; /* only if MCA_HAS(mca_query, query, pci_devices) */
 } mca_query;
 
 /* The parameter with this full name, or NULL. */
@@ -161,7 +179,7 @@ typedef struct mca_offer {
     const char *nic;     /* its mca_nic.name, if the machine lists it */
     const char *driver;  /* the library's own driver; two ends must have the same */
     const char *address; /* one of the port's addresses, if peers are reached by it */
-    const char *pci;     /* for a port that the machine does not list */
+    const char *pci;     /* for a port that is not among the NICs; it gives the offer its locality */
     uint64_t bandwidth;  /* bits per second, if the plugin knows better than the machine */
     uint8_t preference;  /* orders this plugin's drivers on one port; the lower wins */
     bool remote_memory;  /* its link will have mca_memory_ops */
@@ -169,6 +187,7 @@ typedef struct mca_offer {
     bool gpu_memory;
     bool binds_device; /* traffic leaves by this device even when another is on its subnet */
     bool predicted;
+    const char *fabric_name; /* for MCA_FABRIC_OTHER and MCA_FABRIC_OTHER_RDMA */
 } mca_offer;
 
 enum {
@@ -293,7 +312,7 @@ typedef struct mca_link {
 /* ---- Answering ---- */
 
 enum { MCA_LIST_OF_PORTS, MCA_LIST_OF_DRIVERS };
-enum { MCA_ALIAS_PRIORITY, MCA_ALIAS_VERBOSE, MCA_ALIAS_OPEN_MPI };
+enum { MCA_ALIAS_PRIORITY, MCA_ALIAS_VERBOSE, MCA_ALIAS_OPEN_MPI, MCA_ALIAS_COMPONENT };
 
 /* How a plugin answers a call. The host copies whatever it is given. */
 struct mca_reply {
@@ -336,6 +355,8 @@ typedef struct mca_transport {
     bool (*asked_for)(const mca_query *);
 } mca_transport;
 
+/* For a table of this type, in a runtime's own framework whose table has this version. */
+#define MCA_HEADER(type, framework, version, name) .header = {MCA_MAGIC, version, sizeof(type), framework, name}
 #define MCA_TRANSPORT_HEADER(name) .header = {MCA_MAGIC, MCA_VERSION, sizeof(mca_transport), "transport", name}
 
 #ifdef __cplusplus

@@ -2,20 +2,22 @@
 
 #![allow(unsafe_code)]
 
+mod library;
 mod link;
 mod memory;
 mod query;
 mod reply;
 
 use std::path::Path;
+use std::sync::Arc;
 
-use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
 use mca_core::link::{Link, LinkError};
 use mca_core::machine::Machine;
 use mca_core::param::Params;
 use mca_core::{Component, Description, ListRule, Offers, Opening, Provider, Reason};
 
-use crate::table::{self, Arena, MAGIC, VERSION};
+use crate::loadable::Loadable;
+use crate::table::{self, Arena, VERSION};
 use link::LoadedLink;
 use reply::Answer;
 
@@ -32,39 +34,15 @@ pub(crate) struct Loaded {
 impl Loaded {
     /// Loads the transport `name` from a file that is trusted.
     pub(crate) fn open(path: &Path, name: &str) -> Result<Self, String> {
-        // SAFETY: the user named the folder, and no one else can write the file. `RTLD_NOW` makes a missing
-        // symbol an error here rather than a crash later.
-        let library =
-            unsafe { Library::open(Some(path), RTLD_NOW | RTLD_LOCAL) }.map_err(|error| {
-                let error = error.to_string();
-                format!(
-                    "it does not load: {}",
-                    error.trim_start_matches(&format!("{}: ", path.display()))
-                )
-            })?;
-        // Never unloaded, even if refused: its constructors may have left threads or callbacks behind.
-        let library = std::mem::ManuallyDrop::new(library);
-        let symbol = format!("mca_transport_{name}_plugin");
-        // SAFETY: only the symbol's address is taken.
-        let table = unsafe { library.get::<*const table::Transport>(symbol.as_bytes()) }
-            .ok()
-            .map(|found| *found);
-        let table = table.filter(|table| !table.is_null()).ok_or_else(|| {
-            format!("it does not define {symbol}; a plugin's file must be named after it")
-        })?;
-        // SAFETY: a library that defines this symbol promises at least a magic number there.
-        unsafe { Self::describe(checked(table, name)?, name) }
-    }
-
-    unsafe fn describe(table: table::Transport, name: &str) -> Result<Self, String> {
+        // SAFETY: the table begins with a header, and zeroes are valid for all of it.
+        let table: table::Transport = unsafe { library::table(path, "transport", name, VERSION) }?;
         let (Some(describe), Some(predict), Some(open)) =
             (table.describe, table.predict, table.open)
         else {
             return Err("its table lacks one of describe, predict and open".to_owned());
         };
-        // SAFETY: the table has passed its checks, and both arguments outlive the call.
-        let answer = Answer::to(|reply| unsafe { describe(&query::HOST, reply) }).checked()?;
-        let (description, lists) = answer.description(name)?;
+        // SAFETY: the table has passed its checks.
+        let (description, lists) = unsafe { description(describe, name) }?;
         Ok(Self {
             description,
             lists,
@@ -86,37 +64,25 @@ impl Loaded {
     }
 }
 
-/// Reads the magic number, then the version, and only then the rest.
-unsafe fn checked(table: *const table::Transport, name: &str) -> Result<table::Transport, String> {
-    let header = table.cast::<table::Header>();
-    // SAFETY: each read is vouched for by the one before it.
-    unsafe {
-        if header.cast::<u64>().read_unaligned() != MAGIC {
-            return Err("its table does not begin with MCA_MAGIC".to_owned());
-        }
-        let version = (*header).version;
-        if version != VERSION {
-            let remedy = if version < VERSION {
-                "rebuild the plugin"
-            } else {
-                "update this program"
-            };
-            return Err(format!(
-                "it is built for plugin ABI version {version}, and this program has {VERSION}; {remedy}"
-            ));
-        }
-        let table = table::read_prefix(table, (*header).size);
-        let (framework, own) = (
-            table::string(table.header.framework),
-            table::string(table.header.name),
-        );
-        if framework != "transport" || own != name {
-            return Err(format!(
-                "its table is of {framework:?} component {own:?}, which is not what its file is named"
-            ));
-        }
-        Ok(table)
-    }
+/// Loads the component `name` of a runtime's own framework from a file that is trusted.
+pub(crate) fn component<F: Loadable>(path: &Path, name: &str) -> Result<Arc<F::Component>, String> {
+    // SAFETY: the table begins with a header, and `Loadable` promises that zeroes are valid for the rest.
+    let table: table::Component<F::Table> =
+        unsafe { library::table(path, F::NAME, name, F::VERSION) }?;
+    let describe = table.describe.ok_or("its table lacks describe")?;
+    // SAFETY: the table has passed its checks.
+    let (description, _) = unsafe { description(describe, name) }?;
+    F::adopt(description, table.own)
+}
+
+/// `describe` must keep the header's rules.
+unsafe fn description(
+    describe: table::Describe,
+    name: &str,
+) -> Result<(Description, Vec<ListRule>), String> {
+    // SAFETY: both arguments outlive the call.
+    let answer = Answer::to(|reply| unsafe { describe(&query::HOST, reply) });
+    answer.checked()?.description(name)
 }
 
 impl Component for Loaded {

@@ -4,16 +4,49 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use mca_core::__private::{Filter, Subject};
+use mca_core::__private::Subject;
 use mca_core::param::Params;
 use mca_core::{Catalog, Framework, Log, Origin, TransportFramework, log};
 
 use crate::files;
-use crate::host::Loaded;
+use crate::host::{self, Loaded};
+use crate::loadable::Loadable;
 
-const FRAMEWORK: &str = TransportFramework::NAME;
+/// How the files of one framework are loaded.
+#[derive(Debug, Clone, Copy)]
+pub struct Loader {
+    framework: &'static str,
+    declare: fn(&mut Catalog),
+    add: fn(&mut Catalog, &str, &Path) -> Result<(), String>,
+}
 
-/// Adds to `catalog` the plugins in the folders of `mca_component_path`, and returns warnings for the user.
+impl Loader {
+    const TRANSPORT: Self = Self {
+        framework: TransportFramework::NAME,
+        declare: Catalog::add_framework::<TransportFramework>,
+        add: |catalog, name, path| {
+            add::<TransportFramework>(catalog, name, path, |real, name| {
+                Ok(Arc::new(Loaded::open(real, name)?))
+            })
+        },
+    };
+
+    /// The loader of a runtime's own framework.
+    pub fn of<F: Loadable>() -> Self {
+        Self {
+            framework: F::NAME,
+            declare: Catalog::add_framework::<F>,
+            add: |catalog, name, path| add::<F>(catalog, name, path, host::component::<F>),
+        }
+    }
+
+    /// Adds its framework, whose list must be among the parameters before anything is loaded.
+    pub fn declare(&self, catalog: &mut Catalog) {
+        (self.declare)(catalog);
+    }
+}
+
+/// Adds to `catalog` the transports in the folders of `mca_component_path`, and returns warnings for the user.
 ///
 /// `params` is a first pass over the settings, made before those plugins' own parameters are known. A plugin that
 /// the `transport` list rules out is not opened. Each file that is not loaded is added as
@@ -23,10 +56,51 @@ const FRAMEWORK: &str = TransportFramework::NAME;
 /// Of files with one name, the first on the path that loads is used. It takes the place of a component of that
 /// name that `catalog` already holds.
 pub fn load(catalog: &mut Catalog, params: &Params) -> Vec<String> {
+    load_with(catalog, params, &[])
+}
+
+/// As [`load`], and the components of these frameworks too.
+pub fn load_with(catalog: &mut Catalog, params: &Params, loaders: &[Loader]) -> Vec<String> {
     let mut warnings = Vec::new();
+    let files = search(params, &mut warnings);
+    for (framework, name, path) in &files {
+        let mut loaders = loaders.iter().chain([&Loader::TRANSPORT]);
+        let siblings = files.iter().filter(|file| file.0 == *framework);
+        let siblings: Vec<_> = siblings.map(|(_, name, _)| name.as_str()).collect();
+        // A malformed list allows nothing. Selection reports it.
+        let filter = catalog.filter(framework, params, &siblings).ok();
+        let verdict = filter
+            .as_ref()
+            .map(|filter| filter.judge(&Subject::new([name])));
+        let loader = loaders.find(|loader| loader.framework == framework);
+        let reason = match (loader, verdict, loaded_from(catalog, framework, name)) {
+            (None, ..) => format!("this program loads no {framework} plugins"),
+            (_, None, _) => "not opened".to_owned(),
+            (_, Some(verdict), _) if !verdict.is_allowed() => format!("not opened: {verdict}"),
+            (.., Some(first)) => format!(
+                "not opened: {} comes before it in mca_component_path",
+                first.display()
+            ),
+            (Some(loader), ..) => {
+                let Err(reason) = (loader.add)(catalog, name, path) else {
+                    continue;
+                };
+                warnings.push(format!(
+                    "the plugin {} is not loaded: {reason}",
+                    path.display()
+                ));
+                reason
+            }
+        };
+        catalog.add_unloaded(framework, name, Origin::File(path.clone()), &reason);
+    }
+    warnings
+}
+
+/// The plugin files of every folder on the path, in its order.
+fn search(params: &Params, warnings: &mut Vec<String>) -> Vec<(String, String, PathBuf)> {
+    let mut all = Vec::new();
     let folders: Vec<PathBuf> = params.get("mca_component_path").unwrap_or_default();
-    // A malformed list allows nothing. Selection reports it.
-    let filter = Filter::from_list(params, FRAMEWORK).ok();
     let mut seen = Vec::new();
     for folder in folders {
         let files = match folder.canonicalize() {
@@ -49,34 +123,9 @@ pub fn load(catalog: &mut Catalog, params: &Params) -> Vec<String> {
             }
             Vec::new()
         });
-        for (framework, name, path) in files {
-            let verdict = filter
-                .as_ref()
-                .map(|filter| filter.judge(&Subject::new([&name])));
-            let reason = if framework != FRAMEWORK {
-                format!("this program loads only {FRAMEWORK} plugins")
-            } else if !verdict.is_some_and(|verdict| verdict.is_allowed()) {
-                verdict.map_or("not opened".to_owned(), |verdict| {
-                    format!("not opened: {verdict}")
-                })
-            } else if let Some(first) = loaded_from(catalog, &name) {
-                format!(
-                    "not opened: {} comes before it in mca_component_path",
-                    first.display()
-                )
-            } else if let Err(reason) = add(catalog, &name, &path) {
-                warnings.push(format!(
-                    "the plugin {} is not loaded: {reason}",
-                    path.display()
-                ));
-                reason
-            } else {
-                continue;
-            };
-            catalog.add_unloaded(&framework, &name, Origin::File(path), &reason);
-        }
+        all.extend(files);
     }
-    warnings
+    all
 }
 
 /// The framework, name and path of each `libmca_<framework>_<name>.so` in `folder`, in order of name.
@@ -97,12 +146,12 @@ fn plugin_files(folder: &Path) -> io::Result<Vec<(String, String, PathBuf)>> {
     Ok(files)
 }
 
-fn loaded_from(catalog: &Catalog, name: &str) -> Option<PathBuf> {
+fn loaded_from(catalog: &Catalog, framework: &str, name: &str) -> Option<PathBuf> {
     catalog
         .listings()
         .find_map(|listing| match &listing.origin {
             Origin::File(path)
-                if listing.framework == FRAMEWORK && listing.description.name == name =>
+                if listing.framework == framework && listing.description.name == name =>
             {
                 Some(path.clone())
             }
@@ -110,7 +159,12 @@ fn loaded_from(catalog: &Catalog, name: &str) -> Option<PathBuf> {
         })
 }
 
-fn add(catalog: &mut Catalog, name: &str, path: &Path) -> Result<(), String> {
+fn add<F: Framework>(
+    catalog: &mut Catalog,
+    name: &str,
+    path: &Path,
+    open: impl FnOnce(&Path, &str) -> Result<Arc<F::Component>, String>,
+) -> Result<(), String> {
     if name.is_empty()
         || !name
             .bytes()
@@ -120,12 +174,12 @@ fn add(catalog: &mut Catalog, name: &str, path: &Path) -> Result<(), String> {
             "{name:?} cannot name a component: use a-z, 0-9 and _"
         ));
     }
-    let plugin = Loaded::open(&files::vet(path)?, name)?;
+    let plugin = open(&files::vet(path)?, name)?;
     // On a copy, so that a faulty plugin does not cost the component that it would replace.
     let mut changed = catalog.clone();
-    changed.remove::<TransportFramework>(name);
+    changed.remove::<F>(name);
     changed
-        .add::<TransportFramework>(Arc::new(plugin), Origin::File(path.to_owned()))
+        .add::<F>(plugin, Origin::File(path.to_owned()))
         .map_err(|error| error.to_string())?;
     *catalog = changed;
     Ok(())

@@ -15,17 +15,48 @@ use mca_core::link::Identity;
 use mca_core::machine::Machine;
 use mca_core::param::__private::Replay;
 use mca_core::param::{Params, Source};
-use mca_core::{Offers, Opening, Provider};
+use mca_core::{Description, ListRule, Offers, Opening, Provider};
 
+use crate::loadable::Loadable;
 use crate::table::{
     self, Arena, Growing, LAYERS, REASONS, Reply, SUBJECTS, c_string, decode, encode, nodes, string,
 };
 
-/// What [`export!`](crate::export) implements.
-pub trait Exported {
+/// What [`export!`](crate::export) implements for any component.
+pub trait Described {
     /// The component's name and a NUL.
     const NAME: &'static str;
 
+    /// What it says of itself.
+    fn description() -> (Description, Vec<ListRule>);
+}
+
+/// The table of a component in a runtime's own framework.
+#[repr(transparent)]
+pub struct OwnTable<F: Loadable>(table::Component<F::Table>);
+
+// SAFETY: the header's pointers are to constant text, and the rest is `Sync`.
+unsafe impl<F: Loadable> Sync for OwnTable<F> {}
+
+impl<F: Loadable> OwnTable<F> {
+    /// The table of `D`. `framework` ends with a NUL.
+    pub const fn of<D: Described>(framework: &'static str, own: F::Table) -> Self {
+        Self(table::Component {
+            header: table::Header {
+                magic: table::MAGIC,
+                version: F::VERSION,
+                size: size_of::<Self>() as u32,
+                framework: framework.as_ptr().cast(),
+                name: D::NAME.as_ptr().cast(),
+            },
+            describe: Some(describe::<D>),
+            own,
+        })
+    }
+}
+
+/// What [`export!`](crate::export) implements for a transport.
+pub trait Exported: Described {
     /// The one instance of the provider.
     fn provider() -> &'static dyn Provider;
 }
@@ -81,12 +112,12 @@ unsafe fn answering(reply: *mut Reply, call: impl FnOnce() -> Result<(), String>
     }
 }
 
-unsafe extern "C" fn describe<E: Exported>(host: *const table::Host, reply: *mut Reply) {
+unsafe extern "C" fn describe<E: Described>(host: *const table::Host, reply: *mut Reply) {
     // SAFETY: the host's table is valid for ever and its reply for this call. The arena outlives each callback.
     unsafe {
         answering(reply, || {
             log::forward_to(*host);
-            let (description, mut arena) = (E::provider().describe(), Arena::default());
+            let ((description, lists), mut arena) = (E::description(), Arena::default());
             let exported = E::NAME.trim_end_matches('\0');
             if description.name != exported {
                 return Err(format!(
@@ -102,7 +133,7 @@ unsafe extern "C" fn describe<E: Exported>(host: *const table::Host, reply: *mut
             for param in &description.params {
                 ((*reply).param)(reply, &table::Param::new(param, &mut arena));
             }
-            for rule in E::provider().lists() {
+            for rule in lists {
                 ((*reply).list)(
                     reply,
                     arena.text(&rule.stem),
@@ -118,6 +149,7 @@ unsafe extern "C" fn describe<E: Exported>(host: *const table::Host, reply: *mut
                 (table::ALIAS_PRIORITY, description.priority_synonyms),
                 (table::ALIAS_VERBOSE, description.verbose_synonyms),
                 (table::ALIAS_OPEN_MPI, open_mpi),
+                (table::ALIAS_COMPONENT, description.aliases),
             ] {
                 for name in names {
                     ((*reply).alias)(reply, kind, arena.text(name));
@@ -206,9 +238,17 @@ unsafe fn read(query: *const table::Query) -> Result<(Machine, Params), String> 
     // SAFETY: the caller passes the host's query, whose lists and text are well formed.
     unsafe {
         let query = table::Query::read(query).ok_or("there is no query")?;
-        let machine = serde_json::from_str(&string(query.machine_json)).map_err(|error| {
-            format!("the plugin cannot read the host's machine ({error}); rebuild the plugin")
-        })?;
+        let mut machine: Machine =
+            serde_json::from_str(&string(query.machine_json)).map_err(|error| {
+                format!("the plugin cannot read the host's machine ({error}); rebuild the plugin")
+            })?;
+        for (nic, listed) in machine
+            .nics
+            .iter_mut()
+            .zip(nodes(query.nics, |nic| nic.next))
+        {
+            nic.fabric = table::decode_fabric(listed.fabric, &string(listed.fabric_name))?;
+        }
         let mut replay = Replay::default();
         for value in nodes(query.values, |value| value.next) {
             let Some(param) = table::Param::read(value.param) else {

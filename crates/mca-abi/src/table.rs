@@ -100,6 +100,9 @@ structs! {
         bounded: bool,
         job_wide: bool,
         level: u8,
+        float_min: f64,
+        float_max: f64,
+        secret: bool,
     }
     growing Setting = "mca_setting" {
         size: u32,
@@ -134,6 +137,15 @@ structs! {
         addresses: *const Text,
         rdma_device: Text,
         rdma_port: u8,
+        fabric_name: Text,
+    }
+    growing PciDevice = "mca_pci_device" {
+        size: u32,
+        vendor: u16,
+        device: u16,
+        next: *const PciDevice,
+        pci: Text,
+        class_code: u16,
     }
     growing Query = "mca_query" {
         size: u32,
@@ -142,6 +154,7 @@ structs! {
         values: *const Value,
         nics: *const Nic,
         machine_json: Text,
+        pci_devices: *const PciDevice,
     }
     growing Offer = "mca_offer" {
         size: u32,
@@ -158,6 +171,7 @@ structs! {
         gpu_memory: bool,
         binds_device: bool,
         predicted: bool,
+        fabric_name: Text,
     }
     fixed Identity = "mca_identity" {
         id: u64,
@@ -232,7 +246,7 @@ structs! {
     }
     fixed Transport = "mca_transport" {
         header: Header,
-        describe: Option<unsafe extern "C" fn(*const Host, *mut Reply)>,
+        describe: Option<Describe>,
         predict: Option<Ask>,
         open: Option<Open>,
         offer: Option<Ask>,
@@ -240,6 +254,16 @@ structs! {
     }
 }
 
+/// The table of a component in a runtime's own framework. It begins as [`Transport`] does.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub(crate) struct Component<T> {
+    pub(crate) header: Header,
+    pub(crate) describe: Option<Describe>,
+    pub(crate) own: T,
+}
+
+pub(crate) type Describe = unsafe extern "C" fn(*const Host, *mut Reply);
 pub(crate) type Ask = unsafe extern "C" fn(*const Query, *mut Reply);
 pub(crate) type Open =
     unsafe extern "C" fn(*const Query, *const Offer, *const Identity, *mut Reply);

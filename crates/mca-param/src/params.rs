@@ -320,6 +320,15 @@ impl Entry {
         stack.map(|checked| (&checked.setting, checked.value.to_string()))
     }
 
+    /// The setting that holds, and for a list of what to leave out each lower one that it adds to.
+    pub fn in_force(&self) -> impl Iterator<Item = &Setting> {
+        let adds_up = self.stack[0].excludes(&self.name);
+        let lower = self.lists().skip(1).take_while(move |setting| {
+            adds_up && (setting.text().starts_with('^') || self.name.ends_with("_exclude"))
+        });
+        self.settings().take(1).chain(lower)
+    }
+
     /// The settings of a list that still count, the highest first.
     ///
     /// They are the highest include list, and the exclude lists, which add up. Within one source the last

@@ -1,8 +1,10 @@
 //! Parameters, plugins and a machine: all that a choice is made from.
 
+mod bare;
 mod builder;
 mod inventory;
 mod links;
+mod parameters;
 mod process;
 #[cfg(test)]
 mod tests;
@@ -14,11 +16,13 @@ use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use mca_core::__private::{Check, Host, Peers, Selector, check};
+use mca_core::__private::{Check, Host, Peers, Selector, check, choose_ip};
 use mca_core::machine::{Launch, Machine, Process};
 use mca_core::param::Params;
-use mca_core::select::{Choice, SelectError};
-use mca_core::{Catalog, Log, Loss, Member, Offers, Reason, TransportFramework, log};
+use mca_core::select::{Choice, IpChoice, SelectError};
+use mca_core::{
+    Catalog, Framework, Log, Loss, Member, Offers, Reason, Selected, TransportFramework, log,
+};
 use mca_topo::__private::{Detail, discover};
 use mca_topo::Snapshot;
 
@@ -156,6 +160,43 @@ impl Context {
     pub fn choose_on_one_host(&self) -> Result<Choice, Error> {
         let choose = |host: &Host| host.choose(&self.process, Peers::ThisHost);
         self.reported(self.settle(&self.machine, choose, transports)?)
+    }
+
+    /// The address to bind, for a runtime with sockets of its own: that of the nearest IP interface, IPoIB included.
+    ///
+    /// It obeys the lists of ports, tcp's among them, and not the `transport` list. It is never degraded. On a
+    /// host with nothing else it is loopback, unless the launcher says that the job has other hosts.
+    ///
+    /// ```
+    /// let context = mca_runtime::Context::builder().set("transport_nic_include", "lo").build()?;
+    /// let listener = std::net::TcpListener::bind(context.choose_ip()?.socket_addr(0))?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If no address is usable, and on a warning under `mca_strict`.
+    pub fn choose_ip(&self) -> Result<IpChoice, Error> {
+        let may_stay_here = self.spans_hosts() != Some(true);
+        let ip = choose_ip(
+            &self.params,
+            "transport_tcp_if",
+            &self.machine,
+            &self.process,
+            may_stay_here,
+        )?;
+        self.reported(ip.choice().clone())?;
+        Ok(ip)
+    }
+
+    /// Selects among the components of a framework. `ask` says why one is not available; see [`Catalog::select`].
+    ///
+    /// # Errors
+    /// If the framework's list is wrong.
+    pub fn select<F: Framework>(
+        &self,
+        ask: impl FnMut(&Member<F>) -> Result<(), String>,
+    ) -> Result<Selected<F>, Error> {
+        Ok(self.catalog.select(&self.params, ask)?)
     }
 
     /// A choice for each rank of a node: a nearest NIC for each, with loads as even as that allows.

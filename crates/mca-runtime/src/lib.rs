@@ -1,7 +1,8 @@
 //! Chooses a transport and NIC, agrees with peers and moves messages.
 //!
 //! A [`Context`] holds the parameters, the plugins and the machine, and [chooses](Context::choose).
-//! The Cargo feature `connect` adds listen and connect. Each other one links one plugin.
+//! The Cargo feature `connect` adds listen and connect, and `hwloc` reads the host through that library
+//! instead of sysfs. Each other one links one plugin.
 //!
 //! A runtime needs no other crate. What a transport or a framework of its own takes is in [`mca_core`]:
 //!
@@ -68,11 +69,14 @@ pub use endpoint::scope::{Scope, Scoped};
 pub use error::Error;
 #[cfg(feature = "connect")]
 pub use handshake::Token;
+pub use mca_abi;
 pub use mca_core;
 pub use mca_core::job::{AgreeError, Agreement, Card, CardError, agree};
 pub use mca_core::link::{Atomic, LinkError};
 pub use mca_core::param::Sources;
-pub use mca_core::select::{Choice, Lane, MapBy, Nearness, NicUse, Rejection, Role, SelectError};
+pub use mca_core::select::{
+    Choice, IpChoice, Lane, MapBy, Nearness, NicUse, Rejection, Role, SelectError,
+};
 pub use mca_core::{
     BootstrapError, Catalog, CpuSet, CpuSetError, Family, Offer, Offers, Provider, Reason, machine,
     param,

@@ -10,7 +10,9 @@ use mca_core::param::{Entry, Params};
 use tracing::Level;
 use tracing::level_filters::LevelFilter;
 
-use crate::table::{self, Arena, FABRICS, Growing, LAYERS, LEVELS, Text, decode, encode};
+use crate::table::{
+    self, Arena, FABRICS, Growing, LAYERS, LEVELS, Text, decode, encode, encode_fabric,
+};
 
 pub(super) static HOST: table::Host = table::Host {
     size: size_of::<table::Host>() as u32,
@@ -25,7 +27,11 @@ pub(super) fn new(
     arena: &mut Arena,
 ) -> table::Query {
     let log = Log::component(params, "transport", plugin);
-    let entries: Vec<_> = params.iter().collect();
+    let may_know = |entry: &&Entry| {
+        !entry.param().is_secret()
+            || (entry.framework(), entry.component()) == ("transport", Some(plugin))
+    };
+    let entries: Vec<_> = params.iter().filter(may_know).collect();
     table::Query {
         size: table::Query::SIZE,
         log_level: LEVELS.iter().filter(|&&level| log.enabled(level)).count() as u32,
@@ -39,9 +45,11 @@ pub(super) fn new(
                 .iter()
                 .map(|address| arena.text(address.to_string()));
             let addresses = addresses.chain([ptr::null()]).collect();
+            let (fabric, fabric_name) = encode_fabric(&nic.fabric);
             table::Nic {
                 size: table::Nic::SIZE,
-                fabric: encode(&FABRICS, nic.fabric),
+                fabric,
+                fabric_name: arena.optional(fabric_name),
                 next,
                 name: arena.text(&nic.name),
                 interface: arena.optional(nic.interface.as_ref()),
@@ -51,8 +59,29 @@ pub(super) fn new(
                 rdma_port: nic.rdma.as_ref().map_or(0, |rdma| rdma.port),
             }
         }),
-        machine_json: arena.text(serde_json::to_vec(machine).unwrap_or_default()),
+        machine_json: arena.text(machine_json(machine)),
+        pci_devices: arena.chain(machine.pci_devices.iter(), |arena, device, next| {
+            table::PciDevice {
+                size: table::PciDevice::SIZE,
+                vendor: device.vendor,
+                device: device.device,
+                next,
+                pci: arena.optional(device.location.pci),
+                class_code: device.class,
+            }
+        }),
     }
+}
+
+/// The machine in words that the first plugins know. They pass over a new key, but fail on a new word.
+///
+/// So a later fabric is `unknown` here, and has its code and name in the list of NICs.
+fn machine_json(machine: &Machine) -> Vec<u8> {
+    let mut machine = machine.clone();
+    for nic in &mut machine.nics {
+        nic.fabric = decode(&FABRICS, encode(&FABRICS, nic.fabric));
+    }
+    serde_json::to_vec(&machine).unwrap_or_default()
 }
 
 fn value(entry: &Entry, next: *const table::Value, arena: &mut Arena) -> table::Value {
@@ -61,16 +90,16 @@ fn value(entry: &Entry, next: *const table::Value, arena: &mut Arena) -> table::
         size: table::Value::SIZE,
         next,
         name: arena.text(entry.name()),
-        text: arena.text(entry.text()),
+        text: arena.optional(entry.exposed().next().map(|(_, text)| text)),
         number: entry.number().unwrap_or(0),
-        settings: arena.chain(entry.settings(), |arena, setting, next| {
+        settings: arena.chain(entry.exposed(), |arena, (setting, text), next| {
             let source = setting.source();
             table::Setting {
                 size: table::Setting::SIZE,
                 layer: encode(&LAYERS, source.layer()),
                 next,
                 name: arena.text(setting.name()),
-                text: arena.text(setting.text()),
+                text: arena.text(text),
                 source: arena.text(source.to_string()),
                 path: source
                     .path()
@@ -114,4 +143,44 @@ unsafe extern "C" fn log(code: u32, module: Text, message: Text) {
         };
     }
     emit!(ERROR, WARN, INFO, DEBUG, TRACE);
+}
+
+#[cfg(test)]
+mod tests {
+    use mca_core::machine::Fabric;
+    use serde_json::Value;
+
+    use super::*;
+
+    /// Never edit this: it has every key and word that the first plugins in Rust read.
+    const FROZEN: &str = include_str!("../../frozen/machine-v1.json");
+
+    /// Whether `new` says all that `old` does, in the same words.
+    fn extends(new: &Value, old: &Value) -> bool {
+        match (new, old) {
+            (Value::Object(_), Value::Object(old)) => {
+                old.iter().all(|(key, old)| extends(&new[key], old))
+            }
+            (Value::Array(new), Value::Array(old)) => {
+                new.len() == old.len() && new.iter().zip(old).all(|(new, old)| extends(new, old))
+            }
+            _ => new == old,
+        }
+    }
+
+    #[test]
+    fn the_machine_crosses_as_it_always_did_even_with_a_new_fabric() {
+        let mut machine: Machine = serde_json::from_str(FROZEN).unwrap();
+        let unknown = machine
+            .nics
+            .iter_mut()
+            .find(|nic| nic.fabric == Fabric::Unknown);
+        unknown.unwrap().fabric = Fabric::other("Warp", true).unwrap();
+        machine.pci_devices.push(Default::default());
+        let sent: Value = serde_json::from_slice(&machine_json(&machine)).unwrap();
+        assert!(
+            extends(&sent, &serde_json::from_str(FROZEN).unwrap()),
+            "{sent:#}"
+        );
+    }
 }

@@ -66,6 +66,7 @@ impl Answer {
             description = match (kind, alias.split_once('/')) {
                 (table::ALIAS_PRIORITY, _) => description.priority_synonym(&alias),
                 (table::ALIAS_VERBOSE, _) => description.verbose_synonym(&alias),
+                (table::ALIAS_COMPONENT, _) => description.alias(&alias),
                 (table::ALIAS_OPEN_MPI, Some((list, name))) => {
                     description.open_mpi_name(list, name)
                 }

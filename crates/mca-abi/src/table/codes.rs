@@ -38,6 +38,28 @@ pub(crate) const FABRICS: [Fabric; 10] = [
     Fabric::OmniPath,
 ];
 
+pub(crate) const FABRIC_OTHER: u32 = 10;
+pub(crate) const FABRIC_OTHER_RDMA: u32 = 11;
+
+/// A fabric's code, and its name if it is a plugin's own.
+pub(crate) fn encode_fabric(fabric: &Fabric) -> (u32, Option<&str>) {
+    match fabric {
+        Fabric::Other(own) if fabric.is_rdma() => (FABRIC_OTHER_RDMA, Some(own.name())),
+        Fabric::Other(own) => (FABRIC_OTHER, Some(own.name())),
+        _ => (encode(&FABRICS, *fabric), None),
+    }
+}
+
+pub(crate) fn decode_fabric(code: u32, name: &str) -> Result<Fabric, String> {
+    match code {
+        FABRIC_OTHER | FABRIC_OTHER_RDMA => Fabric::other(name, code == FABRIC_OTHER_RDMA)
+            .ok_or_else(|| {
+                format!("{name:?} cannot name a fabric: use 1 to 23 letters, digits, - and _")
+            }),
+        _ => Ok(decode(&FABRICS, code)),
+    }
+}
+
 pub(crate) const REASONS: [Reason; 7] = [
     Reason::Library,
     Reason::NoDevice,
@@ -53,6 +75,7 @@ pub(crate) const SUBJECTS: [ListSubject; 2] = [ListSubject::Port, ListSubject::D
 pub(crate) const ALIAS_PRIORITY: u32 = 0;
 pub(crate) const ALIAS_VERBOSE: u32 = 1;
 pub(crate) const ALIAS_OPEN_MPI: u32 = 2;
+pub(crate) const ALIAS_COMPONENT: u32 = 3;
 
 pub(crate) const ACCESS_READ: u32 = 0;
 pub(crate) const ACCESS_WRITE: u32 = 1;

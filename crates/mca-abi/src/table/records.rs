@@ -3,7 +3,7 @@
 use mca_core::param::{self, Kind};
 
 use super::{
-    Arena, FABRICS, Growing, Offer, Param, Synonym, decode, encode, nodes, optional, string,
+    Arena, Growing, Offer, Param, Synonym, decode_fabric, encode_fabric, nodes, optional, string,
 };
 
 impl Param {
@@ -19,9 +19,14 @@ impl Param {
             Kind::AnyOf(words) => (8, None, Some(words.join(","))),
             Kind::List => (9, None, None),
             Kind::Verbosity => (10, None, None),
+            Kind::Float { .. } => (11, Some((0, 0)), None),
             _ => (0, None, None),
         };
         let (min, max) = bounds.unwrap_or_default();
+        let (float_min, float_max) = match *param.kind() {
+            Kind::Float { min, max } => (min, max),
+            _ => (0.0, 0.0),
+        };
         Self {
             size: Self::SIZE,
             kind,
@@ -48,6 +53,9 @@ impl Param {
             bounded: bounds.is_some(),
             job_wide: param.is_job_wide(),
             level: param.info_level(),
+            float_min,
+            float_max,
+            secret: param.is_secret(),
         }
     }
 
@@ -74,6 +82,8 @@ impl Param {
             8 => Kind::AnyOf(words()),
             9 => Kind::List,
             10 => Kind::Verbosity,
+            11 if self.bounded => Kind::float(self.float_min..=self.float_max),
+            11 => Kind::float(f64::MIN..=f64::MAX),
             _ => Kind::Text,
         };
         let mut param = param::Param::new(
@@ -87,6 +97,9 @@ impl Param {
         }
         if self.job_wide {
             param = param.job_wide();
+        }
+        if self.secret {
+            param = param.secret();
         }
         // SAFETY: as the caller promises.
         for synonym in unsafe { nodes(self.synonyms, |synonym| synonym.next) } {
@@ -107,9 +120,11 @@ impl Param {
 
 impl Offer {
     pub(crate) fn new(offer: &mca_core::Offer, arena: &mut Arena) -> Self {
+        let (fabric, fabric_name) = encode_fabric(&offer.fabric);
         Self {
             size: Self::SIZE,
-            fabric: encode(&FABRICS, offer.fabric),
+            fabric,
+            fabric_name: arena.optional(fabric_name),
             device: arena.text(&offer.device),
             nic: arena.text(&offer.nic),
             driver: arena.text(&offer.driver),
@@ -126,11 +141,11 @@ impl Offer {
     }
 
     /// Its pointers must be valid.
-    pub(crate) unsafe fn to_rust(self) -> Result<mca_core::Offer, mca_core::machine::AddressError> {
+    pub(crate) unsafe fn to_rust(self) -> Result<mca_core::Offer, Box<dyn std::error::Error>> {
         // SAFETY: as the caller promises.
         let text = |text| unsafe { optional(text) }.filter(|text| !text.is_empty());
         let mut offer = mca_core::Offer::default();
-        offer.fabric = decode(&FABRICS, self.fabric);
+        offer.fabric = decode_fabric(self.fabric, &text(self.fabric_name).unwrap_or_default())?;
         offer.device = text(self.device).unwrap_or_default();
         offer.nic = text(self.nic).unwrap_or_default();
         offer.driver = text(self.driver).unwrap_or_default();

@@ -4,34 +4,30 @@ use std::fmt;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
+use mca_abi::{Loadable, Loader};
 use mca_core::__private::Selector;
 use mca_core::machine::{Launch, Machine, Process};
-use mca_core::param::{Params, Registry, Sources};
-use mca_core::{Catalog, CpuSet, Log, Provider, TransportFramework, log};
+use mca_core::param::{Layer, Params, Place, Sources, figment};
+use mca_core::{Catalog, CatalogError, CpuSet, Framework, Provider, TransportFramework};
 use mca_topo::__private::{Detail, discover, this_process};
 use mca_topo::Snapshot;
 
-use super::{Context, Origin};
+use super::{Context, Origin, parameters};
 use crate::Error;
-use crate::guard::keeping_signals;
 
-/// One parameter file serves programs that link different ones of these, so their settings never warn.
-const OWN_PLUGINS: [(&str, &[&str]); 3] = [
-    ("accelerator", &["cuda"]),
-    ("bootstrap", &["dir", "pmix"]),
-    ("transport", &["ofi", "shm", "tcp", "ucx", "verbs"]),
-];
+type Addition = Arc<dyn Fn(&mut Catalog) -> Result<(), CatalogError> + Send + Sync>;
 
 /// Makes a [`Context`]. What is not given is found out: from the standard parameter sources, the
 /// linked plugins, this host, this process's binding and the launcher's variables.
-#[derive(Default)]
+#[derive(Clone, Default)]
 #[must_use]
 pub struct Builder {
     sources: Option<Sources>,
-    settings: Vec<(String, String)>,
-    defaults: Vec<(String, String)>,
+    /// What the other methods add to them, whenever they were given.
+    added: Option<Sources>,
     catalog: Option<Catalog>,
-    providers: Vec<Arc<dyn Provider>>,
+    components: Vec<Addition>,
+    loaders: Vec<Loader>,
     subject: Subject,
     cpus: Option<CpuSet>,
     gpu: Option<String>,
@@ -39,7 +35,7 @@ pub struct Builder {
     launch: Option<Launch>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 enum Subject {
     #[default]
     ThisHost,
@@ -55,20 +51,47 @@ impl Builder {
         self
     }
 
-    /// Sets a parameter, above every source but the site's override.
-    ///
-    /// An unknown name makes [`Self::build`] fail, unless it is of a plugin that is known but not loaded.
-    pub fn set(mut self, name: impl AsRef<str>, value: impl ToString) -> Self {
-        self.settings
-            .push((name.as_ref().to_owned(), value.to_string()));
+    fn adding(mut self, more: impl FnOnce(Sources) -> Sources) -> Self {
+        self.added = Some(more(self.added.unwrap_or_else(Sources::none)));
         self
     }
 
+    /// Gives the runtime its own names: for `orbit`, the variables `ORBIT_<parameter>` and the folders `/etc/orbit`
+    /// and `$XDG_CONFIG_HOME/orbit`. See [`Sources::application`].
+    pub fn application(self, name: &str) -> Self {
+        self.adding(|sources| sources.application(name))
+    }
+
+    /// Names the listing command to which messages send users, if it is not `<application>-info`.
+    pub fn info_command(self, name: &str) -> Self {
+        self.adding(|sources| sources.info_command(name))
+    }
+
+    /// Adds a section of the runtime's own configuration, which ranks as `layer`. See [`Sources::provider`].
+    pub fn configuration(self, layer: Layer, section: impl figment::Provider) -> Self {
+        self.adding(|sources| sources.provider(layer, section))
+    }
+
+    /// Sets a parameter, above every source but the site's override.
+    ///
+    /// An unknown name makes [`Self::build`] fail, unless it is of a plugin that is known but not loaded.
+    pub fn set(self, name: impl AsRef<str>, value: impl ToString) -> Self {
+        self.adding(|sources| sources.set(name, value))
+    }
+
+    /// Passes on a user's `--mca NAME VALUE`. It ranks as [`Self::set`], but an unknown name is a warning.
+    pub fn command_line(self, name: impl AsRef<str>, value: impl ToString) -> Self {
+        self.adding(|sources| sources.command_line(name, value))
+    }
+
+    /// Passes on a user's `--tune FILES`. The first wins, and a missing one is an error.
+    pub fn tune(self, files: impl IntoIterator<Item = impl AsRef<std::path::Path>>) -> Self {
+        self.adding(|sources| sources.tune(files))
+    }
+
     /// Changes a parameter's default, below every source. The name is checked as for [`Self::set`].
-    pub fn default_value(mut self, name: impl AsRef<str>, value: impl ToString) -> Self {
-        self.defaults
-            .push((name.as_ref().to_owned(), value.to_string()));
-        self
+    pub fn default_value(self, name: impl AsRef<str>, value: impl ToString) -> Self {
+        self.adding(|sources| sources.default_value(name, value))
     }
 
     /// Starts from these components instead of the linked ones.
@@ -78,8 +101,21 @@ impl Builder {
     }
 
     /// Adds a transport, for this context alone.
-    pub fn provider(mut self, provider: impl Provider) -> Self {
-        self.providers.push(Arc::new(provider));
+    pub fn provider(self, provider: impl Provider) -> Self {
+        self.component::<TransportFramework>(Arc::new(provider))
+    }
+
+    /// Adds a component of any framework, for this context alone.
+    pub fn component<F: Framework>(mut self, component: Arc<F::Component>) -> Self {
+        self.components.push(Arc::new(move |catalog| {
+            catalog.add::<F>(Arc::clone(&component), mca_core::Origin::Linked)
+        }));
+        self
+    }
+
+    /// Loads the components of `F` from `mca_component_path`, as transports are.
+    pub fn loader<F: Loadable>(mut self) -> Self {
+        self.loaders.push(Loader::of::<F>());
         self
     }
 
@@ -129,31 +165,34 @@ impl Builder {
     ///
     /// # Errors
     /// If a parameter or a parameter file is wrong.
-    #[doc(hidden)]
     pub fn parameters(mut self) -> Result<(Catalog, Params), Error> {
         let (catalog, params, _) = self.resolve()?;
         Ok((catalog, params))
     }
 
+    /// Each file and folder in which settings would be looked for, the lowest first, whatever they hold.
+    pub fn places(&self) -> Vec<Place> {
+        self.all_sources().places()
+    }
+
+    /// The sources, with all that was added to them.
+    #[doc(hidden)]
+    pub fn all_sources(&self) -> Sources {
+        let base = self.sources.clone().unwrap_or_else(Sources::standard);
+        self.added.iter().cloned().fold(base, Sources::then)
+    }
+
     /// The components, the parameters, and the warnings that were logged on the way.
     fn resolve(&mut self) -> Result<(Catalog, Params, Vec<String>), Error> {
-        let mut sources = self.sources.take().unwrap_or_else(Sources::standard);
-        for (name, value) in self.defaults.drain(..) {
-            sources = sources.default_value(name, value);
-        }
-        for (name, value) in self.settings.drain(..) {
-            sources = sources.set(name, value);
-        }
         let mut catalog = self.catalog.take().unwrap_or_else(Catalog::linked);
-        for provider in self.providers.drain(..) {
-            let added = catalog.add::<TransportFramework>(provider, mca_core::Origin::Linked);
-            added.map_err(|error| Error::Usage(error.to_string()))?;
+        for loader in &self.loaders {
+            loader.declare(&mut catalog);
         }
-        let (params, mut warned) = load_plugins(&mut catalog, &sources)?;
-        warned.extend(params.warnings().iter().map(ToString::to_string));
-        for warning in &warned {
-            log!(Log::general(&params), WARN, "{warning}");
+        for add in &self.components {
+            add(&mut catalog).map_err(|error| Error::Usage(error.to_string()))?;
         }
+        let (params, warned) =
+            parameters::resolve(&mut catalog, &self.all_sources(), &self.loaders)?;
         Ok((catalog, params, warned))
     }
 
@@ -180,7 +219,11 @@ impl Builder {
             }
             Subject::Described(machine) => (Snapshot::new(machine), Origin::Given),
             Subject::Snapshot(snapshot) => (snapshot, Origin::Replayed),
-            Subject::File(path) => (Snapshot::read(path)?, Origin::Replayed),
+            Subject::File(path) => {
+                let read =
+                    Snapshot::read(path).map_err(|error| error.naming(params.info_command()));
+                (read?, Origin::Replayed)
+            }
         };
         let launch = match self.launch {
             Some(launch) => Some(launch),
@@ -218,45 +261,10 @@ impl Builder {
     }
 }
 
-/// Adds the plugins on `mca_component_path`. Returns the parameters, and a warning for each file that failed.
-fn load_plugins(catalog: &mut Catalog, sources: &Sources) -> Result<(Params, Vec<String>), Error> {
-    let has_path = |params: &Params| params.text("mca_component_path") != Some("");
-    let first = match sources.resolve(&declare(catalog)) {
-        Ok(params) if !has_path(&params) => return Ok((params, Vec::new())),
-        Ok(params) => params,
-        // The fault may be only a name that a plugin has yet to declare.
-        Err(error) => {
-            let lenient = sources.resolve_lenient(&declare(catalog));
-            lenient.ok().filter(has_path).ok_or(error)?
-        }
-    };
-    let warnings = keeping_signals(|| mca_abi::load(catalog, &first));
-    let params = sources.resolve(&declare(catalog))?;
-    if !warnings.is_empty() && params.get("mca_strict")? {
-        return Err(Error::Strict(warnings.join("; ")));
-    }
-    Ok((params, warnings))
-}
-
-/// Every parameter: the components', and the runtime's own.
-fn declare(catalog: &Catalog) -> Registry {
-    let mut registry = catalog.registry();
-    registry.add("transport", None, crate::endpoint::settings::params());
-    registry.add("transport", None, super::watch::params());
-    #[cfg(feature = "connect")]
-    registry.add("transport", None, crate::handshake::params());
-    for (framework, components) in OWN_PLUGINS {
-        for component in components {
-            registry.expect(framework, component);
-        }
-    }
-    registry
-}
-
 impl fmt::Debug for Builder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Builder")
-            .field("settings", &self.settings)
+            .field("sources", &self.all_sources())
             .finish_non_exhaustive()
     }
 }
