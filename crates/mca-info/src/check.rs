@@ -12,7 +12,6 @@ use clap::Args;
 use mca_core::__private::Check;
 use mca_core::Family;
 use mca_core::select::Choice;
-use mca_runtime::Context;
 use mca_topo::Snapshot;
 use serde::Serialize;
 use serde_json::Value;
@@ -47,12 +46,9 @@ struct Group<'a> {
 }
 
 pub(crate) fn run(args: &CheckArgs, common: &Common, out: &mut Output) -> Result<(), Failure> {
-    let hosts = read(&args.files)?;
+    let hosts = read(&args.files, &common.name)?;
     // Replaying one of the hosts keeps the machine that runs the check out of it.
-    let context = Context::builder()
-        .sources(common.sources())
-        .snapshot(hosts[0].clone())
-        .build()?;
+    let context = common.builder().snapshot(hosts[0].clone()).build()?;
     let check = context.check(&hosts)?;
     let groups = groups(&hosts, &check);
     let mut problems = problems(&hosts, &check, &groups);
@@ -77,7 +73,7 @@ pub(crate) fn run(args: &CheckArgs, common: &Common, out: &mut Output) -> Result
 }
 
 /// Each host takes its file's name, which is what every message then calls it.
-fn read(files: &[PathBuf]) -> Result<Vec<Snapshot>, Failure> {
+fn read(files: &[PathBuf], command: &str) -> Result<Vec<Snapshot>, Failure> {
     let (mut hosts, mut errors) = (Vec::new(), Vec::new());
     for file in files {
         match Snapshot::read(file) {
@@ -85,7 +81,7 @@ fn read(files: &[PathBuf]) -> Result<Vec<Snapshot>, Failure> {
                 host.machine.name = file.display().to_string();
                 hosts.push(host);
             }
-            Err(error) => errors.push(error.to_string()),
+            Err(error) => errors.push(error.naming(command).to_string()),
         }
     }
     match errors.as_slice() {

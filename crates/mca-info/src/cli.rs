@@ -2,10 +2,11 @@
 
 use std::path::PathBuf;
 
+use clap::builder::StyledStr;
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 use clap_complete::Shell;
 use mca_core::CpuSet;
-use mca_core::param::Sources;
+use mca_runtime::Builder;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -26,7 +27,7 @@ pub(crate) struct Cli {
     #[command(flatten)]
     pub(crate) params: crate::params::ParamArgs,
     #[command(flatten)]
-    pub(crate) common: Common,
+    pub(crate) common: CommonArgs,
 }
 
 #[derive(Debug, Subcommand)]
@@ -44,7 +45,7 @@ Examples:
   mca-info select --gpu 0                          beside CUDA device 0
   mca-info select --machine node.xml --cpus 0-3    on another machine
   mca-info select --mca transport_require rdma     exit 1 rather than fall to TCP")]
-    Select(ProcessArgs),
+    Select(crate::select::SelectArgs),
     /// Choose for every rank of a node, and show the load on each NIC
     #[command(after_help = "\
 Examples:
@@ -90,36 +91,49 @@ Example:
 }
 
 impl Cli {
-    /// Reads the process's arguments, or exits with clap's help or usage error.
-    pub(crate) fn from_arguments() -> Self {
-        let matches = definition().get_matches();
-        let mut cli = Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    /// Reads the process's arguments. The error may be a call for help.
+    pub(crate) fn from_arguments(name: &str) -> Result<Self, clap::Error> {
+        let matches = definition(name).try_get_matches()?;
+        let mut cli = Self::from_arg_matches(&matches)?;
         if let Some((_, matches)) = matches.subcommand() {
-            let later = Common::from_arg_matches(matches).unwrap_or_else(|error| error.exit());
+            let later = CommonArgs::from_arg_matches(matches)?;
             cli.common.settings.extend(later.settings);
             cli.common.tune.extend(later.tune);
             cli.common.json |= later.json;
         }
-        cli
+        Ok(cli)
     }
 }
 
 /// Each command gets its own copy of the common flags. With clap's `global`, an `--mca` after the
 /// command would silently discard those before it.
-fn definition() -> clap::Command {
-    Cli::command().mut_subcommands(Common::augment_args)
+fn definition(name: &str) -> clap::Command {
+    let rename = |text: &StyledStr| text.to_string().replace("mca-info", name);
+    let renamed = |command: clap::Command| {
+        let examples = command.get_after_help().map(rename).unwrap_or_default();
+        command
+            .after_help(examples)
+            .mut_args(|argument| match argument.get_help().map(rename) {
+                Some(help) => argument.help(help),
+                None => argument,
+            })
+    };
+    renamed(Cli::command())
+        .name(name.to_owned())
+        .bin_name(name)
+        .mut_subcommands(|command| CommonArgs::augment_args(renamed(command)))
 }
 
-pub(crate) fn completions(shell: Shell) -> String {
+pub(crate) fn completions(shell: Shell, name: &str) -> String {
     let mut script = Vec::new();
-    clap_complete::generate(shell, &mut definition(), "mca-info", &mut script);
+    clap_complete::generate(shell, &mut definition(name), name, &mut script);
     String::from_utf8_lossy(&script).into_owned()
 }
 
 // The flags that every command takes. A doc comment here would replace each command's own help.
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Options of every command")]
-pub(crate) struct Common {
+pub(crate) struct CommonArgs {
     /// Set a parameter; may be repeated
     #[arg(long = "mca", num_args = 2, value_names = ["NAME", "VALUE"], allow_negative_numbers = true)]
     settings: Vec<String>,
@@ -131,14 +145,30 @@ pub(crate) struct Common {
     pub(crate) json: bool,
 }
 
-impl Common {
-    /// The standard sources, with `--tune` and `--mca` on top.
-    pub(crate) fn sources(&self) -> Sources {
-        let tuned = Sources::standard().tune(&self.tune);
+impl CommonArgs {
+    pub(crate) fn apply(self, name: &str, builder: Builder) -> Common {
+        let tuned = builder.info_command(name).tune(&self.tune);
         let pairs = self.settings.chunks_exact(2);
-        pairs.fold(tuned, |sources, pair| {
-            sources.command_line(&pair[0], &pair[1])
-        })
+        Common {
+            name: name.to_owned(),
+            builder: pairs.fold(tuned, |builder, pair| {
+                builder.command_line(&pair[0], &pair[1])
+            }),
+        }
+    }
+}
+
+/// What every command starts from.
+pub(crate) struct Common {
+    /// The program's.
+    pub(crate) name: String,
+    builder: Builder,
+}
+
+impl Common {
+    /// The program's builder, with `--tune` and `--mca` on top.
+    pub(crate) fn builder(&self) -> Builder {
+        self.builder.clone()
     }
 }
 

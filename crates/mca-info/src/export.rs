@@ -1,5 +1,6 @@
 //! `env` and `exec`: the choice in the settings of libraries that do not embed us.
 
+#[cfg(feature = "ucx")]
 mod dask;
 mod libraries;
 mod picks;
@@ -33,6 +34,7 @@ enum Library {
     /// Gloo
     Gloo,
     /// Dask over UCX
+    #[cfg(feature = "ucx")]
     Dask,
 }
 
@@ -67,6 +69,7 @@ pub(crate) struct ExecArgs {
 
 pub(crate) fn env(args: &EnvArgs, common: &Common, out: &mut Output) -> Result<(), Failure> {
     let context = host::context(common, &args.process)?;
+    #[cfg(feature = "ucx")]
     if out.wants_json() && args.libraries == [Library::Dask] {
         out.json(&dask::json(&dask::config(&Picks::new(&context, common)?)?));
         return Ok(());
@@ -100,7 +103,7 @@ fn gather(named: &[Library], picks: &Picks) -> Result<Variables, Failure> {
     let mut variables = Variables::default();
     let mut wanted = if named.is_empty() { &USUAL } else { named }.to_vec();
     wanted.sort();
-    if wanted != [Library::Dask] {
+    if wanted.iter().any(|library| USUAL.contains(library)) {
         variables.warnings.extend(picks.warnings()?);
     }
     for library in wanted {
@@ -111,6 +114,7 @@ fn gather(named: &[Library], picks: &Picks) -> Result<Variables, Failure> {
             Library::Ompi => libraries::ompi(picks, &mut variables),
             Library::Nccl => libraries::nccl(picks, is_named, &mut variables),
             Library::Gloo => libraries::gloo(picks, &mut variables),
+            #[cfg(feature = "ucx")]
             Library::Dask => dask::add(picks, &mut variables),
         };
         if is_named {

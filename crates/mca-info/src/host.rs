@@ -1,7 +1,8 @@
 //! From the command line to a context.
 
 use mca_core::machine::Machine;
-use mca_runtime::Context;
+use mca_core::{Framework, TransportFramework};
+use mca_runtime::{Choice, Context};
 
 use crate::cli::{Common, MachineArgs, ProcessArgs};
 use crate::failure::Failure;
@@ -9,7 +10,7 @@ use crate::words::count;
 
 /// The context of the process that `process` describes. Its warnings arrive through the log.
 pub(crate) fn context(common: &Common, process: &ProcessArgs) -> Result<Context, Failure> {
-    let mut builder = Context::builder().sources(common.sources());
+    let mut builder = common.builder();
     if let Some(file) = &process.host.machine {
         builder = builder.machine_file(file);
     }
@@ -35,6 +36,20 @@ pub(crate) fn whole(common: &Common, host: &MachineArgs) -> Result<Context, Fail
             ..ProcessArgs::default()
         },
     )
+}
+
+/// Whether the program has no transport, so that all it can choose is an address for its own sockets.
+pub(crate) fn has_only_sockets(context: &Context) -> bool {
+    let mut listings = context.catalog().listings();
+    listings.all(|listing| listing.framework != TransportFramework::NAME)
+}
+
+/// This process's choice: of an address with `ip`, else of whatever the program can choose.
+pub(crate) fn choose(context: &Context, ip: bool) -> Result<Choice, mca_runtime::Error> {
+    match ip || has_only_sockets(context) {
+        true => context.choose_ip().map(Choice::from),
+        false => context.choose(),
+    }
 }
 
 /// What to call the host: its name, else its file's.

@@ -11,9 +11,10 @@ use crate::{host, select};
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 pub(crate) fn run(common: &Common, out: &mut Output) -> Result<(), Failure> {
+    let name = &common.name;
     let context = host::context(common, &ProcessArgs::default())?;
     // A laptop with no network can still run a job of its own.
-    let (choice, reach) = match context.choose() {
+    let (choice, reach) = match host::choose(&context, false) {
         Ok(choice) => (Ok(choice), ""),
         Err(error) if error.is_usage() => return Err(error.into()),
         Err(error) => (
@@ -43,7 +44,7 @@ pub(crate) fn run(common: &Common, out: &mut Output) -> Result<(), Failure> {
         return Ok(choice.map(drop)?);
     }
 
-    out.heading(format!("Components of mca-info {VERSION}"));
+    out.heading(format!("Components of {name} {VERSION}"));
     let mut table = Table::new(&[
         "FRAMEWORK",
         "NAME",
@@ -101,7 +102,7 @@ pub(crate) fn run(common: &Common, out: &mut Output) -> Result<(), Failure> {
     out.line("");
     out.styled(
         FAINT,
-        "`mca-info select` says why the others lost; `mca-info --help` lists the commands.",
+        format!("`{name} select` says why the others lost; `{name} --help` lists the commands."),
     );
     Ok(())
 }

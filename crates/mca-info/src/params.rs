@@ -7,7 +7,6 @@ mod rows;
 use clap::{ArgGroup, Args};
 use mca_core::Catalog;
 use mca_core::param::{Params, Setting};
-use mca_runtime::Context;
 use serde_json::{Value, json};
 
 use crate::cli::Common;
@@ -40,12 +39,15 @@ pub(crate) struct ParamArgs {
     /// Print the parameter reference as Markdown
     #[arg(long, conflicts_with_all = ["changed", "parsable", "json"])]
     reference: bool,
+    /// List each file and folder that is looked in, as read or absent
+    #[arg(long, conflicts_with_all = ["view", "parsable"])]
+    pub(crate) path: bool,
 }
 
 impl ParamArgs {
     /// Whether any view of the parameters is asked for.
     pub(crate) fn is_given(&self) -> bool {
-        !self.param.is_empty() || self.parsable || self.shows_every_level()
+        !self.param.is_empty() || self.parsable || self.path || self.shows_every_level()
     }
 
     fn shows_every_level(&self) -> bool {
@@ -54,8 +56,7 @@ impl ParamArgs {
 }
 
 pub(crate) fn show(args: &ParamArgs, common: &Common, out: &mut Output) -> Result<(), Failure> {
-    let builder = Context::builder().sources(common.sources());
-    let (catalog, params) = builder.parameters().map_err(Failure::usage)?;
+    let (catalog, params) = common.builder().parameters().map_err(Failure::usage)?;
     write(args, &catalog, &params, out)
 }
 
@@ -111,7 +112,7 @@ fn to_json(view: &View<'_>) -> Value {
     let setting = |setting: &Setting| {
         let source = setting.source();
         let file = source.path().map(|path| path.display().to_string());
-        json!({"name": setting.name(), "value": setting.text(), "source": source.to_string(), "file": file, "line": source.line()})
+        json!({"name": setting.name(), "value": setting.text(), "source": view.data_source(source), "variable": source.variable(), "file": file, "line": source.line()})
     };
     let parameter = |row: &Row<'_>| {
         let (entry, param) = (row.entry, row.entry.param());
@@ -121,15 +122,18 @@ fn to_json(view: &View<'_>) -> Value {
             "component": row.group.component,
             "value": row.value(),
             "default": param.default_text(),
-            "source": entry.source().to_string(),
+            "source": view.data_source(entry.source()),
+            "variable": entry.source().variable(),
             "file": entry.source().path().map(|path| path.display().to_string()),
             "line": entry.source().line(),
-            "overrode": entry.settings().skip(1).map(setting).collect::<Vec<_>>(),
+            "overrode": row.overridden().map(setting).collect::<Vec<_>>(),
+            "adds_to": entry.in_force().skip(1).map(setting).collect::<Vec<_>>(),
             "type": row.type_name(),
             "allowed": row.allowed(),
             "level": param.info_level(),
             "help": param.help(),
             "job_wide": param.is_job_wide(),
+            "secret": param.is_secret(),
             "deprecated": row.is_deprecated(),
             "synonym_of": row.synonym.map(|_| entry.name()),
             "synonyms": row.synonyms(),
@@ -140,6 +144,7 @@ fn to_json(view: &View<'_>) -> Value {
         json!({
             "framework": listing.framework,
             "name": description.name,
+            "aliases": description.aliases,
             "version": description.version,
             "summary": description.summary,
             "origin": listing.origin.to_string(),

@@ -74,7 +74,12 @@ impl Rank<'_> {
 pub(crate) fn run(args: &PlanArgs, common: &Common, out: &mut Output) -> Result<(), Failure> {
     let context = host::whole(common, &args.host)?;
     let processes = args.processes(&context)?;
-    let choices = context.plan(&processes).inspect_err(|error| {
+    let alone = |process| context.choose_ip_for(process).map(Choice::from);
+    let choices = match host::has_only_sockets(&context) {
+        true => processes.iter().map(alone).collect(),
+        false => context.plan(&processes),
+    };
+    let choices = choices.inspect_err(|error| {
         if out.wants_json() && !error.is_usage() {
             let (rejected, error) = (error.rejected(), error.to_string());
             out.json(&serde_json::json!({ "ranks": [], "rejected": rejected, "error": error }));

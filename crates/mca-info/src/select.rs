@@ -17,9 +17,18 @@ use crate::words::{self, grouped};
 pub(crate) const PREDICTED: &str =
     "Predicted from the hardware: the file holds no answer from this transport's library.";
 
-pub(crate) fn run(args: &ProcessArgs, common: &Common, out: &mut Output) -> Result<(), Failure> {
-    let context = host::context(common, args)?;
-    let choice = context.choose().inspect_err(|error| {
+#[derive(Debug, clap::Args)]
+pub(crate) struct SelectArgs {
+    #[command(flatten)]
+    process: ProcessArgs,
+    /// Choose the address for a runtime's own sockets, in place of a transport
+    #[arg(long)]
+    ip: bool,
+}
+
+pub(crate) fn run(args: &SelectArgs, common: &Common, out: &mut Output) -> Result<(), Failure> {
+    let context = host::context(common, &args.process)?;
+    let choice = host::choose(&context, args.ip).inspect_err(|error| {
         if out.wants_json() && !error.is_usage() {
             out.json(&no_choice(error, error.rejected()));
         }
@@ -28,7 +37,7 @@ pub(crate) fn run(args: &ProcessArgs, common: &Common, out: &mut Output) -> Resu
         out.json(&choice);
         return Ok(());
     }
-    let name = host::name(context.machine(), &args.host);
+    let name = host::name(context.machine(), &args.process.host);
     out.heading(format!(
         "Choice on {name} for {}",
         process(context.process())

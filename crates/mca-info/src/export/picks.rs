@@ -48,7 +48,7 @@ impl Field {
 
     /// Sockets alone. NCCL and Gloo need them even where the `transport` list has no tcp.
     fn of_sockets(context: &Context, common: &Common) -> Option<Self> {
-        let sources = common.sources().set("transport", "tcp");
+        let sources = common.builder().all_sources().set("transport", "tcp");
         let sources = sources
             .set("transport_require", "")
             .set("transport_min_bandwidth", 0);
@@ -132,6 +132,7 @@ impl<'a> Picks<'a> {
     }
 
     /// The nearest RDMA port that is up and that the lists allow, whatever UCX's switches say.
+    #[cfg_attr(not(feature = "ucx"), expect(dead_code))]
     pub(super) fn nearest_rdma_port(&self) -> Option<String> {
         let is_rdma = |nic: &&Nic| nic.rdma.is_some() && nic.fabric != Fabric::Ethernet;
         let ports = self.machine.nics.iter().filter(is_rdma);
@@ -196,7 +197,8 @@ impl<'a> Picks<'a> {
         if all.is_empty() {
             return Err(Failure::unusable(format!(
                 "no IP interface is usable, so {library} is given none; \
-                 `mca-info select --mca transport tcp` says why"
+                 `{} select --mca transport tcp` says why",
+                self.params.info_command()
             )));
         }
         Ok(all)

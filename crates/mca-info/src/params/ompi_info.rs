@@ -27,6 +27,12 @@ pub(super) fn pretty(view: &View<'_>, out: &mut Output) {
             listing.framework,
             format!("{name} (MCA v{VERSION}, API v{VERSION}, Component v{version})"),
         ));
+        if !listing.description.aliases.is_empty() {
+            out.line(indented(&format!(
+                "Aliases: {}",
+                listing.description.aliases.join(", ")
+            )));
+        }
         if listing.origin != Origin::Linked {
             out.line(indented(&format!("Loaded from {}", listing.origin)));
         }
@@ -44,7 +50,7 @@ pub(super) fn pretty(view: &View<'_>, out: &mut Output) {
         let label = format!("{} {}", rows[0].group.framework, rows[0].group.component);
         out.line(labelled(&label, "-".repeat(51)));
         for row in rows {
-            pretty_row(&label, row, out);
+            pretty_row(view, &label, row, out);
         }
     }
     for (
@@ -55,7 +61,11 @@ pub(super) fn pretty(view: &View<'_>, out: &mut Output) {
         setting,
     ) in &view.inactive
     {
-        let (name, value, source) = (setting.name(), setting.text(), setting.source());
+        let (name, value, source) = (
+            setting.name(),
+            setting.text(),
+            view.data_source(setting.source()),
+        );
         let text = format!(
             "inactive parameter \"{name}\" (current value: \"{value}\", data source: {source})"
         );
@@ -66,12 +76,12 @@ pub(super) fn pretty(view: &View<'_>, out: &mut Output) {
     }
 }
 
-fn pretty_row(label: &str, row: &Row<'_>, out: &mut Output) {
+fn pretty_row(view: &View<'_>, label: &str, row: &Row<'_>, out: &mut Output) {
     let (entry, param) = (row.entry, row.entry.param());
     let mut facts = format!(
         "current value: \"{}\", data source: {}, level: {} {}, type: {}",
         row.value(),
-        entry.source(),
+        view.data_source(entry.source()),
         param.info_level(),
         param.level_name(),
         row.type_name()
@@ -104,7 +114,13 @@ fn pretty_row(label: &str, row: &Row<'_>, out: &mut Output) {
     {
         out.line(indented(&format!("Set as: {}", winner.name())));
     }
-    for loser in entry.settings().skip(1) {
+    if let Some(variable) = entry.source().variable() {
+        out.line(indented(&format!("Variable: {variable}")));
+    }
+    for lower in entry.in_force().skip(1) {
+        out.line(indented(&format!("Adds to: {}", overridden(lower))));
+    }
+    for loser in row.overridden() {
         out.line(indented(&format!("Overrode: {}", overridden(loser))));
     }
 }
@@ -139,7 +155,10 @@ pub(super) fn parsable(view: &View<'_>, out: &mut Output) {
         let (entry, param) = (row.entry, row.entry.param());
         let mut field = fields(row.group, row.name(), out);
         field("value", &value_field(&row.value()));
-        field("source", entry.source());
+        field("source", &view.data_source(entry.source()));
+        if let Some(variable) = entry.source().variable() {
+            field("variable", &variable);
+        }
         field("status", &"read-only");
         field("level", &param.info_level());
         if !param.help().is_empty() {
@@ -160,9 +179,11 @@ pub(super) fn parsable(view: &View<'_>, out: &mut Output) {
             field("synonym:name", &synonym);
         }
         field("disabled", &false);
-        for loser in entry
-            .settings()
-            .skip(1)
+        for lower in entry.in_force().skip(1) {
+            field("adds_to", &overridden(lower));
+        }
+        for loser in row
+            .overridden()
             .filter(|loser| loser.source().layer() != Layer::Default)
         {
             field("overrode", &overridden(loser));
@@ -171,7 +192,7 @@ pub(super) fn parsable(view: &View<'_>, out: &mut Output) {
     for (group, setting) in &view.inactive {
         let mut field = fields(*group, setting.name(), out);
         field("value", &value_field(setting.text()));
-        field("source", setting.source());
+        field("source", &view.data_source(setting.source()));
         field("status", &"inactive");
         field("level", &9);
         field("deprecated", &"no");

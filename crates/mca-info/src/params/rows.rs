@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use mca_core::param::{Entry, Kind, Params, Setting, Synonym};
+use mca_core::param::{Entry, Kind, Params, Setting, Source, Synonym};
 use mca_core::{Catalog, Listing, Unloaded};
 
 use crate::failure::Failure;
@@ -11,6 +11,7 @@ use crate::failure::Failure;
 pub(super) const BASE: &str = "base";
 
 pub(super) struct View<'a> {
+    pub(super) params: &'a Params,
     pub(super) components: Vec<&'a Listing>,
     pub(super) unloaded: Vec<&'a Unloaded>,
     pub(super) rows: Vec<Row<'a>>,
@@ -84,11 +85,43 @@ impl<'a> View<'a> {
             .iter()
             .filter_map(|setting| Some((Group::suggested_by(setting.name())?, setting)));
         Self {
+            params,
             components: catalog.listings().collect(),
             unloaded: catalog.unloaded().collect(),
             rows,
             inactive: inactive.collect(),
         }
+    }
+
+    /// Scripts written for `ompi_info` compare this with `environment`. Only under an application's name
+    /// is there doubt about the variable.
+    pub(super) fn data_source(&self, source: &Source) -> String {
+        match (source.variable(), self.params.application()) {
+            (Some(_), None) => "environment".to_owned(),
+            _ => source.to_string(),
+        }
+    }
+
+    /// The component that has this alias, or this name in Open MPI. Else the names as they are.
+    fn meant<'b>(&self, framework: &'b str, component: &'b str) -> (&'b str, &'b str)
+    where
+        'a: 'b,
+    {
+        let is = |first: &str, second: &str| {
+            first.eq_ignore_ascii_case(framework) && second.eq_ignore_ascii_case(component)
+        };
+        let has_rows = self
+            .rows
+            .iter()
+            .any(|row| is(row.group.framework, row.group.component));
+        let found = self.components.iter().find(|listing| {
+            let mut theirs = listing.description.open_mpi_names.iter();
+            listing.names().any(|name| is(listing.framework, name))
+                || !has_rows && theirs.any(|(list, name)| is(list, name))
+        });
+        found.map_or((framework, component), |listing| {
+            (listing.framework, &listing.description.name)
+        })
     }
 
     /// Keeps what the `--param FRAMEWORK COMPONENT` pairs name. `ompi_info` prints nothing for a mistyped component;
@@ -102,7 +135,7 @@ impl<'a> View<'a> {
             .flat_map(|pair| {
                 pair[1]
                     .split(',')
-                    .map(|component| (pair[0].as_str(), component.trim()))
+                    .map(|component| self.meant(&pair[0], component.trim()))
             })
             .collect();
         let groups = self
@@ -165,6 +198,15 @@ impl<'a> Row<'a> {
         self.synonym.is_some_and(Synonym::is_deprecated)
     }
 
+    /// The settings that have no effect, down to the default.
+    pub(super) fn overridden(&self) -> impl Iterator<Item = &'a Setting> {
+        let entry = self.entry;
+        let is_in_force = move |setting| entry.in_force().any(|own| std::ptr::eq(own, setting));
+        entry
+            .settings()
+            .filter(move |&setting| !is_in_force(setting))
+    }
+
     /// The other names, if this is the real one.
     pub(super) fn synonyms(&self) -> Vec<&'a str> {
         self.entry
@@ -183,7 +225,7 @@ impl<'a> Row<'a> {
             return theirs.clone();
         }
         match self.entry.param().kind() {
-            Kind::Size { .. } => self
+            Kind::Size { .. } if !self.entry.param().is_secret() => self
                 .entry
                 .get::<u64>()
                 .map_or_else(|_| text.to_owned(), |bytes| bytes.to_string()),
@@ -196,6 +238,7 @@ impl<'a> Row<'a> {
         match self.entry.param().kind() {
             Kind::Bool => "bool",
             Kind::Int { .. } | Kind::Verbosity => "int",
+            Kind::Float { .. } => "double",
             Kind::Size { .. } => "size_t",
             _ => "string",
         }

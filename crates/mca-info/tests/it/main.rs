@@ -1,5 +1,6 @@
 //! Runs the `mca-info` binary as a user would.
 
+mod administrators;
 mod bad_input;
 mod cluster;
 mod commands;
