@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 use std::process::ExitCode;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use clap::Parser;
 use mca_conformance::Suite;
@@ -26,6 +26,9 @@ struct Arguments {
     /// Use less data and longer deadlines, for an emulated machine
     #[arg(long)]
     light: bool,
+    /// How long one case may take before it counts as hung [default: 60, or 300 with --light]
+    #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u64).range(1..))]
+    deadline: Option<u64>,
     /// Print the names of the cases
     #[arg(long)]
     list: bool,
@@ -74,18 +77,31 @@ fn run(arguments: Arguments) -> io::Result<ExitCode> {
     if arguments.light {
         suite = suite.light();
     }
-    let mut failed = 0;
+    if let Some(seconds) = arguments.deadline {
+        suite = suite.deadline(Duration::from_secs(seconds));
+    }
+    let (mut passed, mut failed) = (0, 0);
     for name in &names {
         let start = Instant::now();
         match suite.run_case(name) {
-            Ok(()) => writeln!(out, "ok      {name} ({:.2?})", start.elapsed())?,
+            Ok(()) => {
+                passed += 1;
+                writeln!(out, "ok      {name} ({:.2?})", start.elapsed())?;
+            }
             Err(failure) => {
                 failed += 1;
                 writeln!(out, "FAILED  {failure}")?;
+                if failure.is_hang() {
+                    let left = names.len() - passed - failed;
+                    writeln!(
+                        out,
+                        "{left} more are not run after a hang; --skip {name} passes over it"
+                    )?;
+                    break;
+                }
             }
         }
     }
-    let passed = names.len() - failed;
     writeln!(out, "{transport}: {passed} passed, {failed} failed")?;
     Ok(ExitCode::from(u8::from(failed > 0)))
 }

@@ -4,17 +4,18 @@ use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, mpsc};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use mca_runtime::Context;
 
-use crate::Suite;
 use crate::cases::Case;
+use crate::contract::{self, Bench};
 use crate::rank::{Rank, Stage};
+use crate::{Failure, Suite};
 
 pub(crate) type Settings = Vec<(&'static str, &'static str)>;
 
-fn context(suite: &Suite, case: &Case) -> Result<Arc<Context>, String> {
+fn settings(suite: &Suite, case: &Case) -> Settings {
     let timeout = match (case.loses_a_peer, suite.light) {
         // Longer than the watchdog waits, so that it cannot hide a hang.
         (false, _) => "3600s",
@@ -24,6 +25,10 @@ fn context(suite: &Suite, case: &Case) -> Result<Arc<Context>, String> {
     let mut settings = vec![("transport_peer_timeout", timeout)];
     settings.extend(suite.light.then_some(("transport_eager_limit", "8k")));
     settings.extend(case.settings);
+    settings
+}
+
+fn context(suite: &Suite, settings: Settings) -> Result<Arc<Context>, String> {
     let mut contexts = suite.contexts.lock().map_err(|error| error.to_string())?;
     if let Some(context) = contexts.get(&settings) {
         return Ok(Arc::clone(context));
@@ -37,10 +42,13 @@ fn context(suite: &Suite, case: &Case) -> Result<Arc<Context>, String> {
     Ok(context)
 }
 
-pub(crate) fn run(suite: &Suite, case: &'static Case) -> Result<(), String> {
-    let limit = Duration::from_secs(if suite.light { 300 } else { 60 });
-    let deadline = Instant::now() + limit;
-    let stage = Arc::new(Stage::new(suite, case, context(suite, case)?));
+pub(crate) fn run(suite: &Suite, case: &'static Case) -> Result<(), Failure> {
+    let stage = Arc::new(Stage::new(
+        suite,
+        case,
+        context(suite, settings(suite, case))?,
+    ));
+    let start = Instant::now();
     let (report, reports) = mpsc::channel();
     let mut threads = Vec::new();
     for index in 0..case.ranks {
@@ -61,15 +69,15 @@ pub(crate) fn run(suite: &Suite, case: &'static Case) -> Result<(), String> {
 
     let mut running: Vec<u32> = (0..case.ranks).collect();
     while !running.is_empty() {
-        let why = match reports.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
+        let why = match reports.recv_timeout(suite.limit().saturating_sub(start.elapsed())) {
             Ok((index, Ok(()))) => {
                 running.retain(|&other| other != index);
                 continue;
             }
-            Ok((index, Err(text))) => format!("{}: {text}", stage.whereabouts(index)),
+            Ok((index, Err(text))) => format!("{}: {text}", stage.whereabouts(index)).into(),
             Err(_) => {
                 let places: Vec<_> = running.iter().map(|&i| stage.whereabouts(i)).collect();
-                format!("hung for {limit:?}: {}", places.join("; "))
+                hang(suite, &places.join("; "))
             }
         };
         stage.abandon();
@@ -79,6 +87,26 @@ pub(crate) fn run(suite: &Suite, case: &'static Case) -> Result<(), String> {
         thread.join().map_err(text_of)?;
     }
     Ok(())
+}
+
+pub(crate) fn run_bare(suite: &Suite, &(name, body): &contract::Case) -> Result<(), Failure> {
+    let bench = Bench::new(context(suite, Vec::new())?, suite.limit(), suite.light);
+    let (report, reports) = mpsc::channel();
+    let thread = thread::Builder::new().name(name.to_owned());
+    let watched =
+        move || report.send(catch_unwind(AssertUnwindSafe(|| body(&bench))).map_err(text_of));
+    thread.spawn(watched).map_err(|error| error.to_string())?;
+    match reports.recv_timeout(suite.limit()) {
+        Ok(outcome) => Ok(outcome.flatten()?),
+        Err(_) => Err(hang(suite, "a call to a link has not returned")),
+    }
+}
+
+fn hang(suite: &Suite, place: &str) -> Failure {
+    Failure {
+        text: format!("hung for {:?}: {place}", suite.limit()),
+        hung: true,
+    }
 }
 
 fn text_of(panic: Box<dyn Any + Send>) -> String {
