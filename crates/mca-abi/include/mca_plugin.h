@@ -126,9 +126,7 @@ typedef struct mca_value {
 
 enum {
     MCA_FABRIC_UNKNOWN, MCA_FABRIC_MEMORY, MCA_FABRIC_LOOPBACK, MCA_FABRIC_ETHERNET, MCA_FABRIC_IWARP,
-    MCA_FABRIC_ROCE, MCA_FABRIC_INFINIBAND, MCA_FABRIC_EFA, MCA_FABRIC_SLINGSHOT, MCA_FABRIC_OMNIPATH,
-    /* A plugin's own, without and with RDMA. `fabric_name` is 1 to 23 letters, digits, - and _. */
-    MCA_FABRIC_OTHER, MCA_FABRIC_OTHER_RDMA
+    MCA_FABRIC_ROCE, MCA_FABRIC_INFINIBAND, MCA_FABRIC_EFA, MCA_FABRIC_SLINGSHOT, MCA_FABRIC_OMNIPATH
 };
 
 typedef struct mca_nic {
@@ -141,7 +139,8 @@ typedef struct mca_nic {
     const char *const *addresses; /* each like "10.20.0.1/24"; ends with NULL */
     const char *rdma_device;      /* NULL if it has none */
     uint8_t rdma_port;
-    const char *fabric_name; /* NULL unless the fabric is a plugin's own */
+    const char *fabric_name; /* as in mca_offer, if MCA_HAS it */
+    bool fabric_rdma;
 } mca_nic;
 
 /* A PCI function that is neither a bridge nor a part of the processor. */
@@ -187,7 +186,9 @@ typedef struct mca_offer {
     bool gpu_memory;
     bool binds_device; /* traffic leaves by this device even when another is on its subnet */
     bool predicted;
-    const char *fabric_name; /* for MCA_FABRIC_OTHER and MCA_FABRIC_OTHER_RDMA */
+    /* With MCA_FABRIC_UNKNOWN, a plugin's own fabric: 1 to 23 letters, digits, - and _. */
+    const char *fabric_name;
+    bool fabric_rdma; /* whether that fabric has RDMA */
 } mca_offer;
 
 enum {

@@ -247,7 +247,8 @@ unsafe fn read(query: *const table::Query) -> Result<(Machine, Params), String> 
             .iter_mut()
             .zip(nodes(query.nics, |nic| nic.next))
         {
-            nic.fabric = table::decode_fabric(listed.fabric, &string(listed.fabric_name))?;
+            let name = table::optional(listed.fabric_name);
+            nic.fabric = table::decode_fabric(listed.fabric, name, listed.fabric_rdma)?;
         }
         let mut replay = Replay::default();
         for value in nodes(query.values, |value| value.next) {

@@ -138,6 +138,7 @@ structs! {
         rdma_device: Text,
         rdma_port: u8,
         fabric_name: Text,
+        fabric_rdma: bool,
     }
     growing PciDevice = "mca_pci_device" {
         size: u32,
@@ -172,6 +173,7 @@ structs! {
         binds_device: bool,
         predicted: bool,
         fabric_name: Text,
+        fabric_rdma: bool,
     }
     fixed Identity = "mca_identity" {
         id: u64,

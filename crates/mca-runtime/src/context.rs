@@ -176,12 +176,21 @@ impl Context {
     /// # Errors
     /// If no address is usable, and on a warning under `mca_strict`.
     pub fn choose_ip(&self) -> Result<IpChoice, Error> {
+        self.choose_ip_for(&self.process)
+    }
+
+    /// What [`Self::choose_ip`] gives another process of this host, such as one from [`Self::bindings`].
+    ///
+    /// # Errors
+    /// As for [`Self::choose_ip`].
+    pub fn choose_ip_for(&self, process: &Process) -> Result<IpChoice, Error> {
+        process::validate(&self.machine, process)?;
         let may_stay_here = self.spans_hosts() != Some(true);
         let ip = choose_ip(
             &self.params,
             "transport_tcp_if",
             &self.machine,
-            &self.process,
+            process,
             may_stay_here,
         )?;
         self.reported(ip.choice().clone())?;

@@ -47,8 +47,9 @@ static void predict(const mca_query *query, mca_reply *reply) {
     /* As a later release would write it. */
     struct {
         mca_offer offer;
+        char known_by_now[256];
         uint64_t added;
-    } longer = {{.size = sizeof longer}, UINT64_MAX};
+    } longer = {{.size = sizeof longer}, {0}, UINT64_MAX};
     const mca_value *wait = mca_value_of(query, "transport_" TEXT(NAME) "_wait");
     for (const mca_nic *nic = query->nics; nic; nic = nic->next) {
         longer.offer.device = longer.offer.nic = nic->name;

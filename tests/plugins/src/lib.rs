@@ -29,11 +29,14 @@ impl Component for Echo {
             Param::new("rate", Kind::Bandwidth, "12.5Gb/s", ""),
             Param::new("some", Kind::any_of(&["a", "b"]), "b", ""),
             Param::new("text", Kind::Text, "é, \"x\"", ""),
+            Param::new("ratio", Kind::float(-0.5..=1e9), "0.1", ""),
+            Param::new("key", Kind::Text, "hunter2", "").secret(),
             Param::new("driver_include", Kind::List, "", ""),
             Param::new("driver_exclude", Kind::List, "x,y", ""),
         ];
         let description = Description::new("echo", "1.2.3", -7, "Repeats what it is told");
         let description = description
+            .alias("parrot")
             .priority_synonym("echo_rank")
             .verbose_synonym("echo_talk")
             .open_mpi_name("btl", "echo");
@@ -70,7 +73,7 @@ impl Provider for Echo {
             Refusal::new(Some("rd1"), Reason::CannotOpen, "denied"),
             Refusal::new(None, Reason::Misconfigured, "odd"),
         ];
-        offers.library = Some("echo 9".to_owned());
+        offers.library = params.get("transport_echo_key").ok();
         offers.warnings = params.iter().map(|entry| format!("{entry:?}")).collect();
         offers.warnings.push(format!("{machine:?}"));
         offers

@@ -50,6 +50,7 @@ pub(super) fn new(
                 size: table::Nic::SIZE,
                 fabric,
                 fabric_name: arena.optional(fabric_name),
+                fabric_rdma: nic.fabric.is_rdma(),
                 next,
                 name: arena.text(&nic.name),
                 interface: arena.optional(nic.interface.as_ref()),
@@ -75,7 +76,7 @@ pub(super) fn new(
 
 /// The machine in words that the first plugins know. They pass over a new key, but fail on a new word.
 ///
-/// So a later fabric is `unknown` here, and has its code and name in the list of NICs.
+/// So a later fabric is `unknown` here, and has its name in the list of NICs.
 fn machine_json(machine: &Machine) -> Vec<u8> {
     let mut machine = machine.clone();
     for nic in &mut machine.nics {

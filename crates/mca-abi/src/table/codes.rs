@@ -38,25 +38,21 @@ pub(crate) const FABRICS: [Fabric; 10] = [
     Fabric::OmniPath,
 ];
 
-pub(crate) const FABRIC_OTHER: u32 = 10;
-pub(crate) const FABRIC_OTHER_RDMA: u32 = 11;
-
-/// A fabric's code, and its name if it is a plugin's own.
+/// A fabric's code, and its name if it is a plugin's own. That has no code, so an old plugin sees it as unknown.
 pub(crate) fn encode_fabric(fabric: &Fabric) -> (u32, Option<&str>) {
-    match fabric {
-        Fabric::Other(own) if fabric.is_rdma() => (FABRIC_OTHER_RDMA, Some(own.name())),
-        Fabric::Other(own) => (FABRIC_OTHER, Some(own.name())),
-        _ => (encode(&FABRICS, *fabric), None),
-    }
+    let name = match fabric {
+        Fabric::Other(own) => Some(own.name()),
+        _ => None,
+    };
+    (encode(&FABRICS, *fabric), name)
 }
 
-pub(crate) fn decode_fabric(code: u32, name: &str) -> Result<Fabric, String> {
-    match code {
-        FABRIC_OTHER | FABRIC_OTHER_RDMA => Fabric::other(name, code == FABRIC_OTHER_RDMA)
-            .ok_or_else(|| {
-                format!("{name:?} cannot name a fabric: use 1 to 23 letters, digits, - and _")
-            }),
-        _ => Ok(decode(&FABRICS, code)),
+pub(crate) fn decode_fabric(code: u32, name: Option<String>, rdma: bool) -> Result<Fabric, String> {
+    match (decode(&FABRICS, code), name) {
+        (Fabric::Unknown, Some(name)) => Fabric::other(&name, rdma).ok_or_else(|| {
+            format!("{name:?} cannot name a fabric: use 1 to 23 letters, digits, - and _")
+        }),
+        (known, _) => Ok(known),
     }
 }
 

@@ -125,6 +125,7 @@ impl Offer {
             size: Self::SIZE,
             fabric,
             fabric_name: arena.optional(fabric_name),
+            fabric_rdma: offer.fabric.is_rdma(),
             device: arena.text(&offer.device),
             nic: arena.text(&offer.nic),
             driver: arena.text(&offer.driver),
@@ -145,7 +146,7 @@ impl Offer {
         // SAFETY: as the caller promises.
         let text = |text| unsafe { optional(text) }.filter(|text| !text.is_empty());
         let mut offer = mca_core::Offer::default();
-        offer.fabric = decode_fabric(self.fabric, &text(self.fabric_name).unwrap_or_default())?;
+        offer.fabric = decode_fabric(self.fabric, text(self.fabric_name), self.fabric_rdma)?;
         offer.device = text(self.device).unwrap_or_default();
         offer.nic = text(self.nic).unwrap_or_default();
         offer.driver = text(self.driver).unwrap_or_default();

@@ -46,6 +46,12 @@ impl IpChoice {
     }
 }
 
+impl From<IpChoice> for Choice {
+    fn from(ip: IpChoice) -> Self {
+        ip.choice
+    }
+}
+
 /// Chooses among the machine's IP addresses, under the framework's lists and the pair `<stem>_include` and
 /// `_exclude` if that is declared. With `may_stay_here`, loopback does on a host that has nothing else.
 ///

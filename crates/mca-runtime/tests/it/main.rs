@@ -1,3 +1,4 @@
 //! The crate as a runtime uses it.
 
+mod embedding;
 mod machines;

@@ -116,13 +116,12 @@ fn a_c_plugin_sees_ports_and_parameters() {
     let mut first = Offer::new(&machine.nics[0], "eth0", Fabric::Ethernet);
     (first.address, first.bandwidth) = (Some("10.20.0.1/24".parse().unwrap()), Some(3_000_000_000));
     assert_eq!(offers.offers[0], first);
-    assert!(
-        offers
-            .offers
-            .iter()
-            .map(|offer| offer.fabric)
-            .eq(machine.nics.iter().map(|nic| nic.fabric))
-    );
+    // The first header has no word for a plugin's own fabric.
+    let seen = machine.nics.iter().map(|nic| match nic.fabric {
+        Fabric::Other(_) => Fabric::Unknown,
+        known => known,
+    });
+    assert!(offers.offers.iter().map(|offer| offer.fabric).eq(seen));
     assert_eq!(offers.warnings, ["API call"]);
 
     let opened = spy.open(&Opening::new(

@@ -3,6 +3,7 @@
 mod alike;
 mod conformance;
 mod growth;
+mod extensions;
 mod loading;
 mod support;
 mod warnings;

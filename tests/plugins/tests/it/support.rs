@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
 
-use mca_core::machine::{Fabric, Machine, Nic};
+use mca_core::machine::{Fabric, Machine, Nic, PciDevice};
 use mca_core::param::Sources;
 use mca_core::{Provider, TransportFramework};
 use mca_runtime::{Builder, Context};
@@ -149,6 +149,8 @@ pub(crate) fn machine() -> Machine {
         Fabric::Roce,
         Fabric::Efa,
         Fabric::Unknown,
+        Fabric::other("Warp", true).unwrap(),
+        Fabric::other("Weft", false).unwrap(),
     ]
     .into_iter()
     .enumerate()
@@ -158,6 +160,10 @@ pub(crate) fn machine() -> Machine {
         nic.bandwidth = Some(100_000_000_000);
         machine.nics.push(nic);
     }
+    let mut card = PciDevice::default();
+    (card.vendor, card.device) = (0x1234, 0x5678);
+    (card.location.pci, card.location.cpus) = ("0000:5e:00.0".parse().ok(), "2-3".parse().unwrap());
+    machine.pci_devices.push(card);
     machine
 }
 

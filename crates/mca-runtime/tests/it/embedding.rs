@@ -1,0 +1,53 @@
+//! A runtime that only chooses.
+
+use mca_runtime::param::Layer;
+use mca_runtime::param::figment::providers::Serialized;
+use mca_runtime::{Builder, Context, Sources};
+
+fn on_infiniband() -> Builder {
+    let file = mca_testkit::root().join("config/example-machine.json");
+    Context::builder()
+        .sources(Sources::none())
+        .machine_file(file)
+}
+
+#[test]
+fn sockets_get_the_nearest_ipoib_address_whichever_transport_would_win() {
+    for transports in ["", "tcp", "shm"] {
+        let builder = on_infiniband()
+            .set("transport", transports)
+            .set("mca_strict", true);
+        let context = builder.cpus("20".parse().unwrap()).build().unwrap();
+        let ip = context.choose_ip().unwrap();
+        assert_eq!(ip.nic().name, "ib2");
+        assert_eq!(
+            ip.socket_addr(7),
+            (
+                context.machine().nic("ib2").unwrap().addresses[0].address(),
+                7
+            )
+                .into()
+        );
+    }
+}
+
+#[test]
+fn what_is_added_to_the_sources_holds_whenever_they_are_given() {
+    let variables = [("ORBIT_transport_max_lanes", "3")];
+    let context = on_infiniband()
+        .application("orbit")
+        .configuration(Layer::User, Serialized::default("transport.max_lanes", 4))
+        .default_value("transport_max_lanes", 5)
+        .sources(Sources::none().environment(variables))
+        .build()
+        .unwrap();
+    let settings = context
+        .params()
+        .entry("transport_max_lanes")
+        .unwrap()
+        .settings();
+    assert_eq!(
+        Vec::from_iter(settings.map(|setting| setting.text())),
+        ["3", "4", "5", "8"]
+    );
+}
