@@ -19,7 +19,6 @@ pub(super) fn outline() -> Option<Outline> {
         .iter()
         .any(|name| std::env::var_os(name).is_some_and(|value| !value.is_empty()))
     {
-        tracing::debug!("hwloc is told to read a stored topology, so sysfs is read instead");
         return None;
     }
     read()

@@ -146,7 +146,7 @@ fn fields_past_the_stated_size_are_not_used() {
             .offer(&machine(), context.params())
             .offers
             .len(),
-        5
+        machine().nics.len()
     );
     assert_eq!(folder.traces("spy"), ["loaded", "described"]);
 }

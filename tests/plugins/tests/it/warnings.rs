@@ -66,7 +66,7 @@ fn each_warning_is_seen_once_with_or_without_a_subscriber() {
         assert_eq!(stderr_of(&format!("{how} quiet"), Stdio::piped()), "");
 
         let said = stderr_of(&format!("{how} subscribed"), Stdio::piped());
-        assert_eq!(said.matches("nic_inclde").count(), 1, "{said}");
+        assert_eq!(said.matches("unknown parameter").count(), 1, "{said}");
         assert!(!said.contains("mca: warning:"), "{said}");
 
         let (reader, closed) = std::io::pipe().unwrap();

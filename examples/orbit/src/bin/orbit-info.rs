@@ -1,0 +1,3 @@
+fn main() -> std::process::ExitCode {
+    mca_info::main("orbit-info", orbit::builder())
+}

@@ -1,0 +1,6 @@
+//! Crates that depend on mca as another repository would, each built by a cargo of its own.
+
+mod light;
+mod orbit;
+mod support;
+mod vendor;
