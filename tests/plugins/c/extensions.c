@@ -32,7 +32,7 @@ MCA_EXPORT const scaler mca_scaler_twice_plugin = {
 static void predict(const mca_query *query, mca_reply *reply) {
     if (mca_value_of(query, "scaler_twice_key") || !mca_value_of(query, "transport_warp_key"))
         reply->fail(reply, "it should know its own secret, and no other");
-    if (!MCA_HAS(query, mca_query, pci_devices)) return;
+    if (!MCA_HAS(mca_query, query, pci_devices)) return;
     for (const mca_pci_device *card = query->pci_devices; card; card = card->next)
         if (card->vendor == 0x1234 && card->device == 0x5678)
             reply->offer(reply, &(mca_offer){.size = sizeof(mca_offer), .device = "warp0", .pci = card->pci,
