@@ -2,8 +2,8 @@
 
 mod alike;
 mod conformance;
-mod growth;
 mod extensions;
+mod growth;
 mod loading;
 mod support;
 mod warnings;
