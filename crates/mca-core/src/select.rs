@@ -30,6 +30,6 @@ pub(crate) use selector::{Host, Peers, Scope, Selector};
 
 pub(crate) mod internal {
     pub use super::bindings::bindings;
-    pub use super::ip::choose_ip;
+    pub use super::ip::{choose_ip, socket_offers, socket_selector};
     pub use super::selector::{Host, Peers, Selector};
 }

@@ -1,7 +1,6 @@
 //! From the command line to a context.
 
 use mca_core::machine::Machine;
-use mca_core::{Framework, TransportFramework};
 use mca_runtime::{Choice, Context};
 
 use crate::cli::{Common, MachineArgs, ProcessArgs};
@@ -38,15 +37,9 @@ pub(crate) fn whole(common: &Common, host: &MachineArgs) -> Result<Context, Fail
     )
 }
 
-/// Whether the program has no transport, so that all it can choose is an address for its own sockets.
-pub(crate) fn has_only_sockets(context: &Context) -> bool {
-    let mut listings = context.catalog().listings();
-    listings.all(|listing| listing.framework != TransportFramework::NAME)
-}
-
 /// This process's choice: of an address with `ip`, else of whatever the program can choose.
 pub(crate) fn choose(context: &Context, ip: bool) -> Result<Choice, mca_runtime::Error> {
-    match ip || has_only_sockets(context) {
+    match ip || context.has_only_sockets() {
         true => context.choose_ip().map(Choice::from),
         false => context.choose(),
     }

@@ -75,7 +75,7 @@ pub(crate) fn run(args: &PlanArgs, common: &Common, out: &mut Output) -> Result<
     let context = host::whole(common, &args.host)?;
     let processes = args.processes(&context)?;
     let alone = |process| context.choose_ip_for(process).map(Choice::from);
-    let choices = match host::has_only_sockets(&context) {
+    let choices = match context.has_only_sockets() {
         true => processes.iter().map(alone).collect(),
         false => context.plan(&processes),
     };

@@ -16,7 +16,9 @@ use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use mca_core::__private::{Check, Host, Peers, Selector, check, choose_ip};
+use mca_core::__private::{
+    Check, Host, Peers, Selector, check, choose_ip, socket_offers, socket_selector,
+};
 use mca_core::machine::{Launch, Machine, Process};
 use mca_core::param::Params;
 use mca_core::select::{Choice, IpChoice, SelectError};
@@ -187,14 +189,26 @@ impl Context {
         process::validate(&self.machine, process)?;
         let may_stay_here = self.spans_hosts() != Some(true);
         let ip = choose_ip(
-            &self.params,
-            "transport_tcp_if",
+            &self.socket_selector()?,
             &self.machine,
             process,
             may_stay_here,
         )?;
         self.reported(ip.choice().clone())?;
         Ok(ip)
+    }
+
+    /// The selector behind [`Self::choose_ip`].
+    #[doc(hidden)]
+    pub fn socket_selector(&self) -> Result<Selector, Error> {
+        Ok(socket_selector(&self.params, "transport_tcp_if")?)
+    }
+
+    /// Whether the program has no transport, so that all it can choose is an address for its own sockets.
+    #[doc(hidden)]
+    pub fn has_only_sockets(&self) -> bool {
+        let mut listings = self.catalog.listings();
+        listings.all(|listing| listing.framework != TransportFramework::NAME)
     }
 
     /// Selects among the components of a framework. `ask` says why one is not available; see [`Catalog::select`].
@@ -237,16 +251,23 @@ impl Context {
                 "there is no host to check; give at least one snapshot".into(),
             ));
         }
+        let sockets = self
+            .has_only_sockets()
+            .then(|| self.socket_selector())
+            .transpose()?;
         let offers: Vec<_> = snapshots
             .iter()
-            .map(|host| self.completed(&host.machine, &host.offers))
+            .map(|host| match sockets {
+                Some(_) => Cow::Owned(socket_offers(&host.machine)),
+                None => self.completed(&host.machine, &host.offers),
+            })
             .collect();
         let hosts: Vec<_> = snapshots
             .iter()
             .zip(&offers)
             .map(|(host, offers)| (&host.machine, &**offers))
             .collect();
-        Ok(check(&self.selector, &hosts))
+        Ok(check(sockets.as_ref().unwrap_or(&self.selector), &hosts))
     }
 
     /// Asks every provider that the `transport` list allows, which loads their libraries.

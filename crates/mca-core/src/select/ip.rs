@@ -52,20 +52,18 @@ impl From<IpChoice> for Choice {
     }
 }
 
-/// Chooses among the machine's IP addresses, under the framework's lists and the pair `<stem>_include` and
-/// `_exclude` if that is declared. With `may_stay_here`, loopback does on a host that has nothing else.
+/// Chooses among the machine's IP addresses, by a [`socket_selector`]. With `may_stay_here`, loopback does on a
+/// host that has nothing else.
 ///
 /// # Errors
 /// If no address is usable.
 pub fn choose_ip(
-    params: &Params,
-    stem: &str,
+    selector: &Selector,
     machine: &Machine,
     process: &Process,
     may_stay_here: bool,
 ) -> Result<IpChoice, SelectError> {
-    let selector = selector(params, stem)?;
-    let offers = BTreeMap::from([(NAME.to_owned(), offers(machine))]);
+    let offers = socket_offers(machine);
     let host = selector.host(machine, &offers)?;
     // A host on a network of the other address format is misconfigured, not offline.
     let is_offline = |error: &SelectError| {
@@ -93,7 +91,12 @@ pub fn choose_ip(
     Ok(IpChoice { address, choice })
 }
 
-fn selector(params: &Params, stem: &str) -> Result<Selector, SelectError> {
+/// Selects for a runtime's own sockets, under the framework's lists and the pair `<stem>_include` and `_exclude`
+/// if that is declared.
+///
+/// # Errors
+/// If a list is wrong.
+pub fn socket_selector(params: &Params, stem: &str) -> Result<Selector, SelectError> {
     let mut settings = Settings::read(params)?;
     // Sockets can never meet these, and they have one lane.
     (settings.rdma, settings.gpu_direct) = (false, false);
@@ -116,6 +119,11 @@ fn selector(params: &Params, stem: &str) -> Result<Selector, SelectError> {
         notes: Vec::new(),
         is_for_sockets: true,
     })
+}
+
+/// What such a selector chooses from.
+pub fn socket_offers(machine: &Machine) -> BTreeMap<String, Offers> {
+    BTreeMap::from([(NAME.to_owned(), offers(machine))])
 }
 
 fn offers(machine: &Machine) -> Offers {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use mca_core::__private::choose_ip;
+use mca_core::__private::{choose_ip, socket_selector};
 use mca_core::machine::{Machine, Nic};
 use mca_core::select::{IpChoice, SelectError};
 use mca_core::{Catalog, Origin, TransportFramework};
@@ -23,8 +23,7 @@ fn choose(
     }
     let params = settings(pairs).resolve(&catalog.registry()).unwrap();
     choose_ip(
-        &params,
-        "transport_tcp_if",
+        &socket_selector(&params, "transport_tcp_if")?,
         machine,
         &on_cpus(cpus, 0),
         may_stay,

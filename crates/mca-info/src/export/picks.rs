@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use mca_core::__private::{Filter, Peers, Selector, Subject};
+use mca_core::__private::{Filter, Peers, Selector, Subject, socket_offers};
 use mca_core::machine::{Cidr, Fabric, Machine, Nic, Process};
 use mca_core::param::Params;
 use mca_core::select::{Choice, NicUse, SelectError};
@@ -30,6 +30,10 @@ struct Field {
 impl Field {
     fn new(context: &Context, params: &Params) -> Result<Self, Failure> {
         let (catalog, machine) = (context.catalog(), context.machine());
+        if context.has_only_sockets() {
+            let (selector, offers) = (context.socket_selector()?, socket_offers(machine));
+            return Ok(Self { selector, offers });
+        }
         let selector = Selector::new(catalog, params).map_err(|error| failure(&error))?;
         let allowed = catalog.candidates::<TransportFramework>(params);
         let providers = allowed.map_err(Failure::usage)?.chosen.into_iter();

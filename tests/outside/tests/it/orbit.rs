@@ -183,3 +183,29 @@ fn every_message_names_its_command() {
         );
     }
 }
+
+#[test]
+fn its_command_checks_and_exports_the_address_for_its_sockets() {
+    let folder = TempDir::new().unwrap();
+    let first = root().join("config/example-machine.json");
+    let mut snapshot = mca_runtime::Snapshot::read(&first).unwrap();
+    snapshot.machine.host_id.push('2');
+    for nic in &mut snapshot.machine.nics {
+        nic.addresses = vec!["fd00::2/64".parse().unwrap()];
+    }
+    let second = folder.path().join("second.json");
+    fs::write(&second, snapshot.to_json()).unwrap();
+    let on = |arguments| {
+        let mut command = info(arguments);
+        command
+            .env_remove("ORBIT_transport_nic_include")
+            .arg(&first);
+        command
+    };
+    says(&succeeds(&mut on("check")).0, &["sockets over IPoIB"]);
+    says(&run(on("check").arg(&second)).1, &["would fail", "IPv6"]);
+    says(
+        &succeeds(&mut on("env --for gloo --cpus 20 --machine")).0,
+        &["GLOO_SOCKET_IFNAME", "ib2"],
+    );
+}
