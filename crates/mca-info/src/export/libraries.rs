@@ -43,7 +43,8 @@ pub(super) fn ucx(picks: &Picks, is_named: bool, out: &mut Variables) -> Result<
             ));
         }
     }
-    let transports: String = picks.params.get("transport_ucx_tls")?;
+    // The program may not link that plugin.
+    let transports = picks.params.text("transport_ucx_tls").unwrap_or_default();
     if !transports.is_empty() {
         out.set("UCX_TLS", transports);
     }

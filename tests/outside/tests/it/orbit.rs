@@ -205,7 +205,7 @@ fn its_command_checks_and_exports_the_address_for_its_sockets() {
     says(&succeeds(&mut on("check")).0, &["sockets over IPoIB"]);
     says(&run(on("check").arg(&second)).1, &["would fail", "IPv6"]);
     says(
-        &succeeds(&mut on("env --for gloo --cpus 20 --machine")).0,
+        &succeeds(&mut on("env --cpus 20 --machine")).0,
         &["GLOO_SOCKET_IFNAME", "ib2"],
     );
 }
