@@ -106,3 +106,10 @@ pub(crate) fn quoted(text: &str) -> String {
         None => format!("{text:?}"),
     }
 }
+
+/// The first word of a line that does not parse. The rest may hold a secret.
+pub(crate) fn first_word(line: &str) -> String {
+    let is_end = |c: char| c.is_ascii_whitespace() || "=:".contains(c);
+    let mut words = line.split(is_end).filter(|word| !word.is_empty());
+    quoted(words.next().unwrap_or(line))
+}

@@ -227,6 +227,8 @@ impl Params {
     }
 
     /// Settings for components that are not there, as they were written.
+    ///
+    /// The text is `<hidden>` for a component from outside this project, as it may be a secret.
     pub fn inactive(&self) -> &[Setting] {
         &self.0.inactive
     }

@@ -14,8 +14,10 @@ pub(crate) const PARAM_FILES: &str = "mca_param_files";
 pub struct Registry {
     pub(crate) declared: BTreeMap<String, Declared>,
     pub(crate) open_mpi_names: BTreeSet<OpenMpiName>,
-    /// Framework and name of each component that exists, whether or not it is here.
-    pub(crate) expected: BTreeSet<(String, String)>,
+    /// What the parameters' names begin with, for each component that exists, whether or not it is here.
+    pub(crate) expected: BTreeSet<String>,
+    /// Those of `expected` that are plugin files, so that nothing is known of their parameters.
+    pub(crate) unread: BTreeSet<String>,
     /// Another prefix for a component's parameters, and the real one.
     pub(crate) aliases: BTreeMap<String, String>,
     faults: BTreeSet<String>,
@@ -53,6 +55,7 @@ impl Registry {
             declared: BTreeMap::new(),
             open_mpi_names: BTreeSet::new(),
             expected: BTreeSet::new(),
+            unread: BTreeSet::new(),
             aliases: BTreeMap::new(),
             faults: BTreeSet::new(),
         };
@@ -134,15 +137,27 @@ impl Registry {
     /// Lets `alias` stand for `component` in the names of its parameters.
     #[doc(hidden)]
     pub fn add_alias(&mut self, framework: &str, component: &str, alias: &str) {
-        let [alias, real] = [alias, component].map(|name| format!("{framework}_{name}_"));
+        let [alias, real] = [alias, component].map(|name| prefix(framework, name));
         self.aliases.insert(alias, real);
     }
 
-    /// Names a component that exists but may be missing here. Its settings are then inactive with no warning.
+    /// Names a component that has no secret, and may be missing here. Its settings are then inactive with no warning.
     #[doc(hidden)]
     pub fn expect(&mut self, framework: &str, component: &str) {
-        self.expected
-            .insert((normalize(framework), normalize(component)));
+        self.expected.insert(prefix(framework, component));
+    }
+
+    /// As [`expect`](Self::expect), for a plugin file that is not loaded, and so may have secrets.
+    #[doc(hidden)]
+    pub fn expect_file(&mut self, framework: &str, component: &str) {
+        self.expect(framework, component);
+        self.unread.insert(prefix(framework, component));
+    }
+
+    /// What the names of each declared component's parameters begin with.
+    pub(crate) fn prefixes(&self) -> impl Iterator<Item = String> {
+        let declared = self.declared.values();
+        declared.filter_map(|own| Some(prefix(&own.framework, own.component.as_ref()?)))
     }
 
     /// Says that a component stands for `name` in Open MPI's `list`, which is `btl`, `pml` or `mtl`.
@@ -194,4 +209,8 @@ impl Default for Registry {
 /// Letter case, and `-` or `.` against `_`, do not matter in a name.
 pub(crate) fn normalize(name: &str) -> String {
     name.trim().to_ascii_lowercase().replace(['-', '.'], "_")
+}
+
+fn prefix(framework: &str, component: &str) -> String {
+    normalize(&format!("{framework}_{component}_"))
 }

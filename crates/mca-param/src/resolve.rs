@@ -151,8 +151,12 @@ impl<'a> Resolver<'a> {
                 // Nothing tells an outside plugin's parameter from a made-up one.
                 problems.push(unknown_component(raw, &name, &self.spellings));
             }
+            let text = match unknown::may_be_secret(&name, self.registry) {
+                true => "<hidden>".to_owned(),
+                false => raw.text.clone(),
+            };
             self.inactive
-                .push(Setting::new(name, raw.text.clone(), raw.source.clone()));
+                .push(Setting::new(name, text, raw.source.clone()));
         }
         if let Some(next) = written.get(MOST_UNKNOWN_NAMES) {
             let message = format!(

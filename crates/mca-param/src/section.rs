@@ -19,7 +19,18 @@ pub(crate) fn read(provider: impl Provider, source: &Source, reading: &mut Readi
     match figment.find_value("") {
         Ok(all) => flatten("", &all, &figment, source, reading),
         Err(error) => {
-            let message = format!("the configuration cannot be read: {error}");
+            // A parser shows the faulty line behind a `|`, and it may hold a secret.
+            let error = error.to_string();
+            let is_excerpt = |line: &&str| {
+                line.trim_start_matches(|c: char| c == ' ' || c.is_ascii_digit())
+                    .starts_with('|')
+            };
+            let cause: Vec<_> = error
+                .lines()
+                .filter(|line| !is_excerpt(line))
+                .map(str::trim)
+                .collect();
+            let message = format!("the configuration cannot be read: {}", cause.join("; "));
             reading.errors.push(Problem::new(message));
         }
     }

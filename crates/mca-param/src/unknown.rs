@@ -3,20 +3,27 @@
 use strsim::damerau_levenshtein as distance;
 
 use crate::Registry;
-use crate::registry::{Declared, Spellings};
+use crate::registry::Spellings;
 
 /// Longer than any real name; comparing such text would only cost time.
 const LONGEST_NAME: usize = 200;
 
 /// Whether `name` belongs to a component that is known to exist and is not here.
 pub(crate) fn is_of_absent_component(name: &str, registry: &Registry) -> bool {
-    registry.expected.iter().any(|(framework, component)| {
-        let is_its = |declared: &Declared| {
-            declared.framework == *framework && declared.component.as_ref() == Some(component)
-        };
-        name.starts_with(&format!("{framework}_{component}_"))
-            && !registry.declared.values().any(is_its)
-    })
+    let mut owners = registry
+        .expected
+        .iter()
+        .filter(|prefix| name.starts_with(*prefix));
+    owners.any(|prefix| registry.prefixes().all(|present| present != *prefix))
+}
+
+/// Whether `name`, which nothing here declares, could be a secret of its component.
+pub(crate) fn may_be_secret(name: &str, registry: &Registry) -> bool {
+    !is_of_absent_component(name, registry)
+        || registry
+            .unread
+            .iter()
+            .any(|prefix| name.starts_with(prefix))
 }
 
 /// Whether `name` reads as `framework_component_parameter` of a known framework, and is like no name that exists.
@@ -50,9 +57,7 @@ pub(crate) fn may_be_of_a_plugin(name: &str, registry: &Registry) -> bool {
 ///
 /// It is much stricter than [`nearest`], which knows that some parameter was meant.
 pub(crate) fn is_near_miss(name: &str, registry: &Registry, spellings: &Spellings<'_>) -> bool {
-    let declared = registry.declared.values();
-    let present = declared.filter_map(|own| Some((&own.framework, own.component.as_ref()?)));
-    let mut components = present.chain(registry.expected.iter().map(|(a, b)| (a, b)));
+    let mut prefixes = registry.prefixes().chain(registry.expected.iter().cloned());
     let slips = match name.len() {
         ..5 => 0,
         5..16 => 1,
@@ -61,7 +66,7 @@ pub(crate) fn is_near_miss(name: &str, registry: &Registry, spellings: &Spelling
     let is_close = |known: &&str| {
         distance(name, known) <= slips || name.split('_').count() > 2 && lacks_one_word(name, known)
     };
-    components.any(|(framework, component)| name.starts_with(&format!("{framework}_{component}_")))
+    prefixes.any(|prefix| name.starts_with(&prefix))
         || name.len() <= LONGEST_NAME && spellings.keys().any(is_close)
 }
 

@@ -321,7 +321,7 @@ impl Catalog {
             listing.declare(&mut registry);
         }
         for plugin in &self.unloaded {
-            registry.expect(&plugin.framework, &plugin.name);
+            registry.expect_file(&plugin.framework, &plugin.name);
         }
         registry
     }

@@ -1,6 +1,6 @@
 //! Open MPI's file syntax: `name = value` and `--mca name value`.
 
-use crate::error::quoted;
+use crate::error::first_word;
 use crate::reading::{Raw, Reading};
 use crate::{Problem, Source};
 
@@ -24,7 +24,11 @@ pub(super) fn parse(text: &str, file: &Source, reading: &mut Reading) {
             } else {
                 match statement(rest, &source, reading) {
                     Ok(after) => rest = after,
-                    Err(message) => break reading.errors.push(Problem::at(&source, message)),
+                    Err(cause) => {
+                        let message =
+                            format!("in the line that begins {}, {cause}", first_word(line));
+                        break reading.errors.push(Problem::at(&source, message));
+                    }
                 }
             }
         }
@@ -45,10 +49,7 @@ fn statement<'a>(text: &'a str, source: &Source, reading: &mut Reading) -> Resul
             let (name, rest) = word(rest)?;
             if !is_name(name) || ends_statement(rest) || word(rest)?.0.eq_ignore_ascii_case("--mca")
             {
-                return Err(format!(
-                    "expected `--mca NAME VALUE`, found {}",
-                    quoted(text)
-                ));
+                return Err("expected `--mca NAME VALUE`".to_owned());
             }
             let (value, rest) = word(rest)?;
             (name, value, rest)
@@ -57,16 +58,13 @@ fn statement<'a>(text: &'a str, source: &Source, reading: &mut Reading) -> Resul
             let (variable, rest) = word(rest)?;
             let message = format!(
                 "-x {} is for mpirun, and has no effect here",
-                quoted(variable)
+                first_word(variable)
             );
             reading.warnings.push(Problem::at(source, message));
             return Ok(rest);
         }
         _ if text.starts_with('[') => {
-            return Err(format!(
-                "{} is a TOML table; give the file a name that ends in .toml",
-                quoted(text)
-            ));
+            return Err("found a TOML table; give the file a name that ends in .toml".to_owned());
         }
         _ => match text
             .split_once('=')
@@ -77,10 +75,7 @@ fn statement<'a>(text: &'a str, source: &Source, reading: &mut Reading) -> Resul
                 (name, value, rest)
             }
             _ => {
-                return Err(format!(
-                    "expected `NAME = VALUE`, `--mca NAME VALUE` or a # comment, found {}",
-                    quoted(text)
-                ));
+                return Err("expected `NAME = VALUE`, `--mca NAME VALUE` or a # comment".to_owned());
             }
         },
     };
@@ -116,10 +111,9 @@ fn assigned(text: &str) -> Result<(&str, &str), String> {
         let (value, rest) = word(text)?;
         return match ends_statement(rest) {
             true => Ok((value, rest)),
-            false => Err(format!(
-                "{} follows the closing quote; quote the whole value or none of it",
-                quoted(rest)
-            )),
+            false => Err(
+                "text follows the closing quote; quote the whole value or none of it".to_owned(),
+            ),
         };
     }
     let word_starts = text.char_indices().filter(|&(at, c)| {
@@ -138,7 +132,7 @@ fn word(text: &str) -> Result<(&str, &str), String> {
     match text.chars().next() {
         Some(quote @ ('"' | '\'')) => text[1..]
             .split_once(quote)
-            .ok_or_else(|| format!("the quote in {} is never closed", quoted(text))),
+            .ok_or_else(|| "a quote is never closed".to_owned()),
         _ => Ok(text.split_at(text.find(char::is_whitespace).unwrap_or(text.len()))),
     }
 }

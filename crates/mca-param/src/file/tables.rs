@@ -3,7 +3,7 @@
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use crate::error::quoted;
+use crate::error::{first_word, quoted};
 use crate::reading::{Raw, Reading};
 use crate::{Problem, Source};
 
@@ -30,9 +30,9 @@ pub(super) fn parse(text: &str, file: &Source, reading: &mut Reading) {
                 .and_then(|number| text.lines().nth(number - 1))
                 .unwrap_or_default();
             let message = format!(
-                "this is not valid TOML: {}, in {}",
+                "this is not valid TOML: {}, in the line that begins {}",
                 error.message().trim_end(),
-                quoted(line)
+                first_word(line)
             );
             let remedy = remedy(error.message(), line);
             reading.errors.push(Problem::at(&source, message + remedy));
