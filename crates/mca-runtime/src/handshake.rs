@@ -16,7 +16,7 @@ use std::time::Duration;
 
 use mca_core::job::Card;
 use mca_core::link::LinkError;
-use mca_core::param::{Kind, Param, Params};
+use mca_core::param::Params;
 use mca_core::{Log, Stopwatch};
 use mca_msg::Peer;
 use rustix::event::{Timespec, epoll};
@@ -27,28 +27,6 @@ use self::dialer::Dialer;
 use self::session::Local;
 pub use self::token::Token;
 use crate::Error;
-
-/// Named without the `transport_` prefix.
-pub(crate) fn params() -> Vec<Param> {
-    vec![
-        Param::new(
-            "token_file",
-            Kind::Text,
-            "",
-            "The key file that listen and connect use when they are given no token. The first \
-             listener makes it. Empty is `token` in the folder of the user's parameter files",
-        )
-        .level(2),
-        Param::new(
-            "connect_timeout",
-            Kind::Duration,
-            "60s",
-            "How long connect waits for the listener, which answers only while it makes \
-             progress. 0 waits for ever",
-        )
-        .level(3),
-    ]
-}
 
 /// An endpoint's listeners, and the handshakes that are under way.
 ///

@@ -1,6 +1,7 @@
 //! Selection among the components of any framework, by list and priority.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 
@@ -89,22 +90,19 @@ impl Catalog {
         files: &[&str],
     ) -> Result<Filter, ListError> {
         let mut filter = Filter::from_list(params, framework)?;
-        let mut names = files.to_vec();
         for listing in self
             .listings()
             .filter(|listing| listing.framework == framework)
         {
-            let name = &listing.description.name;
             for alias in &listing.description.aliases {
-                filter.alias(alias, name);
+                filter.alias(alias, &listing.description.name);
             }
-            names.push(name);
         }
-        let unloaded = self
-            .unloaded()
-            .filter(|plugin| plugin.framework == framework);
-        names.extend(unloaded.map(|plugin| &*plugin.name));
-        let subjects: Vec<_> = names.into_iter().map(|name| Subject::new([name])).collect();
+        let names = self
+            .names(framework)
+            .into_iter()
+            .chain(files.iter().copied());
+        let subjects: Vec<_> = names.map(|name| Subject::new([name])).collect();
         Ok(filter.yielding(&[&filter], &subjects))
     }
 
@@ -116,10 +114,15 @@ impl Catalog {
         let named = self.check_framework::<F>();
         named.map_err(|error| ListError::Invalid(error.to_string()))?;
         let filter = self.filter(F::NAME, params, &[])?;
+        // A site's `transport` list also reaches runtimes that have only sockets of their own.
+        let is_moot = F::NAME == TransportFramework::NAME && self.names(F::NAME).is_empty();
         let mut selected = Selected {
             chosen: Vec::new(),
             losers: Vec::new(),
-            review: self.review(F::NAME, &filter)?,
+            review: match is_moot {
+                true => Review::default(),
+                false => self.review(F::NAME, &filter)?,
+            },
         };
         for listing in self.listings() {
             let Some(component) = listing.component::<F>() else {
@@ -244,6 +247,16 @@ impl Catalog {
         Ok(warnings)
     }
 
+    /// The names of a framework's components, and of its plugin files that are not loaded.
+    fn names(&self, framework: &str) -> BTreeSet<&str> {
+        let loaded = self
+            .listings()
+            .map(|own| (own.framework, &*own.description.name));
+        let unloaded = self.unloaded().map(|own| (&*own.framework, &*own.name));
+        let own = loaded.chain(unloaded).filter(|(of, _)| *of == framework);
+        own.map(|(_, name)| name).collect()
+    }
+
     fn review(&self, framework: &str, filter: &Filter) -> Result<Review, ListError> {
         let listings = self
             .listings()
@@ -251,14 +264,15 @@ impl Catalog {
         let names: Vec<&str> = listings
             .map(|listing| listing.description.name.as_str())
             .collect();
+        // A list with a slip in it leaves the file that was meant unopened.
+        let all = Vec::from_iter(self.names(framework));
         let meant = |term: &str| {
-            names
-                .iter()
+            all.iter()
                 .find(|name| strsim::damerau_levenshtein(term, name) == 1)
         };
-        let known = match names.is_empty() {
+        let known = match all.is_empty() {
             true => "there are none".to_owned(),
-            false => format!("choose from {}", names.join(", ")),
+            false => format!("choose from {}", all.join(", ")),
         };
         let mut strangers = Vec::new();
         for (term, list) in filter.included_names() {
@@ -292,7 +306,7 @@ impl Catalog {
         }
         for (term, list) in filter
             .excluded_names()
-            .filter(|(term, _)| !names.contains(term))
+            .filter(|(term, _)| !all.contains(term))
         {
             review.warnings.extend(
                 meant(term).map(|name| {

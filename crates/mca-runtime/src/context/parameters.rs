@@ -2,7 +2,7 @@
 
 use mca_abi::Loader;
 use mca_core::__private::stderr;
-use mca_core::param::{Layer, Params, PlaceState, Registry, Sources};
+use mca_core::param::{Kind, Layer, Param, Params, PlaceState, Registry, Sources};
 use mca_core::{Catalog, Log, log};
 use tracing::Level;
 
@@ -87,12 +87,48 @@ fn declare(catalog: &Catalog) -> Registry {
     let mut registry = catalog.registry();
     registry.add("transport", None, crate::endpoint::settings::params());
     registry.add("transport", None, super::watch::params());
-    #[cfg(feature = "connect")]
-    registry.add("transport", None, crate::handshake::params());
+    registry.add("transport", None, connect_params());
+    let mut listings = catalog.listings();
+    if !listings.any(|own| own.framework == "transport" && own.description.name == "tcp") {
+        registry.add("transport", None, interface_params());
+    }
     for (framework, components) in OWN_PLUGINS {
         for component in components {
             registry.expect(framework, component);
         }
     }
     registry
+}
+
+/// Those of listen and connect. A build without them reads the same files, so it knows the names too.
+fn connect_params() -> Vec<Param> {
+    vec![
+        Param::new(
+            "token_file",
+            Kind::Text,
+            "",
+            "The key file that listen and connect use when they are given no token. The first \
+             listener makes it. Empty is `token` in the folder of the user's parameter files",
+        )
+        .level(2),
+        Param::new(
+            "connect_timeout",
+            Kind::Duration,
+            "60s",
+            "How long connect waits for the listener, which answers only while it makes \
+             progress. 0 waits for ever",
+        )
+        .level(3),
+    ]
+}
+
+/// tcp's lists, which hold for a runtime's own sockets whether or not tcp is there.
+fn interface_params() -> [Param; 2] {
+    [("include", "use"), ("exclude", "leave out")].map(|(list, verb)| {
+        let name = format!("tcp_if_{list}");
+        let help =
+            format!("Interfaces for sockets to {verb}: names, globs, and IPv4 or IPv6 subnets");
+        let param = Param::new(&name, Kind::List, "", &help).level(1);
+        param.synonym(&format!("btl_{name}"))
+    })
 }

@@ -1,5 +1,6 @@
 //! A runtime that only chooses.
 
+use mca_runtime::mca_core::Catalog;
 use mca_runtime::param::Layer;
 use mca_runtime::param::figment::providers::Serialized;
 use mca_runtime::{Builder, Context, Sources};
@@ -50,4 +51,22 @@ fn what_is_added_to_the_sources_holds_whenever_they_are_given() {
         Vec::from_iter(settings.map(|setting| setting.text())),
         ["3", "4", "5", "8"]
     );
+}
+
+#[test]
+fn with_no_transport_the_lists_of_interfaces_hold_and_that_of_transports_does_not() {
+    let chosen = |name, value| {
+        let builder = on_infiniband()
+            .catalog(Catalog::new())
+            .set("mca_strict", true);
+        let builder = builder.default_value("transport_nic_include", "ib2");
+        let context = builder.command_line(name, value).build().unwrap();
+        assert!(context.choose().is_err());
+        context.choose_ip().unwrap().nic().name.clone()
+    };
+    assert_eq!(chosen("transport", "ucx,shm"), "ib2");
+    assert_eq!(chosen("transport_tcp_sndbuf", "4k"), "ib2");
+    assert_eq!(chosen("transport_tcp_if_include", "ib1"), "ib1");
+    assert_eq!(chosen("btl_tcp_if_include", "ib1"), "ib1");
+    assert_eq!(chosen("transport_tcp_if_exclude", "ib0,ib1,ib2"), "ib3");
 }

@@ -209,3 +209,24 @@ fn its_command_checks_and_exports_the_address_for_its_sockets() {
         &["GLOO_SOCKET_IFNAME", "ib2"],
     );
 }
+
+#[test]
+fn it_shares_a_sites_file_with_programs_that_have_more() {
+    let site = TempDir::new().unwrap();
+    let settings = "transport = ucx,shm\ntransport_connect_timeout = 5s\nmca_strict = on";
+    fs::write(site.path().join("params.conf"), settings).unwrap();
+    let (stdout, stderr) = succeeds(program("orbit").env("MCA_SYSCONFDIR", site.path()));
+    says(&stdout, &["plain on 127.0.0.1:"]);
+    assert_eq!(stderr, "");
+}
+
+#[test]
+fn a_plugin_that_its_list_leaves_unopened_is_suggested_and_keeps_its_settings_hidden() {
+    let plugins = plugins();
+    let path = [("ORBIT_component_path", plugins.path())];
+    let (_, _, stderr) = run(program("orbit").envs(path).env("ORBIT_codec", "rlf"));
+    says(&stderr, &["did you mean rle?", "choose from plain, rle"]);
+    let (stdout, _) =
+        succeeds(info("--changed --mca codec plain --mca codec_rle_key hunter2").envs(path));
+    says(&stdout, &["\"codec_rle_key\" (current value: \"<hidden>\""]);
+}
