@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use mca_param::Params;
+use mca_param::{Entry, Layer, Params};
 
 use super::candidate::{Candidate, CandidateSet};
 use super::lists::List;
@@ -97,10 +97,17 @@ impl Selector {
                     .component::<TransportFramework>()
                     .is_some_and(|provider| provider.asked_for(params))
             };
+            // The runtime's defaults for a provider give way to a user's list.
+            let gives_way = || {
+                let layer = |entry: &Entry| entry.source().layer();
+                let own = params.iter().filter(|own| own.component() == Some(name));
+                own.map(layer).max() == Some(Layer::Runtime)
+                    && params.entry("transport").map(layer) > Some(Layer::Runtime)
+            };
             if let Some(loser) = selected
                 .losers
                 .iter()
-                .find(|loser| loser.name == *name && is_asked_for())
+                .find(|loser| loser.name == *name && is_asked_for() && !gives_way())
             {
                 return Err(SelectError::usage(format!(
                     "the transport_{name}_* settings ask for {name}, which is {}; change one or the other",

@@ -70,3 +70,28 @@ fn with_no_transport_the_lists_of_interfaces_hold_and_that_of_transports_does_no
     assert_eq!(chosen("btl_tcp_if_include", "ib1"), "ib1");
     assert_eq!(chosen("transport_tcp_if_exclude", "ib0,ib1,ib2"), "ib3");
 }
+
+#[cfg(feature = "ucx")]
+#[test]
+fn a_default_that_asks_for_a_transport_gives_way_to_a_users_list() {
+    let switch = "transport_ucx_enable_infiniband";
+    let asking = on_infiniband().default_value(switch, true);
+    let by_user = asking.clone().command_line("transport", "tcp");
+    assert_eq!(
+        by_user
+            .clone()
+            .build()
+            .unwrap()
+            .choose()
+            .unwrap()
+            .transport(),
+        "tcp"
+    );
+    for contradicted in [
+        by_user.command_line(switch, true),
+        asking.default_value("transport", "tcp"),
+    ] {
+        let error = contradicted.build().unwrap_err().to_string();
+        assert!(error.contains("ask for ucx"), "{error}");
+    }
+}
