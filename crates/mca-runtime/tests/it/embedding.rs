@@ -95,3 +95,36 @@ fn a_default_that_asks_for_a_transport_gives_way_to_a_users_list() {
         assert!(error.contains("ask for ucx"), "{error}");
     }
 }
+
+#[test]
+fn no_default_defeats_a_users_list_however_either_is_spelt() {
+    let stems = ["transport_nic", "transport_tcp_if", "btl_tcp_if"];
+    let defaults = [("include", "ib0"), ("exclude", "ib1")];
+    let users = [("include", "ib1"), ("exclude", "ib0")];
+    for (stem, (list, port)) in stems
+        .iter()
+        .flat_map(|stem| defaults.map(|own| (stem, own)))
+    {
+        for (users_stem, (users_list, users_port)) in
+            stems.iter().flat_map(|stem| users.map(|own| (stem, own)))
+        {
+            let context = on_infiniband()
+                .set("transport", "tcp")
+                .default_value(format!("{stem}_{list}"), port)
+                .command_line(format!("{users_stem}_{users_list}"), users_port)
+                .cpus("0".parse().unwrap())
+                .build()
+                .unwrap();
+            let expected = match (list, users_list) {
+                ("exclude", "exclude") => "ib2",
+                _ => "ib1",
+            };
+            let (choice, ip) = (context.choose().unwrap(), context.choose_ip().unwrap());
+            assert_eq!(
+                [&choice.nic().name, &ip.nic().name],
+                [expected; 2],
+                "{stem}_{list} under {users_stem}_{users_list}"
+            );
+        }
+    }
+}
