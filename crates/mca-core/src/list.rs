@@ -12,7 +12,7 @@ pub use review::Review;
 use term::Term;
 
 /// A list that is malformed, contradicts another, or leaves nothing. The text names the sources and the remedy.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum ListError {
     /// The lists are wrong on any host.
@@ -21,6 +21,13 @@ pub enum ListError {
     /// The lists allow nothing that this host has.
     #[error("{0}")]
     Unmatched(String),
+}
+
+/// As `Display`, since this is what `?` in `main` prints.
+impl fmt::Debug for ListError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
 }
 
 /// Something a list may name: a component, a port, a driver.

@@ -230,3 +230,10 @@ fn a_plugin_that_its_list_leaves_unopened_is_suggested_and_keeps_its_settings_hi
         succeeds(info("--changed --mca codec plain --mca codec_rle_key hunter2").envs(path));
     says(&stdout, &["\"codec_rle_key\" (current value: \"<hidden>\""]);
 }
+
+#[test]
+fn with_no_codec_left_it_says_why_in_plain_lines() {
+    let (_, _, stderr) = run(program("orbit").env("ORBIT_codec", "^plain"));
+    let lines = "Error: no codec component can be used\n  plain: excluded by codec=^plain";
+    says(&stderr, &[lines]);
+}
