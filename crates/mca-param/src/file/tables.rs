@@ -48,6 +48,11 @@ fn remedy(message: &str, line: &str) -> &'static str {
         "; replace the no-break space with a plain one"
     } else if line.contains(['“', '”', '‘', '’']) {
         "; replace the curly quotes with straight ones"
+    } else if ["invalid boolean", "invalid float"]
+        .iter()
+        .any(|guess| message.contains(guess))
+    {
+        "; put text in quotes"
     } else if message.contains("cannot extend") || message.contains("duplicate key") {
         "; a name may appear once, and not as both a value and a table, \
          so beside a list such as `a = \"x\"` write flat names, `a_b_c = 1`"

@@ -93,6 +93,8 @@ fn what_cannot_be_read_is_named_with_its_line() {
         ("a.conf", b"/* net = fast", "never closed"),
         ("a.conf", b"net_fast_label = caf\xe9", "UTF-8"),
         ("a.toml", b"net = fast", "not valid TOML"),
+        ("a.toml", b"net = tcp", "put text in quotes"),
+        ("a.toml", b"net = ib0", "put text in quotes"),
         (
             "a.toml",
             b"x = { net = 1, net.fast.on = 1 }",
