@@ -70,6 +70,12 @@ impl Library {
         self.version < 2 << 16 && matches!(driver, "tcp;ofi_rxm" | "net;ofi_rxm")
     }
 
+    /// Whether this provider crashes when a connection ends with a message half reassembled, as rxm
+    /// does in 2.6. It sends whole what fits one of its buffers, which are as long as ours.
+    pub(crate) fn cannot_reassemble(&self, driver: &str) -> bool {
+        self.version >= 2 << 16 && driver.ends_with(";ofi_rxm")
+    }
+
     /// Whether this provider crashes when a message comes while it closes, as rxm over verbs does
     /// in 1.17. 2.6 is the oldest seen not to.
     pub(crate) fn cannot_close(&self, driver: &str) -> bool {

@@ -45,6 +45,31 @@ fn a_peer_that_dies_in_a_transfer_fails_alone() {
 }
 
 #[test]
+fn a_link_may_close_with_a_bulk_frame_half_received() {
+    for way in ways("lo").iter().filter(|way| !way.is_ucx()) {
+        // The sender stops after more and more polls, and so at each stage of its frames.
+        for polls in [1, 2, 4, 8] {
+            let mut ends = way.job(2);
+            let mut body = vec![1; ends[0].link.abilities().max_bulk.min(100_000)];
+            pass(&mut ends, 0, 1, b"before");
+            ends[1].record.places = vec![vec![0; body.len()]; 64];
+            for at in 0..64 {
+                // SAFETY: the links are dropped before the body.
+                until(&mut ends[..1], |ends| unsafe {
+                    ends[0].link.send_bulk(1, [at, 0], span(&mut body), at)
+                });
+            }
+            for (end, polls) in [(1, 200), (0, polls), (1, 2000)] {
+                (0..polls).for_each(|_| ends[end].poll());
+            }
+            let End { link, record, .. } = ends.pop().unwrap();
+            drop((link, ends));
+            assert!(record.placing > 0 && record.failed.is_empty());
+        }
+    }
+}
+
+#[test]
 fn a_peer_removed_in_a_transfer_touches_nothing_more() {
     for (way, from) in ways("lo")
         .iter()
