@@ -25,10 +25,6 @@ use crate::sys;
 
 pub(crate) use pacing::MAX_BULK;
 
-/// How often to connect again when the peer hangs up before we have written anything, as it does
-/// if this process was too busy to say hello in time.
-const REDIALS: u8 = 3;
-
 /// What all the channels of a link use.
 #[derive(Debug)]
 pub(crate) struct Shared {
@@ -84,7 +80,6 @@ pub(crate) struct Channel {
     broken: Option<io::Error>,
     /// The first check of this step of opening. The step may have begun long after a tick.
     waiting_since: Option<Duration>,
-    redials: u8,
     /// Whether the socket had no room for all that is queued.
     blocked: bool,
     /// Whether the kernel has a limit on unsent bytes, and whether bulk waits for it to be met.
@@ -123,7 +118,6 @@ impl Channel {
             outbox: Outbox::new(),
             broken: None,
             waiting_since: None,
-            redials: 0,
             blocked: false,
             paced: false,
             overfull: false,
@@ -297,8 +291,8 @@ impl Channel {
             Ok(_) => {}
             Err(error) => {
                 let untouched = self.outbox.socket_untouched() && self.broken.is_none();
-                if hung_up(&error) && untouched && self.redials < REDIALS {
-                    self.redials += 1;
+                // This process was too busy to say hello in time, and may be so again and again.
+                if hung_up(&error) && untouched {
                     self.dial(shared);
                 } else {
                     self.give_up(error);

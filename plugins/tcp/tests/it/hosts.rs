@@ -184,16 +184,21 @@ fn a_sender_too_busy_to_say_hello_in_time_connects_again() {
         return;
     };
     let (mut a, mut b) = ends(&hosts, 0, &[("transport_tcp_hello_timeout", "50ms")]);
-    // The first packet is lost, so the connection is made after `send` has returned.
-    hosts[1].0.run(CUT);
-    a.send(0, b"");
-    hosts[1].0.run("nft delete table inet cut");
-    until(|| {
-        b.poll();
-        let table = std::fs::read_to_string("/proc/thread-self/net/tcp").unwrap();
-        let close_wait = |row: &str| row.split_whitespace().nth(3) == Some("08");
-        table.lines().any(close_wait)
-    });
+    for round in 0..4 {
+        // The first packet is lost, so the connection is made after the call has returned.
+        hosts[1].0.run(CUT);
+        if round == 0 {
+            a.send(0, b"");
+        }
+        a.poll();
+        hosts[1].0.run("nft delete table inet cut");
+        until(|| {
+            b.poll();
+            let table = std::fs::read_to_string("/proc/thread-self/net/tcp").unwrap();
+            let close_wait = |row: &str| row.split_whitespace().nth(3) == Some("08");
+            table.lines().any(close_wait)
+        });
+    }
     until(|| {
         a.poll();
         b.poll();
