@@ -1,8 +1,8 @@
 //! Chooses a transport and NIC, agrees with peers and moves messages.
 //!
 //! A [`Context`] holds the parameters, the plugins and the machine, and [chooses](Context::choose).
-//! The Cargo feature `connect` adds listen and connect, and `hwloc` reads the host through that library
-//! instead of sysfs. Each other one links one plugin.
+//! The Cargo feature `connect` adds listen and connect, `tokio` a driver for that executor, and `hwloc`
+//! reads the host through that library instead of sysfs. Each other one links one plugin.
 //!
 //! A runtime needs no other crate. What a transport or a framework of its own takes is in [`mca_core`]:
 //!

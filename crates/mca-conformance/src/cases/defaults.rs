@@ -16,6 +16,11 @@ pub(super) const CASES: &[Case] = &[
     ),
     Case::new("default::drop_lets_sends_leave", 2, drop_lets_sends_leave),
     Case::new(
+        "default::drop_right_after_short_sends",
+        2,
+        drop_after_short_sends,
+    ),
+    Case::new(
         "default::a_cycle_of_sends_is_an_error",
         3,
         a_cycle_is_an_error,
@@ -61,6 +66,18 @@ fn drop_lets_sends_leave(rank: &mut Rank) {
         (0..)
             .zip(lens)
             .for_each(|(tag, len)| rank.take(0, tag, len));
+    }
+}
+
+fn drop_after_short_sends(rank: &mut Rank) {
+    rank.converse(rank.partner());
+    if rank.index == 0 {
+        (0..20).for_each(|tag| _ = rank.offer(1, tag, 7000));
+        drop(rank.leave());
+    } else {
+        rank.linger();
+        (0..2).for_each(|tag| _ = rank.offer(0, tag, 1));
+        (0..20).for_each(|tag| rank.take(0, tag, 7000));
     }
 }
 

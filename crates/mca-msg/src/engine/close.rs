@@ -8,6 +8,7 @@ use crate::error::{Cause, TransferError};
 use crate::matcher::Arrival;
 use crate::message::{Peer, Request};
 use crate::requests::Stage;
+use crate::state::peer::PeerState;
 use crate::state::waits::{Closing, Phase};
 use crate::wire;
 
@@ -98,10 +99,10 @@ impl Engine {
     }
 
     fn is_phase_over(&mut self, closing: &mut Closing) -> bool {
-        let finishes_all = closing.is_graceful && closing.phase == Phase::Finishing;
+        let (phase, is_graceful) = (closing.phase, closing.is_graceful);
         closing
             .peers
-            .retain(|&peer| !self.is_done_with(peer, finishes_all));
+            .retain(|&peer| !self.is_done_with(peer, phase, is_graceful));
         let (is_done, patience) = match closing.phase {
             Phase::Finishing => (closing.peers.is_empty(), self.state.settings.close_timeout),
             // Only what came before the goodbye must arrive: without it, a peer just sees a loss.
@@ -123,11 +124,13 @@ impl Engine {
         let peers = self.state.peers.numbers();
         peers.iter().for_each(|&peer| self.say_goodbye(peer));
         self.flush();
-        let waits = closing.is_graceful && closing.stuck.is_none();
+        let window = self.state.settings.eager_window;
         closing.peers = peers;
-        closing
-            .peers
-            .retain(|&peer| waits && self.state.peers[peer].has_talked);
+        closing.peers.retain(|&peer| {
+            let them = &self.state.peers[peer];
+            closing.stuck.is_none()
+                && (closing.is_graceful && them.has_talked || needs_receipt(them, window))
+        });
         Phase::Goodbye
     }
 
@@ -141,7 +144,7 @@ impl Engine {
         Phase::Draining
     }
 
-    fn is_done_with(&mut self, peer: Peer, finishes_all: bool) -> bool {
+    fn is_done_with(&mut self, peer: Peer, phase: Phase, is_graceful: bool) -> bool {
         let Some(them) = self
             .state
             .peers
@@ -151,8 +154,12 @@ impl Engine {
             return true;
         };
         them.was_probed = true;
-        them.sending == them.retracted
-            && (!finishes_all || them.receiving + them.operations == 0)
+        let is_waiting = match phase {
+            Phase::Finishing => is_graceful && them.receiving + them.operations > 0,
+            _ => needs_receipt(them, self.state.settings.eager_window),
+        };
+        !is_waiting
+            && them.sending == them.retracted
             && !them.has_backlog()
             && them
                 .lanes
@@ -200,4 +207,10 @@ impl Engine {
             self.state.departed = Default::default();
         }
     }
+}
+
+/// A library may drop what it has taken in when a connection ends. Its peer closes the watch once it
+/// has read the goodbye, and so all that came before.
+fn needs_receipt(them: &PeerState, window: usize) -> bool {
+    them.watch.is_some() && them.credit < window
 }

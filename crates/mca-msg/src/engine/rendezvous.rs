@@ -229,7 +229,7 @@ impl Engine {
             self.end_rendezvous(index);
             // Its caller may make no more calls, unless it has a send to wait for.
             let them = &mut self.state.peers[peer];
-            if them.sending > 0 {
+            if them.sending + them.sends.len() > 0 {
                 return self.state.finish_receive(index, None);
             }
             them.leaving.push(index);

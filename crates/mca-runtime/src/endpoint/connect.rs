@@ -51,7 +51,7 @@ impl Endpoint {
     }
 
     /// Starts [`Self::connect`]. The completion's status names the peer. A host name is looked up
-    /// first, which may block.
+    /// first, which may block. If it is cancelled late, the peer may join all the same.
     pub fn iconnect(&mut self, to: impl ToSocketAddrs, token: Option<&Token>) -> Request {
         self.connect_to(resolve(to), token)
     }

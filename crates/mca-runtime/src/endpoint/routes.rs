@@ -3,9 +3,9 @@
 use mca_core::__private::route;
 use mca_core::job::Card;
 use mca_core::{Family, Log, log};
-use mca_msg::Peer;
 use mca_msg::config::{LaneSpec, PeerSpec};
 use mca_msg::engine::Engine;
+use mca_msg::{Peer, TransferError};
 
 use crate::error::Error;
 
@@ -25,9 +25,13 @@ impl Routes {
         family: Option<Family>,
     ) -> Result<Peer, Error> {
         if let Some(peer) = engine.peer_with_id(card.identity().id) {
-            return engine
-                .failure(peer)
-                .map_or(Ok(peer), |error| Err(error.into()));
+            return engine.failure(peer).map_or(Ok(peer), |mut error| {
+                if let TransferError::PeerFailed { detail, .. } = &mut error {
+                    *detail =
+                        format!("{detail}; to be added again, it must open a new endpoint").into();
+                }
+                Err(error.into())
+            });
         }
         let route = route(own, card, family)?;
         if let Some(degraded) = &route.degraded {

@@ -1,6 +1,6 @@
 //! What closing, dropping and aborting deliver, and for how long they wait.
 
-use mca_runtime::{Endpoint, Match, Op, TransferError};
+use mca_runtime::{Cause, Endpoint, Match, Op, TransferError};
 use mca_sim::{Cluster, Plan};
 
 use crate::{MOMENT, SCAN, SECOND, cause, on_any_network, pattern};
@@ -132,4 +132,18 @@ fn a_send_that_was_given_up_does_not_hold_a_drop() {
     drop(cluster.take(0));
     frozen.abort();
     assert!(cluster.now() < 3 * SECOND, "{:?}", cluster.now());
+}
+
+#[test]
+fn beside_a_watch_a_drop_gives_its_peer_a_moment_to_read() {
+    let mut plan = Plan::plain();
+    (plan.lanes[0].abilities.reports_death, plan.lanes[0].delay) = (false, 20_000);
+    for is_away in [false, true] {
+        let cluster = Cluster::new(&plan, 0);
+        let _away = is_away.then(|| cluster.take(1));
+        cluster.on(0, |it| it.send(1, 0, b"last")).unwrap();
+        drop(cluster.take(0));
+        assert!(is_away || crate::cause_of(&cluster, 1, 0) == Some(Cause::Closed));
+        assert!(cluster.now() < if is_away { SECOND } else { SCAN });
+    }
 }

@@ -101,3 +101,11 @@ fn a_connect_is_a_request_like_any_other() {
         Err(TransferError::NoPeers)
     );
 }
+
+#[test]
+fn a_peer_that_was_removed_is_told_how_to_come_back() {
+    let [mut first, second] = mca_system::job(&builder(&on_loopback("tcp")).build().unwrap());
+    first.remove_peer(1);
+    let error = first.add_peer(second.card()).unwrap_err();
+    assert!(error.to_string().contains("open a new endpoint"), "{error}");
+}
