@@ -1,6 +1,5 @@
 //! Parameters, plugins and a machine: all that a choice is made from.
 
-mod bare;
 mod builder;
 mod inventory;
 mod links;

@@ -54,6 +54,26 @@ impl Context {
         &self,
         introductions: &[Card],
     ) -> Result<(Card, Vec<Box<dyn Link>>), Error> {
+        self.open_links_as(random_identity()?, introductions)
+    }
+
+    /// The first link that [`Self::open`] would open, with no endpoint above it, for the conformance
+    /// suite.
+    ///
+    /// # Errors
+    /// As that.
+    #[doc(hidden)]
+    pub fn open_bare(&self, identity: Identity) -> Result<Box<dyn Link>, Error> {
+        let (_, links) = self.open_links_as(identity, &[])?;
+        let none = || LinkError::new("nothing was opened").into();
+        links.into_iter().next().ok_or_else(none)
+    }
+
+    fn open_links_as(
+        &self,
+        identity: Identity,
+        introductions: &[Card],
+    ) -> Result<(Card, Vec<Box<dyn Link>>), Error> {
         if self.origin == Origin::Replayed {
             return Err(Error::Usage(
                 "a replayed machine cannot be opened; build the context for this host".into(),
@@ -93,7 +113,6 @@ impl Context {
             Ok((choice, prospects))
         };
 
-        let identity = random_identity()?;
         let mut open: Vec<(PlannedPort, Box<dyn Link>)> = Vec::new();
         let (choice, prospects) = loop {
             let relies_on = |(_, prospects): &(_, Vec<PlannedPort>)| {
