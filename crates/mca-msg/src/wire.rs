@@ -95,7 +95,7 @@ pub fn split(head: Head) -> (u8, u64, u64) {
 }
 
 pub(crate) fn words(words: &[u64]) -> Vec<u8> {
-    words.iter().flat_map(|word| word.to_le_bytes()).collect()
+    Vec::from_iter(words.iter().map(|word| word.to_le_bytes())).into_flattened()
 }
 
 pub(crate) fn take_word(bytes: &mut &[u8]) -> Option<u64> {

@@ -13,7 +13,7 @@ use crate::matcher::{Arrival, Body};
 use crate::message::{CommId, Peer, Status};
 use crate::requests::{Slot, Stage};
 use crate::state::State;
-use crate::state::peer::Lane;
+use crate::state::peer::{Lane, PerLane};
 use crate::state::transfer::{Owner, Rendezvous, Transfer, Verb, Work};
 use crate::wire::{self, LaneKey, Stripe};
 
@@ -23,10 +23,10 @@ const SHARED_COPY: usize = 128 << 10;
 
 impl Engine {
     /// The lanes that carry a peer's large messages without copying them through frames.
-    fn zero_copy_lanes(&self, peer: Peer, len: usize) -> Vec<usize> {
+    fn zero_copy_lanes(&self, peer: Peer, len: usize) -> PerLane<usize> {
         let (state, settings) = (&self.state.peers[peer], &self.state.settings);
         let mut lanes = state.memory_lanes(settings.max_rndv_lanes);
-        lanes.retain(|&lane| {
+        lanes.retain(|&mut lane| {
             let link = self.links[state.lanes[lane].link].abilities;
             match settings.rndv_mode {
                 Mode::Auto => !link.copies_on_cpu || (!link.bulk && len >= SHARED_COPY),
@@ -134,7 +134,7 @@ impl Engine {
         if lanes.is_empty() {
             lanes.push(0);
         }
-        let mut read = vec![0; state.lanes.len()];
+        let mut read = PerLane::from_elem(0, state.lanes.len());
         for (lane, offset, len) in state.stripe(&lanes, len) {
             let state = &mut self.state.peers[peer].lanes[lane];
             state.received += len as u64;
@@ -152,8 +152,11 @@ impl Engine {
                 self.ask(index, lane, offset + read[lane], len - read[lane], by_put);
             }
         }
-        let read = read.into_iter().flat_map(|len| (len as u64).to_le_bytes());
-        self.state.rendezvous_of(index).body = read.take(LaneKey::ROOM).collect();
+        // A FIN with no body says that nothing was read.
+        if read.iter().any(|&len| len > 0) {
+            let read = read.into_iter().flat_map(|len| (len as u64).to_le_bytes());
+            self.state.rendezvous_of(index).body = read.take(LaneKey::ROOM).collect();
+        }
         self.state.piece_done(Owner::Message(index), 0);
     }
 

@@ -15,6 +15,7 @@ use crate::op::Block;
 use crate::region::RemoteRegion;
 use crate::requests::Stage;
 use crate::state::State;
+use crate::state::peer::PerLane;
 use crate::state::transfer::{Action, InFlight, Operation, Owner, Step};
 use crate::wire;
 
@@ -297,9 +298,9 @@ impl Engine {
             return;
         };
         let keys = self.state.regions.attachments[remote.index].keys.clone();
-        let lanes: Vec<usize> = keys.iter().map(|&(lane, ..)| lane).collect();
+        let lanes: PerLane<usize> = keys.iter().map(|&(lane, ..)| lane).collect();
         let stripes = match step.action {
-            Action::Atomic(_) => vec![(first, 0, 0)],
+            Action::Atomic(_) => PerLane::from_elem((first, 0, 0), 1),
             _ => self.state.peers[peer].stripe(&lanes, step.span.len()),
         };
         for (lane, skip, len) in stripes {

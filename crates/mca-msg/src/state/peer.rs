@@ -5,6 +5,7 @@ use std::fmt::Display;
 use std::time::Duration;
 
 use mca_core::link::Head;
+use smallvec::SmallVec;
 
 use super::transfer::{Emulation, Transfer};
 use crate::config::{LaneSpec, PeerSpec, Settings};
@@ -15,6 +16,9 @@ use crate::message::{Peer, Request};
 pub(crate) const EAGER_OVERHEAD: usize = 128;
 /// Below this, a second lane costs more than it saves.
 const MIN_STRIPE: usize = 32 << 10;
+
+/// Something for each of a peer's few lanes.
+pub(crate) type PerLane<T> = SmallVec<[T; 4]>;
 
 pub(crate) struct Lane {
     pub(crate) link: usize,
@@ -238,20 +242,24 @@ impl PeerState {
     }
 
     /// The first `most` lanes that carry puts and gets.
-    pub(crate) fn memory_lanes(&self, most: usize) -> Vec<usize> {
+    pub(crate) fn memory_lanes(&self, most: usize) -> PerLane<usize> {
         let lanes = (0..self.lanes.len()).filter(|&lane| self.lanes[lane].memory);
         lanes.take(most).collect()
     }
 
     /// Cuts `len` bytes over some of `lanes`, by their bandwidth: lane, offset and length of each.
-    pub(crate) fn stripe(&self, lanes: &[usize], len: usize) -> Vec<(usize, usize, usize)> {
+    pub(crate) fn stripe(&self, lanes: &[usize], len: usize) -> PerLane<(usize, usize, usize)> {
+        if let &[lane] = lanes {
+            return PerLane::from_iter((len > 0).then_some((lane, 0, len)));
+        }
+
         let known = |&lane: &usize| self.lanes[lane].bandwidth;
         let best = lanes.iter().filter_map(known).max().unwrap_or(1);
         let weighted = lanes
             .iter()
             .map(|lane| (*lane, known(lane).unwrap_or(best)));
         // A lane far slower than the best adds little, and its stated rate is rarely its real one.
-        let weighted: Vec<_> = weighted
+        let weighted: PerLane<_> = weighted
             .filter(|&(_, weight)| weight >= best / 4)
             .take((len / MIN_STRIPE).max(1))
             .collect();
