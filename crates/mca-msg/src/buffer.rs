@@ -4,6 +4,7 @@
 
 use std::any::Any;
 use std::fmt;
+use std::mem::ManuallyDrop;
 use std::ops::{Bound, RangeBounds};
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::ptr::NonNull;
@@ -25,19 +26,19 @@ use mca_core::link::Span;
 /// drop(back);
 /// assert_eq!(front.into_owner::<Vec<f32>>().unwrap(), [1.0, 2.0, 3.0]);
 /// ```
-pub struct Buffer(Storage);
-
-enum Storage {
-    Vec(Vec<u8>),
-    Part(Box<Part>),
-}
-
-/// Some of an owner's bytes. A writable part overlaps no other.
-struct Part {
+// Three plain words, not an enum, so that it stays in registers on its way through a request. A copy
+// from the stack would wait for every earlier store, and so for the peer's cache.
+pub struct Buffer {
+    /// A writable span overlaps no other buffer's.
     span: Span,
-    is_writable: bool,
-    owner: Arc<Owner>,
+    /// What keeps the memory, above two flags: the capacity of a `Vec<u8>` that `span` is all of, or
+    /// with [`PART`] the address of an `Arc<Owner>`.
+    keeper: u64,
 }
+
+const PART: u64 = 1;
+const SHARED: u64 = 2;
+const FLAG_BITS: u32 = 2;
 
 /// A value that is neither moved nor touched while parts of its memory are in use. It is not kept
 /// as a `Box`, since moving one would invalidate pointers into it.
@@ -53,7 +54,7 @@ impl RefUnwindSafe for Owner {}
 impl Owner {
     fn into_box(self) -> Box<dyn Any + Send> {
         // SAFETY: it was leaked from a box, and `self` will not free it again.
-        unsafe { Box::from_raw(std::mem::ManuallyDrop::new(self).0.as_ptr()) }
+        unsafe { Box::from_raw(ManuallyDrop::new(self).0.as_ptr()) }
     }
 }
 
@@ -90,17 +91,28 @@ impl Buffer {
         let owner = Arc::new(Owner(value));
         // SAFETY: this is the one borrow of the value until the last part has gone.
         let span = bytes(unsafe { value.as_mut() });
-        Self(Storage::Part(Box::new(Part {
-            span,
-            is_writable,
-            owner,
-        })))
+        Self::part(span, owner, is_writable)
+    }
+
+    fn part(span: Span, owner: Arc<Owner>, is_writable: bool) -> Self {
+        let address = Arc::into_raw(owner).expose_provenance() as u64;
+        let keeper = address | PART | if is_writable { 0 } else { SHARED };
+        Self { span, keeper }
+    }
+
+    /// Its owner, which a plain vector is given first.
+    fn owner(&mut self) -> Arc<Owner> {
+        if !self.is_foreign() {
+            *self = Self::typed(std::mem::take(self).into_vec());
+        }
+        // SAFETY: it is a part, and keeps its own count.
+        Arc::clone(&ManuallyDrop::new(unsafe { owner_at(self.keeper) }))
     }
 
     /// Its length in bytes.
     #[inline]
     pub fn len(&self) -> usize {
-        self.bytes().len()
+        self.span.len()
     }
 
     /// Whether it has no bytes.
@@ -112,11 +124,8 @@ impl Buffer {
     /// Its bytes in host memory.
     #[inline]
     pub fn bytes(&self) -> &[u8] {
-        match &self.0 {
-            Storage::Vec(bytes) => bytes,
-            // SAFETY: the owner keeps them, and only this part can write them.
-            Storage::Part(part) => unsafe { bytes_of(part.span) },
-        }
+        // SAFETY: the keeper keeps them, and only this buffer can write them.
+        unsafe { bytes_of(self.span) }
     }
 
     /// Its bytes in host memory, to change. A [shared](Self::shared) buffer becomes a copy first.
@@ -125,9 +134,8 @@ impl Buffer {
         if !self.is_writable() {
             *self = self.bytes().to_vec().into();
         }
-        let span = self.span();
         // SAFETY: they are writable, and no other part overlaps them.
-        unsafe { std::slice::from_raw_parts_mut(span.start(), span.len()) }
+        unsafe { std::slice::from_raw_parts_mut(self.span.start(), self.span.len()) }
     }
 
     /// Its bytes as items, unless their length or alignment does not suit.
@@ -154,33 +162,19 @@ impl Buffer {
             inside.as_ptr().addr() - self.bytes().as_ptr().addr(),
             inside.len(),
         );
-        let part = self.as_part();
-        part.span = part.span.part(offset, len).unwrap_or(part.span);
-        Ok(self)
+        let owner = self.owner();
+        let span = self.span.part(offset, len).unwrap_or(self.span);
+        Ok(Self::part(span, owner, self.is_writable()))
     }
 
     /// Cuts off the bytes from `at` on, so that two requests can use one owner's memory at once.
     /// `None` if it is shorter than that.
     pub fn split_off(&mut self, at: usize) -> Option<Self> {
         let rest = self.len().checked_sub(at)?;
-        let part = self.as_part();
-        let span = part.span.part(at, rest)?;
-        part.span = part.span.part(0, at)?;
-        Some(Self(Storage::Part(Box::new(Part {
-            span,
-            is_writable: part.is_writable,
-            owner: Arc::clone(&part.owner),
-        }))))
-    }
-
-    fn as_part(&mut self) -> &mut Part {
-        if let Storage::Vec(bytes) = &mut self.0 {
-            *self = Self::typed(std::mem::take(bytes));
-        }
-        match &mut self.0 {
-            Storage::Part(part) => part,
-            Storage::Vec(_) => unreachable!("it has just become a part"),
-        }
+        let owner = self.owner();
+        let back = self.span.part(at, rest)?;
+        self.span = self.span.part(0, at)?;
+        Some(Self::part(back, owner, self.is_writable()))
     }
 
     /// The whole value that it was made from.
@@ -188,46 +182,80 @@ impl Buffer {
     /// # Errors
     /// The buffer as it was, if that is not a `T` or another part of it is still in use.
     pub fn into_owner<T: 'static>(mut self) -> Result<T, Self> {
-        let owner = Arc::get_mut(&mut self.as_part().owner);
-        // SAFETY: no other part exists, and asking for the type reads none of the value.
-        if !owner.is_some_and(|owner| unsafe { owner.0.as_ref() }.is::<T>()) {
-            return Err(self);
-        }
-        let owner = Arc::clone(&self.as_part().owner);
+        let (span, is_writable, owner) = (self.span, self.is_writable(), self.owner());
         drop(self);
-        let value = Arc::into_inner(owner).and_then(|owner| owner.into_box().downcast().ok());
-        value.map(|value| *value).ok_or_else(Self::default)
+        let owner = match Arc::try_unwrap(owner) {
+            // SAFETY: no part exists, and asking for the type reads none of the value.
+            Ok(owner) if unsafe { owner.0.as_ref() }.is::<T>() => owner,
+            Ok(owner) => return Err(Self::part(span, Arc::new(owner), is_writable)),
+            Err(owner) => return Err(Self::part(span, owner, is_writable)),
+        };
+        let value = owner.into_box().downcast();
+        value.map(|value| *value).map_err(|_| Self::default())
     }
 
     /// The `Vec<u8>` that it was made from, or else a copy of its bytes.
     #[inline]
-    pub fn into_vec(mut self) -> Vec<u8> {
-        match &mut self.0 {
-            Storage::Vec(bytes) => std::mem::take(bytes),
-            Storage::Part(_) => self.bytes().to_vec(),
+    pub fn into_vec(self) -> Vec<u8> {
+        if self.is_foreign() {
+            return self.bytes().to_vec();
         }
+        let this = ManuallyDrop::new(self);
+        // SAFETY: it is a vector, and will not be dropped.
+        unsafe { vec_at(this.span, this.keeper) }
     }
 
     #[inline]
     pub(crate) fn is_writable(&self) -> bool {
-        match &self.0 {
-            Storage::Vec(_) => true,
-            Storage::Part(part) => part.is_writable,
-        }
+        self.keeper & SHARED == 0
     }
 
     /// Whether dropping it may run the caller's code.
+    #[inline]
     pub(crate) fn is_foreign(&self) -> bool {
-        matches!(self.0, Storage::Part(_))
+        self.keeper & PART != 0
     }
 
     /// Stays valid when the buffer is moved.
     #[inline]
-    pub(crate) fn span(&mut self) -> Span {
-        match &mut self.0 {
-            Storage::Vec(bytes) => Span::new(bytes.as_mut_ptr(), bytes.len()),
-            Storage::Part(part) => part.span,
+    pub(crate) fn span(&self) -> Span {
+        self.span
+    }
+}
+
+/// # Safety
+///
+/// `keeper` must be a part's, whose count the result takes over.
+unsafe fn owner_at(keeper: u64) -> Arc<Owner> {
+    const { assert!(align_of::<Owner>() >= 1 << FLAG_BITS) };
+    let address = (keeper & !(PART | SHARED)) as usize;
+    // SAFETY: the address came from `Arc::into_raw`.
+    unsafe { Arc::from_raw(std::ptr::with_exposed_provenance(address)) }
+}
+
+/// # Safety
+///
+/// These must be the fields of a buffer that is not a part, whose memory the result takes over.
+#[inline]
+unsafe fn vec_at(span: Span, keeper: u64) -> Vec<u8> {
+    // SAFETY: they came from a vector.
+    unsafe { Vec::from_raw_parts(span.start(), span.len(), (keeper >> FLAG_BITS) as usize) }
+}
+
+impl Drop for Buffer {
+    /// Passes its fields by value, since a buffer whose address is taken lives on the stack.
+    #[inline(always)]
+    fn drop(&mut self) {
+        #[inline(never)]
+        fn release(span: Span, keeper: u64) {
+            match keeper & PART {
+                // SAFETY: it is a vector, and is being dropped.
+                0 => drop(unsafe { vec_at(span, keeper) }),
+                // SAFETY: it is a part, and is being dropped.
+                _ => drop(unsafe { owner_at(keeper) }),
+            }
         }
+        release(self.span, self.keeper);
     }
 }
 
@@ -260,7 +288,12 @@ impl Default for Buffer {
 impl From<Vec<u8>> for Buffer {
     #[inline]
     fn from(bytes: Vec<u8>) -> Self {
-        Self(Storage::Vec(bytes))
+        let mut bytes = ManuallyDrop::new(bytes);
+        Self {
+            span: Span::new(bytes.as_mut_ptr(), bytes.len()),
+            // No address space is large enough for this to overflow.
+            keeper: (bytes.capacity() as u64) << FLAG_BITS,
+        }
     }
 }
 

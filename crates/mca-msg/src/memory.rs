@@ -53,7 +53,7 @@ impl Memory {
         })
     }
 
-    pub(crate) fn of_buffer(mut buffer: Buffer) -> Self {
+    pub(crate) fn of_buffer(buffer: Buffer) -> Self {
         Self {
             span: buffer.span(),
             backing: Backing::Buffer(buffer),

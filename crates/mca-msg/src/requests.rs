@@ -77,7 +77,7 @@ impl Requests {
 
     /// A request that has no memory.
     pub(crate) fn insert_bare(&mut self, stage: Stage, peer: Peer) -> Request {
-        let mut buffer = Buffer::default();
+        let buffer = Buffer::default();
         self.insert(stage, Status::new(peer, 0, 0), buffer.span(), buffer)
     }
 
@@ -94,7 +94,7 @@ impl Requests {
     }
 
     /// A request that failed as it was made.
-    #[cold]
+    #[inline(always)]
     pub(crate) fn insert_failed(&mut self, buffer: Buffer, error: TransferError) -> Request {
         let request = self.insert_done(Status::default(), buffer);
         self.set_error(request.index, error);
@@ -375,7 +375,7 @@ impl Requests {
 #[cold]
 fn grow<'a>(slots: &'a mut Vec<Slot>, generation: u32, free: &mut u32) -> &'a mut Slot {
     *free = slots.len() as u32;
-    let mut buffer = Buffer::default();
+    let buffer = Buffer::default();
     slots.push_mut(Slot {
         generation,
         before: NONE,

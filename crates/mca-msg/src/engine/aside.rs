@@ -20,7 +20,7 @@ use crate::state::peer::EAGER_OVERHEAD;
 use crate::wire;
 
 impl Engine {
-    pub(super) fn receive_claimed(&mut self, mut message: Message, mut buffer: Buffer) -> Request {
+    pub(super) fn receive_claimed(&mut self, mut message: Message, buffer: Buffer) -> Request {
         let state = &mut self.state;
         if !buffer.is_writable() {
             return state.requests.insert_failed(buffer, READ_ONLY);

@@ -18,7 +18,7 @@ use crate::state::peer::EAGER_OVERHEAD;
 impl Engine {
     /// Starts a receive.
     #[inline(always)]
-    pub fn irecv(&mut self, wanted: Match, mut buffer: Buffer) -> Request {
+    pub fn irecv(&mut self, wanted: Match, buffer: Buffer) -> Request {
         if !buffer.is_writable() {
             return self.state.requests.insert_failed(buffer, READ_ONLY);
         }

@@ -28,7 +28,7 @@ impl Engine {
         &mut self,
         targets: &[RemoteRegion],
         offset: usize,
-        mut buffer: Buffer,
+        buffer: Buffer,
         counter: Option<usize>,
     ) -> Request {
         self.access(
@@ -40,7 +40,7 @@ impl Engine {
     }
 
     /// Starts a get.
-    pub fn iget(&mut self, from: RemoteRegion, offset: usize, mut buffer: Buffer) -> Request {
+    pub fn iget(&mut self, from: RemoteRegion, offset: usize, buffer: Buffer) -> Request {
         if !buffer.is_writable() {
             return self.state.requests.insert_failed(buffer, READ_ONLY);
         }
@@ -199,7 +199,7 @@ impl Engine {
         remote: RemoteRegion,
         action: Action,
         blocks: &[Block],
-        mut buffer: Buffer,
+        buffer: Buffer,
     ) -> Request {
         let (whole, is_writable) = (buffer.span(), buffer.is_writable());
         let step = |&Block {

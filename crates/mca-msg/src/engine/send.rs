@@ -29,7 +29,7 @@ enum Eager {
 impl Engine {
     /// Starts a send.
     #[inline(always)]
-    pub fn isend(&mut self, peer: Peer, comm: CommId, tag: u64, mut buffer: Buffer) -> Request {
+    pub fn isend(&mut self, peer: Peer, comm: CommId, tag: u64, buffer: Buffer) -> Request {
         let status = Status {
             peer,
             comm,
@@ -165,13 +165,17 @@ impl Engine {
         slot.link.send(peer, head, body)
     }
 
-    #[inline(never)]
+    /// Inlined, so that the fast path beside it can keep its arguments in registers.
+    #[inline(always)]
     fn enqueue(&mut self, status: Status, span: Span, buffer: Buffer) -> Request {
-        let request = self
-            .state
-            .requests
-            .insert(Stage::Queued, status, span, buffer);
-        let (index, peer) = (request.index, status.peer);
+        let request = (self.state.requests).insert(Stage::Queued, status, span, buffer);
+        self.start_queued(request.index);
+        request
+    }
+
+    #[inline(never)]
+    fn start_queued(&mut self, index: u32) {
+        let Status { peer, len, .. } = self.state.requests[index].status;
         self.state.requests[index].detail = usize::MAX;
         if let Err(error) = self.state.usable(peer) {
             self.state.requests.fail(index, error);
@@ -182,9 +186,9 @@ impl Engine {
             them.is_clear = false;
             them.sends.push_back(index);
             if them.sends.len() > 1 {
-                return request;
+                return;
             }
-            if status.len <= them.eager_limit && !them.may_send_eagerly(status.len) {
+            if len <= them.eager_limit && !them.may_send_eagerly(len) {
                 // Sends that go at once never poll, so credit may be waiting unread. Without it this
                 // one would wait for its receive, though the peer has not fallen behind.
                 self.poll_lanes();
@@ -193,7 +197,6 @@ impl Engine {
                 self.pump_sends(peer, &mut Budget::default());
             }
         }
-        request
     }
 
     /// Sends or announces queued messages, while there is room and credit.
