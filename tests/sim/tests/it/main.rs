@@ -41,8 +41,7 @@ fn cause<T>(result: Result<T, TransferError>) -> Option<Cause> {
 
 /// Runs `test` for so many seeds, and names the one that fails.
 fn search(seeds: u64, test: impl Fn(u64)) {
-    let more = std::env::var("SIMULATION_SEEDS").ok();
-    for seed in 0..more.map_or(seeds, |more| more.parse().unwrap()) {
+    for seed in self::seeds(seeds) {
         let passed = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| test(seed))).is_ok();
         assert!(passed, "seed {seed}, {:?}", Plan::random(seed));
     }
@@ -51,4 +50,9 @@ fn search(seeds: u64, test: impl Fn(u64)) {
 /// [`search`], on a random network.
 fn on_any_network(seeds: u64, test: impl Fn(Arc<Cluster>)) {
     search(seeds, |seed| test(Cluster::new(&Plan::random(seed), seed)));
+}
+
+fn seeds(usual: u64) -> std::ops::Range<u64> {
+    let asked = std::env::var("SIMULATION_SEEDS").ok();
+    0..asked.map_or(usual, |asked| asked.parse().unwrap())
 }

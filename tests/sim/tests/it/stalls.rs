@@ -159,7 +159,7 @@ fn a_send_that_ended_in_deadlock_is_never_read() {
 }
 
 fn credit_overtakes_the_refusal(memory: Memory) {
-    for seed in 0..120 {
+    for seed in crate::seeds(120) {
         let mut plan = Plan::plain()
             .set("max_announced", 1)
             .set("base_verbose", -1);
