@@ -26,7 +26,8 @@ pub use ip::IpChoice;
 pub use near::Nearness;
 
 use selector::Transport;
-pub(crate) use selector::{Host, Peers, Scope, Selector};
+pub(crate) use selector::Scope;
+pub use selector::{Host, Peers, Selector};
 
 pub(crate) mod internal {
     pub use super::bindings::bindings;

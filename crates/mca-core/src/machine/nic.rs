@@ -15,6 +15,9 @@ pub struct Nic {
     pub name: String,
     /// The network interface, such as `ib0` or `eth0`.
     pub interface: Option<String>,
+    /// The interface's alternative names and address labels, as `ip` shows them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub aliases: Vec<String>,
     /// The interface's index, which is the scope of its link-local addresses.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub index: Option<u32>,
@@ -29,11 +32,20 @@ pub struct Nic {
     /// A software switch, such as container engines make.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_bridge: bool,
+    /// A radio.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_wireless: bool,
+    /// It leads only to a part of this host, such as its BMC or its NVSwitches.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_management: bool,
+    /// The interface's MTU, in bytes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mtu: Option<u32>,
     /// Its line rate in bits per second.
     pub bandwidth: Option<u64>,
     /// Where it sits.
     pub location: Location,
-    /// The interface's addresses.
+    /// The interface's addresses: its own first, and those that may float or expire last.
     pub addresses: Vec<Cidr>,
     /// The routes that leave by it, besides its own subnets.
     pub routes: Vec<Route>,

@@ -18,6 +18,8 @@ pub struct Process {
     pub gpu: Option<PciAddress>,
     /// Its position among the job's processes on this host.
     pub local_rank: u32,
+    /// How many of the job's processes its host has, if that is known.
+    pub local_size: Option<u32>,
     /// Nothing said what `local_rank` is, so the place of its GPU spreads it over NICs instead.
     pub rank_unknown: bool,
 }
