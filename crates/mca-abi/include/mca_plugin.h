@@ -312,7 +312,8 @@ typedef struct mca_link {
 
 /* ---- Answering ---- */
 
-enum { MCA_LIST_OF_PORTS, MCA_LIST_OF_DRIVERS };
+/* A list of interfaces names ports, and holds every transport that runs over sockets. */
+enum { MCA_LIST_OF_PORTS, MCA_LIST_OF_DRIVERS, MCA_LIST_OF_INTERFACES };
 enum { MCA_ALIAS_PRIORITY, MCA_ALIAS_VERBOSE, MCA_ALIAS_OPEN_MPI, MCA_ALIAS_COMPONENT };
 
 /* How a plugin answers a call. The host copies whatever it is given. */

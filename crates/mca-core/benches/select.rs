@@ -87,7 +87,7 @@ fn agreement(title: &str, agrees: bool, nics: impl Fn(u32, u32) -> Vec<Nic>) {
         Sources::none().resolve(&Registry::new()).unwrap(),
     );
     let usual = Site::new(machine("", []), "");
-    for count in [100, 1_000, 10_000] {
+    for count in [1_000, 10_000, 100_000] {
         let card = |n: u32| {
             usual
                 .on(
@@ -109,8 +109,14 @@ fn agreement(title: &str, agrees: bool, nics: impl Fn(u32, u32) -> Vec<Nic>) {
 
 fn main() {
     selection();
-    let v4 =
-        |net: u32, n: u32, prefix: u8| format!("10.{net}.{}.{}/{prefix}", n / 250, n % 250 + 1);
+    let v4 = |net: u32, n: u32, prefix: u8| {
+        format!(
+            "10.{}.{}.{}/{prefix}",
+            2 * net + n / 64_000,
+            n / 250 % 256,
+            n % 250 + 1
+        )
+    };
     let bridge = || eth("docker0", "172.17.0.1/16");
     agreement(
         "InfiniBand, dual-stack Ethernet and a bridge",
@@ -119,7 +125,10 @@ fn main() {
             vec![
                 ib("rd0"),
                 ib("rd1"),
-                eth("eth0", &format!("{} fd00::{n:x}/64", v4(0, n, 16))),
+                eth(
+                    "eth0",
+                    &format!("{} fd00::{:x}:{:x}/64", v4(0, n, 15), n >> 16, n & 0xffff),
+                ),
                 bridge(),
             ]
         },

@@ -35,9 +35,7 @@ pub use stopwatch::Stopwatch;
 #[doc(hidden)]
 pub mod __private {
     pub use crate::framework::{Registration, link, stderr};
-    pub use crate::job::internal::*;
     pub use crate::list::{Filter, Subject, Verdict};
-    pub use crate::select::internal::*;
     pub use inventory;
     pub use tracing;
 }

@@ -51,6 +51,20 @@ impl Machine {
         self.nics.iter().find(named)
     }
 
+    /// The ports that carry an address which is on no wire: a routable one on loopback, or a lone
+    /// one on a dummy interface, as hosts have that route by BGP. None for any other address.
+    pub fn uplinks(&self, nic: &Nic, address: Cidr) -> Vec<&Nic> {
+        let is_lone =
+            nic.is_virtual && nic.routes.is_empty() && address == Cidr::host(address.address());
+        if !(is_lone || nic.fabric == Fabric::Loopback) || !address.is_routable() {
+            return Vec::new();
+        }
+        let leads_away = |route: &Route| route.destination.family() == address.family();
+        let is_uplink =
+            |nic: &&Nic| nic.state != PortState::Down && nic.routes.iter().any(leads_away);
+        self.nics.iter().filter(is_uplink).collect()
+    }
+
     /// The PCI function at this address.
     pub fn pci_device(&self, address: PciAddress) -> Option<&PciDevice> {
         let mut all = self.pci_devices.iter();

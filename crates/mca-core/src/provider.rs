@@ -79,6 +79,9 @@ pub enum ListSubject {
     Port,
     /// An [`Offer::driver`], or one of its `;` layers.
     Driver,
+    /// As `Port`, but it holds every transport that runs over sockets there, even where the
+    /// `transport` list rules its own provider out.
+    Interface,
 }
 
 /// What [`Provider::open`] is given.

@@ -1,36 +1,35 @@
 //! The choice of a transport, a NIC and lanes, and why each other candidate lost.
+//!
+//! A [`Selector`] reads the parameters, a [`Host`] holds what is usable on one machine, and a
+//! [`Plan`] ranks that for the machine's processes. These three and [`Port`] are not stable yet.
 
 mod balance;
 mod bindings;
 mod candidate;
 mod choice;
-mod degraded;
+pub(crate) mod degraded;
 mod error;
 mod explain;
+mod host;
 mod ip;
 pub(crate) mod lanes;
-mod lineup;
 mod lists;
-pub(crate) mod narrow;
 mod near;
+mod plan;
+pub(crate) mod port;
+pub(crate) mod rank;
+mod seat;
 mod selector;
 pub(crate) mod settings;
-mod spread;
-mod usable;
-pub(crate) mod words;
+mod shortlist;
+pub mod words;
 
-pub use bindings::MapBy;
+pub use bindings::{MapBy, bindings};
 pub use choice::{Choice, Lane, NicUse, Rejection, Role};
 pub use error::SelectError;
-pub use ip::IpChoice;
+pub use host::Host;
+pub use ip::{IpChoice, choose_ip, socket_offers};
 pub use near::Nearness;
-
-use selector::Transport;
-pub(crate) use selector::Scope;
-pub use selector::{Host, Peers, Selector};
-
-pub(crate) mod internal {
-    pub use super::bindings::bindings;
-    pub use super::ip::{choose_ip, socket_offers, socket_selector};
-    pub use super::selector::{Host, Peers, Selector};
-}
+pub use plan::{Peers, Plan};
+pub use port::{PlannedPort, Port, Watch};
+pub use selector::Selector;

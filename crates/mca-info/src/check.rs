@@ -9,8 +9,8 @@ use std::hash::Hash;
 use std::path::PathBuf;
 
 use clap::Args;
-use mca_core::__private::Check;
 use mca_core::Family;
+use mca_core::job::Check;
 use mca_core::select::Choice;
 use mca_topo::Snapshot;
 use serde::Serialize;

@@ -1,5 +1,7 @@
 //! Bare `mca-info`: the components, and this process's choice.
 
+use mca_core::machine::Fabric;
+use mca_core::select::Peers;
 use mca_runtime::Context;
 use serde_json::{Value, json};
 
@@ -14,13 +16,17 @@ pub(crate) fn run(common: &Common, out: &mut Output) -> Result<(), Failure> {
     let name = &common.name;
     let context = host::context(common, &ProcessArgs::default())?;
     // A laptop with no network can still run a job of its own.
-    let (choice, reach) = match host::choose(&context, false) {
-        Ok(choice) => (Ok(choice), ""),
+    let choice = match context.has_only_sockets() {
+        true => host::choose(&context, true),
+        false => context.choose_for(Peers::AnyHost),
+    };
+    let choice = match choice {
         Err(error) if error.is_usage() => return Err(error.into()),
-        Err(error) => (
-            context.choose_on_one_host().map_err(|_| error),
-            ", which reaches this host only",
-        ),
+        other => other,
+    };
+    let reach = match choice.as_ref().map(|choice| choice.nic().fabric) {
+        Ok(Fabric::Memory | Fabric::Loopback) => ", which reaches this host only",
+        _ => "",
     };
     let components = components(&context)?;
     if out.wants_json() {

@@ -1,6 +1,7 @@
 //! Parameters, plugins and a machine: all that a choice is made from.
 
 mod builder;
+mod inspect;
 mod inventory;
 mod links;
 mod parameters;
@@ -9,26 +10,21 @@ mod process;
 mod tests;
 mod watch;
 
-use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use mca_core::__private::{
-    Check, Host, Peers, Selector, check, choose_ip, socket_offers, socket_selector,
-};
 use mca_core::machine::{Launch, Machine, Process};
 use mca_core::param::Params;
-use mca_core::select::{Choice, IpChoice, SelectError};
-use mca_core::{
-    Catalog, Framework, Log, Loss, Member, Offers, Reason, Selected, TransportFramework, log,
-};
+use mca_core::select::{Choice, Host, IpChoice, Peers, SelectError, Selector, choose_ip};
+use mca_core::{Catalog, Framework, Log, Member, Selected, TransportFramework, log};
 use mca_topo::__private::{Detail, discover};
-use mca_topo::Snapshot;
 
 pub use builder::Builder;
+pub use inspect::Report;
 use inventory::Inventory;
+pub(crate) use links::random_identity;
 
 use crate::Error;
 
@@ -54,7 +50,8 @@ pub struct Context {
     launch: Option<Launch>,
     inventory: Mutex<Inventory>,
     warned: Mutex<Vec<String>>,
-    has_warned_degraded: AtomicBool,
+    /// Shared with its endpoints. Each of a thousand peers may give a cause, and the first says enough.
+    pub(crate) has_warned_degraded: Arc<AtomicBool>,
     /// Marks this context's introduction among those of a job.
     id: u64,
 }
@@ -67,18 +64,6 @@ enum Origin {
     Given,
     /// A snapshot or XML file, perhaps of another host, so nothing is asked or opened.
     Replayed,
-}
-
-/// What one provider has to say of the machine.
-#[derive(Debug, Clone, PartialEq)]
-#[non_exhaustive]
-pub struct Report {
-    /// The provider's name.
-    pub transport: String,
-    /// Its priority, unless the `transport` list rules it out.
-    pub priority: Option<i32>,
-    /// What it offers, and what it does not and why.
-    pub offers: Offers,
 }
 
 impl Context {
@@ -110,18 +95,6 @@ impl Context {
         &self.machine
     }
 
-    /// The machine with its GPUs and the places of its devices, which can take longer to find.
-    ///
-    /// # Errors
-    /// If the host cannot be read.
-    #[doc(hidden)]
-    pub fn full_machine(&self) -> Result<Cow<'_, Machine>, Error> {
-        Ok(match self.origin {
-            Origin::Discovered(Detail::Quick) => Cow::Owned(discover(Detail::Full)?),
-            _ => Cow::Borrowed(&self.machine),
-        })
-    }
-
     /// Where this process runs.
     pub fn process(&self) -> &Process {
         &self.process
@@ -145,12 +118,15 @@ impl Context {
     /// # Errors
     /// If nothing is usable or a requirement is not met, and on a warning under `mca_strict`.
     pub fn choose(&self) -> Result<Choice, Error> {
-        let choose = |host: &Host| match host.choose(&self.process, Peers::OtherHosts) {
-            Err(error) if error.spares_this_host() && self.spans_hosts() == Some(false) => {
-                host.choose(&self.process, Peers::ThisHost)
-            }
-            other => other,
-        };
+        self.choose_for(self.peers(Peers::OtherHosts))
+    }
+
+    /// As [`Self::choose`], for peers that are known to be there.
+    ///
+    /// # Errors
+    /// As for [`Self::choose`].
+    pub fn choose_for(&self, peers: Peers) -> Result<Choice, Error> {
+        let choose = |host: &Host| host.choose(&self.process, peers);
         self.reported(self.settle(&self.machine, choose, transports)?)
     }
 
@@ -159,8 +135,7 @@ impl Context {
     /// # Errors
     /// As for [`Self::choose`].
     pub fn choose_on_one_host(&self) -> Result<Choice, Error> {
-        let choose = |host: &Host| host.choose(&self.process, Peers::ThisHost);
-        self.reported(self.settle(&self.machine, choose, transports)?)
+        self.choose_for(Peers::ThisHost)
     }
 
     /// The address to bind, for a runtime with sockets of its own: that of the nearest IP interface, IPoIB included.
@@ -186,28 +161,10 @@ impl Context {
     /// As for [`Self::choose_ip`].
     pub fn choose_ip_for(&self, process: &Process) -> Result<IpChoice, Error> {
         process::validate(&self.machine, process)?;
-        let may_stay_here = self.spans_hosts() != Some(true);
-        let ip = choose_ip(
-            &self.socket_selector()?,
-            &self.machine,
-            process,
-            may_stay_here,
-        )?;
+        let (selector, peers) = (self.selector.for_sockets(), self.peers(Peers::AnyHost));
+        let ip = choose_ip(&selector, &self.machine, process, peers)?;
         self.reported(ip.choice().clone())?;
         Ok(ip)
-    }
-
-    /// The selector behind [`Self::choose_ip`].
-    #[doc(hidden)]
-    pub fn socket_selector(&self) -> Result<Selector, Error> {
-        Ok(socket_selector(&self.params, "transport_tcp_if")?)
-    }
-
-    /// Whether the program has no transport, so that all it can choose is an address for its own sockets.
-    #[doc(hidden)]
-    pub fn has_only_sockets(&self) -> bool {
-        let mut listings = self.catalog.listings();
-        listings.all(|listing| listing.framework != TransportFramework::NAME)
     }
 
     /// Selects among the components of a framework. `ask` says why one is not available; see [`Catalog::select`].
@@ -221,94 +178,6 @@ impl Context {
         Ok(self.catalog.select(&self.params, ask)?)
     }
 
-    /// A choice for each rank of a node: a nearest NIC for each, with loads as even as that allows.
-    ///
-    /// A running job balances its ranks by the same function.
-    ///
-    /// # Errors
-    /// As for [`Self::choose`].
-    pub fn plan(&self, ranks: &[Process]) -> Result<Vec<Choice>, Error> {
-        let machine = self.full_machine()?;
-        ranks
-            .iter()
-            .try_for_each(|rank| process::validate(&machine, rank))?;
-        let used = |plan: &Vec<Choice>| plan.iter().flat_map(transports).collect();
-        let plan = self.settle(&machine, |host| host.plan(ranks), used)?;
-        plan.into_iter()
-            .map(|choice| self.reported(choice))
-            .collect()
-    }
-
-    /// Whether these hosts would agree under this context's parameters, and on what.
-    ///
-    /// # Errors
-    /// If there are none.
-    #[doc(hidden)]
-    pub fn check(&self, snapshots: &[Snapshot]) -> Result<Check, Error> {
-        if snapshots.is_empty() {
-            return Err(Error::Usage(
-                "there is no host to check; give at least one snapshot".into(),
-            ));
-        }
-        let sockets = self
-            .has_only_sockets()
-            .then(|| self.socket_selector())
-            .transpose()?;
-        let offers: Vec<_> = snapshots
-            .iter()
-            .map(|host| match sockets {
-                Some(_) => Cow::Owned(socket_offers(&host.machine)),
-                None => self.completed(&host.machine, &host.offers),
-            })
-            .collect();
-        let hosts: Vec<_> = snapshots
-            .iter()
-            .zip(&offers)
-            .map(|(host, offers)| (&host.machine, &**offers))
-            .collect();
-        Ok(check(sockets.as_ref().unwrap_or(&self.selector), &hosts))
-    }
-
-    /// Asks every provider that the `transport` list allows, which loads their libraries.
-    #[doc(hidden)]
-    pub fn devices(&self) -> Vec<Report> {
-        let mut offers = self.ask_all();
-        let mut reports = Vec::new();
-        for provider in &self.providers {
-            let offers = offers.remove(&provider.name).unwrap_or_default();
-            reports.push(Report {
-                transport: provider.name.clone(),
-                priority: Some(provider.priority),
-                offers,
-            });
-        }
-        let selected = self.catalog.candidates::<TransportFramework>(&self.params);
-        for loser in selected.map(|selected| selected.losers).unwrap_or_default() {
-            let reason = if loser.cause == Loss::Excluded {
-                Reason::Excluded
-            } else {
-                Reason::Library
-            };
-            reports.push(Report {
-                transport: loser.name,
-                priority: None,
-                offers: Offers::none(reason, loser.detail),
-            });
-        }
-        reports
-    }
-
-    /// The machine, this process and every provider's offers, for replay elsewhere. It has no secret.
-    ///
-    /// # Errors
-    /// If the host cannot be read.
-    pub fn snapshot(&self) -> Result<Snapshot, Error> {
-        let mut snapshot = Snapshot::new(self.full_machine()?.into_owned());
-        snapshot.process = self.process.clone();
-        snapshot.offers = self.ask_all();
-        Ok(snapshot)
-    }
-
     /// Looks at the host again, and forgets what providers said and what failed to open.
     ///
     /// Endpoints that are open stay as they are.
@@ -319,7 +188,7 @@ impl Context {
         if let Origin::Discovered(detail) = self.origin {
             self.machine = discover(detail)?;
         }
-        self.has_warned_degraded = AtomicBool::new(false);
+        self.has_warned_degraded = Arc::default();
         if self.origin != Origin::Replayed {
             self.inventory = Mutex::new(self.predict(BTreeMap::new()));
         }
@@ -330,13 +199,6 @@ impl Context {
     pub(crate) fn warn(&self, warning: &str) -> Result<(), Error> {
         if self.params.get("mca_strict")? {
             return Err(Error::Strict(warning.to_owned()));
-        }
-        // Each of a thousand peers may give its own cause, and the first says enough.
-        if warning.starts_with("degraded:")
-            && self.has_warned_degraded.swap(true, Ordering::Relaxed)
-        {
-            log!(Log::framework(&self.params, "transport"), INFO, "{warning}");
-            return Ok(());
         }
         let mut warned = locked(&self.warned);
         if !warned.iter().any(|earlier| earlier == warning) {
@@ -351,6 +213,15 @@ impl Context {
     fn spans_hosts(&self) -> Option<bool> {
         let launch = self.launch.as_ref()?;
         Some(launch.local_size? < launch.size?)
+    }
+
+    /// Where the peers may be: by the launcher's word, or else as `unknown`.
+    fn peers(&self, unknown: Peers) -> Peers {
+        match self.spans_hosts() {
+            Some(true) => Peers::OtherHosts,
+            Some(false) => Peers::AnyHost,
+            None => unknown,
+        }
     }
 
     fn reported(&self, choice: Choice) -> Result<Choice, Error> {
@@ -369,10 +240,14 @@ impl Context {
             "chose {transport} on {nic}: {}",
             choice.notes().join("; ")
         );
-        choice
-            .warnings()
-            .iter()
-            .try_for_each(|warning| self.warn(warning))?;
+        for warning in choice.warnings() {
+            let is_repeat = choice.degraded() == Some(warning)
+                && self.has_warned_degraded.swap(true, Ordering::Relaxed);
+            match is_repeat && !self.params.get::<bool>("mca_strict")? {
+                true => log!(log, INFO, "{warning}"),
+                false => self.warn(warning)?,
+            }
+        }
         Ok(choice)
     }
 

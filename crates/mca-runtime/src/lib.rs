@@ -61,7 +61,7 @@ use mca_transport_tcp as _;
 use mca_transport_ucx as _;
 
 pub use clock::Clock;
-pub use context::{Builder, Context};
+pub use context::{Builder, Context, Report};
 pub use endpoint::Endpoint;
 pub use endpoint::job::Job;
 pub use endpoint::peers::LaneUse;
@@ -87,9 +87,3 @@ pub use mca_msg::{
 };
 pub use mca_topo::{Error as MachineError, Snapshot};
 pub use shared::{Driver, Handle, Pending, Turn};
-
-/// What `mca-info` needs. It is not part of the stable interface.
-#[doc(hidden)]
-pub mod __private {
-    pub use crate::context::Report;
-}

@@ -63,6 +63,8 @@ impl Provider for Tcp {
                 all.offers.extend(nic.addresses.iter().map(|&address| {
                     let mut offer = offer.clone();
                     offer.address = Some(address);
+                    // The routes pick the uplink for an address that is on no wire.
+                    offer.binds_device = machine.uplinks(nic, address).is_empty();
                     offer
                 }));
             }
@@ -78,7 +80,7 @@ impl Provider for Tcp {
         let binds_device = sockets::may_bind_devices();
         let log = Log::component(params, "transport", "tcp");
         for offer in &mut all.offers {
-            offer.binds_device = binds_device;
+            offer.binds_device &= binds_device;
             offer.predicted = false;
             if let Some(address) = offer.address {
                 log!(log, INFO, "offers {address} on {}", offer.device);
@@ -88,7 +90,7 @@ impl Provider for Tcp {
     }
 
     fn lists(&self) -> Vec<ListRule> {
-        vec![ListRule::new("if", ListSubject::Port)]
+        vec![ListRule::new("if", ListSubject::Interface)]
     }
 
     fn open(&self, opening: &Opening<'_>) -> Result<Box<dyn Link>, LinkError> {

@@ -66,7 +66,11 @@ pub(crate) const REASONS: [Reason; 7] = [
     Reason::Misconfigured,
 ];
 
-pub(crate) const SUBJECTS: [ListSubject; 2] = [ListSubject::Port, ListSubject::Driver];
+pub(crate) const SUBJECTS: [ListSubject; 3] = [
+    ListSubject::Port,
+    ListSubject::Driver,
+    ListSubject::Interface,
+];
 
 pub(crate) const ALIAS_PRIORITY: u32 = 0;
 pub(crate) const ALIAS_VERBOSE: u32 = 1;

@@ -4,11 +4,12 @@ use std::fmt;
 
 use foldhash::HashMap;
 
-use super::card::Trouble;
+use super::card::{Card, Trouble};
 use super::classes::broken_pairs;
-use super::{Card, Port, Survey};
+use super::survey::Survey;
 use crate::Family;
 use crate::machine::{Cidr, Fabric};
+use crate::select::Port;
 use crate::select::words::list;
 
 /// What the ranks of a job have settled on.
@@ -187,7 +188,7 @@ pub(super) fn apart(a: Party, b: Party) -> AgreeError {
             ""
         };
         format!("they have no transport in common{required}; allow the same one on both")
-    } else if alike().all(|(own, _)| own.fabric == Fabric::Memory) {
+    } else if alike().all(|(own, _)| own.fabric() == Fabric::Memory) {
         "they differ in user or /dev/shm, so share no memory; allow a network transport".to_owned()
     } else if addresses().next().is_some()
         && addresses().all(|(own, other)| own.family() != other.family())
@@ -196,7 +197,7 @@ pub(super) fn apart(a: Party, b: Party) -> AgreeError {
     } else if alike().all(|(own, other)| {
         [own, other]
             .iter()
-            .any(|end| end.bandwidth.is_some_and(|rate| rate < least))
+            .any(|end| end.merit.rate.is_some_and(|rate| rate < least))
     }) {
         "one has no NIC as fast as the other's transport_min_bandwidth".to_owned()
     } else if let Some(shared) = addresses().flat_map(<[Cidr; 2]>::from).find(both_hold) {

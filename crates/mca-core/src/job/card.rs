@@ -4,19 +4,20 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
-use super::port::ROUTE_LIMIT;
-use super::{Port, PortRole};
 use crate::link::Identity;
-use crate::machine::{Fabric, Process};
+use crate::machine::Process;
+use crate::select::Plan;
+use crate::select::degraded::Best;
 use crate::select::lanes::LaneLimits;
+use crate::select::port::{Port, PortRole, ROUTE_LIMIT};
+use crate::select::words::shortened;
 
 const MAGIC: &[u8; 4] = b"MCAc";
 const VERSION: u8 = 2;
 const SIZE_LIMIT: usize = 256 << 10;
 /// The most ports that a card lists.
 pub const PORT_LIMIT: usize = 128;
-pub(super) const HELD_LIMIT: usize = 256;
-const TROUBLE_LIMIT: usize = 4096;
+const HELD_LIMIT: usize = 256;
 
 /// What a process publishes so that others can reach it.
 ///
@@ -38,8 +39,7 @@ pub(super) struct Contents {
     pub(super) requires_rdma: bool,
     pub(super) min_bandwidth: u64,
     pub(super) limits: LaneLimits,
-    /// The best that the host has, usable or not.
-    pub(super) fabric: Fabric,
+    pub(super) best: Best,
     /// The host's addresses, in order.
     pub(super) held: Vec<IpAddr>,
     /// The best first.
@@ -54,13 +54,6 @@ pub(super) enum Trouble {
     Fatal(String),
     /// It can reach no other host.
     Confined(String),
-    /// It cannot use the best fabric that its host has.
-    Degraded(String),
-}
-
-/// Keeps a message from swelling a card.
-pub(super) fn shortened(text: &str) -> String {
-    text[..text.floor_char_boundary(TROUBLE_LIMIT)].to_owned()
 }
 
 /// Why bytes are not a card.
@@ -85,7 +78,6 @@ pub enum CardError {
 
 impl Card {
     /// The card of a process that cannot take part. [`agree`](super::agree()) gives every rank `cause`.
-    #[doc(hidden)]
     pub fn of_failure(host: &str, cause: &str) -> Self {
         Self(Box::new(Contents {
             is_big_endian: cfg!(target_endian = "big"),
@@ -98,15 +90,41 @@ impl Card {
             requires_rdma: false,
             min_bandwidth: 0,
             limits: LaneLimits::default(),
-            fabric: Fabric::default(),
+            best: Best::default(),
             held: Vec::new(),
             ports: Vec::new(),
             trouble: Some(Trouble::Fatal(shortened(cause))),
         }))
     }
 
+    /// That of one process of a plan, with no identity or ports yet.
+    pub(super) fn blank(plan: &Plan, rank: usize) -> Self {
+        let (machine, settings) = (plan.host.machine, &plan.host.selector.settings);
+        let addresses = machine.nics.iter().flat_map(|nic| &nic.addresses);
+        let mut held: Vec<_> = addresses
+            .filter(|at| at.is_routable())
+            .map(|at| at.address())
+            .collect();
+        held.sort_unstable();
+        held.dedup();
+        held.truncate(HELD_LIMIT);
+        Self(Box::new(Contents {
+            host_id: machine.host_id.clone(),
+            memory_id: machine.memory_id.clone(),
+            process: plan.ranks[rank].clone(),
+            job_wide: settings.job_wide.clone(),
+            requires_rdma: settings.rdma,
+            min_bandwidth: settings.min_bandwidth,
+            limits: plan.limits(rank),
+            best: plan.best.clone(),
+            held,
+            trouble: (plan.confinement())
+                .map(|error| Trouble::Confined(shortened(&error.to_string()))),
+            ..*Self::of_failure(&machine.name, "").0
+        }))
+    }
+
     /// Who its endpoint is.
-    #[doc(hidden)]
     pub fn identity(&self) -> Identity {
         self.0.identity
     }
@@ -117,13 +135,11 @@ impl Card {
     }
 
     /// Where its process runs.
-    #[doc(hidden)]
     pub fn process(&self) -> &Process {
         &self.0.process
     }
 
     /// Its links, the best first.
-    #[doc(hidden)]
     pub fn ports(&self) -> &[Port] {
         &self.0.ports
     }
@@ -131,12 +147,11 @@ impl Card {
     /// The ports that may carry a lane. They have the same indices as in [`Self::ports`].
     pub(super) fn lane_ports(&self) -> &[Port] {
         let mut ports = self.ports().iter();
-        let first_watch = ports.position(|port| port.standing == PortRole::Watch);
+        let first_watch = ports.position(|port| port.role == PortRole::Watch);
         &self.ports()[..first_watch.unwrap_or(self.ports().len())]
     }
 
     /// Whether the two share a kernel and a network namespace.
-    #[doc(hidden)]
     pub fn shares_host(&self, other: &Self) -> bool {
         !self.0.host_id.is_empty() && self.0.host_id == other.0.host_id
     }

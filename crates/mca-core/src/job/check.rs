@@ -6,13 +6,18 @@ use std::collections::BTreeMap;
 use foldhash::HashMap;
 
 use super::agree::apart;
-use super::card::{Trouble, shortened};
+use super::card::Card;
 use super::classes::broken_pairs;
-use super::{Card, Survey, route};
+use super::lineup::{Lineup, Needs};
+use super::route::route;
+use super::survey::Survey;
 use crate::link::Identity;
 use crate::machine::{Machine, Process};
-use crate::select::{Choice, Host, Scope, SelectError, Selector};
+use crate::select::{Choice, Peers, Plan, SelectError, Selector};
 use crate::{Family, Offers};
+
+/// Each host is planned against this many before and after it, and one of each kind.
+const SAMPLE: usize = 2;
 
 /// How many pairs that cannot talk are reported. Each stands for all pairs like it.
 const PAIR_LIMIT: usize = 16;
@@ -23,13 +28,11 @@ const PAIR_LIMIT: usize = 16;
 pub struct Check {
     /// The address format that all have, if there is one.
     pub family: Option<Family>,
-    /// What an unbound process on each host would choose, given the job's addresses and family.
-    ///
-    /// A host keeps a transport that the others lack, so that it is they who stand out.
+    /// What an unbound process on each host would choose, given its peers.
     pub hosts: Vec<Result<Choice, SelectError>>,
     /// Why a job on these hosts would fail.
     pub problems: Vec<Problem>,
-    /// Hosts that would reach the commonest kind of host by a worse fabric than one of the two has.
+    /// Hosts that would reach the commonest kind of host by something slower than one of the two has.
     pub degraded: Vec<Problem>,
 }
 
@@ -47,52 +50,54 @@ pub struct Problem {
 ///
 /// `local_nic` and `gpu_direct` depend on where a process is placed, and are not judged here.
 pub fn check(selector: &Selector, hosts: &[(&Machine, &BTreeMap<String, Offers>)]) -> Check {
-    let process = Process::default();
-    let usable: Vec<_> = hosts
-        .iter()
-        .map(|(machine, offers)| selector.host(machine, offers))
-        .collect();
-    let mut check = Check {
-        family: None,
-        hosts: Vec::new(),
-        problems: Vec::new(),
-        degraded: Vec::new(),
-    };
-    let mut cards = Vec::new();
-    let mut working: Vec<(usize, &Host)> = Vec::new();
+    let process = [Process {
+        local_size: Some(1),
+        ..Process::default()
+    }];
+    let usable = Vec::from_iter(
+        hosts
+            .iter()
+            .map(|(machine, offers)| selector.host(machine, offers)),
+    );
+    let (mut choices, mut problems, mut cards, mut working) =
+        (Vec::new(), Vec::new(), Vec::new(), Vec::new());
     for (index, host) in usable.iter().enumerate() {
-        let choice = host
-            .as_ref()
-            .map_err(Clone::clone)
-            .and_then(|host| host.choose_in(&process, Scope::OtherHosts));
-        match (host, &choice) {
-            (Ok(host), Ok(choice)) => {
-                cards.push(would_be_card(host, index, choice));
-                working.push((index, host));
+        let choice = host.as_ref().map_err(Clone::clone).and_then(|host| {
+            let lineup = Lineup::unplaced(&Plan::new(host, &process, Peers::OtherHosts)?);
+            let mut card = lineup.card(Identity::new(index as u64, [0; 16]));
+            // Each file is a host of its own, unless it repeats another down to the addresses.
+            if !card.0.host_id.is_empty() {
+                card.0.host_id += &format!(" {:?}", card.0.held);
             }
-            (_, Err(error)) | (Err(error), _) => {
-                let text = format!("{}: {error}", hosts[index].0.name);
-                check.problems.push(Problem {
-                    hosts: vec![index],
-                    text,
-                });
-            }
-        }
-        check.hosts.push(choice);
+            cards.push(card);
+            working.push((index, host));
+            Ok(lineup.choice)
+        });
+        problems.extend(choice.as_ref().err().map(|error| Problem {
+            hosts: vec![index],
+            text: format!("{}: {error}", hosts[index].0.name),
+        }));
+        choices.push(choice);
     }
 
-    let survey = Survey::new(&cards);
-    check.family = survey.family;
-    for (card, &(index, host)) in working.iter().enumerate().filter(|_| survey.host_count > 1) {
+    let (survey, kinds) = (Survey::new(&cards), kinds(&cards));
+    for (card, &(index, host)) in working.iter().enumerate() {
+        let around = card.saturating_sub(SAMPLE)..cards.len().min(card + SAMPLE + 1);
+        let peers = kinds
+            .iter()
+            .copied()
+            .filter(|peer| !around.contains(peer))
+            .chain(around.clone());
+        let mut peers = peers
+            .filter(|&peer| survey.host_of[peer] != survey.host_of[card])
+            .peekable();
         // A host that reaches no other keeps its own choice, and a pair below names it.
-        if let Ok(choice) = host.choose_in(
-            &process,
-            Scope::Job {
-                survey: &survey,
-                card,
-            },
-        ) {
-            check.hosts[index] = Ok(choice);
+        if peers.peek().is_some()
+            && let Ok(plan) =
+                Needs::new(&cards[card], peers.map(|peer| &cards[peer]), survey.family)
+                    .plan(host, &process)
+        {
+            choices[index] = Ok(plan.unplaced_choice(0));
         }
     }
     let problem = |pair: [usize; 2], text| Problem {
@@ -100,56 +105,38 @@ pub fn check(selector: &Selector, hosts: &[(&Machine, &BTreeMap<String, Offers>)
         text,
     };
     for [a, b] in broken_pairs(&cards, &survey, PAIR_LIMIT) {
-        check.problems.push(problem(
+        problems.push(problem(
             [a, b],
             apart((None, &cards[a]), (None, &cards[b])).text,
         ));
     }
-    if let Some(usual) = commonest(&cards) {
-        for (card, other) in cards.iter().enumerate() {
-            let degraded = route(&cards[usual], other, survey.family)
-                .ok()
-                .and_then(|route| route.degraded);
-            check
-                .degraded
-                .extend(degraded.map(|text| problem([usual, card], text)));
-        }
+    let degraded = (0..cards.len()).filter_map(|card| {
+        let route = route(&cards[kinds[0]], &cards[card], survey.family).ok()?;
+        Some(problem([kinds[0], card], route.degraded?))
+    });
+    Check {
+        family: survey.family,
+        degraded: degraded.collect(),
+        hosts: choices,
+        problems,
     }
-    check
 }
 
-fn would_be_card(host: &Host, index: usize, choice: &Choice) -> Card {
-    let process = Process::default();
-    let ports = host
-        .prospects(std::slice::from_ref(&process), 0)
-        .into_iter()
-        .map(|prospect| prospect.port);
-    let trouble = choice
-        .degraded()
-        .map(|cause| Trouble::Degraded(shortened(cause)));
-    let mut card = host.card_with(
-        Identity::new(index as u64, [0; 16]),
-        &process,
-        ports.collect(),
-        trouble,
-    );
-    // Each file is a host of its own, unless it repeats another down to the addresses.
-    if !card.0.host_id.is_empty() {
-        card.0.host_id += &format!(" {:?}", card.0.held);
-    }
-    card
-}
-
-/// The first of the most cards that lead with the same transport and fabric.
-fn commonest(cards: &[Card]) -> Option<usize> {
+/// The first card of those that lead with each transport, fabric and speed, the commonest first.
+fn kinds(cards: &[Card]) -> Vec<usize> {
     let mut kinds = HashMap::default();
     for (index, card) in cards.iter().enumerate() {
         let kind = card
             .ports()
-            .iter()
-            .find(|port| port.leaves_host())
-            .map(|port| port.kind());
-        kinds.entry(kind).or_insert((0usize, Reverse(index))).0 += 1;
+            .first()
+            .map(|port| (port.kind(), port.merit.rate));
+        kinds.entry(kind).or_insert((Reverse(0), index)).0.0 += 1;
     }
-    kinds.into_values().max().map(|(_, first)| first.0)
+    let mut kinds: Vec<_> = kinds.into_values().collect();
+    kinds.sort_unstable();
+    kinds
+        .into_iter()
+        .map(|(_, first)| first)
+        .take(PAIR_LIMIT)
+        .collect()
 }

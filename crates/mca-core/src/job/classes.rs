@@ -8,11 +8,12 @@ use std::net::IpAddr;
 
 use foldhash::HashMap;
 
-use super::port::covers;
-use super::route::can_talk;
-use super::{Card, PortRole, Survey};
+use super::card::Card;
+use super::pairs::can_talk;
+use super::survey::Survey;
 use crate::Family;
 use crate::machine::{Cidr, Fabric};
+use crate::select::port::{PortRole, covers};
 
 /// The first card of a class, and the first that lies apart from it.
 type Witnesses = (usize, Option<usize>);
@@ -86,8 +87,8 @@ pub(super) fn broken_pairs(cards: &[Card], survey: &Survey, limit: usize) -> Vec
             let ports = cards[card]
                 .lane_ports()
                 .iter()
-                .filter(|port| port.standing != PortRole::Companion);
-            let mut kinds: Vec<_> = ports.map(|port| (port.kind(), port.family())).collect();
+                .filter(|port| port.role != PortRole::Companion);
+            let mut kinds: Vec<_> = ports.map(|port| (port.kind(), port.merit.family)).collect();
             kinds.dedup();
             any.add(kinds.clone(), card, |_, _| true);
             divided.add(kinds, card, without_shared_memory);
@@ -138,13 +139,13 @@ fn remote_classes(cards: &[Card], survey: &Survey) -> Vec<Witnesses> {
         for port in card
             .lane_ports()
             .iter()
-            .filter(|port| port.leaves_host() && port.standing != PortRole::Companion)
+            .filter(|port| port.leaves_host() && port.role != PortRole::Companion)
         {
             let address = port.address.map(Cidr::address);
             let signature = Signature {
                 kind: port.kind(),
-                bandwidth: port.bandwidth.filter(|_| least_bandwidth > 0),
-                family: port.family(),
+                bandwidth: port.merit.rate.filter(|_| least_bandwidth > 0),
+                family: port.merit.family,
                 neighbourhood: address.and_then(|address| survey.neighbourhood(address)),
                 outlets: port
                     .address

@@ -5,10 +5,11 @@ use std::net::IpAddr;
 
 use foldhash::{HashMap, HashSet};
 
-use super::port::covers;
-use super::{Card, Port, needed_routes};
+use super::card::Card;
 use crate::Family;
 use crate::machine::{Cidr, Route};
+use crate::select::port::{Port, covers};
+use crate::select::rank::is_slower;
 
 /// A prefix that some port sends to.
 struct Prefix {
@@ -18,19 +19,16 @@ struct Prefix {
     leads_away: bool,
 }
 
-pub(crate) struct Survey<'a> {
+pub(super) struct Survey<'a> {
     cards: &'a [Card],
     /// For each card, the first card of its host.
     pub(super) host_of: Vec<usize>,
-    pub(super) host_count: usize,
-    /// Addresses that several hosts hold, with the first two.
-    contested: HashMap<IpAddr, [usize; 2]>,
+    /// Addresses that several hosts hold.
+    contested: HashSet<IpAddr>,
     prefixes: HashMap<Cidr, Prefix>,
     /// The lengths that occur among them, the longest first.
     lengths: Vec<u8>,
-    /// Some host's addresses are unknown.
-    open_ended: bool,
-    pub(crate) family: Option<Family>,
+    pub(super) family: Option<Family>,
 }
 
 /// Everywhere that a port sends to. What a wider prefix covers is left out.
@@ -57,20 +55,12 @@ impl<'a> Survey<'a> {
             id => *firsts.entry(id).or_insert(index),
         };
         let host_of: Vec<_> = cards.iter().enumerate().map(host).collect();
-        let is_unaddressed =
-            |port: &Port| port.leaves_host() && !port.fabric.is_rdma() && port.address.is_none();
         let mut survey = Self {
             cards,
-            host_count: host_of
-                .iter()
-                .enumerate()
-                .filter(|(card, host)| card == *host)
-                .count(),
             host_of,
-            contested: HashMap::default(),
+            contested: HashSet::default(),
             prefixes: HashMap::default(),
             lengths: Vec::new(),
-            open_ended: cards.iter().flat_map(Card::ports).any(is_unaddressed),
             family: None,
         };
         survey.find_contested();
@@ -91,7 +81,7 @@ impl<'a> Survey<'a> {
             {
                 let first = *holders.entry(address).or_insert(host);
                 if first != host {
-                    self.contested.entry(address).or_insert([first, host]);
+                    self.contested.insert(address);
                 }
             }
         }
@@ -155,53 +145,35 @@ impl<'a> Survey<'a> {
     }
 
     pub(super) fn is_contested(&self, address: IpAddr) -> bool {
-        self.contested.contains_key(&address)
-    }
-
-    /// Why this address of `card` is of no use in the job, if it is not.
-    pub(crate) fn objection(&self, card: usize, own: Cidr, routes: &[Route]) -> Option<String> {
-        let address = own.address();
-        if let Some(holders) = self.contested.get(&address) {
-            let [first, second] = holders.map(|host| self.cards[host].host());
-            return Some(format!(
-                "{first} and {second} both hold {address}, so it joins neither"
-            ));
-        }
-        let is_heard = self
-            .senders_to(address, self.host_of[card])
-            .next()
-            .is_some();
-        let is_joined = is_heard
-            && self
-                .outlets(own, &needed_routes(own, routes))
-                .next()
-                .is_some();
-        (!is_joined && !self.open_ended)
-            .then(|| format!("no subnet or route joins {own} to another host"))
+        self.contested.contains(&address)
     }
 
     /// IPv4 where all have it, else IPv6: on their best networks if possible, else on any.
     fn common_family(&self) -> Option<Family> {
         const BOTH: [Family; 2] = [Family::Ipv4, Family::Ipv6];
         let (mut on_best, mut on_any, mut voters) = ([true; 2], [true; 2], 0);
+        let is_one_host = self.host_of.iter().all(|&host| host == 0);
         for card in self.cards {
             let counts = |port: &&Port| {
-                let useless = |at: Cidr| !port.leaves_host() || self.is_contested(at.address());
-                port.address
-                    .is_some_and(|at| self.host_count == 1 || !useless(at))
+                let is_useful = |at: Cidr| port.leaves_host() && !self.is_contested(at.address());
+                port.address.is_some_and(|at| is_one_host || is_useful(at))
             };
-            let class = |port: &Port| (port.fabric.tier(false), port.is_virtual);
-            let ports = || card.lane_ports().iter().filter(counts);
-            let Some(best) = ports().map(class).min() else {
+            let ports = card
+                .lane_ports()
+                .iter()
+                .filter(counts)
+                .map(|port| port.merit);
+            let Some(best) = ports.clone().next() else {
                 continue;
             };
             voters += 1;
             for (i, family) in BOTH.into_iter().enumerate() {
-                let own = ports()
-                    .filter(|port| port.family() == Some(family))
-                    .map(class)
-                    .min();
-                on_best[i] &= own == Some(best);
+                let own = ports.clone().find(|own| own.family == Some(family));
+                on_best[i] &= own.is_some_and(|own| {
+                    (own.fabric, own.is_virtual, own.rails)
+                        == (best.fabric, best.is_virtual, best.rails)
+                        && !is_slower(own.rate.unwrap_or(0), best.rate.unwrap_or(0))
+                });
                 on_any[i] &= own.is_some();
             }
         }

@@ -102,6 +102,16 @@ impl TryFrom<String> for PciAddress {
 pub struct Cidr(IpNet);
 
 impl Cidr {
+    /// Whether it means anything beyond its host and its link.
+    pub fn is_routable(self) -> bool {
+        !self.is_link_local() && !self.address().is_loopback()
+    }
+
+    /// The subnet of this address alone.
+    pub fn host(address: IpAddr) -> Self {
+        Self(address.into())
+    }
+
     /// `None` if the prefix is longer than the address.
     pub fn new(address: IpAddr, prefix: u8) -> Option<Self> {
         IpNet::new(address, prefix).ok().map(Self)

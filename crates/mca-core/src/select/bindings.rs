@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use super::SelectError;
+use super::error::SelectError;
 use super::near::Layout;
 use crate::CpuSet;
 use crate::machine::{Machine, Process};

@@ -1,21 +1,27 @@
-//! A transport, a port and an address; and the sieve that records why each one is dropped.
+//! A transport, a port and an address.
 
 use std::cmp::{Ordering, Reverse};
 
+use foldhash::{HashMap, HashSet};
+
+use super::choice::{NicUse, Rejection};
+use super::port::{PlannedPort, Port, PortRole, Watch, needed_routes};
+use super::rank::{Claim, Merit, is_slower};
+use super::selector::Transport;
 use super::words::natural;
-use super::{NicUse, Rejection, Transport};
 use crate::machine::{Cidr, Fabric, Location, Machine, Nic, PciAddress};
-use crate::{Family, Offer, Reason};
+use crate::{Offer, Reason};
 
 #[derive(Debug, Clone)]
 pub(super) struct Candidate<'a> {
     pub(super) transport: &'a Transport,
     pub(super) offer: &'a Offer,
     pub(super) nic: Option<&'a Nic>,
+    /// What carries its address, if its own interface does not.
+    uplinks: Vec<&'a Nic>,
     /// Its port's, or that of the card that the offer names.
-    location: Option<&'a Location>,
-    /// The offer's, unless its port or address is loopback.
-    pub(super) fabric: Fabric,
+    pub(super) location: Option<&'a Location>,
+    pub(super) merit: Merit,
     /// It goes through no library.
     pub(super) native: bool,
     /// An include list names it, so it is offered to other hosts whatever its scope.
@@ -30,24 +36,69 @@ impl<'a> Candidate<'a> {
         machine: &'a Machine,
         library: bool,
     ) -> Self {
-        let loopback = nic.is_some_and(|nic| nic.fabric == Fabric::Loopback)
-            || offer
-                .address
-                .is_some_and(|cidr| cidr.address().is_loopback());
+        let native = !library && offer.driver.is_empty();
+        let held = nic
+            .zip(offer.address)
+            .filter(|_| native && !offer.fabric.is_rdma());
+        let uplinks = held.map_or(Vec::new(), |(nic, at)| machine.uplinks(nic, at));
+        // Uplinks with addresses of their own are candidates themselves, and likelier ones.
+        let is_unnumbered = |nic: &&Nic| !nic.addresses.iter().any(|at| at.is_routable());
+        let uplink = uplinks
+            .iter()
+            .copied()
+            .filter(is_unnumbered)
+            .max_by_key(|nic| nic.bandwidth);
+        let wire = uplink.or(nic);
+        let is_loopback = nic.is_some_and(|nic| nic.fabric == Fabric::Loopback)
+            || offer.address.is_some_and(|at| at.address().is_loopback());
+        let fabric = match is_loopback {
+            true if uplinks.is_empty() => Fabric::Loopback,
+            true => Fabric::Ethernet,
+            false => offer.fabric,
+        };
         let card = || machine.pci_device(offer.pci?).map(|card| &card.location);
+        let location = nic.map(|nic| &nic.location).or_else(card);
+        let slot_rate = location
+            .and_then(|at| at.slot_bandwidth)
+            .filter(|&rate| rate > 0);
+        let rate = offer.bandwidth.or(wire.and_then(|nic| nic.bandwidth));
+        let is_spare = matches!(fabric, Fabric::Ethernet | Fabric::Loopback) && !native;
+        let is_inner = |nic: &Nic| {
+            (nic.is_bridge || !uplinks.is_empty())
+                && nic.is_virtual
+                && !nic.routes.iter().any(|it| it.by_gateway)
+        };
+        let merit = Merit {
+            claim: match transport.asked_for {
+                true => Claim::Asked,
+                false if is_spare && !transport.priority_is_set => Claim::Reserve,
+                false => Claim::Ordinary,
+            },
+            fabric,
+            family: offer.address.map(Cidr::family),
+            is_virtual: wire.is_some_and(|nic| nic.is_virtual),
+            is_link_local: offer.address.is_some_and(Cidr::is_link_local),
+            is_inner: uplink.is_none() && nic.is_some_and(is_inner),
+            is_wireless: wire.is_some_and(|nic| nic.is_wireless),
+            rate: (rate.filter(|&rate| rate > 0)).map(|rate| rate.min(slot_rate.unwrap_or(rate))),
+            slot_rate,
+            rails: 0,
+            priority: transport.priority,
+        };
         Self {
             transport,
             offer,
             nic,
-            location: nic.map(|nic| &nic.location).or_else(card),
-            fabric: if loopback {
-                Fabric::Loopback
-            } else {
-                offer.fabric
-            },
-            native: !library && offer.driver.is_empty(),
+            uplinks,
+            location,
+            merit,
+            native,
             included: false,
         }
+    }
+
+    pub(super) fn fabric(&self) -> Fabric {
+        self.merit.fabric
     }
 
     /// Equal for every use of one port.
@@ -61,92 +112,69 @@ impl<'a> Candidate<'a> {
     pub(super) fn name(&self) -> &'a str {
         let interface = self.nic.and_then(|nic| nic.interface.as_deref());
         interface
-            .filter(|_| !self.fabric.is_rdma())
+            .filter(|_| !self.fabric().is_rdma())
             .unwrap_or(self.port())
     }
 
-    pub(super) fn location(&self) -> Option<&'a Location> {
-        self.location
-    }
-
     pub(super) fn pci(&self) -> Option<PciAddress> {
-        self.location().and_then(|at| at.pci).or(self.offer.pci)
-    }
-
-    pub(super) fn is_virtual(&self) -> bool {
-        self.nic.is_some_and(|nic| nic.is_virtual)
-    }
-
-    /// A bridge with neither hardware nor a gateway, which is likely to lead only to this host's guests.
-    pub(super) fn is_inner_bridge(&self) -> bool {
-        self.nic.is_some_and(|nic| {
-            nic.is_bridge && nic.is_virtual && !nic.routes.iter().any(|route| route.by_gateway)
-        })
+        self.location.and_then(|at| at.pci).or(self.offer.pci)
     }
 
     pub(super) fn is_socket(&self) -> bool {
-        matches!(self.fabric, Fabric::Ethernet | Fabric::Loopback)
+        matches!(self.fabric(), Fabric::Ethernet | Fabric::Loopback)
     }
 
-    pub(super) fn is_native_socket(&self) -> bool {
-        self.is_socket() && self.native
+    /// Its subnet, or the subnet prefix of an InfiniBand port.
+    pub(super) fn network(&self) -> (Option<Cidr>, Option<u64>) {
+        let port = self.nic.filter(|_| self.fabric() == Fabric::InfiniBand);
+        let gid = port.and_then(|nic| nic.rdma.as_ref()?.gid_for(None));
+        let plane = gid.map(|gid| (gid.value.to_bits() >> 64) as u64);
+        (self.offer.address.map(Cidr::subnet), plane)
     }
 
-    /// Sockets through a library, which nobody asked for: slower to start, and no faster.
-    pub(super) fn is_reserve(&self) -> bool {
-        self.is_socket()
-            && !self.native
-            && !self.transport.priority_is_set
-            && !self.transport.asked_for
-    }
-
-    pub(super) fn family(&self) -> Option<Family> {
-        self.offer.address.map(Cidr::family)
-    }
-
-    pub(super) fn is_link_local(&self) -> bool {
-        self.offer.address.is_some_and(Cidr::is_link_local)
-    }
-
-    pub(super) fn line_rate(&self) -> Option<u64> {
-        let rate = self
-            .offer
-            .bandwidth
-            .or(self.nic.and_then(|nic| nic.bandwidth));
-        rate.filter(|&rate| rate > 0)
-    }
-
-    pub(super) fn slot_rate(&self) -> Option<u64> {
-        self.location()?.slot_bandwidth.filter(|&rate| rate > 0)
-    }
-
-    /// The most that it can carry, as far as is known.
-    pub(super) fn bandwidth(&self) -> Option<u64> {
-        self.line_rate().into_iter().chain(self.slot_rate()).min()
-    }
-
-    /// Fastest first, then by name; the rest only keeps enumeration order from mattering.
+    /// Fastest first, then by name, and a port's own address before any that floats.
     pub(super) fn order(&self, other: &Self) -> Ordering {
         let rest = |c: &Self| {
-            let Offer {
-                driver,
-                device,
-                address,
-                ..
-            } = c.offer;
+            let (offer, held) = (c.offer, c.nic.map_or(&[][..], |nic| &nic.addresses));
+            let alike = held.iter().filter(|at| Some(at.family()) == c.merit.family);
+            let place = alike.take_while(|&&at| Some(at) != offer.address).count();
+            let address = (c.merit.is_link_local, c.merit.family, place, offer.address);
             (
                 &c.transport.name,
-                c.offer.preference,
-                driver,
-                c.is_link_local(),
+                offer.preference,
+                &offer.driver,
                 address,
-                device,
+                &offer.device,
             )
         };
-        Reverse(self.bandwidth())
-            .cmp(&Reverse(other.bandwidth()))
+        Reverse(self.merit.bandwidth())
+            .cmp(&Reverse(other.merit.bandwidth()))
             .then_with(|| natural(self.name(), other.name()))
             .then_with(|| rest(self).cmp(&rest(other)))
+    }
+
+    pub(super) fn planned(&self, role: PortRole) -> PlannedPort {
+        let (offer, carriers) = (self.offer, self.nic.iter().chain(&self.uplinks));
+        let routes = |own| needed_routes(own, carriers.flat_map(|nic| &nic.routes));
+        let port = Port {
+            transport: self.transport.name.clone(),
+            driver: offer.driver.clone(),
+            nic: self.name().to_owned(),
+            address: offer.address,
+            routes: offer.address.map(routes).unwrap_or_default(),
+            link: Vec::new(),
+            watch: Watch::Neither,
+            plane: self.network().1,
+            role,
+            merit: self.merit,
+            native: self.native,
+            remote_memory: offer.remote_memory,
+            binds_device: offer.binds_device,
+        };
+        PlannedPort {
+            offer: offer.clone(),
+            port,
+        }
     }
 
     pub(super) fn used(&self) -> NicUse {
@@ -156,8 +184,8 @@ impl<'a> Candidate<'a> {
             address: self.offer.address.map(Cidr::address),
             port: self.offer.nic.clone(),
             interface: self.nic.and_then(|nic| nic.interface.clone()),
-            fabric: self.fabric,
-            bandwidth: self.bandwidth(),
+            fabric: self.fabric(),
+            bandwidth: self.merit.bandwidth(),
             offer: self.offer.clone(),
             scope_id: self.nic.and_then(|nic| nic.index).unwrap_or(0),
         }
@@ -166,57 +194,38 @@ impl<'a> Candidate<'a> {
     pub(super) fn rejected(&self, reason: Reason, detail: String) -> Rejection {
         Rejection {
             transport: self.transport.name.clone(),
-            nic: (self.fabric != Fabric::Memory).then(|| self.name().to_owned()),
+            nic: (self.fabric() != Fabric::Memory).then(|| self.name().to_owned()),
             address: self.offer.address.map(Cidr::address),
             driver: Some(self.offer.driver.clone()).filter(|driver| !driver.is_empty()),
             reason,
             detail,
-            fabric: Some(self.fabric),
+            fabric: Some(self.fabric()),
         }
     }
 }
 
-/// The candidates that are left. None leaves without a reason.
-pub(super) struct CandidateSet<'a> {
-    pub(super) kept: Vec<&'a Candidate<'a>>,
-    pub(super) rejected: Vec<Rejection>,
-}
-
-impl<'a> CandidateSet<'a> {
-    pub(super) fn new(kept: Vec<&'a Candidate<'a>>) -> Self {
-        Self {
-            kept,
-            rejected: Vec::new(),
+/// Fills in the merit that each has from the others, which must be in order.
+pub(super) fn weigh(all: &mut [Candidate]) {
+    let (mut paces, mut priorities) = (HashMap::default(), HashMap::default());
+    let mut rails: HashMap<_, HashSet<_>> = HashMap::default();
+    let class = |c: &Candidate| {
+        let network = (c.fabric(), c.merit.family, c.merit.is_link_local);
+        let own = c.merit.bandwidth().unwrap_or(0);
+        let pace = paces.entry(network).or_insert(own);
+        if is_slower(own, *pace) {
+            *pace = own;
         }
+        (network, *pace)
+    };
+    let classes: Vec<_> = all.iter().map(class).collect();
+    for (c, class) in all.iter().zip(&classes) {
+        let highest = priorities.entry(c.fabric()).or_insert(i32::MIN);
+        *highest = c.transport.priority.max(*highest);
+        let rail = c.fabric().is_rdma().then(|| c.port());
+        rails.entry(class).or_default().extend(rail);
     }
-
-    /// Drops each candidate for which `why` has words.
-    pub(super) fn reject(
-        &mut self,
-        reason: Reason,
-        mut why: impl FnMut(&'a Candidate<'a>) -> Option<String>,
-    ) {
-        self.kept.retain(|candidate| match why(candidate) {
-            Some(detail) => {
-                self.rejected.push(candidate.rejected(reason, detail));
-                false
-            }
-            None => true,
-        });
-    }
-
-    /// Keeps those with the least key. `why` is given a loser and a winner.
-    pub(super) fn keep_least<K: Ord>(
-        &mut self,
-        reason: Reason,
-        key: impl Fn(&'a Candidate<'a>) -> K,
-        why: impl Fn(&'a Candidate<'a>, &'a Candidate<'a>) -> String,
-    ) {
-        if let Some(&best) = self.kept.iter().min_by_key(|candidate| key(candidate)) {
-            let least = key(best);
-            self.reject(reason, |other| {
-                (key(other) != least).then(|| why(other, best))
-            });
-        }
+    for (c, class) in all.iter_mut().zip(&classes) {
+        c.merit.rails = rails[class].len().try_into().unwrap_or(u16::MAX);
+        c.merit.priority = priorities[&c.fabric()];
     }
 }

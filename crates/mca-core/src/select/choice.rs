@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde::ser::{Serialize, SerializeStruct, Serializer};
 
-use super::Nearness;
+use super::near::Nearness;
 use crate::machine::{Fabric, PciAddress};
 use crate::{Offer, Reason};
 
@@ -49,7 +49,7 @@ impl Choice {
         self.rejected_for_all.iter().chain(&self.rejected_here)
     }
 
-    /// Whether the host has a better fabric than the one used.
+    /// Whether the host has something faster, which is not used.
     pub fn is_degraded(&self) -> bool {
         self.degraded.is_some()
     }

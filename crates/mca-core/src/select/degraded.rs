@@ -1,96 +1,215 @@
-//! Says why a better fabric than the chosen one went unused.
+//! Finds what a host has that is faster than what it uses, and says why that went unused.
 
 use foldhash::HashSet;
+use serde::{Deserialize, Serialize};
 
 use super::candidate::Candidate;
-use super::usable::port_fault;
-use super::words::{list, sorted, way};
-use super::{Host, Rejection, Scope};
+use super::choice::Rejection;
+use super::host::{Host, port_fault};
+use super::rank::{Merit, is_slower};
+use super::selector::SOCKETS;
+use super::shortlist::Shortlist;
+use super::words::{list, rate, shortened, sorted, way};
 use crate::Reason;
-use crate::machine::Fabric;
+use crate::machine::{Fabric, Nic, PortState};
 
 /// How many distinct causes the warning gives. The rejections have them all.
 const SHOWN: usize = 4;
 
-impl Host<'_> {
-    /// The best fabric that the host has, usable or not.
-    pub(crate) fn best_fabric(&self) -> Fabric {
-        let ports = self.machine.nics.iter().map(|nic| nic.fabric);
-        let offered = self.candidates.iter().map(|c| c.fabric);
-        let rdma = ports.chain(offered).filter(|fabric| fabric.is_rdma());
-        rdma.min_by_key(|&fabric| (fabric.tier(false), fabric))
-            .unwrap_or_default()
+/// The best way to other hosts that a host has, usable or not.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Best {
+    pub(crate) fabric: Fabric,
+    pub(crate) rate: Option<u64>,
+    /// Why it is not used, and the remedy.
+    pub(crate) degraded: Option<String>,
+}
+
+impl Best {
+    pub(crate) fn beats(&self, used: Merit) -> bool {
+        match (
+            self.fabric.is_rdma(),
+            used.fabric.is_rdma(),
+            used.rate.zip(self.rate),
+        ) {
+            (own, other, _) if own != other => own,
+            (_, _, Some((used, own))) => is_slower(used, own),
+            (is_rdma, ..) => is_rdma && self.fabric.tier(false) < used.fabric.tier(false),
+        }
     }
 
-    pub(super) fn degraded(
-        &self,
-        used: &Candidate,
-        rejected: &[Rejection],
-        scope: Scope,
-    ) -> Option<String> {
-        let better = self.best_fabric();
-        let is_worse = better.is_rdma() && better.tier(false) < used.fabric.tier(false);
-        if !is_worse || self.selector.is_for_sockets || matches!(scope, Scope::ThisHost) {
-            return None;
+    /// How it differs from `used`: as `InfiniBand`, or as `Ethernet at 100 Gb/s`.
+    pub(crate) fn beside(&self, used: Fabric) -> String {
+        match self
+            .rate
+            .filter(|_| self.fabric.is_rdma() == used.is_rdma())
+        {
+            Some(own) => format!("{} at {}", self.fabric, rate(own)),
+            None => self.fabric.to_string(),
         }
-        let ports: Vec<_> = self
-            .machine
-            .nics
-            .iter()
-            .filter(|nic| nic.fabric == better)
-            .collect();
-        let faults: Vec<_> = ports
-            .iter()
-            .filter_map(|nic| Some((&*nic.name, port_fault(nic, true)?)))
-            .collect();
-        let names: HashSet<_> = ports.iter().map(|nic| &*nic.name).collect();
-        let faults = faults
-            .iter()
-            .map(|(name, (reason, fault))| (*reason, &**fault, *name));
-        let mut causes: Vec<_> = faults.collect();
-        if ports.is_empty() || causes.len() < ports.len() {
-            let to_blame = rejected.iter().filter(|lost| match lost.fabric {
-                Some(fabric) => fabric == better && lost.reason != Reason::Down,
-                None => {
-                    !matches!(lost.reason, Reason::NoAddress | Reason::NoDevice)
-                        || (lost.nic.as_deref().is_some_and(|name| names.contains(name))
-                            && lost.transport != used.transport.name)
-                }
-            });
-            causes.extend(to_blame.map(|lost| (lost.reason, &*lost.detail, &*lost.transport)));
-        }
-        causes.sort_unstable();
-        // That a transport drives other hardware matters only if nothing else is to blame.
-        if causes.iter().any(|cause| cause.0 != Reason::NoDevice) {
-            causes.retain(|cause| cause.0 != Reason::NoDevice);
-        }
-        let mut remedies: Vec<_> = causes.iter().map(|cause| remedy(cause.0)).collect();
-        remedies.dedup();
-        let alike = causes.chunk_by(|a, b| a.1 == b.1).take(SHOWN);
-        let mut causes: Vec<_> = alike
-            .map(|alike| {
-                format!(
-                    "{}: {}",
-                    list(sorted(alike.iter().map(|c| c.2))),
-                    alike[0].1
-                )
-            })
-            .collect();
-        if causes.is_empty() {
-            causes.push("no transport has found a way to use it".to_owned());
-            remedies.push(remedy(Reason::NoDevice));
-        }
-        let insist = match used.fabric.is_rdma() {
-            true => "",
-            false => "; to fail instead, set transport_require=rdma",
-        };
-        Some(format!(
-            "degraded: using {} although this host has {better} ({}). To use it, {}{insist}",
-            way(&used.transport.name, used.fabric),
-            causes.join(". "),
-            remedies.join(" or "),
-        ))
     }
+}
+
+/// What a port would give, unless it is a spare that nobody has set up.
+fn promise(nic: &Nic, used: &Candidate) -> Option<Best> {
+    let is_rdma = nic.fabric.is_rdma() && used.transport.name != SOCKETS;
+    let (is_down, slot) = (nic.state == PortState::Down, nic.location.slot_bandwidth);
+    let rate = match nic.bandwidth.filter(|&rate| rate > 0) {
+        // An RDMA port with no link reports its lowest rate.
+        _ if is_down && is_rdma => slot.or(nic.bandwidth),
+        rate => rate.map(|rate| rate.min(slot.unwrap_or(rate))),
+    };
+    let is_meant = !is_down || nic.addresses.iter().any(|at| at.is_routable());
+    let is_rival = match is_rdma && !used.fabric().is_rdma() {
+        true => {
+            is_down
+                || !rate
+                    .zip(used.merit.rate)
+                    .is_some_and(|(own, used)| is_slower(own, used))
+        }
+        false => is_meant && nic.is_virtual <= used.merit.is_virtual && !nic.is_wireless,
+    };
+    (is_rival && !nic.is_management).then_some(Best {
+        fabric: if is_rdma {
+            nic.fabric
+        } else {
+            Fabric::Ethernet
+        },
+        rate,
+        degraded: None,
+    })
+}
+
+/// Holds the host's ports against the best that are usable.
+pub(super) fn best(host: &Host, top: &Shortlist) -> Best {
+    let Some(used) = top.kept.first() else {
+        return Best::default();
+    };
+    let (nics, merit) = (&host.machine.nics, used.merit);
+    // A cloud's accelerated function is the slave of an interface that holds the addresses.
+    let masters = nics
+        .iter()
+        .filter(|nic| nic.rdma.is_none() && !nic.addresses.is_empty());
+    let masters: HashSet<_> = masters.filter_map(|nic| nic.location.pci).collect();
+    let is_slave = |nic: &Nic| {
+        nic.fabric != Fabric::InfiniBand
+            && nic.addresses.is_empty()
+            && nic.location.pci.is_some_and(|pci| masters.contains(&pci))
+    };
+    let rivals = nics.iter().filter(|nic| !is_slave(nic));
+    let rivals = rivals.filter_map(|nic| Some((nic, promise(nic, used)?)));
+    let mut faster: Vec<_> = rivals.filter(|(_, own)| own.beats(merit)).collect();
+    let total = faster
+        .iter()
+        .map(|(_, own)| own.rate.unwrap_or(u64::MAX))
+        .fold(0, u64::saturating_add);
+    let has_more = total >= merit.rate.unwrap_or(0).saturating_mul(merit.rails.into()) / 2;
+    let order = |own: &Best| {
+        (
+            !own.fabric.is_rdma(),
+            std::cmp::Reverse(own.rate),
+            own.fabric,
+        )
+    };
+    let better = faster
+        .iter()
+        .map(|(_, own)| own)
+        .min_by_key(|own| order(own));
+    let Some(better) = better.filter(|_| has_more).cloned() else {
+        return Best {
+            fabric: merit.fabric,
+            rate: merit.rate,
+            degraded: None,
+        };
+    };
+    faster.retain(|(_, own)| own.fabric == better.fabric);
+    let ports: Vec<_> = faster.into_iter().map(|(nic, _)| nic).collect();
+    let rejected = top.rejected.as_deref().unwrap_or_default();
+    let mut using = way(&used.transport.name, merit.fabric);
+    let insist = match merit.rate {
+        _ if better.fabric.is_rdma() != merit.fabric.is_rdma() => {
+            "; to fail instead, set transport_require=rdma"
+        }
+        None => "",
+        Some(own) => {
+            using = format!(
+                "{} on {} at {}",
+                used.transport.name,
+                used.name(),
+                rate(own)
+            );
+            "; to fail instead, set transport_min_bandwidth"
+        }
+    };
+    let (causes, remedies) = blame(&ports, better.fabric.is_rdma(), used, rejected);
+    let text = format!(
+        "degraded: using {using} although this host has {} ({causes}). To use it, {remedies}{insist}",
+        better.beside(merit.fabric)
+    );
+    Best {
+        degraded: Some(shortened(&text)),
+        ..better
+    }
+}
+
+/// What keeps these ports from being used, and the remedies.
+fn blame(
+    ports: &[&Nic],
+    is_rdma: bool,
+    used: &Candidate,
+    rejected: &[Rejection],
+) -> (String, String) {
+    let faults: Vec<_> = ports
+        .iter()
+        .filter_map(|nic| Some((&*nic.name, port_fault(nic, is_rdma)?)))
+        .collect();
+    let mut causes: Vec<_> = faults
+        .iter()
+        .map(|(name, (reason, fault))| (*reason, &**fault, *name))
+        .collect();
+    if causes.len() < ports.len() {
+        let names: HashSet<_> = ports
+            .iter()
+            .flat_map(|nic| nic.interface.iter().chain([&nic.name]))
+            .collect();
+        for lost in rejected.iter().filter(|lost| lost.reason != Reason::Down) {
+            let port = lost.nic.as_ref().filter(|name| names.contains(name));
+            let is_own = lost.transport == used.transport.name;
+            let culprit = match lost.fabric {
+                _ if !is_rdma => port.filter(|_| is_own),
+                Some(fabric) => port.filter(|_| fabric.is_rdma()).and(Some(&lost.transport)),
+                None if matches!(lost.reason, Reason::NoAddress | Reason::NoDevice) => port
+                    .filter(|_| !is_own || used.fabric().is_rdma())
+                    .and(Some(&lost.transport)),
+                None => Some(&lost.transport),
+            };
+            causes.extend(culprit.map(|culprit| (lost.reason, &*lost.detail, &**culprit)));
+        }
+    }
+    causes.sort_unstable();
+    // That a transport drives other hardware matters only if nothing else is to blame.
+    if causes.iter().any(|cause| cause.0 != Reason::NoDevice) {
+        causes.retain(|cause| cause.0 != Reason::NoDevice);
+    }
+    if causes.is_empty() {
+        let port = ports.iter().map(|nic| &*nic.name).min().unwrap_or_default();
+        causes.push((
+            Reason::NoDevice,
+            "no transport has found a way to use it",
+            port,
+        ));
+    }
+    let mut remedies: Vec<_> = causes.iter().map(|cause| remedy(cause.0)).collect();
+    remedies.dedup();
+    let alike = causes.chunk_by(|a, b| a.1 == b.1).take(SHOWN);
+    let causes = alike.map(|alike| {
+        format!(
+            "{}: {}",
+            list(sorted(alike.iter().map(|c| c.2))),
+            alike[0].1
+        )
+    });
+    (Vec::from_iter(causes).join(". "), remedies.join(" or "))
 }
 
 fn remedy(reason: Reason) -> &'static str {
@@ -99,7 +218,6 @@ fn remedy(reason: Reason) -> &'static str {
         Reason::NoDevice => "add a transport that drives it",
         Reason::CannotOpen => "let this process open the device",
         Reason::Down => "bring the port up",
-        Reason::Unreachable => "join the other hosts to it",
         Reason::NoAddress | Reason::Scope => "give the port an address that peers can reach",
         _ => "change that setting",
     }

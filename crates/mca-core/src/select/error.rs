@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::Rejection;
+use super::choice::Rejection;
 use crate::{ListError, Reason};
 
 /// How many rejections the text lists. [`SelectError::rejected`] has them all.
@@ -12,7 +12,7 @@ const SHOWN: usize = 24;
 #[derive(Debug, Clone, PartialEq)]
 pub struct SelectError {
     pub(crate) kind: Kind,
-    message: String,
+    pub(super) message: String,
     rejected: Vec<Rejection>,
 }
 
@@ -42,12 +42,6 @@ impl SelectError {
     /// Whether a setting or an argument is wrong, rather than the host unable.
     pub fn is_usage(&self) -> bool {
         self.kind == Kind::Usage
-    }
-
-    /// Whether only other hosts are out of reach, so that a job on this host may yet run.
-    #[doc(hidden)]
-    pub fn spares_this_host(&self) -> bool {
-        self.kind == Kind::Unreachable
     }
 
     /// The cause, without the list of candidates.

@@ -1,45 +1,56 @@
 //! Turns a process's seat into a [`Choice`], with the reasons.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use super::candidate::Candidate;
-use super::error::Kind;
-use super::narrow::Shortlist;
-use super::near::Place;
-use super::spread::{Assignment, Rule, shared_subnet};
+use super::choice::{Choice, Lane, NicUse, Rejection, Role};
+use super::error::{Kind, SelectError};
+use super::host::Host;
+use super::near::{Nearness, Place};
+use super::rank::Rule;
+use super::seat::{Seat, shared_subnet};
+use super::shortlist::{Shortlist, rejection};
 use super::words::list;
-use super::{Choice, Host, Lane, Nearness, Rejection, Role, SelectError};
 use crate::Reason;
 use crate::machine::{Fabric, Process};
 
-impl Host<'_> {
-    pub(super) fn explain(
-        &self,
-        field: &Shortlist,
-        process: &Process,
-        seat: &Assignment,
-    ) -> Choice {
-        let place = self.layout.place(process, self.layout.gpu(process));
-        let used: Vec<_> = seat.lanes.iter().map(|&nic| field.finalists[nic]).collect();
-        let first = used[0];
-        let limits = self.selector.settings.limits;
+/// What a host's processes use, for peers on it or for peers elsewhere.
+#[derive(Debug)]
+pub(super) struct Verdict<'a> {
+    /// Never empty.
+    pub(super) list: Shortlist<'a>,
+    pub(super) seats: Vec<Seat>,
+    pub(super) sockets: Vec<&'a Candidate<'a>>,
+    pub(super) usable: Arc<[NicUse]>,
+    pub(super) rejected: Arc<[Rejection]>,
+    pub(super) degraded: Option<String>,
+}
+
+impl<'a> Verdict<'a> {
+    pub(super) fn choice(&self, host: &Host, process: &Process, rank: usize) -> Choice {
+        let (all, seat) = (&self.list.kept, &self.seats[rank]);
+        let place = host.layout.place(process, host.layout.gpu(process));
+        let used: Vec<_> = seat.lanes.iter().map(|&nic| all[nic]).collect();
+        let (first, limits) = (used[0], seat.limits);
         let slots = limits.slots(used.len(), first.offer.remote_memory);
         let mut lanes: Vec<_> = slots
             .into_iter()
             .map(|(role, nic)| (role, used[nic]))
             .collect();
 
-        let mut rejected_here = self.passed_over(field, seat, &place);
-        let companion = self.companion(&field.companions, &place, used.len(), first);
+        let mut rejected_here = passed_over(&self.list, seat, &place);
+        let companion = self.companion(host, process, rank);
         if let Some(companion) = companion {
-            let faster = companion.bandwidth() > first.bandwidth();
+            let faster = companion.merit.bandwidth() > first.merit.bandwidth();
             let before = lanes
                 .iter()
                 .position(|&(role, _)| role == Role::RmaBw)
                 .filter(|_| faster);
             lanes.insert(before.unwrap_or(lanes.len()), (Role::RmaBw, companion));
         }
-        let spare = field
+        let spare = self
+            .list
             .companions
             .iter()
             .filter(|&&c| !companion.is_some_and(|kept| std::ptr::eq(kept, c)));
@@ -49,20 +60,13 @@ impl Host<'_> {
         );
         rejected_here.extend(spare.map(|c| c.rejected(Reason::Priority, detail.clone())));
 
-        let mut warnings = self.warnings.clone();
-        warnings.extend(field.degraded.clone());
-        let own = self.offers[&first.transport.name].warnings.iter();
-        warnings.extend(own.filter(|own| !self.warnings.contains(own)).cloned());
-        warnings.extend(subnet_warning(
-            &used,
-            seat.tangled.map(|nic| field.finalists[nic]),
-        ));
+        let mut warnings = host.warnings.clone();
+        warnings.extend(self.degraded.clone());
+        let own = host.offers[&first.transport.name].warnings.iter();
+        warnings.extend(own.filter(|own| !host.warnings.contains(own)).cloned());
+        warnings.extend(subnet_warning(&used, seat.tangled.map(|nic| all[nic])));
 
-        let nearness = match first.fabric {
-            Fabric::Memory | Fabric::Loopback => Nearness::Cpus,
-            _ => place.nearness(first.location()),
-        };
-        let mut notes = vec![self.why(first, process, seat, &place, nearness)];
+        let mut notes = vec![why(first, process, seat, &place)];
         if process.gpu.is_some() && !first.offer.gpu_memory {
             let transport = &first.transport.name;
             notes.push(format!(
@@ -70,10 +74,10 @@ impl Host<'_> {
                 first.name()
             ));
         }
-        notes.extend(self.notes.iter().cloned());
+        notes.extend(host.notes.iter().cloned());
 
-        let mut sockets = field.sockets.clone();
-        sockets.sort_by_key(|c| (c.port() != first.port(), place.distance(c.location())));
+        let mut sockets = self.sockets.clone();
+        sockets.sort_by_key(|c| (c.port() != first.port(), place.distance(c.location)));
         let lane = |(role, c): (Role, &Candidate)| Lane {
             role,
             transport: c.transport.name.clone(),
@@ -81,17 +85,17 @@ impl Host<'_> {
         };
         Choice {
             lanes: lanes.into_iter().map(lane).collect(),
-            degraded: field.degraded.clone(),
-            nearness,
+            degraded: self.degraded.clone(),
+            nearness: nearness(first, &place),
             bandwidth: estimate(&used),
             nearest: seat
                 .nearest
                 .iter()
-                .map(|&nic| field.usable[nic].clone())
+                .map(|&nic| self.usable[nic].clone())
                 .collect(),
-            usable: field.usable.clone(),
+            usable: self.usable.clone(),
             ip_interfaces: sockets.iter().map(|c| c.used()).collect(),
-            rejected_for_all: field.rejected.clone(),
+            rejected_for_all: self.rejected.clone(),
             rejected_here,
             warnings,
             notes,
@@ -99,116 +103,103 @@ impl Host<'_> {
     }
 
     /// The best lane that needs no registration, if there are `rma_bw` lanes and a slot is left.
-    pub(super) fn companion<'c>(
+    pub(super) fn companion(
         &self,
-        companions: &[&'c Candidate<'c>],
-        place: &Place,
-        nics: usize,
-        first: &Candidate,
-    ) -> Option<&'c Candidate<'c>> {
-        let limits = self.selector.settings.limits;
-        let room = limits.has_room_beside(nics, first.offer.remote_memory);
-        companions
-            .iter()
-            .copied()
-            .min_by_key(|c| place.distance(c.location()))
-            .filter(|_| room)
-    }
-
-    /// The finalists that got no lane.
-    fn passed_over(&self, field: &Shortlist, seat: &Assignment, place: &Place) -> Vec<Rejection> {
-        let first = field.finalists[seat.lanes[0]];
-        let unused = field
-            .finalists
-            .iter()
-            .enumerate()
-            .filter(|(nic, _)| !seat.lanes.contains(nic));
-        let rejection = |(nic, c): (usize, &&Candidate)| {
-            let name = first.name();
-            if seat.nearest.binary_search(&nic).is_err() {
-                let (own, best) = (
-                    place.nearness(c.location()),
-                    place.nearness(first.location()),
-                );
-                let detail = match own == best {
-                    true => format!("{name} is nearer"),
-                    false => format!("{name} is nearer ({best}, against {own})"),
-                };
-                c.rejected(Reason::Farther, detail)
-            } else if let Some(subnet) = shared_subnet(first, c).filter(|_| seat.tangled.is_some())
-            {
-                c.rejected(
-                    Reason::Spread,
-                    format!("it shares {subnet} with {name}, so it is no independent lane"),
-                )
-            } else {
-                c.rejected(
-                    Reason::Spread,
-                    format!("as near as {name}, and left to other ranks"),
-                )
-            }
-        };
-        unused.map(rejection).collect()
-    }
-
-    fn why(
-        &self,
-        first: &Candidate,
+        host: &Host,
         process: &Process,
-        seat: &Assignment,
-        place: &Place,
-        nearness: Nearness,
-    ) -> String {
-        if matches!(first.fabric, Fabric::Memory | Fabric::Loopback) {
-            return format!("{} reaches only processes on this host", first.fabric);
-        }
-        let origin = match process.gpu {
-            Some(gpu) => format!("GPU {gpu}"),
-            None if place.cpus.len() == 1 => format!("CPU {}", place.cpus),
-            None => format!("CPUs {}", place.cpus),
-        };
-        let mut why = match nearness {
-            Nearness::Unknown if !place.is_bound && !place.cpus.is_empty() => {
-                "locality is unknown, as the process is not bound to a part of the machine"
-                    .to_owned()
-            }
-            Nearness::Unknown => format!("the locality of {} is unknown", first.name()),
-            Nearness::Remote | Nearness::Package => {
-                let beside = first.location().map(|at| &at.cpus);
-                let allowed = &process.allowed_cpus;
-                let better = beside.map(|cpus| {
-                    if allowed.is_empty() {
-                        cpus.clone()
-                    } else {
-                        cpus.intersection(allowed)
-                    }
-                });
-                let advice = better.filter(|cpus| !cpus.is_empty() && process.gpu.is_none());
-                let advice = advice
-                    .map(|cpus| format!("; CPUs {cpus} are beside it"))
-                    .unwrap_or_default();
-                format!(
-                    "{} is remote from {origin} ({}), and no NIC is nearer{advice}",
-                    first.name(),
-                    match nearness {
-                        Nearness::Package => "another NUMA node",
-                        _ => "another package",
-                    }
-                )
-            }
-            _ => format!("{} is nearest to {origin} ({nearness})", first.name()),
-        };
-        if let count @ 2.. = seat.nearest.len() {
-            let rule = match seat.rule {
-                Rule::LocalRank => format!("local rank {}", process.local_rank),
-                Rule::GpuPosition => "the GPU's PCI address".to_owned(),
-                Rule::Balance => "balancing the node's ranks".to_owned(),
-            };
-            why += &format!("; {rule} picks {} of {count} equals", first.name());
-        }
-        why
+        rank: usize,
+    ) -> Option<&'a Candidate<'a>> {
+        let Seat { lanes, limits, .. } = &self.seats[rank];
+        let place = host.layout.place(process, host.layout.gpu(process));
+        let nearest = self
+            .list
+            .companions
+            .iter()
+            .min_by_key(|c| place.distance(c.location));
+        let has_remote_memory = self.list.kept[0].offer.remote_memory;
+        nearest
+            .copied()
+            .filter(|_| limits.has_room_beside(lanes.len(), has_remote_memory))
     }
+}
 
+/// Those of the shortlist that got no lane.
+fn passed_over(list: &Shortlist, seat: &Seat, place: &Place) -> Vec<Rejection> {
+    let first = list.kept[seat.lanes[0]];
+    let (name, best) = (first.name(), place.nearness(first.location));
+    let unused = (0..list.kept.len()).filter(|nic| !seat.lanes.contains(nic));
+    let why = |nic: usize| {
+        let (c, is_near) = (list.kept[nic], seat.nearest.binary_search(&nic).is_ok());
+        let (reason, detail) = match (place.nearness(c.location), shared_subnet(first, c)) {
+            _ if nic >= list.equals().len() => return rejection(c, first, Rule::Speed),
+            (own, _) if !is_near && own == best => (Reason::Farther, format!("{name} is nearer")),
+            (own, _) if !is_near => (
+                Reason::Farther,
+                format!("{name} is nearer ({best}, against {own})"),
+            ),
+            (_, Some(subnet)) if seat.tangled.is_some() => (
+                Reason::Spread,
+                format!("it shares {subnet} with {name}, so it is no independent lane"),
+            ),
+            _ => (
+                Reason::Spread,
+                format!("as near as {name}, and left to other ranks"),
+            ),
+        };
+        c.rejected(reason, detail)
+    };
+    unused.map(why).collect()
+}
+
+fn nearness(c: &Candidate, place: &Place) -> Nearness {
+    match c.fabric() {
+        Fabric::Memory | Fabric::Loopback => Nearness::Cpus,
+        _ => place.nearness(c.location),
+    }
+}
+
+/// Why `first` is the process's NIC.
+fn why(first: &Candidate, process: &Process, seat: &Seat, place: &Place) -> String {
+    let (name, nearness) = (first.name(), nearness(first, place));
+    if matches!(first.fabric(), Fabric::Memory | Fabric::Loopback) {
+        return format!("{} reaches only processes on this host", first.fabric());
+    }
+    let origin = match process.gpu {
+        Some(gpu) => format!("GPU {gpu}"),
+        None if place.cpus.len() == 1 => format!("CPU {}", place.cpus),
+        None => format!("CPUs {}", place.cpus),
+    };
+    let mut why = match nearness {
+        Nearness::Unknown if !place.is_bound && !place.cpus.is_empty() => {
+            "locality is unknown, as the process is not bound to a part of the machine".to_owned()
+        }
+        Nearness::Unknown => format!("the locality of {name} is unknown"),
+        Nearness::Remote | Nearness::Package => {
+            let part = if nearness == Nearness::Package {
+                "NUMA node"
+            } else {
+                "package"
+            };
+            let mut beside = first.location.map(|at| at.cpus.clone()).unwrap_or_default();
+            if !process.allowed_cpus.is_empty() {
+                beside = beside.intersection(&process.allowed_cpus);
+            }
+            let advice = match beside.is_empty() || process.gpu.is_some() {
+                true => String::new(),
+                false => format!("; CPUs {beside} are beside it"),
+            };
+            format!("{name} is remote from {origin} (another {part}), and no NIC is nearer{advice}")
+        }
+        _ => format!("{name} is nearest to {origin} ({nearness})"),
+    };
+    if let count @ 2.. = seat.nearest.len() {
+        let rule = (seat.rule).map_or(format!("local rank {}", process.local_rank), str::to_owned);
+        why += &format!("; {rule} picks {name} of {count} equals");
+    }
+    why
+}
+
+impl Host<'_> {
     /// Holds a choice to the requirements that depend on where the process runs.
     pub(super) fn require_path(
         &self,
@@ -264,8 +255,8 @@ fn estimate(used: &[&Candidate]) -> Option<u64> {
         let card = c.pci().map(|pci| pci.card()).ok_or(c.port());
         let sum: &mut u64 = cards.entry(card).or_default();
         *sum = sum
-            .saturating_add(c.bandwidth()?)
-            .min(c.slot_rate().unwrap_or(u64::MAX));
+            .saturating_add(c.merit.bandwidth()?)
+            .min(c.merit.slot_rate.unwrap_or(u64::MAX));
     }
     cards.into_values().reduce(u64::saturating_add)
 }

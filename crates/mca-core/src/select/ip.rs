@@ -3,17 +3,12 @@
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 
-use mca_param::Params;
-
-use super::error::Kind;
-use super::lists::List;
-use super::settings::Settings;
-use super::{Choice, NicUse, Peers, Scope, SelectError, Selector, Transport};
+use super::choice::{Choice, NicUse};
+use super::error::{Kind, SelectError};
+use super::plan::{Peers, Plan};
+use super::selector::{SOCKETS, Selector};
 use crate::machine::{Fabric, Machine, Process};
-use crate::{ListSubject, Offer, Offers, Reason, Refusal};
-
-/// What the choice and its messages call the runtime's sockets.
-const NAME: &str = "sockets";
+use crate::{Offer, Offers, Reason, Refusal};
 
 /// The IP interface and address that a process should bind, and why no other.
 #[derive(Debug, Clone, PartialEq)]
@@ -52,8 +47,7 @@ impl From<IpChoice> for Choice {
     }
 }
 
-/// Chooses among the machine's IP addresses, by a [`socket_selector`]. With `may_stay_here`, loopback does on a
-/// host that has nothing else.
+/// Chooses among the machine's IP addresses, by a selector [for sockets](Selector::for_sockets).
 ///
 /// # Errors
 /// If no address is usable.
@@ -61,69 +55,32 @@ pub fn choose_ip(
     selector: &Selector,
     machine: &Machine,
     process: &Process,
-    may_stay_here: bool,
+    peers: Peers,
 ) -> Result<IpChoice, SelectError> {
     let offers = socket_offers(machine);
     let host = selector.host(machine, &offers)?;
-    // A host on a network of the other address format is misconfigured, not offline.
-    let is_offline = |error: &SelectError| {
-        error.spares_this_host()
-            && error
-                .rejected()
-                .iter()
-                .all(|lost| lost.reason != Reason::Family)
-    };
-    let choice = match host.choose(process, Peers::OtherHosts) {
-        Err(error) if may_stay_here && is_offline(&error) => {
-            host.choose_in(process, Scope::ThisHost).map_err(|_| error)
+    let plan = Plan::new(&host, std::slice::from_ref(process), peers);
+    let choice = plan.and_then(|plan| match plan.confinement() {
+        // A host on a network of the other address family is misconfigured, not offline.
+        Some(error) if (error.rejected().iter()).any(|lost| lost.reason == Reason::Family) => {
+            Err(error.clone())
         }
-        other => other,
-    };
-    let choice = choice.map_err(|error| match error.kind {
-        Kind::Unreachable => {
-            let message = "no IP address can reach other hosts";
-            SelectError::new(error.kind, message, error.rejected().to_vec())
+        _ => plan.choice(0),
+    });
+    let choice = choice.map_err(|mut error| {
+        if error.kind == Kind::Unreachable {
+            error.message = "no IP address can reach other hosts".to_owned();
         }
-        _ => error,
+        error
     })?;
     let address = choice.nic().socket_addr(0);
     let address = address.expect("each offer has an address");
     Ok(IpChoice { address, choice })
 }
 
-/// Selects for a runtime's own sockets, under the framework's lists and the pair `<stem>_include` and `_exclude`
-/// if that is declared.
-///
-/// # Errors
-/// If a list is wrong.
-pub fn socket_selector(params: &Params, stem: &str) -> Result<Selector, SelectError> {
-    let mut settings = Settings::read(params)?;
-    // Sockets can never meet these, and they have one lane.
-    (settings.rdma, settings.gpu_direct) = (false, false);
-    settings.limits.total = 1;
-    let is_declared = params.entry(&format!("{stem}_include")).is_some();
-    let own = is_declared.then(|| List::read(params, stem.to_owned(), ListSubject::Port));
-    Ok(Selector {
-        settings,
-        nics: List::read(params, "transport_nic".to_owned(), ListSubject::Port)?,
-        transports: vec![Transport {
-            name: NAME.to_owned(),
-            priority: 0,
-            priority_is_set: false,
-            included: false,
-            asked_for: false,
-            lists: own.into_iter().collect::<Result<_, _>>()?,
-        }],
-        ruled_out: Vec::new(),
-        warnings: Vec::new(),
-        notes: Vec::new(),
-        is_for_sockets: true,
-    })
-}
-
 /// What such a selector chooses from.
 pub fn socket_offers(machine: &Machine) -> BTreeMap<String, Offers> {
-    BTreeMap::from([(NAME.to_owned(), offers(machine))])
+    BTreeMap::from([(SOCKETS.to_owned(), offers(machine))])
 }
 
 fn offers(machine: &Machine) -> Offers {

@@ -4,10 +4,9 @@ use std::net::IpAddr;
 
 use mca_param::{Layer, Params};
 
-use super::candidate::Candidate;
 use crate::list::{Filter, Subject};
 use crate::machine::{Cidr, Machine, Nic};
-use crate::{Family, ListError, ListSubject, Review};
+use crate::{Family, ListError, ListSubject, Offer, Review};
 
 /// One pair of include and exclude parameters.
 #[derive(Debug, Clone)]
@@ -38,18 +37,20 @@ impl List {
     /// This pair without the runtime's defaults that would defeat a user's list, in it or in another of `all`.
     pub(super) fn yielding(&self, all: &[&Self], subjects: &[Subject]) -> Self {
         // Every pair on ports judges the same ports, while drivers have only their own.
-        let ports = all
-            .iter()
-            .filter(|other| other.subject == ListSubject::Port);
-        let rivals = match self.subject {
-            ListSubject::Port => ports.map(|other| &other.filter).collect(),
-            ListSubject::Driver => vec![&self.filter],
+        let rivals = all.iter().filter(|other| other.names_ports());
+        let rivals = match self.names_ports() {
+            true => rivals.map(|other| &other.filter).collect(),
+            false => vec![&self.filter],
         };
         Self {
             stem: self.stem.clone(),
             subject: self.subject,
             filter: self.filter.yielding(&rivals, subjects),
         }
+    }
+
+    pub(super) fn names_ports(&self) -> bool {
+        self.subject != ListSubject::Driver
     }
 
     /// Whether this machine lacks the addresses to judge the include list by.
@@ -73,20 +74,18 @@ impl List {
         &self,
         machine: &Machine,
         family: Option<Family>,
-        candidate: &Candidate,
+        offer: &Offer,
+        nic: Option<&Nic>,
     ) -> Result<bool, String> {
-        let verdict = self.filter.judge(&subject(candidate, self.subject));
+        let verdict = self.filter.judge(&subject(offer, nic, self.subject));
         if verdict.is_allowed() {
             // Naming an interface asks for its link-local address only if no other will do.
             let will_do =
                 |at: &Cidr| !at.is_link_local() && family.is_none_or(|only| only == at.family());
-            let has_wider = || {
-                candidate
-                    .nic
-                    .is_some_and(|nic| nic.addresses.iter().any(will_do))
-            };
-            let means_this = |term| is_subnet(term) || !candidate.is_link_local() || !has_wider();
-            return Ok(self.subject == ListSubject::Port && verdict.term().is_some_and(means_this));
+            let is_second_best = offer.address.is_some_and(Cidr::is_link_local)
+                && nic.is_some_and(|nic| nic.addresses.iter().any(will_do));
+            let means_this = |term| is_subnet(term) || !is_second_best;
+            return Ok(self.names_ports() && verdict.term().is_some_and(means_this));
         }
         match (
             verdict.term(),
@@ -107,26 +106,20 @@ fn names(nic: &Nic) -> impl Iterator<Item = &str> {
     [Some(&*nic.name), device, nic.interface.as_deref()]
         .into_iter()
         .flatten()
+        .chain(nic.aliases.iter().map(String::as_str))
 }
 
 pub(super) fn port_subject(nic: &Nic) -> Subject {
     Subject::new(names(nic)).addresses(nic.addresses.iter().map(|at| at.address()))
 }
 
-pub(super) fn subject(candidate: &Candidate, kind: ListSubject) -> Subject {
-    let offer = candidate.offer;
+pub(super) fn subject(offer: &Offer, nic: Option<&Nic>, kind: ListSubject) -> Subject {
     if kind == ListSubject::Driver {
         return Subject::new([&offer.driver]);
     }
-    let subject = Subject::new(
-        candidate
-            .nic
-            .into_iter()
-            .flat_map(names)
-            .chain([&*offer.device]),
-    );
+    let subject = Subject::new(nic.into_iter().flat_map(names).chain([&*offer.device]));
     // A port reached without IP still answers to its interface's subnets.
-    let of_port = candidate.nic.map_or(&[][..], |nic| &nic.addresses);
+    let of_port = nic.map_or(&[][..], |nic| &nic.addresses);
     let addresses = offer.address.as_ref().map_or(of_port, std::slice::from_ref);
     subject.addresses(addresses.iter().map(|at| at.address()))
 }

@@ -1,9 +1,8 @@
 //! The parameters of the `transport` framework itself.
 
 use mca_param::{Kind, Param, Params};
-use serde::Deserialize;
 
-use super::SelectError;
+use super::error::SelectError;
 use super::lanes::LaneLimits;
 use crate::Family;
 
@@ -65,7 +64,7 @@ pub(crate) fn declared() -> Vec<Param> {
         )
         .level(2),
         count("max_lanes", 1, "8", "The most lanes to one peer, counting each role on each NIC"),
-        count("max_rndv_lanes", 0, "2", "The most NICs that one large message is striped over"),
+        count("max_rndv_lanes", 0, "2", "The most NICs that one large message is striped over; unless it is set, a rank takes all of its share"),
         count("max_rma_lanes", 0, "2", "The most NICs that one put or get is striped over"),
         Param::new(
             "rndv_mode",
@@ -94,25 +93,17 @@ pub(crate) struct Settings {
     pub(crate) gpu_direct: bool,
     pub(crate) min_bandwidth: u64,
     pub(crate) limits: LaneLimits,
+    /// No count of NICs is set, so a rank has a lane on each of its share.
+    pub(crate) takes_share: bool,
     pub(crate) job_wide: Vec<(String, String)>,
     params: Params,
-}
-
-#[derive(Deserialize, PartialEq)]
-#[serde(rename_all = "snake_case")]
-enum Mode {
-    Auto,
-    Am,
-    Get,
-    Put,
-    RkeyPtr,
 }
 
 impl Settings {
     pub(super) fn read(params: &Params) -> Result<Self, SelectError> {
         let required: Vec<String> = params.get("transport_require")?;
         let requires = |word| required.iter().any(|required| required == word);
-        let mode: Mode = params.get("transport_rndv_mode")?;
+        let mode: String = params.get("transport_rndv_mode")?;
         let job_wide = params.job_wide();
         Ok(Self {
             family: match &*params.get::<String>("transport_addr_family")? {
@@ -129,9 +120,11 @@ impl Settings {
                 total: params.get("transport_max_lanes")?,
                 rendezvous: params.get("transport_max_rndv_lanes")?,
                 one_sided: params.get("transport_max_rma_lanes")?,
-                rendezvous_copies: matches!(mode, Mode::Am | Mode::RkeyPtr),
+                rendezvous_copies: matches!(&*mode, "am" | "rkey_ptr"),
                 remote_memory: params.get("transport_remote_memory")?,
             },
+            takes_share: !params.is_set("transport_max_rndv_lanes")
+                && !params.is_set("transport_max_rma_lanes"),
             job_wide: job_wide.map(|(n, v)| (n.into(), v.into())).collect(),
             params: params.clone(),
         })

@@ -8,6 +8,11 @@ use crate::machine::Fabric;
 /// How many items a message lists before it counts the rest.
 const SHOWN: usize = 8;
 
+/// Keeps a message from swelling a card.
+pub(crate) fn shortened(text: &str) -> String {
+    text[..text.floor_char_boundary(4096)].to_owned()
+}
+
 /// `a, b, c`, cut short if it is long.
 pub(crate) fn list<T: Display>(items: impl IntoIterator<Item = T>) -> String {
     let mut items = items.into_iter();
@@ -21,7 +26,7 @@ pub(crate) fn list<T: Display>(items: impl IntoIterator<Item = T>) -> String {
 }
 
 /// Bits per second, as `2.5 Gb/s`.
-pub(crate) fn rate(bits: u64) -> String {
+pub fn rate(bits: u64) -> String {
     match bits {
         1_000_000_000.. => format!("{} Gb/s", (bits / 100_000_000) as f64 / 10.0),
         _ => format!("{} Mb/s", (bits / 100_000) as f64 / 10.0),
@@ -29,7 +34,7 @@ pub(crate) fn rate(bits: u64) -> String {
 }
 
 /// Compares runs of digits as numbers, so that `mlx5_2` comes before `mlx5_10`.
-pub(crate) fn natural(a: &str, b: &str) -> Ordering {
+pub fn natural(a: &str, b: &str) -> Ordering {
     fn runs(name: &str) -> impl Iterator<Item = (usize, &[u8])> {
         let runs = name
             .as_bytes()

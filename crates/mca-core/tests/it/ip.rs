@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
-use mca_core::__private::{choose_ip, socket_selector};
 use mca_core::machine::{Machine, Nic};
-use mca_core::select::{IpChoice, SelectError};
+use mca_core::select::{IpChoice, Peers, SelectError, Selector, choose_ip};
 use mca_core::{Catalog, Origin, TransportFramework};
 
 use crate::world::*;
@@ -23,10 +22,14 @@ fn choose(
     }
     let params = settings(pairs).resolve(&catalog.registry()).unwrap();
     choose_ip(
-        &socket_selector(&params, "transport_tcp_if")?,
+        &Selector::new(&catalog, &params)?.for_sockets(),
         machine,
         &on_cpus(cpus, 0),
-        may_stay,
+        if may_stay {
+            Peers::AnyHost
+        } else {
+            Peers::OtherHosts
+        },
     )
 }
 

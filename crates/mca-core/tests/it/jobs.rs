@@ -1,7 +1,6 @@
 //! Cards, agreement, routes and the check of a cluster.
 
-use mca_core::__private::{Check, check, route};
-use mca_core::job::{Card, CardError, agree};
+use mca_core::job::{Card, CardError, Check, agree, check, route};
 use mca_core::machine::{Fabric, Nic};
 use mca_core::{Family, Reason};
 

@@ -7,6 +7,7 @@ mod jobs;
 mod lists;
 mod placement;
 mod properties;
+mod ranking;
 mod selection;
 mod vendors;
 mod world;

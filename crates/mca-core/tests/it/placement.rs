@@ -1,7 +1,7 @@
 //! Which NIC and which lanes a process gets, alone and in a plan.
 
-use mca_core::__private::bindings;
 use mca_core::machine::{Domain, Gid, GidKind, Machine, PortState, Process, RdmaPort};
+use mca_core::select::bindings;
 use mca_core::select::{Choice, MapBy, Nearness};
 use mca_core::{CpuSet, Reason};
 

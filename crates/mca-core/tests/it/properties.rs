@@ -2,10 +2,10 @@
 
 use std::sync::LazyLock;
 
-use mca_core::__private::{Peers, route};
-use mca_core::job::{Card, agree};
+use mca_core::job::{Card, agree, check, route};
 use mca_core::machine::{Fabric, Nic, Process};
 use mca_core::param::{Params, Registry, Sources};
+use mca_core::select::Peers;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
@@ -145,14 +145,14 @@ proptest! {
         let (a, mut b) = (site(settings, "ash", nics), site(settings, "ash", shuffled));
         b.offers.values_mut().for_each(|offers| offers.offers.reverse());
         prop_assert_eq!(a.choose_for(&process), b.choose_for(&process));
-        prop_assert_eq!(a.host().unwrap().introduction(0, &process), b.host().unwrap().introduction(0, &process));
+        prop_assert_eq!(a.introduction(0, &process), b.introduction(0, &process));
     }
 
     #[test]
     fn an_excluded_device_is_never_chosen_or_opened(nics in nics(), process in process()) {
         let site = site(1, "ash", nics);
         let host = site.host().unwrap();
-        let mut used: Vec<_> = host.introduction(0, &process).ports().iter().map(|port| port.nic.clone()).collect();
+        let mut used: Vec<_> = site.introduction(0, &process).ports().iter().map(|port| port.nic.clone()).collect();
         for choice in [Peers::OtherHosts, Peers::ThisHost].into_iter().flat_map(|peers| host.choose(&process, peers)) {
             let nics = choice.lanes().iter().map(|lane| &lane.nic).chain(choice.usable()).chain(choice.ip_interfaces());
             used.extend(nics.map(|nic| nic.name.clone()));
@@ -202,6 +202,61 @@ proptest! {
             // Opening less than everything must cost no pair its fabric.
             let possible = route(&introductions[a], &introductions[b], job.family).unwrap();
             prop_assert_eq!(there.degraded.is_some(), possible.degraded.is_some());
+        }
+    }
+
+    #[test]
+    fn the_nic_that_a_rank_logs_is_open_and_can_reach_a_peer(ranks in ranks()) {
+        let Ok(job) = Job::of_ranks(&borrowed(&ranks)) else { return Ok(()) };
+        for (card, choice) in job.cards.iter().zip(&job.choices) {
+            let open = card.ports().iter().filter(|port| port.is_chosen());
+            let open: Vec<_> = open.map(|port| (&*port.transport, &port.nic, port.address)).collect();
+            let mut lanes: Vec<_> = choice.lanes().iter().map(|lane| (&*lane.transport, &lane.nic.name, lane.nic.offer.address)).collect();
+            prop_assert_eq!(open[0], lanes[0]);
+            lanes.retain(|lane| !open.contains(lane));
+            prop_assert_eq!(lanes, []);
+        }
+    }
+
+    #[test]
+    fn a_check_and_a_job_choose_the_same_ports(hosts in prop::collection::vec(nics(), 2..4), settings in 0..6usize) {
+        let sites = hosts.into_iter().enumerate().map(|(n, nics)| site(settings, &format!("host{n}"), nics));
+        let sites: Vec<_> = sites.collect();
+        let mut process = Process::default();
+        process.local_size = Some(1);
+        let ranks: Vec<_> = sites.iter().map(|site| (site, process.clone())).collect();
+        let check = check(&sites[0].selector, &Vec::from_iter(sites.iter().map(|site| (&site.machine, &site.offers))));
+        let job = Job::of_ranks(&ranks);
+        prop_assert_eq!(job.is_ok(), check.problems.is_empty());
+        for (checked, joined) in check.hosts.iter().zip(job.iter().flat_map(|job| &job.choices)) {
+            prop_assert_eq!(checked.as_ref(), Ok(joined));
+        }
+    }
+
+    /// `exec` knows no peer's addresses, so these are hosts on which every network joins both.
+    #[test]
+    fn a_plan_and_a_job_and_a_lone_process_choose_the_same_ports(
+        nics in nics(),
+        bindings in prop::collection::vec(process(), 1..5),
+    ) {
+        let sites = [1, 2].map(|host| {
+            let readdress = |(n, nic): (usize, &Nic)| nic.clone().at(&format!("10.{n}.0.{host}/24"));
+            site(0, &format!("host{host}"), nics.iter().enumerate().map(readdress).collect())
+        });
+        let mut bindings = bindings;
+        let count = bindings.len() as u32;
+        (0..).zip(&mut bindings).for_each(|(rank, it)| (it.local_rank, it.local_size) = (rank, Some(count)));
+        let Ok(plan) = sites[0].choices(&bindings) else { return Ok(()) };
+        let ranks = sites.iter().flat_map(|site| bindings.iter().map(move |it| (site, it.clone())));
+        let job = Job::of_ranks(&Vec::from_iter(ranks)).unwrap();
+        for (rank, planned) in plan.iter().enumerate() {
+            prop_assert_eq!(planned.lanes(), job.choices[rank].lanes());
+            let used = job.route(rank, rank + plan.len()).lanes[0].local;
+            prop_assert_eq!(&job.cards[rank].ports()[used].nic, &planned.nic().name);
+            // Alone it cannot know how its neighbours are bound, unless that is as it is.
+            if bindings.iter().all(|it| it.cpus == bindings[0].cpus) {
+                prop_assert_eq!(sites[0].choose_for(&bindings[rank]).unwrap().nic().clone(), planned.nic().clone());
+            }
         }
     }
 

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use mca_core::__private::{Peers, Selector};
 use mca_core::machine::{Fabric, Nic, PortState, Process};
 use mca_core::param::Sources;
+use mca_core::select::{Peers, Selector};
 use mca_core::{Catalog, Offers, Origin, Reason, TransportFramework};
 
 use crate::world::*;
@@ -395,10 +395,7 @@ fn an_exclusion_reaches_every_transport_under_any_name_of_the_port() {
         ]
     };
     let introduced = |pairs: &str| {
-        let card = everything(nics(), pairs)
-            .host()
-            .unwrap()
-            .introduction(0, &Process::default());
+        let card = everything(nics(), pairs).introduction(0, &Process::default());
         card.ports()
             .iter()
             .map(|port| port.nic.clone())

@@ -64,7 +64,7 @@ fn two_hosts_meet_on_it_only_if_they_call_it_the_same() {
     let job = Job::of(&[&on("ash", WARP), &on("elm", WARP)]).unwrap();
     assert_says(&job.lanes(0, 1)[0], &["warp warp0-warp0"]);
     let card = Card::from_bytes(&job.cards[0].to_bytes()).unwrap();
-    assert!(card.ports().iter().any(|port| port.fabric == WARP));
+    assert!(card.ports().iter().any(|port| port.fabric() == WARP));
 
     let weft = Fabric::other("Weft", true).unwrap();
     let job = Job::of(&[&on("ash", WARP), &on("elm", weft)]).unwrap();

@@ -3,12 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use mca_core::__private::{Host, Peers, PlannedPort, Route, Selector, route};
-use mca_core::job::{AgreeError, Card, agree};
+use mca_core::job::{AgreeError, Card, Lineup, Route, agree, route};
 use mca_core::link::{Identity, Link, LinkError};
 use mca_core::machine::{self, Domain, Fabric, Gpu, Machine, Nic, PortState, Process};
 use mca_core::param::{Kind, Param, Params, Sources};
-use mca_core::select::{Choice, SelectError};
+use mca_core::select::{Choice, Host, Peers, Plan, SelectError, Selector};
 use mca_core::{
     Catalog, Component, Description, Family, ListRule, ListSubject, Offer, Offers, Opening, Origin,
     Provider, Reason, TransportFramework,
@@ -124,7 +123,14 @@ impl Provider for Mock {
 
     fn lists(&self) -> Vec<ListRule> {
         vec![
-            ListRule::new("if", ListSubject::Port),
+            ListRule::new(
+                "if",
+                if self.name == "tcp" {
+                    ListSubject::Interface
+                } else {
+                    ListSubject::Port
+                },
+            ),
             ListRule::new("provider", ListSubject::Driver),
         ]
     }
@@ -302,8 +308,14 @@ impl Site {
         self.choose_for(&Process::default())
     }
 
+    pub(crate) fn choices(&self, ranks: &[Process]) -> Result<Vec<Choice>, SelectError> {
+        let host = self.host()?;
+        let plan = Plan::new(&host, ranks, Peers::OtherHosts)?;
+        (0..ranks.len()).map(|rank| plan.choice(rank)).collect()
+    }
+
     pub(crate) fn plan(&self, ranks: &[Process]) -> Vec<String> {
-        let plan = self.host().unwrap().plan(ranks).unwrap();
+        let plan = self.choices(ranks).unwrap();
         plan.iter()
             .map(|choice| choice.nic().name.clone())
             .collect()
@@ -311,22 +323,15 @@ impl Site {
 
     /// The card of a process that opens before it knows its peers.
     pub(crate) fn card(&self, id: u64) -> Card {
-        let process = Process::default();
-        self.opened(
-            id,
-            &process,
-            self.host().unwrap().to_open_alone(&process).unwrap(),
-        )
+        let lineup = Lineup::alone(&self.host().unwrap(), &Process::default(), Peers::AnyHost);
+        lineup.unwrap().card(Identity::new(id, [0xa5; 16]))
     }
 
-    fn opened(&self, id: u64, process: &Process, prospects: Vec<PlannedPort>) -> Card {
-        let ports = prospects
-            .into_iter()
-            .map(|prospect| prospect.port)
-            .collect();
-        self.host()
-            .unwrap()
-            .card(Identity::new(id, [0xa5; 16]), process, ports)
+    pub(crate) fn introduction(&self, id: u64, process: &Process) -> Card {
+        match Lineup::of_all(&self.host().unwrap(), process, Peers::AnyHost) {
+            Ok(all) => all.card(Identity::new(id, [0; 16])),
+            Err(error) => Card::of_failure(&self.machine.name, &error.to_string()),
+        }
     }
 }
 
@@ -335,6 +340,7 @@ impl Site {
 pub(crate) struct Job {
     pub(crate) family: Option<Family>,
     pub(crate) cards: Vec<Card>,
+    pub(crate) choices: Vec<Choice>,
 }
 
 impl Job {
@@ -347,23 +353,22 @@ impl Job {
     pub(crate) fn of_ranks(ranks: &[(&Site, Process)]) -> Result<Self, AgreeError> {
         let introductions = introductions(ranks);
         let family = agree(&introductions)?.family;
-        let open = |(rank, (site, process)): (usize, &(&Site, Process))| {
-            let prospects = site
-                .host()
-                .unwrap()
-                .to_open_among(&introductions, rank, family);
+        let open = |(rank, (site, _)): (usize, &(&Site, Process))| {
+            let lineup =
+                Lineup::among(&site.host().unwrap(), &introductions, rank, family).unwrap();
             // Ids are drawn afresh, so they may order two cards the other way.
-            site.opened(
-                (rank as u64 + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15),
-                process,
-                prospects,
-            )
+            let id = (rank as u64 + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+            (lineup.card(Identity::new(id, [0xa5; 16])), lineup.choice)
         };
-        let cards: Vec<_> = ranks.iter().enumerate().map(open).collect();
+        let (cards, choices): (Vec<_>, _) = ranks.iter().enumerate().map(open).unzip();
         let family = agree(&cards)
             .expect("what was opened should join every pair")
             .family;
-        Ok(Self { family, cards })
+        Ok(Self {
+            family,
+            cards,
+            choices,
+        })
     }
 
     pub(crate) fn route(&self, from: usize, to: usize) -> Route {
@@ -377,9 +382,8 @@ impl Job {
 }
 
 pub(crate) fn introductions(ranks: &[(&Site, Process)]) -> Vec<Card> {
-    let introduce = |(id, (site, process)): (u64, &(&Site, Process))| {
-        site.host().unwrap().introduction(id, process)
-    };
+    let introduce =
+        |(id, (site, process)): (u64, &(&Site, Process))| site.introduction(id, process);
     (0..).zip(ranks).map(introduce).collect()
 }
 

@@ -5,10 +5,11 @@
 
 use std::collections::BTreeMap;
 
-use mca_core::__private::{Filter, Peers, Selector, Subject, socket_offers};
+use mca_core::__private::{Filter, Subject};
 use mca_core::machine::{Cidr, Fabric, Machine, Nic, Process};
 use mca_core::param::Params;
 use mca_core::select::{Choice, NicUse, SelectError};
+use mca_core::select::{Peers, Selector, socket_offers};
 use mca_core::{Offer, Offers, Reason, Refusal, TransportFramework};
 use mca_runtime::Context;
 
@@ -31,7 +32,12 @@ impl Field {
     fn new(context: &Context, params: &Params) -> Result<Self, Failure> {
         let (catalog, machine) = (context.catalog(), context.machine());
         if context.has_only_sockets() {
-            let (selector, offers) = (context.socket_selector()?, socket_offers(machine));
+            let (selector, offers) = (
+                Selector::new(catalog, params)
+                    .map_err(|error| failure(&error))?
+                    .for_sockets(),
+                socket_offers(machine),
+            );
             return Ok(Self { selector, offers });
         }
         let selector = Selector::new(catalog, params).map_err(|error| failure(&error))?;

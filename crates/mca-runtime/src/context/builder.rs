@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use mca_abi::{Loadable, Loader};
-use mca_core::__private::Selector;
 use mca_core::machine::{Launch, Machine, Process};
 use mca_core::param::{Layer, Params, Place, Sources, figment};
+use mca_core::select::Selector;
 use mca_core::{Catalog, CatalogError, CpuSet, Framework, Provider, TransportFramework};
 use mca_topo::__private::{Detail, discover, this_process};
 use mca_topo::Snapshot;
@@ -249,7 +249,7 @@ impl Builder {
             launch,
             inventory: Mutex::default(),
             warned: Mutex::new(warned),
-            has_warned_degraded: false.into(),
+            has_warned_degraded: Default::default(),
             id: super::links::random_identity()?.id,
         };
         for warning in list_warnings {

@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
-use mca_core::__private::PlannedPort;
 use mca_core::machine::Machine;
+use mca_core::select::PlannedPort;
 use mca_core::{Member, Offers, Reason, Refusal, TransportFramework};
 
 use super::{Context, Origin, locked};
@@ -20,11 +20,11 @@ pub(super) struct Inventory {
 
 impl Inventory {
     /// Withdraws an offer that would not open.
-    pub(super) fn withdraw(&mut self, prospect: &PlannedPort, cause: &str) {
-        if let Some(offers) = self.offers.get_mut(&prospect.port.transport) {
-            offers.offers.retain(|offer| *offer != prospect.offer);
+    pub(super) fn withdraw(&mut self, planned: &PlannedPort, cause: &str) {
+        if let Some(offers) = self.offers.get_mut(&planned.port.transport) {
+            offers.offers.retain(|offer| *offer != planned.offer);
             offers.refusals.push(Refusal::new(
-                Some(&prospect.port.nic),
+                Some(&planned.port.nic),
                 Reason::CannotOpen,
                 cause,
             ));

@@ -1,16 +1,15 @@
 //! Opens what was chosen, and what peers may need besides.
 
-use mca_core::__private::{Host, Peers, PlannedPort};
-use mca_core::job::{Card, agree};
+use mca_core::job::{Agreement, Card, Lineup};
 use mca_core::link::{Identity, Link, LinkError};
-use mca_core::select::SelectError;
+use mca_core::select::{Host, Peers, PlannedPort};
 use mca_core::{Log, Opening, log};
 
 use super::{Context, Origin, locked, transports};
 use crate::Error;
 use crate::guard::keeping_signals;
 
-pub(super) fn random_identity() -> Result<Identity, LinkError> {
+pub(crate) fn random_identity() -> Result<Identity, LinkError> {
     let mut secret = [0; 16];
     let id = getrandom::fill(&mut secret).and_then(|()| getrandom::u64());
     let id =
@@ -28,33 +27,14 @@ impl Context {
         let peers = if stays_here {
             Peers::ThisHost
         } else {
-            Peers::OtherHosts
+            Peers::AnyHost
         };
         // Peers rely on it, so the likely winner's library is asked first.
-        let introduce = |host: &Host| {
-            let choice = host.choose(&self.process, peers);
-            let choice = choice.or_else(|_| host.choose(&self.process, Peers::ThisHost));
-            let card = host.introduction(self.id, &self.process);
-            match choice {
-                // An empty card would tell peers that it has no transport, but not why.
-                Err(error) if card.ports().is_empty() => Err(error),
-                choice => Ok((card, choice.as_ref().map(transports).unwrap_or_default())),
-            }
-        };
-        match self.settle(&self.machine, introduce, |(_, used)| used.clone()) {
-            Ok((card, _)) => card,
+        let decide = |host: &Host| Lineup::of_all(host, &self.process, peers);
+        match self.settle(&self.machine, decide, |all| transports(&all.choice)) {
+            Ok(all) => all.card(Identity::new(self.id, [0; 16])),
             Err(error) => Card::of_failure(&self.machine.name, &error.to_string()),
         }
-    }
-
-    /// Opens links for a job with these introductions, or with none for peers not known yet.
-    ///
-    /// The links are in the order of the card's ports.
-    pub(crate) fn open_links(
-        &self,
-        introductions: &[Card],
-    ) -> Result<(Card, Vec<Box<dyn Link>>), Error> {
-        self.open_links_as(random_identity()?, introductions)
     }
 
     /// The first link that [`Self::open`] would open, with no endpoint above it, for the conformance
@@ -62,115 +42,93 @@ impl Context {
     ///
     /// # Errors
     /// As that.
-    #[doc(hidden)]
     pub fn open_bare(&self, identity: Identity) -> Result<Box<dyn Link>, Error> {
-        let (_, links) = self.open_links_as(identity, &[])?;
+        let (_, links) = self.open_links(identity, None)?;
         let none = || LinkError::new("nothing was opened").into();
         links.into_iter().next().ok_or_else(none)
     }
 
-    fn open_links_as(
+    /// Opens links for the job that has these introductions, or for peers not known yet.
+    ///
+    /// The links are in the order of the card's ports.
+    pub(crate) fn open_links(
         &self,
         identity: Identity,
-        introductions: &[Card],
+        job: Option<(&[Card], Agreement)>,
     ) -> Result<(Card, Vec<Box<dyn Link>>), Error> {
         if self.origin == Origin::Replayed {
             return Err(Error::Usage(
                 "a replayed machine cannot be opened; build the context for this host".into(),
             ));
         }
-        let family = agree(introductions)?.family;
-        let rank = introductions
-            .iter()
-            .position(|card| card.identity().id == self.id);
-        if rank.is_none() && !introductions.is_empty() {
-            return Err(Error::Usage(
-                "the introductions must include this context's own".into(),
-            ));
-        }
-        let is_one_host = rank.is_some_and(|rank| {
-            introductions
-                .iter()
-                .all(|card| card.shares_host(&introductions[rank]))
+        let among = job.map(|(cards, agreement)| {
+            let rank = cards.iter().position(|card| card.identity().id == self.id);
+            let absent =
+                || Error::Usage("the introductions must include this context's own".into());
+            rank.map(|rank| (cards, rank, agreement.family))
+                .ok_or_else(absent)
         });
-        let may_stay_here = rank.is_none() && self.spans_hosts() != Some(true);
-        let decide = |host: &Host| -> Result<_, SelectError> {
-            let peers = if is_one_host {
-                Peers::ThisHost
-            } else {
-                Peers::OtherHosts
-            };
-            let choice = match host.choose(&self.process, peers) {
-                Err(error) if may_stay_here && error.spares_this_host() => host
-                    .choose(&self.process, Peers::ThisHost)
-                    .map_err(|_| error)?,
-                other => other?,
-            };
-            let prospects = match rank {
-                Some(rank) => host.to_open_among(introductions, rank, family),
-                None => host.to_open_alone(&self.process)?,
-            };
-            Ok((choice, prospects))
+        let among = among.transpose()?;
+        let decide = |host: &Host| match among {
+            Some((cards, rank, family)) => Lineup::among(host, cards, rank, family),
+            None => Lineup::alone(host, &self.process, self.peers(Peers::AnyHost)),
         };
-
+        let relies_on = |lineup: &Lineup| {
+            lineup
+                .ports
+                .iter()
+                .map(|it| it.port.transport.clone())
+                .collect()
+        };
         let mut open: Vec<(PlannedPort, Box<dyn Link>)> = Vec::new();
-        let (choice, prospects) = loop {
-            let relies_on = |(_, prospects): &(_, Vec<PlannedPort>)| {
-                prospects.iter().map(|p| p.port.transport.clone()).collect()
-            };
-            let (choice, prospects) = self.settle(&self.machine, decide, relies_on)?;
-            open.retain(|(opened, _)| prospects.iter().any(|wanted| is_same(opened, wanted)));
-            if self.open_missing(&prospects, identity, &mut open)? {
-                break (choice, prospects);
+        let mut lineup = loop {
+            let lineup = self.settle(&self.machine, decide, relies_on)?;
+            open.retain(|(opened, _)| lineup.ports.iter().any(|wanted| is_same(opened, wanted)));
+            if self.open_missing(&lineup.ports, identity, &mut open)? {
+                break lineup;
             }
         };
-        self.reported(choice)?;
+        self.reported(lineup.choice.clone())?;
 
-        open.sort_by_key(|(opened, _)| prospects.iter().position(|wanted| is_same(opened, wanted)));
+        open.sort_by_key(|(opened, _)| {
+            lineup
+                .ports
+                .iter()
+                .position(|wanted| is_same(opened, wanted))
+        });
         let mut links: Vec<_> = open.into_iter().map(|(_, link)| link).collect();
-        let mut ports = prospects
-            .into_iter()
-            .zip(&links)
-            .map(|(mut prospect, link)| {
-                prospect.port.link = link.address();
-                prospect.port
-            })
-            .collect();
-        if self.params.get("transport_watch")? {
-            self.open_watches(identity, &mut ports, &mut links);
+        for (planned, link) in lineup.ports.iter_mut().zip(&links) {
+            planned.port.link = link.address();
         }
-        let inventory = locked(&self.inventory);
-        let card = self.selector.host(&self.machine, &inventory.offers)?.card(
-            identity,
-            &self.process,
-            ports,
-        );
-        Ok((card, links))
+        if self.params.get("transport_watch")? {
+            self.open_watches(identity, &mut lineup.ports, &mut links);
+        }
+        Ok((lineup.card(identity), links))
     }
 
     /// False if one would not open. It is then withdrawn, and the choice must be made again.
     fn open_missing(
         &self,
-        prospects: &[PlannedPort],
+        wanted: &[PlannedPort],
         identity: Identity,
         open: &mut Vec<(PlannedPort, Box<dyn Link>)>,
     ) -> Result<bool, Error> {
-        for prospect in prospects {
-            let PlannedPort { offer, port, .. } = prospect;
+        for planned in wanted {
+            let PlannedPort { offer, port, .. } = planned;
             let provider = self
                 .providers
                 .iter()
                 .find(|provider| provider.name == port.transport);
             let Some(provider) =
-                provider.filter(|_| !open.iter().any(|(opened, _)| is_same(opened, prospect)))
+                provider.filter(|_| !open.iter().any(|(opened, _)| is_same(opened, planned)))
             else {
                 continue;
             };
             let opening = Opening::new(offer, &self.machine, &self.params, identity);
             match keeping_signals(|| provider.component.open(&opening)) {
-                Ok(link) => open.push((prospect.clone(), link)),
+                Ok(link) => open.push((planned.clone(), link)),
                 Err(cause) => {
-                    if prospect.is_chosen() {
+                    if port.is_chosen() {
                         self.warn(&format!(
                             "{port} would not open, so it is not used: {cause}"
                         ))?;
@@ -178,7 +136,7 @@ impl Context {
                         let log = Log::component(&self.params, "transport", &port.transport);
                         log!(log, INFO, "the alternate {port} would not open: {cause}");
                     }
-                    locked(&self.inventory).withdraw(prospect, &cause.to_string());
+                    locked(&self.inventory).withdraw(planned, &cause.to_string());
                     return Ok(false);
                 }
             }

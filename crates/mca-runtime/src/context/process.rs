@@ -1,8 +1,8 @@
 //! Places processes on the machine, and refuses places that it does not have.
 
-use mca_core::__private::bindings;
 use mca_core::machine::{Machine, PciAddress, Process};
 use mca_core::select::MapBy;
+use mca_core::select::bindings;
 use mca_core::{AcceleratorFramework, CpuSet};
 
 use super::{Context, Origin};

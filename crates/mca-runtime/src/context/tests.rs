@@ -8,8 +8,8 @@ mod watch;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
-use mca_core::__private::route;
 use mca_core::job::agree;
+use mca_core::job::route;
 use mca_core::link::{Abilities, Head, Identity, Link, LinkError, PeerIndex, Sink};
 use mca_core::machine::{Fabric, Launch, Machine, Nic};
 use mca_core::param::Params;

@@ -1,9 +1,10 @@
 //! Sockets beside the links that cannot report a peer's death.
 
-use mca_core::__private::{PORT_LIMIT, Port, Watch};
+use mca_core::job::PORT_LIMIT;
 use mca_core::link::{Identity, Link};
 use mca_core::machine::Fabric;
 use mca_core::param::{Kind, Param};
+use mca_core::select::{PlannedPort, Port, Watch};
 use mca_core::{Log, Offer, Opening, TransportFramework, log};
 
 use super::Context;
@@ -24,10 +25,10 @@ impl Context {
     pub(super) fn open_watches(
         &self,
         identity: Identity,
-        ports: &mut Vec<Port>,
+        ports: &mut Vec<PlannedPort>,
         links: &mut Vec<Box<dyn Link>>,
     ) {
-        for (port, link) in ports.iter_mut().zip(&*links) {
+        for (PlannedPort { port, .. }, link) in ports.iter_mut().zip(&*links) {
             if port.transport == WATCHER {
                 port.watch = Watch::Gives;
             } else if !link.abilities().reports_death {
@@ -42,39 +43,41 @@ impl Context {
             return;
         };
         // Where selection has opened sockets, its lists have said which interfaces they may use.
+        let all = || ports.iter().map(|it| &it.port);
         let is_served = |port: &Port| {
-            let mut watchers = ports.iter().filter(|other| other.watch == Watch::Gives);
+            let mut watchers = all().filter(|other| other.watch == Watch::Gives);
             watchers.any(|other| other.leaves_host() == port.leaves_host())
         };
         let unserved = |port: &&Port| port.watch == Watch::Needs && !is_served(port);
-        let unserved: Vec<_> = ports.iter().filter(unserved).cloned().collect();
+        let unserved: Vec<_> = all().filter(unserved).cloned().collect();
         if unserved.is_empty() {
             return;
         }
         let mut offers = keeping_signals(|| provider.offer(&self.machine, &self.params)).offers;
-        let mut wanted: Vec<(Port, Offer)> = Vec::new();
+        let mut wanted: Vec<PlannedPort> = Vec::new();
         offers.sort_by_key(|offer| offer.address.map(|at| at.family()));
         for port in &unserved {
             if let Some(offer) = offers.iter().find(|offer| is_beside(offer, port))
-                && wanted.iter().all(|(_, other)| other != offer)
+                && wanted.iter().all(|other| other.offer != *offer)
             {
-                wanted.push((port.watcher(WATCHER, offer), offer.clone()));
+                wanted.push(port.watcher(WATCHER, offer));
             }
         }
         wanted.truncate(PORT_LIMIT.saturating_sub(ports.len()));
-        for (mut port, offer) in wanted {
-            let opening = Opening::new(&offer, &self.machine, &self.params, identity);
+        for mut watcher in wanted {
+            let opening = Opening::new(&watcher.offer, &self.machine, &self.params, identity);
             match keeping_signals(|| provider.open(&opening)) {
                 Ok(link) => {
-                    port.link = link.address();
-                    ports.push(port);
+                    watcher.port.link = link.address();
+                    ports.push(watcher);
                     links.push(link);
                 }
                 Err(cause) => log!(
                     Log::framework(&self.params, "transport"),
                     WARN,
-                    "{port} would not open, so a peer's death may go unheard: {cause}. \
-                     transport_watch=false does without it"
+                    "{} would not open, so a peer's death may go unheard: {cause}. \
+                     transport_watch=false does without it",
+                    watcher.port
                 ),
             }
         }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use mca_core::job::{Card, agree};
+use mca_core::job::{Agreement, Card, agree};
 use mca_core::link::{Link, LinkError};
 use mca_core::machine::Fabric;
 use mca_core::{BootstrapError, BootstrapFramework, Exchange};
@@ -15,6 +15,7 @@ use super::alarm::Alarm;
 use super::routes::Routes;
 use super::{Endpoint, settings};
 use crate::clock::{Clock, System};
+use crate::context::random_identity;
 use crate::guard::keeping_signals;
 use crate::{Context, Error};
 
@@ -53,7 +54,7 @@ impl Context {
     /// # Errors
     /// If there is no usable choice, or nothing opens.
     pub fn open(&self) -> Result<Endpoint, Error> {
-        self.open_among(&[])
+        self.open_for(None)
     }
 
     /// Opens an endpoint for the job whose [introductions](Self::introduction) these are, in rank
@@ -62,14 +63,19 @@ impl Context {
     /// # Errors
     /// As [`Self::open`], and if two of them cannot talk.
     pub fn open_among(&self, introductions: &[Card]) -> Result<Endpoint, Error> {
-        let (card, links) = self.open_links(introductions)?;
-        let spec = |(link, port): (Box<dyn Link>, &mca_core::__private::Port)| LinkSpec {
+        let job = (introductions, agree(introductions)?);
+        self.open_for(Some(job).filter(|_| !introductions.is_empty()))
+    }
+
+    fn open_for(&self, job: Option<(&[Card], Agreement)>) -> Result<Endpoint, Error> {
+        let (card, links) = self.open_links(random_identity()?, job)?;
+        let spec = |(link, port): (Box<dyn Link>, &mca_core::select::Port)| LinkSpec {
             link,
-            name: match port.fabric {
+            name: match port.fabric() {
                 Fabric::Memory => format!("over {}", port.transport),
                 _ => format!("over {} on {}", port.transport, port.nic),
             },
-            cheap_to_poll: port.fabric == Fabric::Memory,
+            cheap_to_poll: port.fabric() == Fabric::Memory,
         };
         let links = links.into_iter().zip(card.ports()).map(spec).collect();
         let settings = settings::read(self.params(), card.identity().id)?;
@@ -85,6 +91,7 @@ impl Context {
                 log: settings.log.clone(),
                 strict: self.params().get("mca_strict")?,
                 degraded: None,
+                has_warned: self.has_warned_degraded.clone(),
             },
             engine: Engine::new(links, settings, process.clone(), System.now()),
             process,
@@ -115,11 +122,9 @@ impl Context {
     pub fn join(&self) -> Result<Job, Error> {
         let mut exchange = self.bootstrap()?;
         // A context leaves out what would not open, so a second try may agree on something else.
-        let (mut endpoint, cards) = match self.meet(&mut *exchange)? {
-            Ok(met) => met,
-            Err(_) => self.meet(&mut *exchange)??,
-        };
-        endpoint.add_job(&cards)?;
+        let mut endpoint = self
+            .meet(&mut *exchange)?
+            .or_else(|_| self.meet(&mut *exchange)?)?;
         let (rank, size) = (exchange.rank(), exchange.size());
         endpoint.exchange = Some(exchange);
         Ok(Job {
@@ -131,10 +136,7 @@ impl Context {
 
     /// Exchanges introductions, opens, and exchanges cards. The inner error is one that every rank
     /// has, and that arose only once they had opened.
-    fn meet(
-        &self,
-        exchange: &mut dyn Exchange,
-    ) -> Result<Result<(Endpoint, Vec<Card>), Error>, Error> {
+    fn meet(&self, exchange: &mut dyn Exchange) -> Result<Result<Endpoint, Error>, Error> {
         let timeout = self.params().get("bootstrap_timeout")?;
         let mut gather = |card: &Card| -> Result<Vec<Card>, Error> {
             let cards = exchange.all_gather(&card.to_bytes(), timeout)?;
@@ -144,15 +146,18 @@ impl Context {
                 .collect()
         };
         let introductions = gather(&self.introduction())?;
-        agree(&introductions)?;
-        let opened = self.open_among(&introductions);
+        let opened = self.open_for(Some((&introductions, agree(&introductions)?)));
         let cards = match &opened {
             Ok(endpoint) => gather(endpoint.card()),
             Err(error) => gather(&Card::of_failure(&self.machine().name, &error.to_string())),
         }?;
-        Ok(agree(&cards)
-            .map_err(Error::from)
-            .and_then(|_| Ok((opened?, cards))))
+        let agreement = match agree(&cards) {
+            Ok(agreement) => agreement,
+            Err(error) => return Ok(Err(error.into())),
+        };
+        let mut endpoint = opened?;
+        endpoint.add_agreed(&cards, agreement)?;
+        Ok(Ok(endpoint))
     }
 
     fn bootstrap(&self) -> Result<Box<dyn Exchange>, Error> {

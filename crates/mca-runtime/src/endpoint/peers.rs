@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use mca_core::Family;
-use mca_core::job::{Card, agree};
+use mca_core::job::{Agreement, Card, agree};
 use mca_msg::{Event, Peer, TransferError};
 
 use super::Endpoint;
@@ -59,7 +59,10 @@ impl Endpoint {
     /// If any two of them cannot talk, in which case every rank gets the same error.
     pub fn add_job(&mut self, cards: &[Card]) -> Result<(), Error> {
         self.engine().open()?;
-        let family = agree(cards)?.family;
+        self.add_agreed(cards, agree(cards)?)
+    }
+
+    pub(super) fn add_agreed(&mut self, cards: &[Card], agreement: Agreement) -> Result<(), Error> {
         let mut ids: Vec<u64> = cards.iter().map(|card| card.identity().id).collect();
         ids.sort_unstable();
         ids.dedup();
@@ -74,7 +77,7 @@ impl Endpoint {
             ));
         }
         for card in cards {
-            self.add(card, family)?;
+            self.add(card, agreement.family)?;
         }
         self.is_job = cards.len() > 1;
         Ok(())

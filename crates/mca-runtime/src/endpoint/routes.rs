@@ -1,7 +1,9 @@
 //! From a peer's card to the lanes that reach it.
 
-use mca_core::__private::route;
-use mca_core::job::Card;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use mca_core::job::{Card, route};
 use mca_core::{Family, Log, log};
 use mca_msg::config::{LaneSpec, PeerSpec};
 use mca_msg::engine::Engine;
@@ -13,6 +15,8 @@ pub(super) struct Routes {
     pub(super) log: Log,
     pub(super) strict: bool,
     pub(super) degraded: Option<String>,
+    /// The context's.
+    pub(super) has_warned: Arc<AtomicBool>,
 }
 
 impl Routes {
@@ -38,12 +42,10 @@ impl Routes {
             if self.strict {
                 return Err(Error::Strict(degraded.clone()));
             }
-            // Each of a thousand peers may give its own cause, and the first says enough.
-            if self.degraded.is_none() {
-                log!(self.log, WARN, "{degraded}");
-                self.degraded = Some(degraded.clone());
-            } else {
-                log!(self.log, INFO, "{degraded}");
+            self.degraded.get_or_insert_with(|| degraded.clone());
+            match self.has_warned.swap(true, Ordering::Relaxed) {
+                false => log!(self.log, WARN, "{degraded}"),
+                true => log!(self.log, INFO, "{degraded}"),
             }
         }
         let address = |port: usize| &card.ports()[port].link[..];

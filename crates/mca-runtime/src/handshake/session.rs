@@ -13,8 +13,8 @@
 //! is its encrypted length, then its kind and content in encrypted pieces. Every read thus has a
 //! known size, and a stranger is never given more room than one key takes.
 
-use mca_core::__private::route;
 use mca_core::job::Card;
+use mca_core::job::route;
 use mca_msg::Peer;
 use snow::{HandshakeState, TransportState};
 

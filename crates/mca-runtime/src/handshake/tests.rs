@@ -7,11 +7,12 @@ use std::io::{ErrorKind, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::time::{Duration, Instant};
 
-use mca_core::__private::{Port, Selector};
 use mca_core::job::Card;
+use mca_core::job::Lineup;
 use mca_core::link::Identity;
 use mca_core::machine::{Launch, Machine, Nic, Process};
 use mca_core::param::Params;
+use mca_core::select::{Peers, Selector};
 use mca_core::{Catalog, Component, Description, Offer, Offers, Opening, Provider};
 use mca_msg::Peer;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -77,14 +78,14 @@ impl End {
         let builder = Context::builder().sources(sources).catalog(Catalog::new());
         let builder = builder.provider(Paper).launch(Launch::default());
         let context = builder.machine(machine.clone()).build().unwrap();
-        let mut ports: Vec<Port> = context.introduction().ports().to_vec();
-        ports[0].link = vec![7; padding];
         let selector = Selector::new(context.catalog(), context.params()).unwrap();
         let offers = [("paper".into(), Paper.predict(&machine, context.params()))].into();
         let host = selector.host(&machine, &offers).unwrap();
+        let mut lineup = Lineup::alone(&host, &Process::default(), Peers::OtherHosts).unwrap();
+        lineup.ports[0].port.link = vec![7; padding];
         Self {
             handshakes: Handshakes::new(context.params()).unwrap(),
-            card: host.card(Identity::new(id, SECRET), &Process::default(), ports),
+            card: lineup.card(Identity::new(id, SECRET)),
             now: Duration::ZERO,
             peers: Vec::new(),
             refusal: None,

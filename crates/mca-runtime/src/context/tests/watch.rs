@@ -1,7 +1,7 @@
 //! Which sockets are opened beside links that cannot report a death.
 
-use mca_core::__private::Route;
 use mca_core::job::Card;
+use mca_core::job::Route;
 
 use super::*;
 

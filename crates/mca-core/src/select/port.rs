@@ -1,15 +1,15 @@
 //! One open offer, as a peer sees it.
 
 use std::fmt;
-use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
+use super::rank::{Claim, Merit};
+use crate::Offer;
 use crate::machine::{Cidr, Fabric, Route};
-use crate::{Family, Offer};
 
 /// The most routes that a port lists.
-pub(super) const ROUTE_LIMIT: usize = 32;
+pub(crate) const ROUTE_LIMIT: usize = 32;
 
 /// One open offer, as a peer sees it.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -19,32 +19,37 @@ pub struct Port {
     pub transport: String,
     /// The library's driver, if there is one.
     pub driver: String,
-    /// The network, as this transport uses it.
-    pub fabric: Fabric,
     /// The interface's name for sockets, else the port's.
     pub nic: String,
     /// The address, where peers are reached by IP.
     pub address: Option<Cidr>,
     /// The routes that leave by it, besides its own subnet.
     pub routes: Vec<Route>,
-    /// Bits per second.
-    pub bandwidth: Option<u64>,
     /// Its [`Link::address`](crate::link::Link::address). Empty until it is opened.
     pub link: Vec<u8>,
     /// Its part in hearing of deaths, once it is opened.
     pub watch: Watch,
     /// The subnet prefix of an InfiniBand port.
     pub(crate) plane: Option<u64>,
-    pub(crate) standing: PortRole,
-    pub(crate) claim: Claim,
+    pub(crate) role: PortRole,
+    pub(crate) merit: Merit,
     pub(crate) native: bool,
-    pub(crate) is_virtual: bool,
     pub(crate) remote_memory: bool,
     pub(crate) binds_device: bool,
 }
 
+/// An offer to open, and the port that it becomes.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct PlannedPort {
+    /// What to give its provider.
+    pub offer: Offer,
+    /// What goes on the card, once [`Port::link`] is filled in.
+    pub port: Port,
+}
+
 /// What a port is to its owner.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) enum PortRole {
     /// A lane of its own choice.
     Chosen,
@@ -52,6 +57,8 @@ pub(crate) enum PortRole {
     Near,
     /// There only for a peer that nothing nearer reaches.
     Far,
+    /// One more on a network that an earlier port serves. It is on no introduction.
+    Spare,
     /// A lane that needs no registration, beside the chosen ones.
     Companion,
     /// There only to hear of deaths. Such ports come last on a card.
@@ -69,72 +76,76 @@ pub enum Watch {
     Gives,
 }
 
-/// How much its owner wants a port's transport.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Claim {
-    Asked,
-    Ordinary,
-    /// Only for a peer that has nothing else.
-    Reserve,
-}
-
 impl Port {
     /// The port that watches beside this one: a socket offer on its address, or on loopback.
-    pub fn watcher(&self, transport: &str, offer: &Offer) -> Self {
-        Self {
+    pub fn watcher(&self, transport: &str, offer: &Offer) -> PlannedPort {
+        let port = Self {
             transport: transport.to_owned(),
             driver: offer.driver.clone(),
-            fabric: offer.fabric,
             nic: offer.device.clone(),
             address: offer.address,
-            routes: self.routes.clone(),
-            bandwidth: None,
             link: Vec::new(),
             watch: Watch::Gives,
             plane: None,
-            standing: PortRole::Watch,
-            claim: Claim::Ordinary,
+            role: PortRole::Watch,
+            merit: Merit {
+                claim: Claim::Ordinary,
+                fabric: offer.fabric,
+                family: offer.address.map(Cidr::family),
+                rails: 0,
+                ..self.merit
+            },
             native: true,
-            is_virtual: self.is_virtual,
             remote_memory: false,
             binds_device: offer.binds_device,
+            routes: self.routes.clone(),
+        };
+        PlannedPort {
+            offer: offer.clone(),
+            port,
         }
     }
 
-    pub(super) fn family(&self) -> Option<Family> {
-        self.address.map(Cidr::family)
+    /// The network, as this transport uses it.
+    pub fn fabric(&self) -> Fabric {
+        self.merit.fabric
+    }
+
+    /// Whether it is part of the process's own choice, rather than an alternate.
+    pub fn is_chosen(&self) -> bool {
+        self.role == PortRole::Chosen
     }
 
     /// Whether it can reach another host at all.
     pub fn leaves_host(&self) -> bool {
-        !matches!(self.fabric, Fabric::Memory | Fabric::Loopback)
+        !matches!(self.fabric(), Fabric::Memory | Fabric::Loopback)
     }
 
     /// Two ends must have this in common.
-    pub(super) fn kind(&self) -> (Fabric, &str, &str) {
-        (self.fabric, &self.transport, &self.driver)
+    pub(crate) fn kind(&self) -> (Fabric, &str, &str) {
+        (self.fabric(), &self.transport, &self.driver)
     }
 
     /// Whether two ports of one process are the same offer.
-    pub(super) fn is_same(&self, other: &Self) -> bool {
+    pub(crate) fn is_same(&self, other: &Self) -> bool {
         (self.kind(), &self.nic, self.address) == (other.kind(), &other.nic, other.address)
     }
 
     /// Whether two ports of one process serve the same peers equally well.
-    pub(super) fn is_on_network_of(&self, other: &Self) -> bool {
-        let network = |port: &Self| (port.address.map(Cidr::subnet), port.plane, port.bandwidth);
-        self.kind() == other.kind() && network(self) == network(other)
+    pub(crate) fn is_on_network_of(&self, other: &Self) -> bool {
+        let network = |port: &Self| (port.address.map(Cidr::subnet), port.plane, port.merit);
+        (self.kind(), network(self), &self.routes) == (other.kind(), network(other), &other.routes)
     }
 
-    /// Whether a route through this port leads to `address`, and if so whether by a gateway.
-    pub(super) fn way_to(&self, address: IpAddr) -> Option<bool> {
-        if self.address?.contains(address) {
+    /// Whether a route through this port leads to all of `to`, and if so whether by a gateway.
+    pub(crate) fn way_to(&self, to: Cidr) -> Option<bool> {
+        if covers(self.address?, to) {
             return Some(false);
         }
         let ways = self
             .routes
             .iter()
-            .filter(|route| route.destination.contains(address));
+            .filter(|route| covers(route.destination, to));
         ways.map(|route| route.by_gateway).min()
     }
 }
@@ -151,7 +162,7 @@ impl fmt::Display for Port {
         if !self.driver.is_empty() {
             write!(f, " ({})", self.driver)?;
         }
-        if self.fabric != Fabric::Memory {
+        if self.fabric() != Fabric::Memory {
             write!(f, " on {}", self.nic)?;
         }
         self.address
@@ -160,14 +171,13 @@ impl fmt::Display for Port {
 }
 
 /// Whether every address of `inner` lies in `outer`.
-pub(super) fn covers(outer: Cidr, inner: Cidr) -> bool {
+pub(crate) fn covers(outer: Cidr, inner: Cidr) -> bool {
     outer.prefix() <= inner.prefix() && outer.contains(inner.address())
 }
 
 /// The routes of `own`'s family that no wider one makes needless.
-pub(crate) fn needed_routes(own: Cidr, routes: &[Route]) -> Vec<Route> {
+pub(super) fn needed_routes<'a>(own: Cidr, routes: impl Iterator<Item = &'a Route>) -> Vec<Route> {
     let mut all: Vec<_> = routes
-        .iter()
         .filter(|route| route.destination.family() == own.family())
         .collect();
     all.sort_by_key(|route| {

@@ -1,0 +1,243 @@
+//! The first step: what could be used at all.
+
+use std::collections::BTreeMap;
+
+use foldhash::HashMap;
+
+use super::candidate::{Candidate, weigh};
+use super::choice::Rejection;
+use super::error::{Kind, SelectError};
+use super::lists::{List, port_subject, subject};
+use super::near::Layout;
+use super::selector::{Selector, Transport};
+use super::words::natural;
+use crate::machine::{Fabric, Machine, Nic, PortState};
+use crate::{Family, ListError, ListSubject, Offers, Reason};
+
+/// One machine's usable candidates.
+#[derive(Debug)]
+pub struct Host<'a> {
+    pub(crate) selector: &'a Selector,
+    pub(crate) machine: &'a Machine,
+    pub(super) offers: &'a BTreeMap<String, Offers>,
+    pub(super) layout: Layout<'a>,
+    /// Fastest first, then by name. Every later step keeps this order.
+    pub(super) candidates: Vec<Candidate<'a>>,
+    pub(super) rejected: Vec<Rejection>,
+    pub(super) warnings: Vec<String>,
+    pub(super) notes: Vec<String>,
+}
+
+impl Selector {
+    /// Finds what is usable on `machine`, given each provider's offers under its name.
+    ///
+    /// # Errors
+    /// If an include list matches nothing, or a provider is misconfigured.
+    pub fn host<'a>(
+        &'a self,
+        machine: &'a Machine,
+        offers: &'a BTreeMap<String, Offers>,
+    ) -> Result<Host<'a>, SelectError> {
+        let (all, rejected) = gather(self, machine, offers);
+        if let Some(wrong) = rejected
+            .iter()
+            .find(|lost| lost.reason == Reason::Misconfigured)
+        {
+            return Err(SelectError::usage(wrong.to_string()));
+        }
+        let mut host = Host {
+            selector: self,
+            machine,
+            offers,
+            layout: Layout::new(machine),
+            candidates: Vec::new(),
+            rejected,
+            warnings: self.warnings.clone(),
+            notes: self.notes.clone(),
+        };
+        // A slip in a provider's own settings may be the very reason that it loses.
+        for report in self.transports.iter().flat_map(|t| offers.get(&t.name)) {
+            if report.refusals.iter().any(|r| r.reason == Reason::Excluded) {
+                host.warnings.extend(report.warnings.iter().cloned());
+            }
+        }
+        let in_force = |transport: &'a Transport| (&*transport.name, lists(self, transport, &all));
+        let lists: BTreeMap<_, _> = self.transports.iter().map(in_force).collect();
+        let reviewed = review(&mut host, &lists, &all);
+        for mut candidate in all {
+            let lists = &lists[&*candidate.transport.name];
+            match admit(lists, self.settings.family, machine, &mut candidate) {
+                Ok(()) => host.candidates.push(candidate),
+                Err((reason, detail)) => host.rejected.push(candidate.rejected(reason, detail)),
+            }
+        }
+        if let Err(error) = reviewed {
+            return Err(SelectError::new(
+                Kind::Unmet,
+                error.to_string(),
+                host.rejected,
+            ));
+        }
+        let is_unusable = |name| host.candidates.iter().all(|c| c.transport.name != name);
+        let mut asked = self
+            .transports
+            .iter()
+            .filter(|it| it.asked_for)
+            .map(|it| &*it.name);
+        if let Some(name) = asked.find(|&name| offers.contains_key(name) && is_unusable(name)) {
+            let message =
+                format!("the transport_{name}_* settings ask for {name}, which cannot be used");
+            host.rejected.retain(|lost| lost.transport == name);
+            return Err(SelectError::new(Kind::Unmet, message, host.rejected));
+        }
+        weigh(&mut host.candidates);
+        Ok(host)
+    }
+}
+
+/// Every offer in order, and what was never offered.
+fn gather<'a>(
+    selector: &'a Selector,
+    machine: &'a Machine,
+    offers: &'a BTreeMap<String, Offers>,
+) -> (Vec<Candidate<'a>>, Vec<Rejection>) {
+    let nics: HashMap<_, _> = machine.nics.iter().map(|nic| (&*nic.name, nic)).collect();
+    let mut all = Vec::new();
+    let mut rejected = selector.ruled_out.clone();
+    for transport in &selector.transports {
+        let name = &transport.name;
+        let has_news = |report: &&Offers| !report.offers.is_empty() || !report.refusals.is_empty();
+        let Some(report) = offers.get(name).filter(has_news) else {
+            let detail = "it finds no device that it drives";
+            rejected.push(Rejection::unoffered(name, None, Reason::NoDevice, detail));
+            continue;
+        };
+        all.extend(report.offers.iter().map(|offer| {
+            let nic = nics.get(&*offer.nic).copied();
+            Candidate::new(transport, offer, nic, machine, report.library.is_some())
+        }));
+        let mut refusals: Vec<_> = report.refusals.iter().collect();
+        refusals.sort_by(|a, b| {
+            let [first, second] =
+                [a, b].map(|refusal| refusal.device.as_deref().unwrap_or_default());
+            natural(first, second).then_with(|| a.detail.cmp(&b.detail))
+        });
+        rejected.extend(
+            refusals
+                .iter()
+                .map(|r| Rejection::unoffered(name, r.device.as_deref(), r.reason, &r.detail)),
+        );
+    }
+    // A snapshot may come from a program with more plugins than this one.
+    let allowed = selector.transports.iter().map(|transport| &transport.name);
+    let known = allowed.chain(selector.ruled_out.iter().map(|lost| &lost.transport));
+    let is_known = |name| known.clone().any(|known| known == name);
+    let detail = "this program lacks the plugin; add its folder to mca_component_path";
+    let strangers = offers.keys().filter(|&name| !is_known(name));
+    rejected
+        .extend(strangers.map(|name| Rejection::unoffered(name, None, Reason::Library, detail)));
+    all.sort_by(Candidate::order);
+    (all, rejected)
+}
+
+/// The lists in force for one transport: those of all transports, then its own.
+fn lists(selector: &Selector, transport: &Transport, all: &[Candidate]) -> Vec<List> {
+    let shared = [&selector.nics].into_iter().chain(&selector.interfaces);
+    let given: Vec<_> = shared.chain(&transport.lists).collect();
+    let in_force = |list: &&List| {
+        let own = all.iter().filter(|c| c.transport.name == transport.name);
+        let subjects = own.map(|c| subject(c.offer, c.nic, list.subject));
+        list.yielding(&given, &Vec::from_iter(subjects))
+    };
+    given.iter().map(in_force).collect()
+}
+
+/// Holds each list against all that it could have named.
+fn review(
+    host: &mut Host,
+    lists: &BTreeMap<&str, Vec<List>>,
+    all: &[Candidate],
+) -> Result<(), ListError> {
+    let (selector, machine) = (host.selector, host.machine);
+    let unlisted = all
+        .iter()
+        .filter(|c| c.nic.is_none() && c.fabric() != Fabric::Memory);
+    let unlisted = unlisted.map(|c| subject(c.offer, None, ListSubject::Port));
+    let ports: Vec<_> = machine
+        .nics
+        .iter()
+        .map(port_subject)
+        .chain(unlisted)
+        .collect();
+    // A default that one transport's list replaces is no reason to fail.
+    let shared = [&selector.nics].into_iter().chain(&selector.interfaces);
+    let own = selector.transports.iter().flat_map(|it| &it.lists);
+    let given: Vec<_> = own.chain(shared.clone()).collect();
+    let mut reviews = Vec::new();
+    let has_sockets = all.iter().any(Candidate::is_socket);
+    for list in shared.filter(|list| has_sockets || list.subject != ListSubject::Interface) {
+        reviews.push(list.yielding(&given, &ports).review(machine, &ports)?);
+    }
+    for transport in &selector.transports {
+        let offered = all.iter().filter(|c| c.transport.name == transport.name);
+        let drivers: Vec<_> = offered
+            .map(|c| subject(c.offer, None, ListSubject::Driver))
+            .collect();
+        for list in &lists[&*transport.name][1 + selector.interfaces.len()..] {
+            // With no drivers, its own refusal says why there is nothing to match.
+            match list.names_ports() {
+                true => reviews.push(list.review(machine, &ports)?),
+                false if drivers.is_empty() => {}
+                false => reviews.push(list.review(machine, &drivers)?),
+            }
+        }
+    }
+    for review in reviews {
+        host.warnings.extend(review.warnings);
+        host.notes.extend(review.notes);
+    }
+    Ok(())
+}
+
+/// Notes whether an include list names the candidate, or says why it is not usable.
+fn admit(
+    lists: &[List],
+    family: Option<Family>,
+    machine: &Machine,
+    c: &mut Candidate,
+) -> Result<(), (Reason, String)> {
+    for list in lists {
+        let applies = match list.subject {
+            ListSubject::Port => c.fabric() != Fabric::Memory,
+            ListSubject::Interface => c.is_socket(),
+            ListSubject::Driver => true,
+        };
+        if applies {
+            let verdict = list.judge(machine, family, c.offer, c.nic);
+            c.included |= verdict.map_err(|why| (Reason::Excluded, why))?;
+        }
+    }
+    c.merit.is_inner &= !c.included;
+    match c.nic.and_then(|nic| port_fault(nic, c.fabric().is_rdma())) {
+        Some(fault) => Err(fault),
+        None if c.fabric() == Fabric::Unknown => {
+            Err((Reason::NoDevice, "its link layer is unknown".to_owned()))
+        }
+        None => Ok(()),
+    }
+}
+
+/// What keeps any transport off this port, or off its RDMA device.
+pub(super) fn port_fault(nic: &Nic, for_rdma: bool) -> Option<(Reason, String)> {
+    let down = |detail: &str| Some((Reason::Down, detail.to_owned()));
+    match nic.state {
+        PortState::Down => down("the port is down; check its cable, switch port and `ip link`"),
+        PortState::Initializing => {
+            down("the port has a link but is not active; start a subnet manager")
+        }
+        PortState::Up | PortState::Unknown => {
+            let cause = nic.rdma.as_ref()?.unopenable.clone().filter(|_| for_rdma)?;
+            Some((Reason::CannotOpen, cause))
+        }
+    }
+}
