@@ -3,7 +3,7 @@
 mod profile;
 
 use std::cmp::Reverse;
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fmt::Display;
 use std::hash::Hash;
 use std::path::PathBuf;
@@ -11,6 +11,7 @@ use std::path::PathBuf;
 use clap::Args;
 use mca_core::Family;
 use mca_core::job::Check;
+use mca_core::machine::Machine;
 use mca_core::select::Choice;
 use mca_topo::Snapshot;
 use serde::Serialize;
@@ -50,9 +51,17 @@ pub(crate) fn run(args: &CheckArgs, common: &Common, out: &mut Output) -> Result
     // Replaying one of the hosts keeps the machine that runs the check out of it.
     let context = common.builder().snapshot(hosts[0].clone()).build()?;
     let check = context.check(&hosts)?;
-    let groups = groups(&hosts, &check);
+    let repeats = repeats(&args.files, &hosts);
+    let groups = groups(&hosts, &check, &repeats);
     let mut problems = problems(&hosts, &check, &groups);
-    let warnings = warnings(&hosts, &check);
+    let mut warnings = warnings(&hosts, &check);
+    warnings.extend(once_for_all(repeats.iter().map(|(&again, &first)| {
+        let first = &hosts[first].machine.name;
+        (
+            format!("the same host as {first}, so it counts once; give a snapshot of each host"),
+            &hosts[again],
+        )
+    })));
     if context.params().get("mca_strict")? {
         problems.extend(warnings);
     } else {
@@ -96,8 +105,32 @@ fn read(files: &[PathBuf], command: &str) -> Result<Vec<Snapshot>, Failure> {
     }
 }
 
+/// Each file that repeats an earlier one, with that one. Hosts of one make have equal `lstopo` files,
+/// so those are told apart by their paths.
+fn repeats(files: &[PathBuf], hosts: &[Snapshot]) -> BTreeMap<usize, usize> {
+    let (mut firsts, mut repeats) = (HashMap::new(), BTreeMap::new());
+    for (index, (file, host)) in files.iter().zip(hosts).enumerate() {
+        let Machine { host_id, nics, .. } = &host.machine;
+        let path = host_id
+            .is_empty()
+            .then(|| file.canonicalize().unwrap_or(file.clone()));
+        let addresses = Vec::from_iter(nics.iter().flat_map(|nic| &nic.addresses));
+        let first = *firsts.entry((host_id, path, addresses)).or_insert(index);
+        if first != index
+            && (&hosts[first].machine.nics, &hosts[first].offers) == (nics, &host.offers)
+        {
+            repeats.insert(index, first);
+        }
+    }
+    repeats
+}
+
 /// First comes the group that the others are measured against: the largest that is in working order.
-fn groups<'a>(hosts: &'a [Snapshot], check: &'a Check) -> Vec<Group<'a>> {
+fn groups<'a>(
+    hosts: &'a [Snapshot],
+    check: &'a Check,
+    repeats: &BTreeMap<usize, usize>,
+) -> Vec<Group<'a>> {
     let usable = check.hosts.iter().flatten().flat_map(Choice::usable);
     let used_anywhere: HashSet<&str> = usable.map(|nic| &*nic.port).collect();
     let profile = |index: usize| {
@@ -107,7 +140,8 @@ fn groups<'a>(hosts: &'a [Snapshot], check: &'a Check) -> Vec<Group<'a>> {
             &used_anywhere,
         )
     };
-    let mut groups = grouped((0..hosts.len()).map(|index| (profile(index), index)));
+    let distinct = (0..hosts.len()).filter(|index| !repeats.contains_key(index));
+    let mut groups = grouped(distinct.map(|index| (profile(index), index)));
     groups.sort_by_cached_key(|(profile, members)| Reverse(profile.standing(members.len())));
     let usual = groups[0].0.clone();
     let group = |(profile, members): (Profile<'a>, Vec<usize>)| Group {
@@ -185,14 +219,11 @@ fn once_for_all<'a, M: Display + Eq + Hash + Clone>(
 }
 
 fn print(check: &Check, groups: &[Group<'_>], problems: &[String], out: &mut Output) {
-    let hosts = count(check.hosts.len(), "host");
+    let distinct = groups.iter().map(|group| group.hosts.len()).sum();
+    let hosts = count(distinct, "host");
     let way = words::shown(groups[0].profile.way.as_ref().map(|way| &way.text));
     let family = words::shown(check.family.map(|family| format!(", {family}")));
-    let verb = if check.hosts.len() == 1 {
-        "uses"
-    } else {
-        "agree on"
-    };
+    let verb = if distinct == 1 { "uses" } else { "agree on" };
     let (style, verdict) = if !check.problems.is_empty() {
         (BAD, format!("A job on {hosts} would fail"))
     } else if !problems.is_empty() {

@@ -7,7 +7,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{ArgGroup, Args, value_parser};
 use mca_core::CpuSet;
 use mca_core::machine::{Machine, PciAddress, Process};
-use mca_core::select::{Choice, MapBy, Nearness};
+use mca_core::select::{Choice, MapBy, Nearness, NicUse};
 use mca_runtime::Context;
 use serde::Serialize;
 
@@ -60,14 +60,14 @@ struct Rank<'a> {
 }
 
 impl Rank<'_> {
-    /// The ports of its lanes, but for the first lane's.
+    /// The NICs of its lanes, but for the first lane's.
+    fn further_nics(&self) -> impl Iterator<Item = &NicUse> {
+        let nics = self.choice.lanes().iter().map(|lane| &lane.nic);
+        nics.filter(|nic| nic.port != self.choice.nic().port)
+    }
+
     fn extra_ports(&self) -> Vec<&str> {
-        let ports = self
-            .choice
-            .lanes()
-            .iter()
-            .map(|lane| lane.nic.port.as_str());
-        words::in_order(ports.filter(|&port| port != self.choice.nic().port))
+        words::in_order(self.further_nics().map(|nic| &*nic.port))
     }
 }
 
@@ -225,7 +225,8 @@ fn rank_table(machine: &Machine, ranks: &[Rank<'_>], out: &mut Output) {
         ((alone, rank.gpu, &choice.nic().name, place), rank)
     });
     for ((_, gpu, nic, (nearness, is_bound_far)), ranks) in grouped(rows) {
-        let extra = words::in_order(ranks.iter().flat_map(|rank| rank.extra_ports()));
+        let further = ranks.iter().flat_map(|rank| rank.further_nics());
+        let extra = words::in_order(further.map(|nic| &*nic.name));
         let numbers: Vec<usize> = ranks.iter().map(|rank| rank.local_rank).collect();
         let cpus: CpuSet = ranks.iter().flat_map(|rank| rank.cpus.iter()).collect();
         let path = match nearness {

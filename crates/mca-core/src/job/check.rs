@@ -128,7 +128,8 @@ fn kinds(cards: &[Card]) -> Vec<usize> {
     for (index, card) in cards.iter().enumerate() {
         let kind = card
             .ports()
-            .first()
+            .iter()
+            .find(|port| port.leaves_host())
             .map(|port| (port.kind(), port.merit.rate));
         kinds.entry(kind).or_insert((Reverse(0), index)).0.0 += 1;
     }

@@ -20,7 +20,7 @@ const ALTERNATE_LIMIT: usize = 8;
 pub struct Lineup {
     /// What it has chosen, and why.
     pub choice: Choice,
-    /// What it opens, the choice's lanes first.
+    /// What it opens.
     pub ports: Vec<PlannedPort>,
     blank: Card,
 }
@@ -63,13 +63,13 @@ impl Lineup {
     /// As for [`Self::of_all`].
     pub fn alone(host: &Host, process: &Process, peers: Peers) -> Result<Self, SelectError> {
         let mut lineup = Self::of_all(host, process, peers)?;
-        let chosen = lineup.ports[0].port.clone();
+        let chosen = lineup.choice.lanes()[0].clone();
         let has_plain_loopback =
             (lineup.ports.iter()).any(|it| it.port.fabric() == Fabric::Loopback && it.port.native);
         let mut counts: HashMap<_, usize> = HashMap::default();
         lineup.ports.retain(|PlannedPort { port, .. }| {
             let is_at_hand = port.native
-                || (&port.transport, &port.driver) == (&chosen.transport, &chosen.driver);
+                || (&port.transport, &port.driver) == (&chosen.transport, &chosen.nic.offer.driver);
             let (transport, limit) = match port.fabric() {
                 Fabric::Memory => (String::new(), 1),
                 Fabric::Loopback if port.merit.claim == Claim::Reserve && has_plain_loopback => {

@@ -52,7 +52,7 @@ impl Best {
 
 /// What a port would give, unless it is a spare that nobody has set up.
 fn promise(nic: &Nic, used: &Candidate) -> Option<Best> {
-    let is_rdma = nic.fabric.is_rdma() && used.transport.name != SOCKETS;
+    let is_rdma = nic.fabric.is_rdma();
     let (is_down, slot) = (nic.state == PortState::Down, nic.location.slot_bandwidth);
     let rate = match nic.bandwidth.filter(|&rate| rate > 0) {
         // An RDMA port with no link reports its lowest rate.
@@ -96,7 +96,10 @@ pub(super) fn best(host: &Host, top: &Shortlist) -> Best {
             && nic.addresses.is_empty()
             && nic.location.pci.is_some_and(|pci| masters.contains(&pci))
     };
-    let rivals = nics.iter().filter(|nic| !is_slave(nic));
+    // A runtime's own sockets are what it wants.
+    let rivals = nics
+        .iter()
+        .filter(|nic| !is_slave(nic) && used.transport.name != SOCKETS);
     let rivals = rivals.filter_map(|nic| Some((nic, promise(nic, used)?)));
     let mut faster: Vec<_> = rivals.filter(|(_, own)| own.beats(merit)).collect();
     let total = faster

@@ -61,11 +61,16 @@ impl Selector {
                 host.warnings.extend(report.warnings.iter().cloned());
             }
         }
-        let in_force = |transport: &'a Transport| (&*transport.name, lists(self, transport, &all));
-        let lists: BTreeMap<_, _> = self.transports.iter().map(in_force).collect();
-        let reviewed = review(&mut host, &lists, &all);
+        let mut in_force = BTreeMap::new();
+        let reviewed = review(&mut host, &all);
+        for c in &all {
+            let key = (&c.transport.name, c.is_socket());
+            in_force
+                .entry(key)
+                .or_insert_with(|| lists(self, c.transport, c.is_socket(), &all));
+        }
         for mut candidate in all {
-            let lists = &lists[&*candidate.transport.name];
+            let lists = &in_force[&(&candidate.transport.name, candidate.is_socket())];
             match admit(lists, self.settings.family, machine, &mut candidate) {
                 Ok(()) => host.candidates.push(candidate),
                 Err((reason, detail)) => host.rejected.push(candidate.rejected(reason, detail)),
@@ -141,8 +146,14 @@ fn gather<'a>(
 }
 
 /// The lists in force for one transport: those of all transports, then its own.
-fn lists(selector: &Selector, transport: &Transport, all: &[Candidate]) -> Vec<List> {
-    let shared = [&selector.nics].into_iter().chain(&selector.interfaces);
+fn lists(
+    selector: &Selector,
+    transport: &Transport,
+    on_sockets: bool,
+    all: &[Candidate],
+) -> Vec<List> {
+    let interfaces = selector.interfaces.iter().filter(|_| on_sockets);
+    let shared = [&selector.nics].into_iter().chain(interfaces);
     let given: Vec<_> = shared.chain(&transport.lists).collect();
     let in_force = |list: &&List| {
         let own = all.iter().filter(|c| c.transport.name == transport.name);
@@ -153,11 +164,7 @@ fn lists(selector: &Selector, transport: &Transport, all: &[Candidate]) -> Vec<L
 }
 
 /// Holds each list against all that it could have named.
-fn review(
-    host: &mut Host,
-    lists: &BTreeMap<&str, Vec<List>>,
-    all: &[Candidate],
-) -> Result<(), ListError> {
+fn review(host: &mut Host, all: &[Candidate]) -> Result<(), ListError> {
     let (selector, machine) = (host.selector, host.machine);
     let unlisted = all
         .iter()
@@ -183,7 +190,7 @@ fn review(
         let drivers: Vec<_> = offered
             .map(|c| subject(c.offer, None, ListSubject::Driver))
             .collect();
-        for list in &lists[&*transport.name][1 + selector.interfaces.len()..] {
+        for list in &lists(selector, transport, false, all)[1..] {
             // With no drivers, its own refusal says why there is nothing to match.
             match list.names_ports() {
                 true => reviews.push(list.review(machine, &ports)?),
@@ -207,12 +214,7 @@ fn admit(
     c: &mut Candidate,
 ) -> Result<(), (Reason, String)> {
     for list in lists {
-        let applies = match list.subject {
-            ListSubject::Port => c.fabric() != Fabric::Memory,
-            ListSubject::Interface => c.is_socket(),
-            ListSubject::Driver => true,
-        };
-        if applies {
+        if c.fabric() != Fabric::Memory || !list.names_ports() {
             let verdict = list.judge(machine, family, c.offer, c.nic);
             c.included |= verdict.map_err(|why| (Reason::Excluded, why))?;
         }

@@ -183,7 +183,8 @@ impl<'a> Plan<'a> {
         self.verdict.seats[rank].limits
     }
 
-    /// All that the process could open: its lanes, and then what each further narrowing gives.
+    /// All that the process could open: what stays on this host, its lanes, and then what each
+    /// further narrowing gives.
     pub(crate) fn ports(&self, rank: usize) -> Vec<PlannedPort> {
         let (process, mut left) = (&self.ranks[rank], self.eligible.clone());
         let (mut list, mut seat) = (self.verdict.list.clone(), self.verdict.seats[rank].clone());
@@ -203,6 +204,7 @@ impl<'a> Plan<'a> {
             seat = self.host.seats(&list, self.ranks).swap_remove(rank);
             listed.extend(arrange(&list, &seat, PortRole::Near));
         }
+        listed.sort_by_key(|(c, _)| (c.fabric() != Fabric::Memory, c.fabric() != Fabric::Loopback));
         listed
             .into_iter()
             .map(|(c, role)| c.planned(role))

@@ -74,7 +74,7 @@ fn names_are_ordered_as_numbers_after_bandwidth() {
     let nics = [
         ib("mlx5_10").gigabits(100),
         ib("mlx5_2").gigabits(100),
-        ib("mlx5_11").gigabits(200),
+        ib("mlx5_11").gigabits(112),
     ];
     let ranks = vec![Process::default(); 3];
     assert_eq!(

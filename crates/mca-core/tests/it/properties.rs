@@ -206,13 +206,12 @@ proptest! {
     }
 
     #[test]
-    fn the_nic_that_a_rank_logs_is_open_and_can_reach_a_peer(ranks in ranks()) {
+    fn the_nic_that_a_rank_logs_is_open_and_so_are_its_other_lanes(ranks in ranks()) {
         let Ok(job) = Job::of_ranks(&borrowed(&ranks)) else { return Ok(()) };
         for (card, choice) in job.cards.iter().zip(&job.choices) {
             let open = card.ports().iter().filter(|port| port.is_chosen());
             let open: Vec<_> = open.map(|port| (&*port.transport, &port.nic, port.address)).collect();
             let mut lanes: Vec<_> = choice.lanes().iter().map(|lane| (&*lane.transport, &lane.nic.name, lane.nic.offer.address)).collect();
-            prop_assert_eq!(open[0], lanes[0]);
             lanes.retain(|lane| !open.contains(lane));
             prop_assert_eq!(lanes, []);
         }

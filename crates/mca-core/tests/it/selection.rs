@@ -102,7 +102,7 @@ fn physical_comes_before_virtual_and_its_family_with_it() {
 }
 
 #[test]
-fn a_near_nic_is_dropped_only_when_over_four_times_slower() {
+fn a_near_nic_is_dropped_only_when_it_is_not_of_like_speed() {
     let choose = |rate| {
         let nics = [
             ib("slow").beside("0-15").gigabits(rate),
@@ -112,8 +112,8 @@ fn a_near_nic_is_dropped_only_when_over_four_times_slower() {
             .choose_for(&on_cpus("0", 0))
             .unwrap()
     };
-    assert_eq!(chosen(&choose(50)), "verbs slow:1");
-    assert_eq!(lost(&choose(40), "verbs", "slow:1").0, Reason::Slower);
+    assert_eq!(chosen(&choose(150)), "verbs slow:1");
+    assert_eq!(lost(&choose(100), "verbs", "slow:1").0, Reason::Slower);
 }
 
 #[test]

@@ -27,6 +27,9 @@ pub(super) struct Way<'a> {
     pub(super) text: String,
     pub(super) ports: Vec<&'a str>,
     is_degraded: bool,
+    /// That of its fastest port.
+    bandwidth: Option<u64>,
+    mtus: BTreeSet<u32>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -69,6 +72,10 @@ impl<'a> Profile<'a> {
             way: choice.map(|choice| Way {
                 transport: choice.transport(),
                 is_degraded: choice.is_degraded(),
+                bandwidth: choice.usable()[0].bandwidth,
+                mtus: (choice.usable().iter())
+                    .filter_map(|nic| machine.nic(&nic.port)?.mtu)
+                    .collect(),
                 text: select::way(machine, choice),
                 ports: words::in_order(choice.usable().iter().map(|nic| &*nic.port)),
             }),
@@ -107,8 +114,13 @@ impl<'a> Profile<'a> {
         let mut add = |is_fault, text| differences.push(Difference { text, is_fault });
         let needed = usual.way.as_ref().map_or(&[][..], |way| &way.ports);
         let has_fewer = self.way.as_ref().map_or(0, |way| way.ports.len()) < needed.len();
-        let is_same_way =
-            self.way.as_ref().map(|way| &way.text) == usual.way.as_ref().map(|way| &way.text);
+        let ways = self.way.as_ref().zip(usual.way.as_ref());
+        let is_as_good = ways.is_some_and(|(own, usual)| {
+            own.text == usual.text && own.bandwidth >= usual.bandwidth && !own.is_degraded
+        });
+
+        // Its trouble may keep even the usual host from using the best that both have.
+        let is_worse = self.is_degraded() && !usual.is_degraded();
 
         let names: BTreeSet<&str> = self
             .ports
@@ -117,11 +129,11 @@ impl<'a> Profile<'a> {
             .copied()
             .collect();
         for name in words::in_order(names) {
-            let is_needed = needed.contains(&name);
+            let is_needed = is_worse || needed.contains(&name);
             match (self.ports.get(name), usual.ports.get(name)) {
                 (Some(own), Some(usual)) => own.compare(usual, |is_loss, text| {
                     // A host may simply be cabled on another port.
-                    let is_replaced = own.trouble.is_some() && is_same_way && !has_fewer;
+                    let is_replaced = own.trouble.is_some() && is_as_good && !has_fewer;
                     add(
                         is_loss && is_needed && !is_replaced,
                         format!("{name} {text}"),
@@ -142,10 +154,11 @@ impl<'a> Profile<'a> {
         }
 
         for (&transport, own) in &self.libraries {
-            let is_needed = usual
-                .way
-                .as_ref()
-                .is_some_and(|way| way.transport == transport);
+            let is_needed = is_worse
+                || usual
+                    .way
+                    .as_ref()
+                    .is_some_and(|way| way.transport == transport);
             match (own, usual.libraries.get(transport)) {
                 (Err(why), None | Some(Ok(_))) => {
                     add(is_needed, format!("{transport} is unavailable: {why}"))
@@ -157,10 +170,18 @@ impl<'a> Profile<'a> {
                 _ => {}
             }
         }
-        if let (Some(own), Some(usual)) = (&self.way, &usual.way)
-            && own.text != usual.text
-        {
+        let Some((own, usual)) = ways else {
+            return differences;
+        };
+        let sizes = |way: &Way| Vec::from_iter(way.mtus.iter().map(u32::to_string)).join(" and ");
+        if own.text != usual.text {
             add(true, format!("uses {}, not {}", own.text, usual.text));
+        } else if own.mtus != usual.mtus && !own.mtus.is_empty() && !usual.mtus.is_empty() {
+            let (ports, sizes) = (words::folded(&own.ports), [own, usual].map(sizes));
+            add(
+                true,
+                format!("the MTU of {ports} is {}, not {}", sizes[0], sizes[1]),
+            );
         }
         differences
     }

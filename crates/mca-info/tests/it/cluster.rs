@@ -153,3 +153,64 @@ fn a_difference_that_changes_nothing_is_no_problem() {
     };
     check("", renamed).exits(0);
 }
+
+/// Four hosts with a slow and a fast Ethernet port and no RDMA.
+fn check_ethernet(change: impl FnOnce(&mut [Nic])) -> Ran {
+    let folder = tempfile::tempdir().unwrap();
+    let mut hosts = [1, 2, 3, 4].map(|n| {
+        let mut host = Snapshot::new(cluster_host(n).machine);
+        let port = |(i, gigabits): (u8, u64)| {
+            let mut nic = Nic::interface(&format!("eth{i}"));
+            nic.addresses = vec![format!("10.{i}.0.{n}/24").parse().unwrap()];
+            (nic.bandwidth, nic.mtu) = (Some(gigabits * 1_000_000_000), Some(9000));
+            nic
+        };
+        host.machine.nics = [(0, 1), (1, 100)].map(port).into();
+        host
+    });
+    change(&mut hosts[2].machine.nics);
+    let names = ["ash.json", "elm.json", "oak.json", "yew.json"];
+    for (name, host) in names.iter().zip(&hosts) {
+        save(folder.path(), name, host);
+    }
+    mca_info()
+        .current_dir(&folder)
+        .arg("check")
+        .args(names)
+        .run("--json")
+}
+
+#[test]
+fn a_slow_port_is_no_stand_in_for_a_fast_one_that_is_down() {
+    for speed in [None, Some(100_000_000_000)] {
+        let ran =
+            check_ethernet(|nics| (nics[1].state, nics[1].bandwidth) = (PortState::Down, speed));
+        assert_eq!(problems(ran), "oak.json: eth1 is down");
+    }
+}
+
+#[test]
+fn an_odd_mtu_is_a_problem_on_a_port_that_is_used() {
+    let ran = check_ethernet(|nics| nics[1].mtu = Some(1500));
+    assert_eq!(problems(ran), "oak.json: the MTU of eth1 is 1500, not 9000");
+    check_ethernet(|nics| nics[0].mtu = Some(1500)).exits(0);
+    check_ethernet(|nics| nics[1].mtu = None).exits(0);
+}
+
+#[test]
+fn a_host_that_is_given_twice_counts_once() {
+    let folder = tempfile::tempdir().unwrap();
+    for name in ["ash.json", "copy.json"] {
+        save(folder.path(), name, &cluster_host(1));
+    }
+    let ran = mca_info()
+        .current_dir(&folder)
+        .run("check ash.json ./ash.json copy.json");
+    let ran = ran.exits(0).prints("1 host uses");
+    assert!(
+        ran.stderr
+            .contains("./ash.json, copy.json: the same host as ash.json"),
+        "{}",
+        ran.stderr
+    );
+}

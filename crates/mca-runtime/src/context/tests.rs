@@ -8,8 +8,7 @@ mod watch;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
-use mca_core::job::agree;
-use mca_core::job::route;
+use mca_core::job::{Card, agree, route};
 use mca_core::link::{Abilities, Head, Identity, Link, LinkError, PeerIndex, Sink};
 use mca_core::machine::{Fabric, Launch, Machine, Nic};
 use mca_core::param::Params;
@@ -135,6 +134,14 @@ fn builder(probes: &[Probe]) -> Builder {
     )
 }
 
+impl Context {
+    fn links_for(&self, introductions: &[Card]) -> Result<(Card, Vec<Box<dyn Link>>), Error> {
+        let job =
+            (!introductions.is_empty()).then(|| (introductions, agree(introductions).unwrap()));
+        self.open_links(super::random_identity()?, job)
+    }
+}
+
 #[test]
 fn only_a_provider_that_can_win_is_asked_and_only_once() {
     let probes = probes();
@@ -206,7 +213,7 @@ fn an_excluded_provider_is_never_asked_and_a_probed_one_keeps_no_signal() {
     drop(turn);
 
     let context = builder(&probes).set("transport", "^first").build().unwrap();
-    context.open_links(&[]).unwrap();
+    context.links_for(&[]).unwrap();
     context.snapshot().unwrap();
     let excluded = context
         .devices()
@@ -218,7 +225,7 @@ fn an_excluded_provider_is_never_asked_and_a_probed_one_keeps_no_signal() {
         (0, Reason::Excluded)
     );
 
-    builder(&probes).build().unwrap().open_links(&[]).unwrap();
+    builder(&probes).build().unwrap().links_for(&[]).unwrap();
     assert_eq!(probes[0].loads(), 1);
     assert_eq!(swap_handler(libc::SIG_DFL), handler);
 }
@@ -231,7 +238,7 @@ fn an_offer_that_will_not_open_is_replaced_aloud() {
             .iter()
             .for_each(|&probe| probes[probe].3.will_not_open.store(true, Relaxed));
         let context = builder(&probes).build().unwrap();
-        let (card, links) = context.open_links(&[])?;
+        let (card, links) = context.links_for(&[])?;
         assert_eq!(links.len(), card.ports().len());
         assert!(card.ports().iter().all(|port| port.link == b"mute"));
         let transports = card.ports().iter().map(|port| &*port.transport);
@@ -268,11 +275,7 @@ fn a_snapshot_replays_to_the_same_choice_and_asks_nobody() {
     let elsewhere = self::probes();
     let replayed = builder(&elsewhere).snapshot(snapshot).build().unwrap();
     assert_eq!(replayed.choose().unwrap(), choice);
-    assert!(
-        replayed
-            .open_links(&[])
-            .is_err_and(|error| error.is_usage())
-    );
+    assert!(replayed.links_for(&[]).is_err_and(|error| error.is_usage()));
     assert_eq!(elsewhere.each_ref().map(Probe::loads), [0, 0, 0]);
 }
 
@@ -298,7 +301,7 @@ fn a_rank_whose_library_will_not_open_is_still_reached() {
     let introductions = contexts.each_ref().map(Context::introduction);
     let cards = contexts
         .each_ref()
-        .map(|context| context.open_links(&introductions).unwrap().0);
+        .map(|context| context.links_for(&introductions).unwrap().0);
     let route = route(&cards[0], &cards[1], agree(&cards).unwrap().family).unwrap();
     assert_eq!(cards[0].ports()[route.lanes[0].local].transport, "plain");
     assert!(route.degraded.is_some());
@@ -306,6 +309,6 @@ fn a_rank_whose_library_will_not_open_is_still_reached() {
     assert_eq!(sound[1].loads(), 0, "no peer was limited to it");
     assert_ne!(
         cards[0].identity(),
-        contexts[0].open_links(&introductions).unwrap().0.identity()
+        contexts[0].links_for(&introductions).unwrap().0.identity()
     );
 }

@@ -87,7 +87,7 @@ fn host(n: u8, transports: &str, tcp_opens: bool) -> Builder {
 }
 
 fn open(builder: Builder) -> Card {
-    let (card, links) = builder.build().unwrap().open_links(&[]).unwrap();
+    let (card, links) = builder.build().unwrap().links_for(&[]).unwrap();
     let listed = card
         .ports()
         .iter()
