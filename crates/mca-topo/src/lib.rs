@@ -5,6 +5,7 @@
 mod error;
 mod launcher;
 mod live;
+mod management;
 mod outline;
 mod pci;
 mod snapshot;

@@ -12,6 +12,7 @@ mod hwloc {
 mod identity;
 mod interfaces;
 mod netlink;
+mod purpose;
 mod rdma;
 mod sysfs;
 #[cfg(test)]
@@ -21,7 +22,8 @@ use std::path::Path;
 
 use mca_core::machine::{Machine, Nic, PortState, Process};
 
-use crate::Error;
+use crate::error::Error;
+use crate::management;
 use crate::outline::Outline;
 use netlink::Link;
 
@@ -92,5 +94,6 @@ fn assemble(root: &Path, mut outline: Outline, mut nics: Vec<Nic>) -> Machine {
     }
     machine.nics = nics;
     machine.addresses_known = true;
+    management::mark_switch_ports(&mut machine);
     machine
 }

@@ -1,7 +1,7 @@
 //! A machine's CPUs and PCI functions, as hwloc, its XML or sysfs gives them.
 
 use mca_core::CpuSet;
-use mca_core::machine::{Domain, Gpu, Location, Machine, PciDevice, PortState};
+use mca_core::machine::{Domain, Fabric, Gpu, Location, Machine, Nic, PciDevice, PortState};
 
 use crate::pci::PciId;
 
@@ -23,6 +23,21 @@ pub(crate) struct Function {
     pub(crate) location: Location,
     /// Whether a GPU runtime claims it.
     pub(crate) computes: bool,
+}
+
+impl Function {
+    /// The port of a network card whose devices a file does not list. It is named by its PCI address.
+    pub(crate) fn unnamed_nic(&self) -> Option<Nic> {
+        let name = self.location.pci?.to_string();
+        let by_class = self.id.is_infiniband().then_some(Fabric::InfiniBand);
+        let mut nic = match self.id.own_fabric().or(by_class) {
+            _ if !self.id.is_network() => return None,
+            Some(fabric) if fabric.is_rdma() => Nic::rdma(&name, 1, fabric),
+            _ => Nic::interface(&name),
+        };
+        nic.location = self.location.clone();
+        Some(nic)
+    }
 }
 
 impl Outline {

@@ -14,9 +14,16 @@ const HPE: u16 = 0x1590;
 const INTEL: u16 = 0x8086;
 const NVIDIA: u16 = 0x10de;
 const QLOGIC: u16 = 0x1077;
+/// Atheros, Qualcomm, Broadcom, Intel, MediaTek, Ralink and Realtek.
+const RADIO_MAKERS: [u16; 7] = [0x168c, 0x17cb, 0x14e4, INTEL, 0x14c3, 0x1814, 0x10ec];
+/// ASPEED and Matrox.
+const BMC_GRAPHICS_MAKERS: [u16; 2] = [0x1a03, 0x102b];
 
 const INFINIBAND: [u16; 2] = [0x0207, 0x0c06];
+const ETHERNET: u16 = 0x0200;
 const FABRIC: u16 = 0x0208;
+const NETWORK_OTHER: u16 = 0x0280;
+const USB: u16 = 0x0c03;
 const VGA: u16 = 0x0300;
 const DISPLAY_3D: u16 = 0x0302;
 const DISPLAY_OTHER: u16 = 0x0380;
@@ -55,6 +62,23 @@ impl PciId {
 
     pub(crate) fn is_infiniband(self) -> bool {
         INFINIBAND.contains(&self.class)
+    }
+
+    pub(crate) fn is_network(self) -> bool {
+        matches!(self.class, ETHERNET | FABRIC) || self.is_infiniband()
+    }
+
+    /// Wi-Fi has no class of its own, and shares this one with some fabrics' cards.
+    pub(crate) fn is_radio(self) -> bool {
+        self.class == NETWORK_OTHER && RADIO_MAKERS.contains(&self.vendor)
+    }
+
+    pub(crate) fn is_usb_controller(self) -> bool {
+        self.class == USB
+    }
+
+    pub(crate) fn is_bmc_graphics(self) -> bool {
+        self.class == VGA && BMC_GRAPHICS_MAKERS.contains(&self.vendor)
     }
 
     pub(crate) fn may_speak_iwarp(self) -> bool {

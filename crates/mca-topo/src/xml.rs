@@ -12,7 +12,7 @@ use quick_xml::Reader;
 use quick_xml::events::Event;
 
 use crate::outline::{Function, Outline};
-use crate::pci;
+use crate::{management, pci};
 use devices::OsDevice;
 use element::Element;
 
@@ -202,6 +202,7 @@ impl Walk {
         let nics = devices::nics(self.devices, &self.outline.functions);
         let mut machine = self.outline.into_machine();
         machine.nics = nics;
+        management::mark_switch_ports(&mut machine);
         machine
     }
 }

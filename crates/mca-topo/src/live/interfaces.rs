@@ -2,10 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use mca_core::machine::{Fabric, Location, Nic, PortState};
+use mca_core::machine::{Fabric, Nic, PortState};
 
 use super::netlink::Link;
-use super::sysfs;
+use super::{purpose, sysfs};
 
 /// Kinds that send through their members.
 const GROUPS: [&str; 4] = ["bond", "team", "bridge", "openvswitch"];
@@ -22,6 +22,8 @@ pub(super) struct Interface<'a> {
     pub(super) device: Option<PathBuf>,
     /// Which of that device's ports it is, from 1.
     pub(super) port: Option<u8>,
+    /// It speeds up a paravirtual NIC, through which alone it may be used.
+    pub(super) is_slave: bool,
 }
 
 pub(super) fn describe<'a>(root: &Path, links: &'a [Link]) -> Vec<Interface<'a>> {
@@ -29,19 +31,27 @@ pub(super) fn describe<'a>(root: &Path, links: &'a [Link]) -> Vec<Interface<'a>>
     for _ in 0..STACK_LIMIT {
         let mut changed = false;
         for index in 0..interfaces.len() {
-            if let Some((location, bandwidth)) = inheritance(&interfaces[index], &interfaces) {
+            if let Some(beneath) = inheritance(&interfaces[index], &interfaces) {
                 let Interface { link, nic, .. } = &mut interfaces[index];
-                changed |= nic.is_virtual || nic.location != location;
+                changed |= nic.is_virtual || nic.location != beneath.location;
                 nic.is_virtual = false;
-                nic.location = location;
-                nic.bandwidth = own_folder(root, link).and_then(speed).or(bandwidth);
+                nic.location = beneath.location;
+                (nic.is_wireless, nic.is_management) = (beneath.is_wireless, beneath.is_management);
+                let own = own_folder(root, link).and_then(speed);
+                // A bond adds up its members' speeds, while a paravirtual NIC's own is made up.
+                nic.bandwidth = match link.kind {
+                    Some(_) => own.or(beneath.bandwidth),
+                    None => beneath.bandwidth.or(own),
+                };
             }
         }
         if !changed {
             break;
         }
     }
-    for Interface { link, nic, .. } in &mut interfaces {
+    for Interface { link, nic, is_slave, .. } in &mut interfaces {
+        let master = link.master.and_then(|index| links.iter().find(|other| other.index == index));
+        *is_slave = master.is_some_and(|master| master.kind.is_none());
         nic.bandwidth = nic.bandwidth.into_iter().chain(link.shaped_to).min();
     }
     interfaces
@@ -50,6 +60,8 @@ pub(super) fn describe<'a>(root: &Path, links: &'a [Link]) -> Vec<Interface<'a>>
 fn interface<'a>(root: &Path, link: &'a Link) -> Interface<'a> {
     let mut nic = Nic::interface(&link.name);
     nic.index = Some(link.index);
+    nic.aliases.clone_from(&link.aliases);
+    nic.mtu = link.mtu;
     nic.state = if link.is_up {
         PortState::Up
     } else {
@@ -64,6 +76,8 @@ fn interface<'a>(root: &Path, link: &'a Link) -> Interface<'a> {
     }
     nic.is_virtual = link.is_loopback || link.kind.as_ref().is_some_and(|kind| kind != "ipoib");
     nic.is_bridge = link.kind.as_deref() == Some("bridge");
+    nic.is_wireless = purpose::is_radio(&root.join("sys/class/net").join(&link.name))
+        && own_folder(root, link).is_some();
     let (mut device, mut port) = (None, None);
     // A virtual interface's speed is a number that its driver made up, so it is not read.
     if !nic.is_virtual {
@@ -75,18 +89,22 @@ fn interface<'a>(root: &Path, link: &'a Link) -> Interface<'a> {
         if let Some((id, location)) = device.as_deref().and_then(sysfs::pci_function) {
             nic.fabric = id.own_fabric().unwrap_or(nic.fabric);
             nic.location = location;
+            nic.is_wireless |= id.is_radio();
         }
+        nic.is_management = device.as_ref().is_some_and(|device| purpose::leads_to_bmc(root, device));
         if let Some(folder) = folder {
             nic.is_virtual = device.is_none();
             port = sysfs::value(folder.join("dev_port")).and_then(|n: u8| n.checked_add(1));
             nic.bandwidth = speed(folder);
         }
+        nic.bandwidth = link.top_speed.or(nic.bandwidth);
     }
     Interface {
         link,
         nic,
         device,
         port,
+        is_slave: false,
     }
 }
 
@@ -106,8 +124,8 @@ fn speed(folder: PathBuf) -> Option<u64> {
     (megabits > 0).then(|| megabits as u64 * 1_000_000)
 }
 
-/// The place and speed of the hardware that `upper` sends through, if it has none of its own.
-fn inheritance(upper: &Interface<'_>, all: &[Interface<'_>]) -> Option<(Location, Option<u64>)> {
+/// The place, speed and purpose of the hardware that `upper` sends through, if it has none of its own.
+fn inheritance(upper: &Interface<'_>, all: &[Interface<'_>]) -> Option<Nic> {
     let link = upper.link;
     let is_stacked = match link.kind.as_deref() {
         _ if link.is_loopback => return None,
@@ -126,6 +144,10 @@ fn inheritance(upper: &Interface<'_>, all: &[Interface<'_>]) -> Option<(Location
     if beneath.iter().any(|nic| nic.state == PortState::Up) {
         beneath.retain(|nic| nic.state == PortState::Up);
     }
+    // A paravirtual NIC's slow path may be listed as a member too.
+    if link.kind.is_none() {
+        beneath = Vec::from_iter(beneath.into_iter().max_by_key(|nic| nic.bandwidth));
+    }
     let (first, others) = beneath.split_first()?;
     let mut location = first.location.clone();
     for other in others.iter().map(|nic| &nic.location) {
@@ -135,6 +157,10 @@ fn inheritance(upper: &Interface<'_>, all: &[Interface<'_>]) -> Option<(Location
         location.cpus = location.cpus.iter().chain(other.cpus.iter()).collect();
         location.slot_bandwidth = None;
     }
-    let fastest = beneath.iter().filter_map(|nic| nic.bandwidth).max();
-    Some((location, fastest))
+    let mut hardware = Nic::default();
+    hardware.location = location;
+    hardware.bandwidth = beneath.iter().filter_map(|nic| nic.bandwidth).max();
+    hardware.is_wireless = beneath.iter().all(|nic| nic.is_wireless);
+    hardware.is_management = beneath.iter().all(|nic| nic.is_management);
+    Some(hardware)
 }

@@ -8,15 +8,22 @@ use std::path::{Path, PathBuf};
 use mca_core::machine::{Fabric, Gid, GidKind, Nic, PortState};
 
 use super::interfaces::Interface;
-use super::sysfs;
+use super::{purpose, sysfs};
 use crate::outline::port_state;
 
 /// Every NIC: the RDMA ports, then the interfaces that belong to none.
+///
+/// A paravirtual NIC stands for its slave function, whose RDMA device reaches nobody.
 pub(super) fn join_ports(root: &Path, mut interfaces: Vec<Interface<'_>>) -> Vec<Nic> {
     let class = root.join("sys/class/infiniband");
     let mut nics = Vec::new();
+    let slaves = interfaces.extract_if(.., |interface| interface.is_slave);
+    let slaves: Vec<_> = slaves.filter_map(|slave| slave.device).collect();
     for name in sysfs::entries(&class) {
         let device = Device::new(root, class.join(&name), name);
+        if device.hardware.as_ref().is_some_and(|own| slaves.contains(own)) {
+            continue;
+        }
         for &number in &device.ports {
             nics.push(device.port(number, &mut interfaces));
         }
@@ -63,6 +70,7 @@ impl Device {
         nic.state = code(folder.join("state")).map_or(PortState::Unknown, |n| port_state(&n));
         nic.bandwidth = sysfs::quantity(folder.join("rate")).map(|gb| (gb * 1e9) as u64);
         nic.location = function.map(|(_, place)| place).unwrap_or_default();
+        nic.is_management = fabric == Fabric::InfiniBand && purpose::leads_to_nvswitches(&self.folder);
         let mut unopenable = self.unopenable.clone();
         if let Some(index) = self.interface(number, &slots, interfaces) {
             let upper = interfaces.remove(index).nic;
@@ -87,6 +95,9 @@ impl Device {
                 nic.routes = upper.routes;
             }
             (nic.interface, nic.index) = (upper.interface, upper.index);
+            (nic.aliases, nic.mtu) = (upper.aliases, upper.mtu);
+            nic.is_wireless = upper.is_wireless;
+            nic.is_management |= upper.is_management;
         }
         if let Some(rdma) = &mut nic.rdma {
             rdma.gids = slots.into_iter().map(|slot| slot.gid).collect();

@@ -14,6 +14,8 @@ const IPOIB_ADDRESS_BYTES: usize = 20;
 enum Kind {
     Interface,
     Verbs,
+    /// A Slingshot card's own device, which hwloc lists as a network beside the card's interface.
+    Cxi,
     #[default]
     Other,
 }
@@ -23,8 +25,8 @@ pub(super) struct OsDevice {
     name: String,
     kind: Kind,
     function: usize,
-    /// For an interface: the length of its hardware address, and the RDMA port beneath it.
-    address_bytes: Option<usize>,
+    /// For an interface: its hardware address, and the RDMA port beneath it.
+    address: Option<String>,
     on_port: Option<u8>,
     ports: BTreeMap<u8, Port>,
 }
@@ -39,10 +41,12 @@ struct Port {
 impl OsDevice {
     pub(super) fn new(tag: &Element<'_>, format: u32, function: usize) -> Self {
         let number = tag.get("osdev_type").and_then(|n| n.parse::<u32>().ok());
+        let name = tag.get("name").unwrap_or_default();
         // Format 3 turned the number into a set of flags.
         let kind = match (format, number) {
             // BXI is listed as a network, but has no interface.
             _ if tag.get("subtype") == Some("BXI") => Kind::Other,
+            _ if stem(name) == "cxi" => Kind::Cxi,
             (..=2, Some(2)) => Kind::Interface,
             (..=2, Some(3)) => Kind::Verbs,
             (3.., Some(flags)) if flags & 32 != 0 => Kind::Verbs,
@@ -50,7 +54,7 @@ impl OsDevice {
             _ => Kind::Other,
         };
         Self {
-            name: tag.get("name").unwrap_or_default().to_owned(),
+            name: name.to_owned(),
             kind,
             function,
             ..Self::default()
@@ -59,13 +63,17 @@ impl OsDevice {
 
     /// Whether it is a GPU runtime's handle, such as `cuda0`.
     pub(super) fn computes(&self) -> bool {
-        let runtime = self.name.trim_end_matches(|c: char| c.is_ascii_digit());
-        self.kind == Kind::Other && matches!(runtime, "cuda" | "nvml" | "rsmi" | "ze")
+        self.kind == Kind::Other && matches!(stem(&self.name), "cuda" | "nvml" | "rsmi" | "ze")
+    }
+
+    /// Whether its hardware address is IPoIB's, if the file gives one.
+    fn is_ipoib(&self) -> Option<bool> {
+        Some(self.address.as_ref()?.split(':').count() == IPOIB_ADDRESS_BYTES)
     }
 
     pub(super) fn note(&mut self, name: &str, value: &str) {
         match name {
-            "Address" => self.address_bytes = Some(value.split(':').count()),
+            "Address" => self.address = Some(value.to_owned()),
             "Port" => self.on_port = value.parse().ok(),
             _ => drop(self.note_port(name, value)),
         }
@@ -89,28 +97,41 @@ impl OsDevice {
     }
 }
 
+/// A name without the number at its end.
+fn stem(name: &str) -> &str {
+    name.trim_end_matches(|c: char| c.is_ascii_digit())
+}
+
 pub(super) fn nics(mut devices: Vec<OsDevice>, functions: &[Function]) -> Vec<Nic> {
     devices.retain(|device| device.kind != Kind::Other && !device.name.is_empty());
+    replace_slaves(&mut devices, functions);
+    let has_interface = devices.iter().any(|device| device.kind == Kind::Interface);
+    let has_bmc = functions.iter().any(|function| function.id.is_bmc_graphics());
     // Shortest name first, so that a port pairs with `ib0` rather than `ib0.8001`.
     devices.sort_by_key(|device| (device.function, device.name.len()));
-    let mut by_function = BTreeMap::<usize, (Vec<OsDevice>, Vec<OsDevice>)>::new();
-    for device in devices {
-        let (verbs, interfaces) = by_function.entry(device.function).or_default();
-        match device.kind {
-            Kind::Verbs => verbs.push(device),
-            _ => interfaces.push(device),
-        }
-    }
+    let mut devices = devices.into_iter().peekable();
     let mut nics = Vec::new();
-    for (function, (verbs, mut interfaces)) in by_function {
-        let Function { id, location, .. } = &functions[function];
-        let first = nics.len();
-        for device in verbs {
-            nics.extend(rdma_ports(device, &mut interfaces, *id));
+    for (index, function) in functions.iter().enumerate() {
+        let (id, first) = (function.id, nics.len());
+        let own = std::iter::from_fn(|| devices.next_if(|device| device.function == index));
+        let (mut interfaces, others): (Vec<_>, Vec<_>) = own.partition(|own| own.kind == Kind::Interface);
+        for device in others {
+            if device.kind == Kind::Verbs {
+                nics.extend(rdma_ports(device, &mut interfaces, id));
+            } else if interfaces.is_empty() {
+                let mut nic = Nic::default();
+                (nic.name, nic.fabric) = (device.name, Fabric::Slingshot);
+                nics.push(nic);
+            }
         }
-        nics.extend(interfaces.iter().map(|device| interface(device, *id)));
+        nics.extend(interfaces.iter().map(|device| interface(device, id)));
+        // A container's interfaces, and a hypervisor's, are not listed under their cards.
+        if !has_interface && nics.len() == first {
+            nics.extend(function.unnamed_nic());
+        }
         for nic in &mut nics[first..] {
-            nic.location = location.clone();
+            nic.location = function.location.clone();
+            nic.is_management = has_bmc && id.is_usb_controller();
         }
     }
     let mut names = HashSet::new();
@@ -118,12 +139,27 @@ pub(super) fn nics(mut devices: Vec<OsDevice>, functions: &[Function]) -> Vec<Ni
     nics
 }
 
+/// Puts each paravirtual NIC in the place of its slave function, with which it shares a hardware address.
+fn replace_slaves(devices: &mut Vec<OsDevice>, functions: &[Function]) {
+    let is_on_pci = |device: &OsDevice| functions[device.function].location.pci.is_some();
+    let on_pci = devices.iter().filter(|device| is_on_pci(device));
+    let owners: BTreeMap<_, _> = on_pci.filter_map(|own| Some((own.address.clone()?, own.function))).collect();
+    let slave = |device: &OsDevice| owners.get(device.address.as_ref()?).filter(|_| !is_on_pci(device));
+    let slaves: HashSet<_> = devices.iter().filter_map(slave).collect();
+    devices.retain(|device| !slaves.contains(&device.function));
+    for device in devices {
+        device.function = slave(device).map_or(device.function, |&function| function);
+    }
+}
+
 fn interface(device: &OsDevice, id: PciId) -> Nic {
     let mut nic = Nic::interface(&device.name);
-    nic.fabric = id.own_fabric().unwrap_or(match device.address_bytes {
-        Some(IPOIB_ADDRESS_BYTES) => Fabric::InfiniBand,
-        _ => Fabric::Ethernet,
+    nic.fabric = id.own_fabric().unwrap_or(match device.is_ipoib().unwrap_or(id.is_infiniband()) {
+        true => Fabric::InfiniBand,
+        false => Fabric::Ethernet,
     });
+    // The kernel and udev both begin a radio's name so.
+    nic.is_wireless = id.is_radio() || ["wl", "ww"].iter().any(|start| device.name.starts_with(start));
     nic
 }
 
@@ -140,8 +176,8 @@ fn rdma_ports(mut device: OsDevice, interfaces: &mut Vec<OsDevice>, id: PciId) -
             interfaces.iter().position(unplaced)
         });
         let interface = own.map(|index| interfaces.remove(index));
-        let address_bytes = interface.as_ref().and_then(|own| own.address_bytes);
-        let mut nic = Nic::rdma(&device.name, number, fabric(id, &port, address_bytes));
+        let is_ipoib = interface.as_ref().and_then(OsDevice::is_ipoib);
+        let mut nic = Nic::rdma(&device.name, number, fabric(id, &port, is_ipoib));
         nic.interface = interface.map(|own| own.name);
         nic.state = port.state;
         if let Some(rdma) = &mut nic.rdma {
@@ -152,12 +188,12 @@ fn rdma_ports(mut device: OsDevice, interfaces: &mut Vec<OsDevice>, id: PciId) -
     nics.collect()
 }
 
-fn fabric(id: PciId, port: &Port, address_bytes: Option<usize>) -> Fabric {
+fn fabric(id: PciId, port: &Port, is_ipoib: Option<bool>) -> Fabric {
     if let Some(fabric) = id.own_fabric() {
         return fabric;
     }
-    let is_infiniband = match (address_bytes, port.lid) {
-        (Some(bytes), _) => bytes == IPOIB_ADDRESS_BYTES,
+    let is_infiniband = match (is_ipoib, port.lid) {
+        (Some(is_ipoib), _) => is_ipoib,
         // An active InfiniBand port always has a LID. Some Ethernet drivers report 1.
         (None, Some(0)) if port.state == PortState::Up => false,
         (None, Some(2..)) => true,
