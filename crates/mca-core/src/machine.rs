@@ -86,6 +86,9 @@ pub struct Location {
     pub bridges: Vec<String>,
     /// The CPUs beside it. Empty when that is unknown.
     pub cpus: CpuSet,
+    /// The [`Domain::id`] of its package, where the machine lists none of the CPUs beside it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub package: Option<u32>,
     /// What its PCI link carries, in bits per second.
     pub slot_bandwidth: Option<u64>,
 }

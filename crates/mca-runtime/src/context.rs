@@ -24,7 +24,7 @@ use mca_core::select::{Choice, IpChoice, SelectError};
 use mca_core::{
     Catalog, Framework, Log, Loss, Member, Offers, Reason, Selected, TransportFramework, log,
 };
-use mca_topo::__private::{Detail, discover};
+use mca_topo::{Detail, discover};
 use mca_topo::Snapshot;
 
 pub use builder::Builder;

@@ -1,21 +1,19 @@
 use std::path::PathBuf;
 
-/// How to come by a machine file.
-pub(crate) const REMEDY: &str =
-    "make one with `mca-info snapshot > host.json` or `lstopo host.xml`";
-
 /// Why a host or a process's place in its job could not be described.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// A machine file cannot be read, or is not a snapshot or `lstopo` XML.
-    #[error("machine file{}: {problem}", path.as_ref().map(|path| format!(" {}", path.display())).unwrap_or_default())]
+    /// A machine file cannot be read, or is neither a snapshot nor a topology in XML.
+    #[error("machine file{}: {problem}{}", named(path), remedy(command))]
     #[non_exhaustive]
     File {
         /// The file, unless the text was given directly.
         path: Option<PathBuf>,
-        /// What is wrong, and the remedy.
+        /// What is wrong, and its own remedy if it has one.
         problem: String,
+        /// The command that makes a snapshot, if the remedy is a new file.
+        command: Option<String>,
     },
     /// A launcher's variable holds something that no launcher would put there.
     #[error("{variable}={value:?} {problem}; correct it or unset it")]
@@ -39,12 +37,20 @@ pub enum Error {
 
 impl Error {
     /// Names the program's own listing command in the remedy.
-    #[doc(hidden)]
     #[must_use]
     pub fn naming(mut self, command: &str) -> Self {
-        if let Self::File { problem, .. } = &mut self {
-            *problem = problem.replace(REMEDY, &REMEDY.replace("mca-info", command));
+        if let Self::File { command: Some(own), .. } = &mut self {
+            *own = command.to_owned();
         }
         self
     }
+}
+
+fn named(path: &Option<PathBuf>) -> String {
+    path.iter().map(|path| format!(" {}", path.display())).collect()
+}
+
+fn remedy(command: &Option<String>) -> String {
+    let advice = |command| format!("; make one with `{command} snapshot > host.json` or `lstopo host.xml`");
+    command.iter().map(advice).collect()
 }

@@ -1,6 +1,7 @@
 //! Describes a host for NIC selection, live or from a file.
 //!
-//! Programs use this through `mca-runtime`, which exports the same types.
+//! Programs use this through `mca-runtime`, which exports [`Snapshot`] and [`Error`]. The rest is
+//! unstable: it is what `mca-runtime` builds its context from, and may change in any release.
 
 mod error;
 mod launcher;
@@ -12,11 +13,11 @@ mod snapshot;
 mod xml;
 
 pub use error::Error;
+pub use live::{Detail, discover, this_process};
 pub use snapshot::Snapshot;
 
 /// What `mca-runtime` builds its context from. It is not part of the stable interface.
 #[doc(hidden)]
 pub mod __private {
     pub use crate::launcher::launch;
-    pub use crate::live::{Detail, discover, this_process};
 }

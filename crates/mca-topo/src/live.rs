@@ -1,6 +1,7 @@
 //! The host that this process runs on.
 
 mod cpus;
+mod data_direct;
 #[cfg(feature = "hwloc")]
 mod hwloc;
 #[cfg(not(feature = "hwloc"))]
@@ -12,6 +13,7 @@ mod hwloc {
 mod identity;
 mod interfaces;
 mod netlink;
+mod overlay;
 mod purpose;
 mod rdma;
 mod sysfs;
@@ -20,6 +22,7 @@ mod tests;
 
 use std::path::Path;
 
+use mca_core::{Log, log};
 use mca_core::machine::{Machine, Nic, PortState, Process};
 
 use crate::error::Error;
@@ -49,6 +52,10 @@ pub fn discover(detail: Detail) -> Result<Machine, Error> {
     let outline = thorough.then(hwloc::outline).flatten();
     let mut machine = assemble(root, outline.unwrap_or_else(|| sysfs_outline(root)), nics);
     identity::fill(root, &mut machine)?;
+    if let Err(warning) = overlay::apply(root, |name| std::env::var_os(name), &mut machine) {
+        log!(Log::default(), WARN, "{warning}");
+    }
+    data_direct::apply(data_direct::LIBRARY.as_ref(), &mut machine);
     Ok(machine)
 }
 

@@ -73,6 +73,10 @@ impl PciId {
         self.class == NETWORK_OTHER && RADIO_MAKERS.contains(&self.vendor)
     }
 
+    pub(crate) fn is_display(self) -> bool {
+        matches!(self.class, VGA | DISPLAY_3D | DISPLAY_OTHER)
+    }
+
     pub(crate) fn is_usb_controller(self) -> bool {
         self.class == USB
     }
@@ -114,6 +118,16 @@ impl PciId {
 /// A host bridge's name, as in sysfs.
 pub(crate) fn host_bridge(domain: u32, bus: u8) -> String {
     format!("pci{domain:04x}:{bus:02x}")
+}
+
+/// Bits per second of a link, from each lane's gigatransfers per second.
+pub(crate) fn link_bandwidth(transfers: f64, lanes: f64) -> Option<u64> {
+    let payload = match transfers {
+        ..8.0 => 8.0 / 10.0,
+        ..64.0 => 128.0 / 130.0,
+        _ => 242.0 / 256.0,
+    };
+    slot_bandwidth((transfers * lanes * payload / 8.0) as f32)
 }
 
 /// Bits per second from hwloc's gigabytes per second, in which 0 is unknown.

@@ -1,33 +1,52 @@
 //! The few driver calls that need no context.
-//!
-//! cudarc finds the library. Its wrappers panic on a missing symbol and hold results in an enum
-//! that a newer driver can overrun, so the calls are looked up here and return plain numbers.
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, c_char, c_int, c_uint};
+use std::mem::ManuallyDrop;
 
-use cudarc::driver::sys::{self, CUdevice, CUresult, CUuuid};
+use libloading::Library;
 use mca_core::machine::PciAddress;
 
+const NOT_INITIALIZED: c_uint = 3;
+const STUB: c_uint = 34;
+const NO_DEVICE: c_uint = 100;
+
+type CUdevice = c_int;
 type Init = unsafe extern "C" fn(c_uint) -> c_uint;
 type GetCount = unsafe extern "C" fn(*mut c_int) -> c_uint;
 type Get = unsafe extern "C" fn(*mut CUdevice, c_int) -> c_uint;
 type GetBusId = unsafe extern "C" fn(*mut c_char, c_int, CUdevice) -> c_uint;
-type GetUuid = unsafe extern "C" fn(*mut CUuuid, CUdevice) -> c_uint;
+type GetUuid = unsafe extern "C" fn(*mut [u8; 16], CUdevice) -> c_uint;
 
-/// Proof that the library is loaded and initialised.
-pub(crate) struct Driver(());
+/// The library, which is never unloaded.
+pub(crate) struct Driver(ManuallyDrop<Library>);
 
 impl Driver {
-    pub(crate) fn start() -> Result<Self, String> {
+    pub(crate) fn load() -> Result<Self, String> {
         // SAFETY: this loads the vendor's library, whose constructors we have to trust.
-        if !unsafe { sys::is_culib_present() } {
-            return Err("the CUDA driver, libcuda.so.1, is not installed".to_owned());
-        }
-        let driver = Self(());
+        let open = |name| unsafe { Library::new(name) };
+        // Programs link to the first name. The second may be the toolkit's stub.
+        let library = open("libcuda.so.1").or_else(|error| open("libcuda.so").map_err(|_| error));
+        let library = library.map_err(|error| format!("the CUDA driver is not installed ({error})"))?;
+        Ok(Self(ManuallyDrop::new(library)))
+    }
+
+    /// Whether this process has called `cuInit`.
+    pub(crate) fn is_started(&self) -> bool {
+        let (mut count, mut code) = (0, NOT_INITIALIZED);
+        let ask = |get: GetCount| {
+            // SAFETY: `count` outlives the call.
+            code = unsafe { get(&mut count) };
+            code
+        };
+        // SAFETY: the type is cuda.h's.
+        let _ = unsafe { self.call("cuDeviceGetCount", ask) };
+        code != NOT_INITIALIZED
+    }
+
+    pub(crate) fn start(&self) -> Result<(), String> {
         // SAFETY: the type is cuda.h's, and 0 is the only valid flag.
-        unsafe { driver.call("cuInit", |init: Init| init(0)) }?;
-        Ok(driver)
+        unsafe { self.call("cuInit", |init: Init| init(0)) }
     }
 
     pub(crate) fn device_count(&self) -> Result<u32, String> {
@@ -52,10 +71,10 @@ impl Driver {
     pub(crate) fn uuids(&self, ordinal: u32) -> Result<Vec<String>, String> {
         let device = self.device(ordinal)?;
         let read = |name| {
-            let mut uuid = CUuuid { bytes: [0; 16] };
+            let mut uuid = [0; 16];
             // SAFETY: both versions have this type in cuda.h, and `uuid` outlives the call.
             unsafe { self.call(name, |get: GetUuid| get(&mut uuid, device)) }?;
-            Ok(uuid.bytes.map(|byte| format!("{byte:02x}")).concat())
+            Ok(uuid.map(|byte| format!("{byte:02x}")).concat())
         };
         match (read("cuDeviceGetUuid"), read("cuDeviceGetUuid_v2")) {
             (Err(error), Err(_)) => Err(error),
@@ -78,10 +97,8 @@ impl Driver {
         name: &str,
         with: impl FnOnce(F) -> c_uint,
     ) -> Result<(), String> {
-        const NO_DEVICE: c_uint = CUresult::CUDA_ERROR_NO_DEVICE as c_uint;
-        const STUB: c_uint = CUresult::CUDA_ERROR_STUB_LIBRARY as c_uint;
-        // SAFETY: `start` saw the library load, it is never unloaded, and the caller vouches for `F`.
-        let function = unsafe { sys::culib().get::<F>(name.as_bytes()) };
+        // SAFETY: the caller vouches for `F`.
+        let function = unsafe { self.0.get::<F>(name.as_bytes()) };
         let function = function.map_err(|_| format!("the CUDA driver lacks {name}; update it"))?;
         match with(*function) {
             0 => Ok(()),

@@ -1,9 +1,10 @@
 //! The `cuda` component of the `accelerator` framework: from an ordinal or a UUID to a PCI address.
 //!
-//! The driver is loaded only when a GPU is named, and no CUDA context is created. The driver
+//! The driver is loaded only when a GPU is named, and this process neither starts it nor gets a context. The driver
 //! numbers the devices, so `CUDA_VISIBLE_DEVICES` and `CUDA_DEVICE_ORDER` mean what they mean to
 //! the rest of the program.
 
+mod child;
 mod driver;
 
 use mca_core::machine::PciAddress;
@@ -61,11 +62,23 @@ impl Name {
 fn locate(gpu: &str) -> Result<PciAddress, String> {
     let name = Name::parse(gpu)
         .ok_or_else(|| format!("{gpu:?} is neither a CUDA ordinal nor a UUID like GPU-8932f937"))?;
-    let driver = Driver::start().map_err(|cause| cause + &visibility())?;
+    let (driver, visibility) = (Driver::load()?, visibility());
+    let find = || find(&driver, &name, gpu, &visibility);
+    if driver.is_started() {
+        return find();
+    }
+    // Once a process has started CUDA, no child that it forks can use CUDA.
+    let answer = child::ask(|| find().map(|address| address.to_string()));
+    let answer = answer.map_err(|error| format!("the process that was to ask CUDA failed: {error}"))?;
+    answer?.parse().map_err(|error| format!("{error}"))
+}
+
+fn find(driver: &Driver, name: &Name, gpu: &str, visibility: &str) -> Result<PciAddress, String> {
+    driver.start().map_err(|cause| cause + visibility)?;
     let count = driver.device_count()?;
     let mut found = Vec::new();
     for ordinal in 0..count {
-        let is_named = match &name {
+        let is_named = match name {
             Name::Ordinal(wanted) => ordinal == *wanted,
             Name::Uuid(start) => driver.uuids(ordinal)?.iter().any(|u| u.starts_with(start)),
         };
@@ -76,8 +89,7 @@ fn locate(gpu: &str) -> Result<PciAddress, String> {
     match found[..] {
         [ordinal] => driver.pci_address(ordinal),
         [] => Err(format!(
-            "CUDA has no device {gpu} among the {count} that this process sees{}",
-            visibility()
+            "CUDA has no device {gpu} among the {count} that this process sees{visibility}"
         )),
         _ => Err(format!("{gpu} begins the UUIDs of several devices")),
     }

@@ -16,7 +16,8 @@ use tracing::Level;
 /// | 80 to 100 | and `TRACE` |
 ///
 /// In a program with no `tracing` subscriber, each error and warning goes once to stderr instead.
-#[derive(Debug, Clone)]
+/// The default has no name, and verbosity 0.
+#[derive(Debug, Clone, Default)]
 pub struct Log {
     /// The name and `: `, or nothing.
     prefix: Arc<str>,

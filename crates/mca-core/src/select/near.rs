@@ -91,6 +91,12 @@ impl<'a> Layout<'a> {
         !cpus.is_empty() && (self.has_one_node() || !(spans(&self.numa) && spans(&self.packages)))
     }
 
+    /// Whether the package with this id has any of these CPUs.
+    fn holds(&self, id: u32, cpus: &CpuSet) -> bool {
+        let mut packages = self.machine.packages.iter();
+        packages.any(|own| own.id == id && own.cpus.overlaps(cpus))
+    }
+
     pub(super) fn gpu(&self, process: &Process) -> Option<&'a Location> {
         let pci = process.gpu?;
         let mut places = self.machine.gpus.iter().map(|gpu| &gpu.location);
@@ -120,6 +126,7 @@ impl<'a> Layout<'a> {
             layout: self,
             bridges: gpu.map_or(&[], |gpu| &gpu.bridges),
             cpus,
+            package: gpu.filter(|_| beside_gpu.is_none()).and_then(|gpu| gpu.package),
             is_bound: self.is_a_place(cpus),
             numa: around(&self.numa),
             packages: around(&self.packages),
@@ -132,6 +139,8 @@ pub(super) struct Place<'a> {
     layout: &'a Layout<'a>,
     bridges: &'a [String],
     pub(super) cpus: &'a CpuSet,
+    /// Its GPU's, where the machine lists no CPU beside that.
+    package: Option<u32>,
     pub(super) is_bound: bool,
     numa: Vec<&'a CpuSet>,
     packages: Vec<&'a CpuSet>,
@@ -148,6 +157,13 @@ impl Place<'_> {
     }
 
     fn by_cpus(&self, nic: Option<&Location>) -> Nearness {
+        let by_package = |is_same| if is_same { Nearness::Package } else { Nearness::Remote };
+        if let (Some(id), Some(nic)) = (self.package, nic) {
+            return by_package(self.layout.holds(id, &nic.cpus) || nic.package == Some(id));
+        }
+        if let Some(id) = nic.filter(|nic| !nic.cpus.overlaps(self.cpus)).and_then(|nic| nic.package) {
+            return by_package(self.layout.holds(id, self.cpus));
+        }
         let Some(cpus) = nic
             .map(|nic| &nic.cpus)
             .filter(|cpus| self.layout.is_a_place(cpus))

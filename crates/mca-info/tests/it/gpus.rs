@@ -17,7 +17,7 @@ fn two_processes_that_each_see_one_gpu_as_device_0_get_their_own_nics() {
     build
         .arg(source)
         .arg("-o")
-        .arg(folder.path().join("libcuda.so"));
+        .arg(folder.path().join("libcuda.so.1"));
     build.run("-shared -fPIC").exits(0);
 
     // Two switches, each with two GPUs and two NICs.

@@ -200,10 +200,7 @@ fn an_excluded_provider_is_never_asked_and_a_probed_one_keeps_no_signal() {
     let probes = probes();
     probes[0].3.takes_signal.store(true, Relaxed);
     let handler = hosts_handler as *const () as libc::sighandler_t;
-    // Another test's guard would undo a handler that came in the middle of its turn.
-    let turn = crate::guard::TURN.lock();
     swap_handler(handler);
-    drop(turn);
 
     let context = builder(&probes).set("transport", "^first").build().unwrap();
     context.open_links(&[]).unwrap();

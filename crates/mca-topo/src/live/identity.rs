@@ -6,7 +6,7 @@ use std::{fs, io};
 
 use mca_core::machine::Machine;
 
-use crate::Error;
+use crate::error::Error;
 
 pub(super) fn fill(root: &Path, machine: &mut Machine) -> Result<(), Error> {
     let boot = needed(root, "proc/sys/kernel/random/boot_id", |path| {

@@ -120,10 +120,5 @@ fn slot_bandwidth(function: &Path) -> Option<u64> {
     }
     let transfers = quantity(function.join("current_link_speed"))?;
     let lanes = quantity(function.join("current_link_width"))?;
-    let payload = match transfers {
-        ..8.0 => 8.0 / 10.0,
-        ..64.0 => 128.0 / 130.0,
-        _ => 242.0 / 256.0,
-    };
-    pci::slot_bandwidth((transfers * lanes * payload / 8.0) as f32)
+    pci::link_bandwidth(transfers, lanes)
 }

@@ -1,5 +1,6 @@
 //! Discovery against made-up `/sys`, `/proc` and `/dev` trees.
 
+mod purposes;
 #[cfg(feature = "hwloc")]
 mod readers;
 

@@ -55,8 +55,8 @@ impl<'a> Element<'a> {
         self.get(key).map(|_| self.parsed(key, mask)).transpose()
     }
 
-    pub(super) fn pci_address(&self) -> Result<PciAddress, String> {
-        self.parsed("pci_busid", |text| text.parse().ok())
+    pub(super) fn address(&self, key: &str) -> Result<PciAddress, String> {
+        self.parsed(key, |text| text.parse().ok())
     }
 
     /// From `0207 [15b3:1019] [1014:0617] 00`.
@@ -77,7 +77,7 @@ impl<'a> Element<'a> {
     /// A PCI bridge has an address, and a host bridge only a range of buses: `0000:[10-1f]`.
     pub(super) fn bridge_name(&self) -> Result<String, String> {
         if self.get("pci_busid").is_some() {
-            return Ok(self.pci_address()?.to_string());
+            return Ok(self.address("pci_busid")?.to_string());
         }
         self.parsed("bridge_pci", |text| {
             let mut numbers = hex_fields(text);

@@ -5,8 +5,9 @@ use mca_topo::Snapshot;
 use serde_json::Value;
 
 const XML: &str = include_str!("machine.xml");
-/// Never edit this file: every release must read it.
+/// Never edit these two files: every release must read them.
 const VERSION_1: &str = include_str!("snapshot-v1.json");
+const LATER_KEYS: &str = include_str!("snapshot-v1-ports.json");
 
 #[track_caller]
 fn assert_refused(text: &str, cause: &str) {
@@ -26,11 +27,13 @@ fn assert_holds(whole: &Value, part: &Value) {
 
 #[test]
 fn version_1_loses_nothing() {
-    let snapshot = Snapshot::parse(VERSION_1).unwrap();
-    let written = snapshot.to_json();
-    let json = |text| serde_json::from_str(text).unwrap();
-    assert_holds(&json(&written), &json(VERSION_1));
-    assert_eq!(Snapshot::parse(&written).unwrap(), snapshot);
+    for sample in [VERSION_1, LATER_KEYS] {
+        let snapshot = Snapshot::parse(sample).unwrap();
+        let written = snapshot.to_json();
+        let json = |text| serde_json::from_str(text).unwrap();
+        assert_holds(&json(&written), &json(sample));
+        assert_eq!(Snapshot::parse(&written).unwrap(), snapshot);
+    }
 }
 
 #[test]

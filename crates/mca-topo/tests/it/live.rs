@@ -4,7 +4,7 @@ use std::process::Command;
 
 use mca_core::machine::{Fabric, Machine, PortState};
 use mca_testkit::Namespace;
-use mca_topo::__private::{Detail, discover};
+use mca_topo::{Detail, discover};
 use mca_topo::Snapshot;
 use rustix::thread::{self, LinkNameSpaceType};
 
@@ -87,7 +87,7 @@ fn quick_and_full_agree_on_all_that_a_choice_reads() {
 #[test]
 fn the_binding_is_the_threads_own() {
     let machine = discover(Detail::Quick).unwrap();
-    let cpu = mca_topo::__private::this_process(&machine)
+    let cpu = mca_topo::this_process(&machine)
         .cpus
         .iter()
         .last()
@@ -98,7 +98,7 @@ fn the_binding_is_the_threads_own() {
         thread::sched_setaffinity(None, &only).unwrap();
         let seen = discover(Detail::Full).unwrap();
         assert_eq!(seen.cpus, machine.cpus);
-        mca_topo::__private::this_process(&seen)
+        mca_topo::this_process(&seen)
     });
     let process = bound.join().unwrap();
     assert_eq!(process.cpus.to_string(), cpu.to_string());
@@ -143,4 +143,60 @@ fn a_token_bucket_sets_an_interfaces_bandwidth() {
             .map(|giga| Some(giga * 1_000_000_000))
             .contains(&bandwidth("wide0"))
     );
+}
+
+#[test]
+fn an_interface_has_its_other_names_its_mtu_and_its_own_address_first() {
+    let Some(host) = Namespace::new() else { return };
+    host.join("eth0", &host, "far0");
+    host.run(
+        "ip link set eth0 mtu 9000
+         ip link property add dev eth0 altname enp1s0
+         ip addr add 10.21.0.1/24 dev eth0 preferred_lft 0
+         ip addr add 10.20.0.4/32 dev eth0
+         ip addr add 10.20.0.50/24 dev eth0 valid_lft 600 preferred_lft 600
+         ip addr add 10.20.0.5/24 dev eth0 label eth0:vip
+         ip addr add fd00::50/64 dev eth0 nodad
+         sleep 0.02
+         ip addr add fd00::5/64 dev eth0 nodad",
+    );
+    let machine = inside(&host);
+    let nic = machine.nic("eth0").unwrap();
+    assert_eq!(nic.aliases, ["enp1s0", "eth0:vip"]);
+    assert_eq!(nic.mtu, Some(9000));
+    let addresses = nic.addresses.iter().filter(|own| !own.is_link_local());
+    assert_eq!(
+        Vec::from_iter(addresses.map(ToString::to_string)).join(" "),
+        "10.20.0.50/24 fd00::50/64 fd00::5/64 10.20.0.4/32 10.20.0.5/24 10.21.0.1/24"
+    );
+}
+
+#[test]
+fn routes_by_link_local_next_hops_show_on_each_uplink() {
+    let (Some(host), Some(leaf)) = (Namespace::new(), Namespace::new()) else {
+        return;
+    };
+    for name in ["up0", "up1"] {
+        host.join(name, &leaf, name);
+    }
+    host.run(
+        "ip route add 10.1.0.0/16 via inet6 fe80::9 dev up0
+         ip route add 10.2.0.0/16 nexthop via inet6 fe80::9 dev up0 nexthop via inet6 fe80::9 dev up1
+         ip nexthop add id 1 via fe80::9 dev up0
+         ip nexthop add id 2 via fe80::9 dev up1
+         ip nexthop add id 3 group 1/2
+         ip route add 10.3.0.0/16 nhid 3
+         ip route add 10.4.0.0/16 nhid 2",
+    );
+    // In the second mode, a route gives only its object's id.
+    for mode in [1, 0] {
+        host.run(&format!("echo {mode} > /proc/sys/net/ipv4/nexthop_compat_mode"));
+        let machine = inside(&host);
+        let routes = |name| {
+            let far = machine.nic(name).unwrap().routes.iter().filter(|route| route.by_gateway);
+            Vec::from_iter(far.map(|route| route.destination.to_string())).join(" ")
+        };
+        assert_eq!(routes("up0"), "10.1.0.0/16 10.2.0.0/16 10.3.0.0/16");
+        assert_eq!(routes("up1"), "10.2.0.0/16 10.3.0.0/16 10.4.0.0/16");
+    }
 }

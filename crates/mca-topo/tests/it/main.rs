@@ -1,5 +1,6 @@
 //! Tests of what `mca-topo` exports.
 
+mod cards;
 mod files;
 mod launchers;
 mod live;

@@ -25,7 +25,7 @@ fn fabrics_and_gpus_are_counted_right() {
         (
             "azure-hbv4",
             0,
-            &[(InfiniBand, 1), (Roce, 1), (Ethernet, 1)],
+            &[(InfiniBand, 1), (Ethernet, 1)],
         ),
         ("daos-omnipath", 0, &[(OmniPath, 2), (Iwarp, 2)]),
         ("usnic-vfs", 0, &[(Ethernet, 6)]),

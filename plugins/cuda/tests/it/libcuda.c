@@ -1,20 +1,26 @@
 /* A stand-in for the CUDA driver, with the GPUs of config/example-machine.json.
- * Like the real one it reads CUDA_VISIBLE_DEVICES once, in cuInit. It has no context calls. */
+ * Like the real one it reads CUDA_VISIBLE_DEVICES once, in cuInit, and refuses the child of a
+ * process that has called that. It has no context calls. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 enum { GPUS = 4, NOT_INITIALIZED = 3, NO_DEVICE = 100, INVALID_DEVICE = 101 };
 static const int buses[GPUS] = {0x1a, 0x3a, 0x9a, 0xba};
 static const char *const uuids[GPUS] = {"GPU-f0", "GPU-f1", "GPU-f2", "GPU-f3"};
 static int visible[GPUS], count = -1;
+static pid_t starter;
 
 int cuInit(unsigned flags) {
     (void)flags;
 #ifdef INIT_RESULT
     return INIT_RESULT;
 #endif
+    if (starter && starter != getpid())
+        return NOT_INITIALIZED;
     if (count < 0) {
+        starter = getpid();
         const char *given = getenv("CUDA_VISIBLE_DEVICES");
         char list[256];
         snprintf(list, sizeof list, "%s", given ? given : "0,1,2,3");

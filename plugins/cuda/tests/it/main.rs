@@ -1,5 +1,7 @@
 //! A process loads one driver for life, so each question is asked in a fresh copy of this program.
 
+#![allow(unsafe_code)]
+
 use std::path::Path;
 use std::process::Command;
 
@@ -17,12 +19,31 @@ fn child() {
         return;
     };
     let params = Sources::none().resolve(&Catalog::linked().registry());
-    let answer = Cuda.locate(&gpu, &params.unwrap());
+    let params = params.unwrap();
+    // SAFETY: the stand-in has no constructors.
+    let driver = unsafe { libloading::Library::new("libcuda.so.1") };
+    let call = |name: &[u8], mut argument: i32| {
+        // SAFETY: both calls take one word, and `cuInit` ignores it.
+        unsafe { driver.as_ref().unwrap().get::<extern "C" fn(&mut i32) -> u32>(name).unwrap()(&mut argument) }
+    };
+    let started = std::env::var("MCATEST_STARTED").ok();
+    if started.as_deref() == Some("before") {
+        assert_eq!(call(b"cuInit", 0), 0);
+    }
+    let answer = Cuda.locate(&gpu, &params);
+    if started.as_deref() == Some("never") {
+        assert_eq!(call(b"cuDeviceGetCount", 0), 3, "CUDA was started");
+    }
     println!("\n{ANSWER}{}", answer.map_or_else(|e| e, |a| a.to_string()));
 }
 
 fn ask(driver: Option<&TempDir>, visible: Option<&str>, gpu: &str) -> String {
+    ask_with(&[], driver, visible, gpu)
+}
+
+fn ask_with(variables: &[(&str, &str)], driver: Option<&TempDir>, visible: Option<&str>, gpu: &str) -> String {
     let mut command = Command::new(std::env::current_exe().unwrap());
+    command.envs(variables.iter().copied());
     command.args(["--exact", "child", "--ignored", "--nocapture"]);
     command.env("MCATEST_GPU", gpu);
     command.env_remove("CUDA_VISIBLE_DEVICES");
@@ -39,7 +60,7 @@ fn stand_in(defines: &[&str]) -> Option<TempDir> {
     let folder = TempDir::new().unwrap();
     let built = Command::new(mca_testkit::program("cc")?)
         .args(["-shared", "-fPIC", "-o"])
-        .arg(folder.path().join("libcuda.so"))
+        .arg(folder.path().join("libcuda.so.1"))
         .arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/it/libcuda.c"))
         .args(defines)
         .status();
@@ -86,9 +107,28 @@ fn a_name_that_fits_no_single_device_is_explained() {
 }
 
 #[test]
+fn the_process_is_left_as_it_was_whether_or_not_it_has_started_cuda() {
+    let Some(driver) = stand_in(&[]) else { return };
+    for started in ["never", "before"] {
+        let answer = ask_with(&[("MCATEST_STARTED", started)], Some(&driver), Some("2"), "0");
+        assert_eq!(answer, "0000:9a:00.0");
+    }
+}
+
+#[test]
+fn the_toolkits_stub_does_not_hide_the_driver() {
+    let (Some(driver), Some(stub)) = (stand_in(&[]), stand_in(&["-DINIT_RESULT=34"])) else {
+        return;
+    };
+    std::fs::copy(stub.path().join("libcuda.so.1"), driver.path().join("libcuda.so")).unwrap();
+    assert_eq!(ask(Some(&driver), None, "0"), "0000:1a:00.0");
+}
+
+#[test]
 fn a_broken_driver_is_an_error_and_no_panic() {
     for (define, expected) in [
         ("-DWITHOUT_BUS_ID", "lacks cuDeviceGetPCIBusId"),
+        ("-DINIT_RESULT=(abort(), 0)", "it died"),
         ("-DINIT_RESULT=34", "toolkit's stub"),
         ("-DINIT_RESULT=4321", "cuInit failed with CUDA error 4321"),
     ] {

@@ -26,7 +26,7 @@ pub(crate) fn params(settings: &[(&str, &str)]) -> Params {
 }
 
 pub(crate) fn this_host() -> Machine {
-    mca_topo::__private::discover(mca_topo::__private::Detail::Quick).unwrap()
+    mca_topo::discover(mca_topo::Detail::Quick).unwrap()
 }
 
 /// A provider and one of its offers.

@@ -45,7 +45,7 @@ fn the_guides_test_runs_the_suite_from_another_repository() {
     says(&vendor.cargo("test --offline --lib"), &["1 passed"]);
     let crates = vendor.crates("normal,build,dev").join("\n");
     assert!(
-        !["cudarc", "hwloc", "clap"]
+        !["cuda", "hwloc", "clap"]
             .iter()
             .any(|name| crates.contains(name)),
         "{crates}"
