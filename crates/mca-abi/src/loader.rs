@@ -4,7 +4,7 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use mca_core::__private::Subject;
+use mca_core::Subject;
 use mca_core::param::Params;
 use mca_core::{Catalog, Framework, Log, Origin, TransportFramework, log};
 

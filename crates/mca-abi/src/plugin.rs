@@ -13,7 +13,7 @@ use std::path::Path;
 
 use mca_core::link::Identity;
 use mca_core::machine::Machine;
-use mca_core::param::__private::Replay;
+use mca_core::param::Replay;
 use mca_core::param::{Params, Source};
 use mca_core::{Description, ListRule, Offers, Opening, Provider};
 

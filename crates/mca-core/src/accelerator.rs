@@ -2,8 +2,8 @@
 
 use mca_param::Params;
 
+use crate::framework::{Component, Framework, Selection};
 use crate::machine::PciAddress;
-use crate::{Component, Framework, Selection};
 
 /// The `accelerator` framework.
 #[derive(Debug)]

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use mca_param::{Kind, Param, Params};
 
+use crate::framework::{Component, Framework, Selection};
 use crate::machine::Launch;
-use crate::{Component, Framework, Selection};
 
 /// The `bootstrap` framework.
 #[derive(Debug)]

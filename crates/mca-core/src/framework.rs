@@ -1,17 +1,8 @@
 //! Frameworks and their components, in the sense of Open MPI's MCA.
 
-mod catalog;
-mod choose;
-mod log;
-pub mod stderr;
-
 use std::any::TypeId;
 
 use mca_param::Param;
-
-pub use catalog::{Catalog, CatalogError, Listing, Origin, Unloaded, link};
-pub use choose::{Loser, Loss, Member, Selected};
-pub use log::Log;
 
 /// How many components of a framework are used at once.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -84,8 +75,9 @@ pub trait Component: Send + Sync + 'static {
     /// Name, priority and parameters. It has no side effects and loads no library.
     fn describe(&self) -> Description;
 
-    /// Tells a second instance of a component from another component of the same name.
-    #[doc(hidden)]
+    /// Tells a second instance of a component from another component of the same name. Do not override it.
+    ///
+    /// Unstable.
     fn own_type(&self) -> TypeId {
         TypeId::of::<Self>()
     }
@@ -165,23 +157,4 @@ impl Description {
         self.open_mpi_names.push((list.to_owned(), name.to_owned()));
         self
     }
-}
-
-/// One use of [`register!`](crate::register!): adds its component to a catalog.
-pub struct Registration(pub fn(&mut Catalog));
-
-inventory::collect!(Registration);
-
-/// Registers a component with a framework: `register!(TransportFramework, Tcp);`.
-///
-/// The linker drops a crate that nothing names, so a program adds `use plugin as _;`.
-#[macro_export]
-macro_rules! register {
-    ($framework:ty, $component:expr) => {
-        $crate::__private::inventory::submit! {
-            $crate::__private::Registration(|catalog| {
-                $crate::__private::link::<$framework>(catalog, ::std::sync::Arc::new($component))
-            })
-        }
-    };
 }

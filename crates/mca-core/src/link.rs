@@ -12,7 +12,6 @@ mod failures;
 mod keys;
 mod memory;
 mod roster;
-#[doc(hidden)]
 pub mod sequence;
 mod table;
 

@@ -2,17 +2,19 @@
 
 mod address;
 mod fabric;
+mod location;
 mod nic;
 mod process;
 
 use serde::{Deserialize, Serialize};
 
-pub use address::{AddressError, Cidr, PciAddress};
+pub use address::{AddressError, Cidr, Family, PciAddress};
 pub use fabric::{Fabric, OtherFabric};
+pub use location::Location;
 pub use nic::{Gid, GidKind, Nic, PortState, RdmaPort, Route};
 pub use process::{Launch, Process};
 
-use crate::CpuSet;
+use crate::cpuset::CpuSet;
 
 /// One host: its CPUs, NICs and GPUs.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -73,24 +75,6 @@ impl Domain {
     pub fn new(id: u32, cpus: CpuSet) -> Self {
         Self { id, cpus }
     }
-}
-
-/// Where a device sits.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-#[non_exhaustive]
-pub struct Location {
-    /// Its PCI function.
-    pub pci: Option<PciAddress>,
-    /// The bridges above it, host bridge first. Equal names mean the same bridge.
-    pub bridges: Vec<String>,
-    /// The CPUs beside it. Empty when that is unknown.
-    pub cpus: CpuSet,
-    /// The [`Domain::id`] of its package, where the machine lists none of the CPUs beside it.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub package: Option<u32>,
-    /// What its PCI link carries, in bits per second.
-    pub slot_bandwidth: Option<u64>,
 }
 
 /// A GPU.

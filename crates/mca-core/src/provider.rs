@@ -1,10 +1,13 @@
 //! The `transport` framework. Providers report, and the core decides.
 
+mod params;
+
 use mca_param::{Param, Params};
 
+use crate::framework::{Component, Framework, Selection};
 use crate::link::{Identity, Link, LinkError};
 use crate::machine::Machine;
-use crate::{Component, Framework, Offer, Offers, Selection};
+use crate::offer::{Offer, Offers};
 
 /// The `transport` framework.
 #[derive(Debug)]
@@ -16,7 +19,7 @@ impl Framework for TransportFramework {
     type Component = dyn Provider;
 
     fn params() -> Vec<Param> {
-        crate::select::settings::declared()
+        params::declared()
     }
 }
 

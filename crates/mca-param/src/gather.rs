@@ -30,7 +30,11 @@ pub(crate) fn gather(sources: &Sources) -> Reading {
         .winner(COMPAT)
         .is_some_and(|text| text.eq_ignore_ascii_case("ompi"))
     {
+        gatherer.reading.scene.follows_open_mpi = true;
         gatherer.open_mpi_sources();
+    } else {
+        let Reading { warnings, for_mpirun, .. } = &mut gatherer.reading;
+        warnings.append(for_mpirun);
     }
     gatherer.finish()
 }
@@ -186,6 +190,7 @@ impl Gatherer {
             settings,
             errors,
             warnings,
+            for_mpirun,
             scene,
         } = &mut self.reading;
         let outcome = file::read(&path, &source);
@@ -216,7 +221,7 @@ impl Gatherer {
                 }
                 settings.extend(found.settings);
                 errors.extend(found.errors);
-                warnings.extend(found.warnings);
+                for_mpirun.extend(found.for_mpirun);
             }
             Err(_) if may_be_missing => {}
             Err(error) => {

@@ -16,7 +16,7 @@
 //! # Ok::<(), mca_param::Error>(())
 //! ```
 //!
-//! What this documentation does not show is not part of the stable interface.
+//! What is marked unstable is there for mca's other crates, and may change in any release.
 
 mod error;
 mod file;
@@ -44,11 +44,6 @@ pub use param::{Param, Synonym};
 pub use params::{Entry, Params, Setting};
 pub use place::{Place, PlaceState};
 pub use registry::Registry;
+pub use replay::Replay;
 pub use source::{Layer, Source};
 pub use sources::Sources;
-
-/// What the plugin loader needs. It is not part of the stable interface.
-#[doc(hidden)]
-pub mod __private {
-    pub use crate::replay::Replay;
-}

@@ -5,8 +5,6 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-use figment::value::{Dict, Map};
-use figment::{Figment, Metadata, Profile, Provider};
 use serde::de::DeserializeOwned;
 
 use crate::reading::Scene;
@@ -24,7 +22,6 @@ pub(crate) const SECRET: &str = "<secret>";
 pub struct Params(Arc<Resolved>);
 
 struct Resolved {
-    figment: Figment,
     entries: Vec<Entry>,
     by_spelling: BTreeMap<String, usize>,
     warnings: Vec<Problem>,
@@ -88,22 +85,6 @@ impl fmt::Debug for Params {
     }
 }
 
-/// The checked values of one source.
-struct Values {
-    source: String,
-    values: Dict,
-}
-
-impl Provider for Values {
-    fn metadata(&self) -> Metadata {
-        Metadata::named(self.source.clone())
-    }
-
-    fn data(&self) -> Result<Map<Profile, Dict>, figment::Error> {
-        Ok(Profile::Default.collect(self.values.clone()))
-    }
-}
-
 impl Params {
     pub(crate) fn new(
         entries: Vec<Entry>,
@@ -111,20 +92,8 @@ impl Params {
         inactive: Vec<Setting>,
         scene: Scene,
     ) -> Self {
-        let mut layers = BTreeMap::new();
         let mut by_spelling = BTreeMap::new();
         for (index, entry) in entries.iter().enumerate() {
-            for Checked {
-                setting: Setting { source, .. },
-                value,
-            } in entry.stack.iter().rev()
-            {
-                let layer = layers.entry(source.rank()).or_insert_with(|| Values {
-                    source: source.to_string(),
-                    values: Dict::new(),
-                });
-                layer.values.insert(entry.name.clone(), value.into());
-            }
             let synonyms = entry
                 .param()
                 .synonyms()
@@ -136,9 +105,7 @@ impl Params {
                     .map(|spelling| (spelling.to_owned(), index)),
             );
         }
-        let figment = layers.into_values().fold(Figment::new(), Figment::merge);
         Self(Arc::new(Resolved {
-            figment,
             entries,
             by_spelling,
             warnings,
@@ -148,7 +115,8 @@ impl Params {
     }
 
     /// The folder of the user's parameter files, if the sources have one. It need not exist.
-    #[doc(hidden)]
+    ///
+    /// Unstable.
     pub fn user_folder(&self) -> Option<&Path> {
         self.0.scene.user_folder.as_deref()
     }
@@ -176,10 +144,7 @@ impl Params {
         let entry = self
             .entry(name)
             .ok_or_else(|| Problem::new(format!("no parameter {name} is declared")))?;
-        self.0
-            .figment
-            .extract_inner(&entry.name)
-            .map_err(|error| entry.misfit(&error))
+        entry.get()
     }
 
     /// Where the value came from.
@@ -214,7 +179,8 @@ impl Params {
     }
 
     /// The name and canonical text of each parameter that must be equal across a job, in order of name.
-    #[doc(hidden)]
+    ///
+    /// Unstable.
     pub fn job_wide(&self) -> impl Iterator<Item = (&str, &str)> {
         self.iter()
             .filter(|entry| entry.param().is_job_wide())
@@ -297,7 +263,8 @@ impl Entry {
     }
 
     /// The value for a plugin in C, if it is a number or a flag: -1 is `auto`, and a time is in nanoseconds.
-    #[doc(hidden)]
+    ///
+    /// Unstable.
     pub fn number(&self) -> Option<i64> {
         match self.stack[0].value {
             Value::Auto => Some(-1),
@@ -316,7 +283,8 @@ impl Entry {
     }
 
     /// Each of [`Self::settings`] with its true text, for the plugin whose secret this is.
-    #[doc(hidden)]
+    ///
+    /// Unstable.
     pub fn exposed(&self) -> impl DoubleEndedIterator<Item = (&Setting, String)> {
         let stack = self.stack.iter();
         stack.map(|checked| (&checked.setting, checked.value.to_string()))
@@ -335,7 +303,8 @@ impl Entry {
     ///
     /// They are the highest include list, and the exclude lists, which add up. Within one source the last
     /// setting replaces the others. Any setting replaces the component's default, and an empty one all below it.
-    #[doc(hidden)]
+    ///
+    /// Unstable.
     pub fn lists(&self) -> impl Iterator<Item = &Setting> {
         let mut counted: Vec<&Checked> = Vec::new();
         for next in &self.stack {

@@ -33,7 +33,8 @@ pub enum PlaceState {
 
 impl PlaceState {
     /// What the outcome of reading a file or folder amounts to.
-    #[doc(hidden)]
+    ///
+    /// Unstable.
     pub fn after<T>(outcome: &std::io::Result<T>) -> Self {
         use std::io::ErrorKind::{NotADirectory, NotFound};
         match outcome {

@@ -43,6 +43,8 @@ pub(crate) struct Reading {
     pub(crate) settings: Vec<Raw>,
     pub(crate) errors: Vec<Problem>,
     pub(crate) warnings: Vec<Problem>,
+    /// Warnings of lines that are for `mpirun`, which are expected where Open MPI's settings are followed.
+    pub(crate) for_mpirun: Vec<Problem>,
     pub(crate) scene: Scene,
 }
 
@@ -51,6 +53,8 @@ pub(crate) struct Reading {
 pub(crate) struct Scene {
     pub(crate) application: Option<String>,
     pub(crate) info_command: String,
+    /// Whether `mca_compat` is `ompi`.
+    pub(crate) follows_open_mpi: bool,
     pub(crate) user_folder: Option<PathBuf>,
     pub(crate) places: Vec<Place>,
 }

@@ -129,26 +129,30 @@ impl Registry {
     }
 
     /// Records a mistake in the declarations, with which resolving will fail.
-    #[doc(hidden)]
+    ///
+    /// Unstable.
     pub fn add_fault(&mut self, message: &str) {
         self.faults.insert(message.to_owned());
     }
 
     /// Lets `alias` stand for `component` in the names of its parameters.
-    #[doc(hidden)]
+    ///
+    /// Unstable.
     pub fn add_alias(&mut self, framework: &str, component: &str, alias: &str) {
         let [alias, real] = [alias, component].map(|name| prefix(framework, name));
         self.aliases.insert(alias, real);
     }
 
     /// Names a component that has no secret, and may be missing here. Its settings are then inactive with no warning.
-    #[doc(hidden)]
+    ///
+    /// Unstable.
     pub fn expect(&mut self, framework: &str, component: &str) {
         self.expected.insert(prefix(framework, component));
     }
 
     /// As [`expect`](Self::expect), for a plugin file that is not loaded, and so may have secrets.
-    #[doc(hidden)]
+    ///
+    /// Unstable.
     pub fn expect_file(&mut self, framework: &str, component: &str) {
         self.expect(framework, component);
         self.unread.insert(prefix(framework, component));
@@ -163,7 +167,8 @@ impl Registry {
     /// Says that a component stands for `name` in Open MPI's `list`, which is `btl`, `pml` or `mtl`.
     ///
     /// Under `mca_compat=ompi` those lists then set the selection list of `framework`.
-    #[doc(hidden)]
+    ///
+    /// Unstable.
     pub fn add_open_mpi_name(&mut self, framework: &str, component: &str, list: &str, name: &str) {
         self.open_mpi_names.insert(OpenMpiName {
             framework: normalize(framework),

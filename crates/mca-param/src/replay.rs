@@ -5,7 +5,9 @@ use crate::reading::Scene;
 use crate::registry::Declared;
 use crate::{Entry, Param, Params, Source};
 
-/// The entries so far.
+/// Rebuilds [`Params`] from their parts, in a plugin that shares no Rust types with its host.
+///
+/// Unstable.
 #[derive(Default)]
 pub struct Replay(Vec<Entry>);
 

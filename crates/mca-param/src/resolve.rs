@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use crate::error::quoted;
 use crate::params::{Checked, SECRET};
 use crate::reading::{Author, Raw, Reading, Scene};
-use crate::registry::{COMPAT, STRICT, Spellings, Target, normalize};
+use crate::registry::{STRICT, Spellings, Target, normalize};
 use crate::{
     Entry, Error, Kind, Layer, Params, Problem, Registry, Setting, Source, open_mpi, quantity,
     unknown,
@@ -43,6 +43,7 @@ pub(crate) fn resolve(
         mut errors,
         warnings,
         scene,
+        ..
     } = reading;
     let spellings = registry.spellings(&mut errors);
     let mut resolver = Resolver {
@@ -60,22 +61,31 @@ pub(crate) fn resolve(
             Source::new(Layer::Default, 0),
         ));
     }
-    let mut strangers: Vec<&Raw> = settings.iter().filter(|raw| !resolver.apply(raw)).collect();
-    if resolver.holds(COMPAT, "ompi") {
-        let lists: Vec<&Raw> = strangers
-            .extract_if(.., |raw| open_mpi::LISTS.contains(&&*normalize(&raw.name)))
-            .collect();
-        let translated = open_mpi::translate(&lists, registry, unknown == Unknown::Ignore);
-        resolver.errors.extend(translated.errors);
-        resolver.warnings.extend(translated.warnings);
-        for raw in &translated.settings {
-            resolver.apply(raw);
+    let theirs = if scene.follows_open_mpi { &settings[..] } else { &[] };
+    let lists = open_mpi::Lists::read(theirs, &mut resolver.errors);
+    let mut strangers = Vec::new();
+    for raw in &settings {
+        let name = normalize(&raw.name);
+        if lists.leave_idle(&name) && resolver.target(raw).is_some() {
+            resolver.inactive.push(Setting::new(name, raw.text.clone(), raw.source.clone()));
+        } else if !resolver.apply(raw) && !(scene.follows_open_mpi && open_mpi::LISTS.contains(&&*name)) {
+            strangers.push(raw);
         }
+    }
+    let translated = lists.translate(registry, unknown == Unknown::Ignore);
+    resolver.errors.extend(translated.errors);
+    resolver.warnings.extend(translated.warnings);
+    for raw in &translated.settings {
+        resolver.apply(raw);
     }
     if unknown == Unknown::Report {
         strangers.retain(|raw| match raw.author {
             // Open MPI has hundreds of parameters that mean nothing here.
             _ if raw.source.is_open_mpi() => false,
+            // `--tune` and `--mca` are Open MPI's too, and one file or script may serve both.
+            Author::User if scene.follows_open_mpi && matches!(raw.source.layer(), Layer::NamedFile | Layer::CommandLine) => {
+                unknown::looks_like_ours(&normalize(&raw.name), registry)
+            }
             Author::ApplicationUser => {
                 unknown::is_near_miss(&normalize(&raw.name), registry, &resolver.spellings)
             }
@@ -287,6 +297,10 @@ fn unknown_name(raw: &Raw, name: &str, spellings: &Spellings<'_>, command: &str)
     let remedy = match unknown::nearest(name, spellings) {
         _ if open_mpi::LISTS.contains(&name) => {
             "it is Open MPI's list, which mca_compat=ompi translates".to_owned()
+        }
+        // A name that only resembles one of Open MPI's seldom means the same.
+        nearest if open_mpi::owns(name) && !nearest.is_some_and(|it| unknown::is_slip(name, it)) => {
+            "it is Open MPI's, and means nothing here".to_owned()
         }
         Some(nearest) => format!("did you mean {nearest}?"),
         None => format!("`{command} --all` lists those that exist"),

@@ -63,8 +63,9 @@ impl Source {
         }
     }
 
-    /// For [`Replay`](crate::replay::Replay).
-    #[doc(hidden)]
+    /// A copy of a source, for [`Replay`](crate::Replay). `shown` is how it displays.
+    ///
+    /// Unstable.
     pub fn from_parts(
         layer: Layer,
         place: i32,
@@ -83,8 +84,9 @@ impl Source {
         }
     }
 
-    /// For [`Replay`](crate::replay::Replay).
-    #[doc(hidden)]
+    /// Its rank within its layer; the higher wins.
+    ///
+    /// Unstable.
     pub fn place(&self) -> i32 {
         self.place
     }

@@ -87,7 +87,8 @@ impl Sources {
     }
 
     /// As if the calls that made `later` from [`Self::none`] had been made on these.
-    #[doc(hidden)]
+    ///
+    /// Unstable.
     #[must_use]
     pub fn then(mut self, later: Self) -> Self {
         for mut raw in later.given.settings {
@@ -173,9 +174,10 @@ impl Sources {
     /// As [`resolve`](Self::resolve), but passes over unknown names and ignores `mca_strict`: a first pass, to
     /// learn which plugins to load before their parameters are known.
     ///
+    /// Unstable.
+    ///
     /// # Errors
     /// Every bad value of a known parameter and every unreadable file, together.
-    #[doc(hidden)]
     pub fn resolve_lenient(&self, registry: &Registry) -> Result<Params, Error> {
         resolve::resolve(gather(self), registry, Unknown::Ignore)
     }

@@ -2,8 +2,7 @@
 
 use strsim::damerau_levenshtein as distance;
 
-use crate::Registry;
-use crate::registry::Spellings;
+use crate::registry::{Declared, Registry, Spellings};
 
 /// Longer than any real name; comparing such text would only cost time.
 const LONGEST_NAME: usize = 200;
@@ -68,6 +67,21 @@ pub(crate) fn is_near_miss(name: &str, registry: &Registry, spellings: &Spelling
     };
     prefixes.any(|prefix| name.starts_with(&prefix))
         || name.len() <= LONGEST_NAME && spellings.keys().any(is_close)
+}
+
+/// Whether a name among Open MPI's was meant for one of our frameworks, or for a built-in parameter.
+pub(crate) fn looks_like_ours(name: &str, registry: &Registry) -> bool {
+    let first = name.split('_').next().unwrap_or_default();
+    let is_meant = |(full_name, declared): (&String, &Declared)| match &*declared.framework {
+        "mca" => distance(name, full_name) <= 1 || distance(name, declared.param.name()) <= 1,
+        framework => distance(first, framework) <= framework.len() / 4,
+    };
+    name.len() <= LONGEST_NAME && registry.declared.iter().any(is_meant)
+}
+
+/// Whether `name` is `known` mistyped, in any word but the first.
+pub(crate) fn is_slip(name: &str, known: &str) -> bool {
+    name.split('_').next() == known.split('_').next() && (distance(name, known) <= 2 || lacks_one_word(name, known))
 }
 
 /// The known name that was most likely meant, if any is close.

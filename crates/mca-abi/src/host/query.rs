@@ -3,7 +3,7 @@
 use std::os::unix::ffi::OsStrExt;
 use std::ptr;
 
-use mca_core::__private::stderr;
+use mca_core::stderr;
 use mca_core::Log;
 use mca_core::machine::Machine;
 use mca_core::param::{Entry, Params};

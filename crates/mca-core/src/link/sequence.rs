@@ -1,6 +1,6 @@
 //! Names and order for links whose library gives one queue of messages from everyone.
 //!
-//! Shared by the `ucx` and `ofi` plugins, and no part of the stable API.
+//! Unstable: it is shared by plugins of this project, and may change in any release.
 
 mod peers;
 mod receipts;

@@ -5,8 +5,8 @@ use std::net::IpAddr;
 
 use mca_param::Layer;
 
-use super::term::{Term, spellings};
-use super::{Filter, List, ListError, Subject};
+use super::filter::{Filter, List, ListError};
+use super::term::{Subject, Term, spellings};
 
 /// What a user should hear about lists that do allow something.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -33,6 +33,11 @@ impl Filter {
     /// # Errors
     /// If there is an include list and it allows none of them.
     pub fn review(&self, subjects: &[Subject]) -> Result<Review, ListError> {
+        self.review_wording(subjects, |term, list| matches_nothing(term, list, subjects))
+    }
+
+    /// The same, where `stranger` words the warning for an included name that matches nothing, given the list.
+    pub(crate) fn review_wording(&self, subjects: &[Subject], stranger: impl Fn(&str, &str) -> String) -> Result<Review, ListError> {
         let mut review = Review::default();
         if let Some(include) = &self.include {
             let wanted: Vec<&Subject> = subjects
@@ -46,11 +51,11 @@ impl Filter {
                 )));
             }
             for term in unmatched(include, subjects) {
-                review.warnings.push(format!(
-                    "`{}` in {include} matches nothing; {}",
-                    term.text(),
-                    present(subjects)
-                ));
+                let (text, list) = (term.text(), include.to_string());
+                review.warnings.push(match term.is_name() {
+                    true => stranger(text, &list),
+                    false => matches_nothing(text, &list, subjects),
+                });
             }
             let caught_by = |list: &List| -> Vec<&Subject> {
                 wanted
@@ -126,6 +131,10 @@ impl Filter {
     pub(crate) fn excluded_names(&self) -> impl Iterator<Item = (&str, String)> {
         plain_names(&self.excludes)
     }
+}
+
+fn matches_nothing(term: &str, list: &str, subjects: &[Subject]) -> String {
+    format!("`{term}` in {list} matches nothing; {}", present(subjects))
 }
 
 fn plain_names(lists: &[List]) -> impl Iterator<Item = (&str, String)> {

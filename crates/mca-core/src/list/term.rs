@@ -1,11 +1,35 @@
-//! One item of a list.
+//! One item of a list, and what it may name.
 
 use std::net::IpAddr;
 
 use ipnet::IpNet;
 use wildmatch::WildMatch;
 
-use super::Subject;
+/// Something a list may name: a component, a port, a driver.
+///
+/// Unstable.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Subject {
+    pub(super) names: Vec<String>,
+    pub(super) addresses: Vec<IpAddr>,
+}
+
+impl Subject {
+    /// A subject known by all of `names`. Messages use the first.
+    pub fn new(names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self {
+            names: names.into_iter().map(Into::into).collect(),
+            addresses: Vec::new(),
+        }
+    }
+
+    /// Adds addresses, for subnets to match.
+    #[must_use]
+    pub fn addresses(mut self, addresses: impl IntoIterator<Item = IpAddr>) -> Self {
+        self.addresses.extend(addresses);
+        self
+    }
+}
 
 #[derive(Debug, Clone)]
 pub(super) struct Term {

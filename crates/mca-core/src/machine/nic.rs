@@ -4,7 +4,9 @@ use std::net::{IpAddr, Ipv6Addr};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Cidr, Fabric, Location};
+use super::address::Cidr;
+use super::fabric::Fabric;
+use super::location::Location;
 
 /// One network port. An RDMA port and the interface on top of it are one `Nic`.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

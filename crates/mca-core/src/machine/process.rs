@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::PciAddress;
-use crate::CpuSet;
+use super::address::PciAddress;
+use crate::cpuset::CpuSet;
 
 /// Where a process runs.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

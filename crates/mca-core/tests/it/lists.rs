@@ -1,6 +1,6 @@
 //! The list grammar, and how lists from different sources combine.
 
-use mca_core::__private::{Filter, Subject};
+use mca_core::{Filter, Subject};
 use mca_core::ListError;
 use mca_core::param::{Kind, Param, Registry, Sources};
 use proptest::prelude::*;

@@ -5,7 +5,8 @@
 
 use std::collections::BTreeMap;
 
-use mca_core::__private::{Filter, Peers, Selector, Subject, socket_offers};
+use mca_core::__private::{Peers, Selector, socket_offers};
+use mca_core::{Filter, Subject};
 use mca_core::machine::{Cidr, Fabric, Machine, Nic, Process};
 use mca_core::param::Params;
 use mca_core::select::{Choice, NicUse, SelectError};

@@ -219,7 +219,7 @@ fn open_mpis_lists_choose_our_transports_only_on_request() {
     for (list, value, ours) in [
         ("btl", "self,tcp", "tcp"),
         ("pml", "ucx", "ucx"),
-        ("mtl", "ofi", "ofi"),
+        ("btl", "self,openib", "ofi,ucx"),
         ("pml", "ob1", "^ucx"),
     ] {
         let command = |compat| {

@@ -5,6 +5,9 @@ use crate::reading::{Raw, Reading};
 use crate::{Problem, Source};
 
 pub(super) fn parse(text: &str, file: &Source, reading: &mut Reading) {
+    if let Some(problem) = of_ucx(text, file) {
+        return reading.errors.push(problem);
+    }
     let mut open_comment = None;
     for (line, number) in text.lines().zip(1..) {
         let source = file.at_line(number);
@@ -41,6 +44,16 @@ pub(super) fn parse(text: &str, file: &Source, reading: &mut Reading) {
     }
 }
 
+/// What is wrong with a file that is UCX's own, which has sections for each kind of CPU.
+fn of_ucx(text: &str, file: &Source) -> Option<Problem> {
+    let mut lines = text.lines().map(str::trim_start);
+    let at = lines.clone().position(|line| line.starts_with('['))?;
+    let message = "this is a ucx.conf, which UCX reads by itself from /etc/ucx, $HOME, $UCX_CONFIG_DIR and the \
+                   working directory; do not name it as a parameter file";
+    let is_ucxs = lines.any(|line| line.starts_with("UCX_"));
+    is_ucxs.then(|| Problem::at(&file.at_line(at + 1), message))
+}
+
 /// Reads one statement from the start of `text`, and returns what follows it.
 fn statement<'a>(text: &'a str, source: &Source, reading: &mut Reading) -> Result<&'a str, String> {
     let (first, rest) = word(text)?;
@@ -60,11 +73,11 @@ fn statement<'a>(text: &'a str, source: &Source, reading: &mut Reading) -> Resul
                 "-x {} is for mpirun, and has no effect here",
                 first_word(variable)
             );
-            reading.warnings.push(Problem::at(source, message));
+            reading.for_mpirun.push(Problem::at(source, message));
             return Ok(rest);
         }
         _ if text.starts_with('[') => {
-            return Err("found a TOML table; give the file a name that ends in .toml".to_owned());
+            return Err("found a section, which only TOML has here; if the file is TOML, give it a name that ends in .toml".to_owned());
         }
         _ => match text
             .split_once('=')

@@ -38,7 +38,24 @@ fn the_usual_recipes_translate() {
         ("pml=ucx btl=^openib,tcp", "ucx"),
         ("pml=ucx btl=self,tcp", "ucx"),
         ("pml=cm mtl=ofi", "ofi"),
-        ("mtl=ofi btl=^ofi", "ofi"),
+        ("mtl=ofi btl=^ofi", ""),
+        ("btl=self", "^shm,tcp"),
+        ("btl=self,smcuda", "^tcp"),
+        ("btl=self,vader,openib", "ofi,shm,ucx"),
+        ("btl=self,openib,tcp pml=^ucx", "ofi,tcp"),
+        ("btl=self,openib pml=^ucx mtl=^ofi", "ofi,ucx"),
+        ("btl=self,vader,ugni", "ofi,shm"),
+        ("btl=self,vader,tcp mtl=psm2", "ofi,shm,tcp"),
+        ("pml=cm mtl=psm2", "ofi"),
+        ("pml=cm", "^shm,tcp,ucx"),
+        ("pml=ob1,ucx", ""),
+        ("pml=ucx btl=self,smcuda,portals4 mtl=portals4", "ucx"),
+        ("btl=^ofi", ""),
+        ("mtl=^ofi", ""),
+        ("btl=^ofi pml=^cm", "^ofi"),
+        ("btl=^ofi pml=ob1", "^ofi,ucx"),
+        ("btl=^vader", "^shm"),
+        ("btl=^openib,uct,smcuda mtl=^psm2", ""),
         ("pml=ob1", "^ucx"),
         ("pml=^cm btl=tcp,self", "tcp"),
         ("btl=^tcp", "^tcp"),
@@ -58,12 +75,12 @@ fn the_usual_recipes_translate() {
 #[test]
 fn what_cannot_be_translated_is_said() {
     mentions(
-        &warnings(&translate("btl=usnic,tcp").unwrap())[0],
-        &["usnic", "no counterpart"],
+        &warnings(&translate("btl=portals4,tcp").unwrap())[0],
+        &["portals4", "no counterpart"],
     );
     mentions(
-        translate("pml=cm mtl=psm2").unwrap_err(),
-        &["no net component is left", "mtl=psm2 from environment"],
+        translate("pml=cm mtl=portals4").unwrap_err(),
+        &["no net component is left", "mtl=portals4 from environment"],
     );
     mentions(translate("btl=tcp,^sm").unwrap_err(), &["a,b or ^a,b"]);
 }
@@ -144,4 +161,29 @@ fn a_tune_file_is_found_on_open_mpis_search_path() {
     let sources = sources.environment([("OMPI_MCA_mca_base_param_file_path_force", forced)]);
     let params = sources.resolve(&registry()).unwrap();
     assert_eq!(params.text("net_fast_label"), Some("forced"));
+}
+
+#[test]
+fn a_tune_file_of_open_mpis_warns_only_of_what_was_meant_for_us() {
+    let host = Host::new();
+    let theirs = "rmaps_base_oversubscribe = 1\npml_fast_lanes = any\nmca_base_env_list = A\n-x A=1\n";
+    host.write("site.conf", &format!("{theirs}net_fast_lane = 2\nmca_stict = 1"));
+    let said = |compat| {
+        let sources = host.sources().tune([host.path("site.conf")]).set("mca_compat", compat);
+        warnings(&sources.resolve(&registry()).unwrap())
+    };
+    let [first, second] = &said("ompi")[..] else { panic!("{:?}", said("ompi")) };
+    mentions(first, &["did you mean net_fast_lanes?"]);
+    mentions(second, &["did you mean mca_strict?"]);
+    assert_eq!(said("none").len(), 6);
+    mentions(said("none").concat(), &["\"pml_fast_lanes\"; it is Open MPI's"]);
+}
+
+#[test]
+fn ucxs_own_file_is_named_as_such() {
+    let host = Host::new();
+    host.write("ucx.conf", "[Some CPU]\nCPU model=Some\nUCX_RNDV_THRESH=8k\n");
+    let error = host.sources().tune([host.path("ucx.conf")]).resolve(&registry()).unwrap_err();
+    assert_eq!(error.problems().len(), 1);
+    mentions(error, &["ucx.conf:1", "UCX reads by itself"]);
 }

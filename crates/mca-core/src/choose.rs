@@ -7,9 +7,11 @@ use std::sync::Arc;
 
 use mca_param::Params;
 
-use super::{Catalog, Framework, Log, Origin, Selection, Unloaded};
-use crate::list::{Filter, Subject};
-use crate::{ListError, Review, TransportFramework};
+use crate::catalog::{Catalog, Origin, Unloaded};
+use crate::framework::{Framework, Selection};
+use crate::list::{Filter, ListError, Review, Subject};
+use crate::log::Log;
+use crate::provider::TransportFramework;
 
 /// A component that its framework's list allows.
 #[non_exhaustive]
@@ -82,7 +84,8 @@ impl<F: Framework> Selected<F> {
 
 impl Catalog {
     /// A framework's list as it applies to its components, and to those in plugin files of these names.
-    #[doc(hidden)]
+    ///
+    /// Unstable.
     pub fn filter(
         &self,
         framework: &str,
@@ -232,7 +235,8 @@ impl Catalog {
 
     /// The warnings about each list, so that a slip shows before its framework is used. A choice carries those
     /// of `transport`.
-    #[doc(hidden)]
+    ///
+    /// Unstable.
     pub fn review_lists(&self, params: &Params) -> Result<Vec<String>, ListError> {
         let mut warnings = Vec::new();
         for framework in self.frameworks() {
@@ -274,36 +278,26 @@ impl Catalog {
             true => "there are none".to_owned(),
             false => format!("choose from {}", all.join(", ")),
         };
-        let mut strangers = Vec::new();
-        for (term, list) in filter.included_names() {
-            if names.contains(&term) {
-                continue;
-            }
+        for (term, list) in filter.included_names().filter(|(term, _)| !names.contains(term)) {
             let is_it = |plugin: &&Unloaded| plugin.framework == framework && plugin.name == term;
             if let Some(Unloaded { origin, reason, .. }) = self.unloaded().find(is_it) {
                 return Err(ListError::Unmatched(format!(
                     "{list} asks for {term}, which is not loaded: {origin}: {reason}"
                 )));
             }
+        }
+        let stranger = |term: &str, list: &str| {
             let guess = meant(term).map(|name| format!(" (did you mean {name}?)"));
             let guess = guess.unwrap_or_default();
-            strangers.push((
-                term,
-                format!("{list}: there is no {framework} component `{term}`{guess}; {known}"),
-            ));
-        }
+            format!("{list}: there is no {framework} component `{term}`{guess}; {known}")
+        };
         let subjects: Vec<_> = names.iter().map(|&name| Subject::new([name])).collect();
-        if let Some((_, message)) = strangers.first()
+        if let Some((term, list)) = filter.included_names().next()
             && filter.unmatched(&subjects).len() == filter.unmatched(&[]).len()
         {
-            return Err(ListError::Invalid(message.clone()));
+            return Err(ListError::Invalid(stranger(term, &list)));
         }
-        let mut review = filter.review(&subjects)?;
-        for (term, message) in strangers {
-            let opening = format!("`{term}` in ");
-            review.warnings.retain(|plain| !plain.starts_with(&opening));
-            review.warnings.push(message);
-        }
+        let mut review = filter.review_wording(&subjects, stranger)?;
         for (term, list) in filter
             .excluded_names()
             .filter(|(term, _)| !all.contains(term))

@@ -19,8 +19,7 @@ use tracing::Level;
 /// The default has no name, and verbosity 0.
 #[derive(Debug, Clone, Default)]
 pub struct Log {
-    /// The name and `: `, or nothing.
-    prefix: Arc<str>,
+    name: Arc<str>,
     verbosity: i32,
 }
 
@@ -32,7 +31,7 @@ impl Log {
     /// Obeys `<framework>_base_verbose`.
     pub fn framework(params: &Params, framework: &str) -> Self {
         Self {
-            prefix: format!("{framework}: ").into(),
+            name: framework.into(),
             verbosity: params
                 .get(&format!("{framework}_base_verbose"))
                 .unwrap_or(0),
@@ -44,29 +43,24 @@ impl Log {
         let own = format!("{framework}_{component}_verbose");
         let verbosity = params.get(&own).ok().filter(|_| params.is_set(&own));
         Self {
-            prefix: format!("{framework}/{component}: ").into(),
+            name: format!("{framework}/{component}").into(),
             verbosity: verbosity.unwrap_or_else(|| Self::framework(params, framework).verbosity),
         }
     }
 
     /// For what concerns no one framework. It has no name, and obeys `transport_base_verbose`.
-    #[doc(hidden)]
+    ///
+    /// Unstable.
     pub fn general(params: &Params) -> Self {
         Self {
-            prefix: "".into(),
+            name: "".into(),
             ..Self::framework(params, "transport")
         }
     }
 
     /// `framework` or `framework/component`.
     pub fn name(&self) -> &str {
-        self.prefix.trim_end_matches(": ")
-    }
-
-    /// What each message begins with.
-    #[doc(hidden)]
-    pub fn prefix(&self) -> &str {
-        &self.prefix
+        &self.name
     }
 
     /// Whether events of `level` are wanted.
@@ -89,9 +83,9 @@ macro_rules! log {
         let log: &$crate::Log = &$log;
         let level = $crate::__private::tracing::Level::$level;
         if log.enabled(level) {
-            match ::std::format_args!("{}{}", log.prefix(), ::std::format_args!($($message)+)) {
-                message if $crate::__private::stderr::takes(level) => {
-                    $crate::__private::stderr::print_once(level, message)
+            match ::std::format_args!("{}{}{}", log.name(), if log.name().is_empty() { "" } else { ": " }, ::std::format_args!($($message)+)) {
+                message if $crate::stderr::takes(level) => {
+                    $crate::stderr::print_once(level, message)
                 }
                 message => $crate::__private::tracing::event!(
                     target: $crate::Log::TARGET,

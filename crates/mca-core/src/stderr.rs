@@ -1,4 +1,6 @@
 //! Where warnings go in a program that has no `tracing` subscriber.
+//!
+//! Unstable: a plugin logs with [`log!`](crate::log!), which comes here by itself.
 
 use std::collections::VecDeque;
 use std::fmt;
@@ -16,7 +18,7 @@ const REMEMBERED: usize = 1024;
 static PRINTED: Mutex<VecDeque<u64>> = Mutex::new(VecDeque::new());
 
 /// Whether events of this thread go to no subscriber.
-pub fn is_unsubscribed() -> bool {
+fn is_unsubscribed() -> bool {
     tracing::dispatcher::get_default(|dispatch| dispatch.is::<NoSubscriber>())
 }
 

@@ -8,8 +8,10 @@ use std::sync::Arc;
 
 use mca_param::{Kind, Param, Registry, Sources};
 
-use super::{Component, Description, Framework, Registration};
-use crate::{AcceleratorFramework, BootstrapFramework, TransportFramework};
+use crate::accelerator::AcceleratorFramework;
+use crate::bootstrap::BootstrapFramework;
+use crate::framework::{Component, Description, Framework};
+use crate::provider::TransportFramework;
 
 /// Where a component came from.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -189,7 +191,7 @@ impl Catalog {
         });
     }
 
-    pub(super) fn check_framework<F: Framework>(&self) -> Result<(), CatalogError> {
+    pub(crate) fn check_framework<F: Framework>(&self) -> Result<(), CatalogError> {
         let (name, own) = (F::NAME, type_name::<F>());
         if !is_word(name) || name.contains('_') || ["mca", "all"].contains(&name) {
             return Err(CatalogError(format!(
@@ -271,14 +273,16 @@ impl Catalog {
     }
 
     /// Takes a component out, if it is there, so that another can have its name.
-    #[doc(hidden)]
+    ///
+    /// Unstable.
     pub fn remove<F: Framework>(&mut self, name: &str) {
         self.listings
             .retain(|listing| listing.framework != F::NAME || listing.description.name != name);
     }
 
     /// Records a plugin that is not loaded, so that listings show it and asking for it by name says why.
-    #[doc(hidden)]
+    ///
+    /// Unstable.
     pub fn add_unloaded(&mut self, framework: &str, name: &str, origin: Origin, reason: &str) {
         self.unloaded.push(Unloaded {
             framework: framework.to_owned(),
@@ -359,4 +363,23 @@ pub fn link<F: Framework>(catalog: &mut Catalog, component: Arc<F::Component>) {
             ..listing::<F>(component, Origin::Linked)
         });
     }
+}
+
+/// One use of [`register!`](crate::register!): adds its component to a catalog.
+pub struct Registration(pub fn(&mut Catalog));
+
+inventory::collect!(Registration);
+
+/// Registers a component with a framework: `register!(TransportFramework, Tcp);`.
+///
+/// The linker drops a crate that nothing names, so a program adds `use plugin as _;`.
+#[macro_export]
+macro_rules! register {
+    ($framework:ty, $component:expr) => {
+        $crate::__private::inventory::submit! {
+            $crate::__private::Registration(|catalog| {
+                $crate::__private::link::<$framework>(catalog, ::std::sync::Arc::new($component))
+            })
+        }
+    };
 }
