@@ -278,7 +278,10 @@ impl Catalog {
             true => "there are none".to_owned(),
             false => format!("choose from {}", all.join(", ")),
         };
-        for (term, list) in filter.included_names().filter(|(term, _)| !names.contains(term)) {
+        for (term, list) in filter
+            .included_names()
+            .filter(|(term, _)| !names.contains(term))
+        {
             let is_it = |plugin: &&Unloaded| plugin.framework == framework && plugin.name == term;
             if let Some(Unloaded { origin, reason, .. }) = self.unloaded().find(is_it) {
                 return Err(ListError::Unmatched(format!(

@@ -8,65 +8,25 @@
 // This module declares the contracts of lent memory. Only its peer table has an unsafe block.
 #![allow(unsafe_code)]
 
+mod error;
 mod failures;
 mod keys;
 mod memory;
+mod peer;
 mod roster;
 pub mod sequence;
 mod table;
 
-use std::fmt;
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
+pub use error::LinkError;
 pub use failures::Failures;
 pub use keys::{Keys, Registrations};
 pub use memory::{Access, Atomic, Imported, Outcome, Registered, RemoteMemory, Span, Target};
+pub use peer::{Head, Identity, PeerIndex};
 pub use roster::{Departure, Roster, Standing};
 pub use table::PeerTable;
-
-/// A peer's number in one endpoint. Numbers count up from 0, and none is used twice.
-pub type PeerIndex = u32;
-
-/// The two words at the front of every frame. A link carries them without reading them.
-pub type Head = [u64; 2];
-
-/// Who an endpoint is. Both parts are random, and reach its peers on its card.
-#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Identity {
-    /// Its name on the wire.
-    pub id: u64,
-    /// What a connection to it must show before it is heard.
-    pub secret: [u8; 16],
-}
-
-impl Identity {
-    /// The identity with these parts.
-    pub fn new(id: u64, secret: [u8; 16]) -> Self {
-        Self { id, secret }
-    }
-
-    /// The same id, with a secret for one `purpose` that tells nothing of this one. It is what a
-    /// link should show where others may read it.
-    pub fn derive(&self, purpose: &str) -> Self {
-        let digest = hmac_sha256::HMAC::mac(purpose, self.secret);
-        Self::new(self.id, std::array::from_fn(|at| digest[at]))
-    }
-
-    /// Whether `shown` is the secret, in a time that does not tell where they differ.
-    pub fn accepts(&self, shown: &[u8; 16]) -> bool {
-        u128::from_le_bytes(self.secret) ^ u128::from_le_bytes(*shown) == 0
-    }
-}
-
-impl fmt::Debug for Identity {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Identity({:016x})", self.id)
-    }
-}
 
 /// What a link can do, fixed for its life and the same at both ends.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -250,41 +210,4 @@ pub unsafe trait Sink {
 
     /// The peer is gone or broke the protocol. Frames that it sent before have been delivered.
     fn failed(&mut self, peer: PeerIndex, error: LinkError);
-}
-
-/// Why a link could not open, or lost a peer.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("{message}")]
-pub struct LinkError {
-    message: String,
-    is_hang_up: bool,
-}
-
-impl LinkError {
-    /// An error whose text names the cause and, where there is one, the remedy.
-    pub fn new(message: impl Into<String>) -> Self {
-        Self {
-            message: message.into(),
-            is_hang_up: false,
-        }
-    }
-
-    /// As [`Self::new`], where the peer's own host has said that its end is closed.
-    pub fn hang_up(message: impl Into<String>) -> Self {
-        Self {
-            is_hang_up: true,
-            ..Self::new(message)
-        }
-    }
-
-    /// Whether the peer is known to be gone, rather than out of reach.
-    pub fn is_hang_up(&self) -> bool {
-        self.is_hang_up
-    }
-}
-
-impl From<mca_param::Error> for LinkError {
-    fn from(error: mca_param::Error) -> Self {
-        Self::new(error.to_string())
-    }
 }

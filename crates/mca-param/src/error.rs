@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::Source;
+use crate::source::Source;
 
 /// One thing wrong with the settings: a warning on its own, or part of an [`Error`].
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -7,10 +7,10 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::Path;
 
-use crate::error::quoted;
+use crate::error::{Problem, quoted};
 use crate::reading::{Raw, Reading};
 use crate::registry::normalize;
-use crate::{Problem, Source};
+use crate::source::Source;
 
 /// Hundreds of times the largest real file, and small enough to read at every start.
 const SIZE_LIMIT: u64 = 1 << 20;

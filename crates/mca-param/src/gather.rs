@@ -4,11 +4,14 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use crate::error::quoted;
+use crate::error::{Problem, quoted};
+use crate::file;
 use crate::kind::items;
+use crate::place::{Place, PlaceState};
 use crate::reading::{Author, Raw, Reading};
 use crate::registry::{COMPAT, COMPONENT_PATH, PARAM_FILES, normalize};
-use crate::{Layer, Place, PlaceState, Problem, Source, Sources, file};
+use crate::source::{Layer, Source};
+use crate::sources::Sources;
 
 /// After a prefix, the variable that moves its system folder.
 const SYSTEM_FOLDER: &str = "SYSCONFDIR";
@@ -33,7 +36,11 @@ pub(crate) fn gather(sources: &Sources) -> Reading {
         gatherer.reading.scene.follows_open_mpi = true;
         gatherer.open_mpi_sources();
     } else {
-        let Reading { warnings, for_mpirun, .. } = &mut gatherer.reading;
+        let Reading {
+            warnings,
+            for_mpirun,
+            ..
+        } = &mut gatherer.reading;
         warnings.append(for_mpirun);
     }
     gatherer.finish()

@@ -39,7 +39,11 @@ const PLUMBING: [&str; 5] = ["self", "ob1", "cm", "monitoring", "v"];
 
 /// Open MPI 5 takes `vader` for `sm`.
 fn canonical(name: &str) -> &str {
-    if name == "vader" { SHARED_MEMORY.1 } else { name }
+    if name == "vader" {
+        SHARED_MEMORY.1
+    } else {
+        name
+    }
 }
 
 fn pml_of((list, name): Part<'_>) -> Part<'_> {
@@ -90,7 +94,14 @@ impl<'a> Lists<'a> {
                 errors.push(Problem::at(&raw.source, message));
             } else if !names.is_empty() {
                 let excludes = text.starts_with('^');
-                lists.insert(list, List { raw, excludes, names });
+                lists.insert(
+                    list,
+                    List {
+                        raw,
+                        excludes,
+                        names,
+                    },
+                );
             }
         }
         Self(lists)
@@ -112,43 +123,62 @@ impl<'a> Lists<'a> {
 
     /// Whether a `^` list names the part or its `pml`.
     fn bans(&self, part: Part<'_>) -> bool {
-        [part, pml_of(part)].into_iter().any(|part| !self.is_include(part.0) && !self.allows(part))
+        [part, pml_of(part)]
+            .into_iter()
+            .any(|part| !self.is_include(part.0) && !self.allows(part))
     }
 
     /// The parts that an include list names, and that Open MPI could use.
     fn wanted(&self) -> impl Iterator<Item = Part<'_>> {
-        let named = self.0.iter().flat_map(|(&name, list)| list.names.iter().map(move |item| (name, &**item)));
+        let named = self
+            .0
+            .iter()
+            .flat_map(|(&name, list)| list.names.iter().map(move |item| (name, &**item)));
         named.filter(|&part| self.reaches(part) && !PLUMBING.contains(&part.1))
     }
 
     /// Whether a parameter is of a part that has stand-ins and is itself out of use, so that it must not bind those.
     pub(crate) fn leave_idle(&self, parameter: &str) -> bool {
         let is_its = |(list, name): Part<'_>| parameter.contains(&format!("{list}_{name}_"));
-        STAND_INS.iter().any(|&(part, _)| is_its(part) && !self.reaches(part))
+        STAND_INS
+            .iter()
+            .any(|&(part, _)| is_its(part) && !self.reaches(part))
     }
 
     /// The components that serve for a wanted part. Stand-ins that are banned serve only if nothing else does.
     fn serving<'c>(&self, part: Part<'_>, components: &Components<'c>) -> Vec<&'c str> {
         let those = |spares_banned: bool| -> Vec<_> {
-            let general = stand_ins(part).iter().filter(|&&general| !spares_banned || !self.bans(general));
-            let serves = |own: &Part<'_>| *own == part || general.clone().any(|general| general == own);
+            let general = stand_ins(part)
+                .iter()
+                .filter(|&&general| !spares_banned || !self.bans(general));
+            let serves =
+                |own: &Part<'_>| *own == part || general.clone().any(|general| general == own);
             let serving = components.iter().filter(|(_, own)| own.iter().any(serves));
             serving.map(|(&name, _)| name).collect()
         };
-        Some(those(true)).filter(|found| !found.is_empty()).unwrap_or_else(|| those(false))
+        Some(those(true))
+            .filter(|found| !found.is_empty())
+            .unwrap_or_else(|| those(false))
     }
 
     /// The components that are allowed, and whether the lists name all that is, so that no other may be used.
     fn allowed<'c>(&self, components: &Components<'c>) -> (BTreeSet<&'c str>, bool) {
-        let asked = self.wanted().flat_map(|part| self.serving(part, components));
+        let asked = self
+            .wanted()
+            .flat_map(|part| self.serving(part, components));
         let mut allowed: BTreeSet<_> = asked.collect();
         // Whoever writes `btl=tcp,self` means that network, though Open MPI could still pick another pml.
-        let is_local = |part| part == SHARED_MEMORY || stand_ins(part) == [SHARED_MEMORY];
-        let is_network = |part: Part<'_>| part.0 == "btl" && !is_local(part) && !self.serving(part, components).is_empty();
+        let is_local = |part: Part<'_>| part == SHARED_MEMORY || stand_ins(part) == [SHARED_MEMORY];
+        let is_network = |part: Part<'_>| {
+            part.0 == "btl" && !is_local(part) && !self.serving(part, components).is_empty()
+        };
         let is_narrowed = |list| self.is_include(list) || !self.allows(pml_of((list, "")));
-        let is_closed = self.wanted().any(is_network) || self.is_include("pml") && is_narrowed("btl") && is_narrowed("mtl");
+        let is_closed = self.wanted().any(is_network)
+            || self.is_include("pml") && is_narrowed("btl") && is_narrowed("mtl");
         if !is_closed {
-            let reached = components.iter().filter(|(_, own)| own.iter().any(|&part| self.reaches(part)));
+            let reached = components
+                .iter()
+                .filter(|(_, own)| own.iter().any(|&part| self.reaches(part)));
             allowed.extend(reached.map(|(&name, _)| name));
         }
         (allowed, is_closed)
@@ -165,23 +195,38 @@ impl<'a> Lists<'a> {
         };
         let mut frameworks: BTreeMap<&str, Components<'_>> = BTreeMap::new();
         for way in &registry.open_mpi_names {
-            let own = frameworks.entry(&way.framework).or_default().entry(&way.component);
+            let own = frameworks
+                .entry(&way.framework)
+                .or_default()
+                .entry(&way.component);
             own.or_default().push((&way.list, canonical(&way.name)));
         }
         for part @ (list, name) in self.wanted().filter(|_| !partial) {
-            if frameworks.values().all(|components| self.serving(part, components).is_empty()) {
+            if frameworks
+                .values()
+                .all(|components| self.serving(part, components).is_empty())
+            {
                 let message = format!("Open MPI's {list} {} has no counterpart here", quoted(name));
-                reading.warnings.push(Problem::at(&self.0[list].raw.source, message));
+                reading
+                    .warnings
+                    .push(Problem::at(&self.0[list].raw.source, message));
             }
         }
         for (framework, components) in &frameworks {
             let (allowed, is_closed) = self.allowed(components);
-            let banned = components.keys().copied().filter(|name| !allowed.contains(name));
+            let banned = components
+                .keys()
+                .copied()
+                .filter(|name| !allowed.contains(name));
             let banned = Vec::from_iter(banned).join(",");
-            let text = if partial && (is_closed || allowed.is_empty()) || banned.is_empty() && !is_closed {
+            let text = if partial && (is_closed || allowed.is_empty())
+                || banned.is_empty() && !is_closed
+            {
                 continue;
             } else if allowed.is_empty() {
-                let cite = |(name, list): (_, &List)| format!("{name}={} from {}", list.raw.text.trim(), list.raw.source);
+                let cite = |(name, list): (_, &List)| {
+                    format!("{name}={} from {}", list.raw.text.trim(), list.raw.source)
+                };
                 let message = format!(
                     "no {framework} component is left by Open MPI's {}; change that, or unset mca_compat",
                     Vec::from_iter(self.0.iter().map(cite)).join(" and ")

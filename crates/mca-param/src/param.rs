@@ -1,6 +1,6 @@
 //! The declaration of one parameter.
 
-use crate::Kind;
+use crate::kind::Kind;
 
 /// A parameter as its component declares it.
 #[derive(Clone, Debug, PartialEq, Eq)]

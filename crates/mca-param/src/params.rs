@@ -7,10 +7,14 @@ use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 
+use crate::error::{Error, Problem};
+use crate::kind::Kind;
+use crate::param::Param;
+use crate::place::Place;
 use crate::reading::Scene;
 use crate::registry::{Declared, normalize};
+use crate::source::{Layer, Source};
 use crate::value::Value;
-use crate::{Error, Kind, Layer, Param, Place, Problem, Source};
 
 /// The text of a secret that is not empty.
 pub(crate) const SECRET: &str = "<secret>";

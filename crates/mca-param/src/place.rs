@@ -3,7 +3,7 @@
 use std::fmt;
 use std::path::PathBuf;
 
-use crate::Layer;
+use crate::source::Layer;
 
 /// A file or folder in which settings were looked for.
 #[derive(Clone, Debug, PartialEq, Eq)]

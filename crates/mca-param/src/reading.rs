@@ -2,7 +2,9 @@
 
 use std::path::PathBuf;
 
-use crate::{Place, Problem, Source};
+use crate::error::Problem;
+use crate::place::Place;
+use crate::source::Source;
 
 /// A setting as it was written. It may be a secret, so it is not `Debug`.
 #[derive(Clone)]

@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::{Kind, Param, Problem, Synonym};
+use crate::error::Problem;
+use crate::kind::Kind;
+use crate::param::{Param, Synonym};
 
 pub(crate) const STRICT: &str = "mca_strict";
 pub(crate) const COMPAT: &str = "mca_compat";

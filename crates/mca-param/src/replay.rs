@@ -1,9 +1,10 @@
 //! Makes a copy of resolved values from their parts, for a plugin that shares no Rust types with its host.
 
-use crate::params::Checked;
+use crate::param::Param;
+use crate::params::{Checked, Entry, Params};
 use crate::reading::Scene;
 use crate::registry::Declared;
-use crate::{Entry, Param, Params, Source};
+use crate::source::Source;
 
 /// Rebuilds [`Params`] from their parts, in a plugin that shares no Rust types with its host.
 ///

@@ -2,14 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use crate::error::quoted;
-use crate::params::{Checked, SECRET};
+use crate::error::{Error, Problem, quoted};
+use crate::kind::Kind;
+use crate::open_mpi;
+use crate::params::{Checked, Entry, Params, SECRET, Setting};
+use crate::quantity;
 use crate::reading::{Author, Raw, Reading, Scene};
-use crate::registry::{STRICT, Spellings, Target, normalize};
-use crate::{
-    Entry, Error, Kind, Layer, Params, Problem, Registry, Setting, Source, open_mpi, quantity,
-    unknown,
-};
+use crate::registry::{Registry, STRICT, Spellings, Target, normalize};
+use crate::source::{Layer, Source};
+use crate::unknown;
 
 /// Finding the nearest name is slow, and a file with more unknown names than this is the wrong file.
 const MOST_UNKNOWN_NAMES: usize = 200;
@@ -61,14 +62,22 @@ pub(crate) fn resolve(
             Source::new(Layer::Default, 0),
         ));
     }
-    let theirs = if scene.follows_open_mpi { &settings[..] } else { &[] };
+    let theirs = if scene.follows_open_mpi {
+        &settings[..]
+    } else {
+        &[]
+    };
     let lists = open_mpi::Lists::read(theirs, &mut resolver.errors);
     let mut strangers = Vec::new();
     for raw in &settings {
         let name = normalize(&raw.name);
         if lists.leave_idle(&name) && resolver.target(raw).is_some() {
-            resolver.inactive.push(Setting::new(name, raw.text.clone(), raw.source.clone()));
-        } else if !resolver.apply(raw) && !(scene.follows_open_mpi && open_mpi::LISTS.contains(&&*name)) {
+            resolver
+                .inactive
+                .push(Setting::new(name, raw.text.clone(), raw.source.clone()));
+        } else if !resolver.apply(raw)
+            && !(scene.follows_open_mpi && open_mpi::LISTS.contains(&&*name))
+        {
             strangers.push(raw);
         }
     }
@@ -83,7 +92,10 @@ pub(crate) fn resolve(
             // Open MPI has hundreds of parameters that mean nothing here.
             _ if raw.source.is_open_mpi() => false,
             // `--tune` and `--mca` are Open MPI's too, and one file or script may serve both.
-            Author::User if scene.follows_open_mpi && matches!(raw.source.layer(), Layer::NamedFile | Layer::CommandLine) => {
+            Author::User
+                if scene.follows_open_mpi
+                    && matches!(raw.source.layer(), Layer::NamedFile | Layer::CommandLine) =>
+            {
                 unknown::looks_like_ours(&normalize(&raw.name), registry)
             }
             Author::ApplicationUser => {
@@ -299,7 +311,9 @@ fn unknown_name(raw: &Raw, name: &str, spellings: &Spellings<'_>, command: &str)
             "it is Open MPI's list, which mca_compat=ompi translates".to_owned()
         }
         // A name that only resembles one of Open MPI's seldom means the same.
-        nearest if open_mpi::owns(name) && !nearest.is_some_and(|it| unknown::is_slip(name, it)) => {
+        nearest
+            if open_mpi::owns(name) && !nearest.is_some_and(|it| unknown::is_slip(name, it)) =>
+        {
             "it is Open MPI's, and means nothing here".to_owned()
         }
         Some(nearest) => format!("did you mean {nearest}?"),

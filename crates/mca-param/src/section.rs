@@ -3,9 +3,9 @@
 use figment::value::{Num, Value};
 use figment::{Figment, Provider};
 
-use crate::error::quoted;
+use crate::error::{Problem, quoted};
 use crate::reading::{Raw, Reading};
-use crate::{Layer, Problem, Source};
+use crate::source::{Layer, Source};
 
 /// Adds what `provider` holds. Table and key names are joined by `_`, as in a TOML file.
 pub(crate) fn read(provider: impl Provider, source: &Source, reading: &mut Reading) {

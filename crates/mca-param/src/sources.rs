@@ -5,10 +5,15 @@ use std::ffi::{OsStr, OsString};
 use std::fmt;
 use std::path::{Path, PathBuf};
 
+use crate::error::Error;
 use crate::gather::gather;
+use crate::params::Params;
+use crate::place::Place;
 use crate::reading::{Author, Raw, Reading};
+use crate::registry::Registry;
 use crate::resolve::{self, Unknown};
-use crate::{Error, Layer, Params, Place, Registry, Source, section};
+use crate::section;
+use crate::source::{Layer, Source};
 
 /// Where to look for settings. Nothing is read until [`resolve`](Self::resolve).
 #[derive(Clone)]

@@ -81,7 +81,8 @@ pub(crate) fn looks_like_ours(name: &str, registry: &Registry) -> bool {
 
 /// Whether `name` is `known` mistyped, in any word but the first.
 pub(crate) fn is_slip(name: &str, known: &str) -> bool {
-    name.split('_').next() == known.split('_').next() && (distance(name, known) <= 2 || lacks_one_word(name, known))
+    name.split('_').next() == known.split('_').next()
+        && (distance(name, known) <= 2 || lacks_one_word(name, known))
 }
 
 /// The known name that was most likely meant, if any is close.

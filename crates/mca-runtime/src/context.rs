@@ -24,8 +24,8 @@ use mca_core::select::{Choice, IpChoice, SelectError};
 use mca_core::{
     Catalog, Framework, Log, Loss, Member, Offers, Reason, Selected, TransportFramework, log,
 };
-use mca_topo::{Detail, discover};
 use mca_topo::Snapshot;
+use mca_topo::{Detail, discover};
 
 pub use builder::Builder;
 use inventory::Inventory;

@@ -55,12 +55,20 @@ impl Drop for Saved {
 }
 
 fn loaded_code() -> Code {
-    unsafe extern "C" fn add(object: *mut libc::dl_phdr_info, _: usize, code: *mut libc::c_void) -> libc::c_int {
+    unsafe extern "C" fn add(
+        object: *mut libc::dl_phdr_info,
+        _: usize,
+        code: *mut libc::c_void,
+    ) -> libc::c_int {
         // SAFETY: the loader passes a valid description, and the pointer that it was given below.
         let (object, code) = unsafe { (&*object, &mut *code.cast::<Code>()) };
         // SAFETY: that is how many headers the object has.
-        let headers = unsafe { std::slice::from_raw_parts(object.dlpi_phdr, object.dlpi_phnum.into()) };
-        for header in headers.iter().filter(|header| header.p_type == libc::PT_LOAD && header.p_flags & libc::PF_X != 0) {
+        let headers =
+            unsafe { std::slice::from_raw_parts(object.dlpi_phdr, object.dlpi_phnum.into()) };
+        for header in headers
+            .iter()
+            .filter(|header| header.p_type == libc::PT_LOAD && header.p_flags & libc::PF_X != 0)
+        {
             let start = object.dlpi_addr.wrapping_add(header.p_vaddr) as usize;
             code.push(start..start + header.p_memsz as usize);
         }
@@ -103,7 +111,10 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let [source, built] = ["taker.c", "taker.so"].map(|name| folder.path().join(name));
         std::fs::write(&source, LIBRARY).unwrap();
-        let made = Command::new(cc).args(["-shared", "-fPIC", "-o"]).args([&built, &source]).status();
+        let made = Command::new(cc)
+            .args(["-shared", "-fPIC", "-o"])
+            .args([&built, &source])
+            .status();
         assert!(made.unwrap().success());
         let path = CString::new(built.to_str().unwrap()).unwrap();
         let handler = |signal| disposition(signal).unwrap().sa_sigaction;
@@ -117,10 +128,14 @@ mod tests {
             unsafe { libc::dlopen(path.as_ptr(), libc::RTLD_NOW) }
         });
         assert!(!library.is_null());
-        assert_eq!((handler(libc::SIGRTMAX()), handler(libc::SIGURG)), (hosts, libc::SIG_DFL));
+        assert_eq!(
+            (handler(libc::SIGRTMAX()), handler(libc::SIGURG)),
+            (hosts, libc::SIG_DFL)
+        );
 
         // SAFETY: that is the type of `take`.
-        let take: extern "C" fn() = unsafe { std::mem::transmute(libc::dlsym(library, c"take".as_ptr())) };
+        let take: extern "C" fn() =
+            unsafe { std::mem::transmute(libc::dlsym(library, c"take".as_ptr())) };
         keeping_signals(|| take());
         assert_eq!(handler(libc::SIGURG), libc::SIG_DFL, "in a later call too");
     }

@@ -39,7 +39,10 @@ impl Error {
     /// Names the program's own listing command in the remedy.
     #[must_use]
     pub fn naming(mut self, command: &str) -> Self {
-        if let Self::File { command: Some(own), .. } = &mut self {
+        if let Self::File {
+            command: Some(own), ..
+        } = &mut self
+        {
             *own = command.to_owned();
         }
         self
@@ -47,10 +50,13 @@ impl Error {
 }
 
 fn named(path: &Option<PathBuf>) -> String {
-    path.iter().map(|path| format!(" {}", path.display())).collect()
+    path.iter()
+        .map(|path| format!(" {}", path.display()))
+        .collect()
 }
 
 fn remedy(command: &Option<String>) -> String {
-    let advice = |command| format!("; make one with `{command} snapshot > host.json` or `lstopo host.xml`");
+    let advice =
+        |command| format!("; make one with `{command} snapshot > host.json` or `lstopo host.xml`");
     command.iter().map(advice).collect()
 }

@@ -22,8 +22,8 @@ mod tests;
 
 use std::path::Path;
 
-use mca_core::{Log, log};
 use mca_core::machine::{Machine, Nic, PortState, Process};
+use mca_core::{Log, log};
 
 use crate::error::Error;
 use crate::management;

@@ -15,9 +15,16 @@ pub(crate) fn mark_switch_ports(machine: &mut Machine) {
     let mut ports: Vec<_> = machine.nics.iter().filter(|nic| is_port(nic)).collect();
     ports.sort_by_key(|nic| nic.location.pci);
     let has_shape = |ports: &[&Nic]| {
-        let is_narrow = |nic: &&Nic| nic.location.slot_bandwidth.is_some_and(|rate| rate <= BRIDGE_SLOT);
+        let is_narrow = |nic: &&Nic| {
+            nic.location
+                .slot_bandwidth
+                .is_some_and(|rate| rate <= BRIDGE_SLOT)
+        };
         let is_own_function = ports.is_sorted_by(|a, b| a.location.pci < b.location.pci);
-        !machine.gpus.is_empty() && ports.len() == BRIDGE_FUNCTIONS && is_own_function && ports.iter().all(is_narrow)
+        !machine.gpus.is_empty()
+            && ports.len() == BRIDGE_FUNCTIONS
+            && is_own_function
+            && ports.iter().all(is_narrow)
     };
     let bridges: Vec<_> = ports
         .chunk_by(|a, b| card(a) == card(b))

@@ -68,7 +68,11 @@ impl Fault {
             Self::Mendable(problem) => (problem, None),
         };
         let path = path.map(Path::to_owned);
-        Error::File { path, problem, command }
+        Error::File {
+            path,
+            problem,
+            command,
+        }
     }
 }
 
@@ -126,7 +130,10 @@ impl Snapshot {
                 check_version(version)?;
             }
             Err(if error.is_eof() {
-                Fault::Mendable(format!("is cut short at line {}; copy it again", error.line()))
+                Fault::Mendable(format!(
+                    "is cut short at line {}; copy it again",
+                    error.line()
+                ))
             } else {
                 Fault::Unfit(format!("is not a valid snapshot: {error}"))
             })
@@ -154,7 +161,9 @@ fn check_version(version: u64) -> Result<(), Fault> {
 fn check_size(bytes: u64) -> Result<(), Fault> {
     if bytes > SIZE_LIMIT {
         let limit = SIZE_LIMIT >> 20;
-        return Err(Fault::Unfit(format!("is larger than the limit of {limit} MiB")));
+        return Err(Fault::Unfit(format!(
+            "is larger than the limit of {limit} MiB"
+        )));
     }
     Ok(())
 }

@@ -12,7 +12,9 @@ use std::time::Duration;
 const PATIENCE: Duration = Duration::from_secs(120);
 
 /// What `question` returns in a child. It must take no lock that another thread may hold, but the allocator's.
-pub(crate) fn ask(question: impl FnOnce() -> Result<String, String>) -> io::Result<Result<String, String>> {
+pub(crate) fn ask(
+    question: impl FnOnce() -> Result<String, String>,
+) -> io::Result<Result<String, String>> {
     let (ours, mut theirs) = UnixStream::pair()?;
     ours.set_read_timeout(Some(PATIENCE))?;
     // SAFETY: the child runs only `question`, for which the C library makes the allocator and the loader safe, and
@@ -45,7 +47,9 @@ pub(crate) fn ask(question: impl FnOnce() -> Result<String, String>) -> io::Resu
     match &reply[..] {
         [b'+', answer @ .., 0] => Ok(Ok(text(answer))),
         [b'-', cause @ .., 0] => Ok(Err(text(cause))),
-        _ if outcome.is_err() => Err(io::Error::other(format!("it gave no answer in {PATIENCE:?}"))),
+        _ if outcome.is_err() => Err(io::Error::other(format!(
+            "it gave no answer in {PATIENCE:?}"
+        ))),
         _ => Err(io::Error::other("it died")),
     }
 }

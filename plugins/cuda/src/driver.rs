@@ -27,7 +27,8 @@ impl Driver {
         let open = |name| unsafe { Library::new(name) };
         // Programs link to the first name. The second may be the toolkit's stub.
         let library = open("libcuda.so.1").or_else(|error| open("libcuda.so").map_err(|_| error));
-        let library = library.map_err(|error| format!("the CUDA driver is not installed ({error})"))?;
+        let library =
+            library.map_err(|error| format!("the CUDA driver is not installed ({error})"))?;
         Ok(Self(ManuallyDrop::new(library)))
     }
 

@@ -69,7 +69,8 @@ fn locate(gpu: &str) -> Result<PciAddress, String> {
     }
     // Once a process has started CUDA, no child that it forks can use CUDA.
     let answer = child::ask(|| find().map(|address| address.to_string()));
-    let answer = answer.map_err(|error| format!("the process that was to ask CUDA failed: {error}"))?;
+    let answer =
+        answer.map_err(|error| format!("the process that was to ask CUDA failed: {error}"))?;
     answer?.parse().map_err(|error| format!("{error}"))
 }
 

@@ -3,10 +3,10 @@
 use std::os::unix::ffi::OsStrExt;
 use std::ptr;
 
-use mca_core::stderr;
 use mca_core::Log;
 use mca_core::machine::Machine;
 use mca_core::param::{Entry, Params};
+use mca_core::stderr;
 use tracing::Level;
 use tracing::level_filters::LevelFilter;
 

@@ -2,7 +2,8 @@
 
 use std::collections::VecDeque;
 
-use super::{LinkError, PeerIndex};
+use super::error::LinkError;
+use super::peer::PeerIndex;
 
 /// The peers that a link has lost and has yet to tell its sink of, oldest first.
 #[derive(Debug, Default)]

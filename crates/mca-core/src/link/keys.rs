@@ -2,7 +2,9 @@
 
 use foldhash::HashMap;
 
-use super::{Imported, LinkError, PeerIndex, Registered, Target};
+use super::error::LinkError;
+use super::memory::{Imported, Registered, Target};
+use super::peer::PeerIndex;
 
 /// A link's registrations, under names that are never used twice.
 #[derive(Debug)]

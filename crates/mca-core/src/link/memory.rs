@@ -4,7 +4,8 @@ use std::os::fd::BorrowedFd;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 
-use super::{LinkError, PeerIndex};
+use super::error::LinkError;
+use super::peer::PeerIndex;
 
 /// A stretch of this process's memory, lent under the contract of the call that takes it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -5,7 +5,7 @@ use std::hash::Hash;
 
 use foldhash::HashMap;
 
-use super::PeerIndex;
+use super::peer::PeerIndex;
 
 /// How many of those that have left are remembered. An older one counts as a stranger again.
 const MAX_DEPARTED: usize = 4096;

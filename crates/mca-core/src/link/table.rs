@@ -4,7 +4,7 @@ use std::ops::{Index, IndexMut};
 
 use foldhash::HashMap;
 
-use super::PeerIndex;
+use super::peer::PeerIndex;
 
 /// A map from peer numbers that is as quick as a vector, and as small as its present peers allow.
 ///

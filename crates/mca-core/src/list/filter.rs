@@ -180,7 +180,7 @@ impl Filter {
                 .flat_map(|other| &other.excludes)
                 .filter(|list| list.is_users())
         };
-        let is_emptied = |list: &mut List| {
+        let is_emptied = |list: &List| {
             let mut wanted = subjects
                 .iter()
                 .filter(|subject| list.find(subject).is_some())
@@ -189,10 +189,18 @@ impl Filter {
                 && wanted.peek().is_some()
                 && wanted.all(|subject| unwanted().any(|list| list.find(subject).is_some()))
         };
-        if own.include.take_if(is_emptied).is_some() {
-            own.excludes.append(&mut own.replaced);
+        match own.include.as_ref().is_some_and(is_emptied) {
+            true => own.without_include(),
+            false => own,
         }
-        own
+    }
+
+    /// This filter as if its include list had not been set.
+    pub(crate) fn without_include(&self) -> Self {
+        Self {
+            excludes: [&self.excludes[..], &self.replaced].concat(),
+            ..Self::default()
+        }
     }
 
     /// Reads each term that is `alias` as `name`.

@@ -37,7 +37,11 @@ impl Filter {
     }
 
     /// The same, where `stranger` words the warning for an included name that matches nothing, given the list.
-    pub(crate) fn review_wording(&self, subjects: &[Subject], stranger: impl Fn(&str, &str) -> String) -> Result<Review, ListError> {
+    pub(crate) fn review_wording(
+        &self,
+        subjects: &[Subject],
+        stranger: impl Fn(&str, &str) -> String,
+    ) -> Result<Review, ListError> {
         let mut review = Review::default();
         if let Some(include) = &self.include {
             let wanted: Vec<&Subject> = subjects

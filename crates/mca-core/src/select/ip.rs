@@ -105,6 +105,7 @@ pub fn socket_selector(params: &Params, stem: &str) -> Result<Selector, SelectEr
     let own = is_declared.then(|| List::read(params, stem.to_owned(), ListSubject::Port));
     Ok(Selector {
         settings,
+        rdma_nics: List::read(params, "transport_rdma_nic".to_owned(), ListSubject::Port)?,
         nics: List::read(params, "transport_nic".to_owned(), ListSubject::Port)?,
         transports: vec![Transport {
             name: NAME.to_owned(),

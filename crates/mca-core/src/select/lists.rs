@@ -52,6 +52,13 @@ impl List {
         }
     }
 
+    pub(super) fn without_include(&self) -> Self {
+        Self {
+            filter: self.filter.without_include(),
+            ..self.clone()
+        }
+    }
+
     /// Whether this machine lacks the addresses to judge the include list by.
     fn is_moot(&self, machine: &Machine) -> bool {
         !machine.addresses_known && self.filter.unmatched(&[]).into_iter().any(is_subnet)

@@ -126,7 +126,9 @@ impl<'a> Layout<'a> {
             layout: self,
             bridges: gpu.map_or(&[], |gpu| &gpu.bridges),
             cpus,
-            package: gpu.filter(|_| beside_gpu.is_none()).and_then(|gpu| gpu.package),
+            package: gpu
+                .filter(|_| beside_gpu.is_none())
+                .and_then(|gpu| gpu.package),
             is_bound: self.is_a_place(cpus),
             numa: around(&self.numa),
             packages: around(&self.packages),
@@ -157,11 +159,20 @@ impl Place<'_> {
     }
 
     fn by_cpus(&self, nic: Option<&Location>) -> Nearness {
-        let by_package = |is_same| if is_same { Nearness::Package } else { Nearness::Remote };
+        let by_package = |is_same| {
+            if is_same {
+                Nearness::Package
+            } else {
+                Nearness::Remote
+            }
+        };
         if let (Some(id), Some(nic)) = (self.package, nic) {
             return by_package(self.layout.holds(id, &nic.cpus) || nic.package == Some(id));
         }
-        if let Some(id) = nic.filter(|nic| !nic.cpus.overlaps(self.cpus)).and_then(|nic| nic.package) {
+        if let Some(id) = nic
+            .filter(|nic| !nic.cpus.overlaps(self.cpus))
+            .and_then(|nic| nic.package)
+        {
             return by_package(self.layout.holds(id, self.cpus));
         }
         let Some(cpus) = nic

@@ -21,6 +21,8 @@ use crate::{Catalog, ListSubject, Loss, Offers, Reason, TransportFramework};
 pub struct Selector {
     pub(crate) settings: Settings,
     pub(super) nics: List,
+    /// It judges only what is offered for RDMA.
+    pub(super) rdma_nics: List,
     /// Those that the `transport` list allows.
     pub(super) transports: Vec<Transport>,
     /// The others.
@@ -126,6 +128,7 @@ impl Selector {
         Ok(Self {
             settings: Settings::read(params)?,
             nics: List::read(params, "transport_nic".to_owned(), ListSubject::Port)?,
+            rdma_nics: List::read(params, "transport_rdma_nic".to_owned(), ListSubject::Port)?,
             transports,
             ruled_out: ruled_out.collect(),
             warnings: selected.review.warnings,

@@ -102,8 +102,12 @@ pub(super) fn host<'a>(
     let in_force = |transport: &'a Transport| (&*transport.name, lists(selector, transport, &all));
     let lists: BTreeMap<_, _> = selector.transports.iter().map(in_force).collect();
     let reviewed = review(&mut host, &lists, &ports, &all);
+    let rdma_nics = rdma_list(&mut host, &all);
     for mut candidate in all {
         let lists = &lists[&*candidate.transport.name];
+        let lists = lists
+            .iter()
+            .chain(candidate.fabric.is_rdma().then_some(&rdma_nics));
         match admit(lists, selector.settings.family, machine, &candidate) {
             Ok(included) => {
                 candidate.included = included;
@@ -194,9 +198,26 @@ fn review(
     Ok(())
 }
 
+/// The lists of ports for RDMA. An include list that leaves none is passed over, since Open MPI would still run.
+fn rdma_list(host: &mut Host, all: &[Candidate]) -> List {
+    let list = &host.selector.rdma_nics;
+    let offered = all.iter().filter(|c| c.fabric.is_rdma());
+    let ports: Vec<_> = offered.map(|c| subject(c, ListSubject::Port)).collect();
+    match list.review(host.machine, &ports) {
+        _ if ports.is_empty() => {}
+        Ok(review) => host.warnings.extend(review.warnings),
+        Err(error) => {
+            host.warnings
+                .push(format!("an include list is ignored: {error}"));
+            return list.without_include();
+        }
+    }
+    list.clone()
+}
+
 /// Whether an include list names the candidate, or why it is not usable.
-fn admit(
-    lists: &[List],
+fn admit<'a>(
+    lists: impl Iterator<Item = &'a List>,
     family: Option<Family>,
     machine: &Machine,
     candidate: &Candidate,
@@ -204,7 +225,7 @@ fn admit(
     let applies =
         |list: &&List| list.subject != ListSubject::Port || candidate.fabric != Fabric::Memory;
     let mut included = false;
-    for list in lists.iter().filter(applies) {
+    for list in lists.filter(applies) {
         included |= list
             .judge(machine, family, candidate)
             .map_err(|why| (Reason::Excluded, why))?;

@@ -1,8 +1,8 @@
 //! The list grammar, and how lists from different sources combine.
 
-use mca_core::{Filter, Subject};
 use mca_core::ListError;
 use mca_core::param::{Kind, Param, Registry, Sources};
+use mca_core::{Filter, Subject};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 

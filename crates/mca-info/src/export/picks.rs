@@ -6,10 +6,10 @@
 use std::collections::BTreeMap;
 
 use mca_core::__private::{Peers, Selector, socket_offers};
-use mca_core::{Filter, Subject};
 use mca_core::machine::{Cidr, Fabric, Machine, Nic, Process};
 use mca_core::param::Params;
 use mca_core::select::{Choice, NicUse, SelectError};
+use mca_core::{Filter, Subject};
 use mca_core::{Offer, Offers, Reason, Refusal, TransportFramework};
 use mca_runtime::Context;
 

@@ -1,8 +1,8 @@
 //! Open MPI's file syntax: `name = value` and `--mca name value`.
 
-use crate::error::first_word;
+use crate::error::{Problem, first_word};
 use crate::reading::{Raw, Reading};
-use crate::{Problem, Source};
+use crate::source::Source;
 
 pub(super) fn parse(text: &str, file: &Source, reading: &mut Reading) {
     if let Some(problem) = of_ucx(text, file) {

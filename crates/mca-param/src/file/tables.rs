@@ -3,9 +3,9 @@
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use crate::error::{first_word, quoted};
+use crate::error::{Problem, first_word, quoted};
 use crate::reading::{Raw, Reading};
-use crate::{Problem, Source};
+use crate::source::Source;
 
 struct Document<'a> {
     text: &'a str,

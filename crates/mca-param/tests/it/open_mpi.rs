@@ -166,24 +166,43 @@ fn a_tune_file_is_found_on_open_mpis_search_path() {
 #[test]
 fn a_tune_file_of_open_mpis_warns_only_of_what_was_meant_for_us() {
     let host = Host::new();
-    let theirs = "rmaps_base_oversubscribe = 1\npml_fast_lanes = any\nmca_base_env_list = A\n-x A=1\n";
-    host.write("site.conf", &format!("{theirs}net_fast_lane = 2\nmca_stict = 1"));
+    let theirs =
+        "rmaps_base_oversubscribe = 1\npml_fast_lanes = any\nmca_base_env_list = A\n-x A=1\n";
+    host.write(
+        "site.conf",
+        &format!("{theirs}net_fast_lane = 2\nmca_stict = 1"),
+    );
     let said = |compat| {
-        let sources = host.sources().tune([host.path("site.conf")]).set("mca_compat", compat);
+        let sources = host
+            .sources()
+            .tune([host.path("site.conf")])
+            .set("mca_compat", compat);
         warnings(&sources.resolve(&registry()).unwrap())
     };
-    let [first, second] = &said("ompi")[..] else { panic!("{:?}", said("ompi")) };
+    let [first, second] = &said("ompi")[..] else {
+        panic!("{:?}", said("ompi"))
+    };
     mentions(first, &["did you mean net_fast_lanes?"]);
     mentions(second, &["did you mean mca_strict?"]);
     assert_eq!(said("none").len(), 6);
-    mentions(said("none").concat(), &["\"pml_fast_lanes\"; it is Open MPI's"]);
+    mentions(
+        said("none").concat(),
+        &["\"pml_fast_lanes\"; it is Open MPI's"],
+    );
 }
 
 #[test]
 fn ucxs_own_file_is_named_as_such() {
     let host = Host::new();
-    host.write("ucx.conf", "[Some CPU]\nCPU model=Some\nUCX_RNDV_THRESH=8k\n");
-    let error = host.sources().tune([host.path("ucx.conf")]).resolve(&registry()).unwrap_err();
+    host.write(
+        "ucx.conf",
+        "[Some CPU]\nCPU model=Some\nUCX_RNDV_THRESH=8k\n",
+    );
+    let error = host
+        .sources()
+        .tune([host.path("ucx.conf")])
+        .resolve(&registry())
+        .unwrap_err();
     assert_eq!(error.problems().len(), 1);
     mentions(error, &["ucx.conf:1", "UCX reads by itself"]);
 }

@@ -9,8 +9,8 @@ use mca_core::__private::Selector;
 use mca_core::machine::{Launch, Machine, Process};
 use mca_core::param::{Layer, Params, Place, Sources, figment};
 use mca_core::{Catalog, CatalogError, CpuSet, Framework, Provider, TransportFramework};
-use mca_topo::{Detail, discover, this_process};
 use mca_topo::Snapshot;
+use mca_topo::{Detail, discover, this_process};
 
 use super::{Context, Origin, parameters};
 use crate::Error;

@@ -1,8 +1,8 @@
 //! Resolves a context's parameters, with the plugins that declare some of them.
 
 use mca_abi::Loader;
-use mca_core::stderr;
 use mca_core::param::{Kind, Layer, Param, Params, PlaceState, Registry, Sources};
+use mca_core::stderr;
 use mca_core::{Catalog, Log, log};
 use tracing::Level;
 

@@ -18,7 +18,8 @@ pub(super) fn apply(library: &OsStr, machine: &mut Machine) {
     if !machine.pci_devices.iter().any(is_second) {
         return;
     }
-    let pairs = pairs(library).inspect_err(|error| tracing::debug!("Data Direct is not seen: {error}"));
+    let pairs =
+        pairs(library).inspect_err(|error| tracing::debug!("Data Direct is not seen: {error}"));
     let pairs = pairs.unwrap_or_default();
     for nic in &mut machine.nics {
         let second = nic.rdma.as_ref().and_then(|port| pairs.get(&port.device));
@@ -41,12 +42,15 @@ fn pairs(library: &OsStr) -> Result<BTreeMap<String, PciAddress>, libloading::Er
     // SAFETY: the types are those of verbs.h and mlx5dv.h. The list holds `count` devices until it is freed, each
     // name is a C string, a context is used only while it is open, and `path` is longer than the length given.
     unsafe {
-        let list = library.get::<unsafe extern "C" fn(*mut c_int) -> *mut Handle>(b"ibv_get_device_list")?;
+        let list = library
+            .get::<unsafe extern "C" fn(*mut c_int) -> *mut Handle>(b"ibv_get_device_list")?;
         let free = library.get::<unsafe extern "C" fn(*mut Handle)>(b"ibv_free_device_list")?;
-        let name = library.get::<unsafe extern "C" fn(Handle) -> *const c_char>(b"ibv_get_device_name")?;
+        let name =
+            library.get::<unsafe extern "C" fn(Handle) -> *const c_char>(b"ibv_get_device_name")?;
         let open = library.get::<unsafe extern "C" fn(Handle) -> Handle>(b"ibv_open_device")?;
         let close = library.get::<unsafe extern "C" fn(Handle) -> c_int>(b"ibv_close_device")?;
-        let is_mlx5 = library.get::<unsafe extern "C" fn(Handle) -> bool>(b"mlx5dv_is_supported")?;
+        let is_mlx5 =
+            library.get::<unsafe extern "C" fn(Handle) -> bool>(b"mlx5dv_is_supported")?;
         let second = library.get::<unsafe extern "C" fn(Handle, *mut c_char, usize) -> c_int>(
             b"mlx5dv_get_data_direct_sysfs_path",
         )?;
@@ -65,7 +69,10 @@ fn pairs(library: &OsStr) -> Result<BTreeMap<String, PciAddress>, libloading::Er
             let has_one = second(context, path.as_mut_ptr().cast(), path.len() - 1) == 0;
             close(context);
             if let Some(address) = last_address(&path).filter(|_| has_one) {
-                pairs.insert(CStr::from_ptr(name(device)).to_string_lossy().into(), address);
+                pairs.insert(
+                    CStr::from_ptr(name(device)).to_string_lossy().into(),
+                    address,
+                );
             }
         }
         free(devices);

@@ -49,8 +49,16 @@ pub(super) fn describe<'a>(root: &Path, links: &'a [Link]) -> Vec<Interface<'a>>
             break;
         }
     }
-    for Interface { link, nic, is_slave, .. } in &mut interfaces {
-        let master = link.master.and_then(|index| links.iter().find(|other| other.index == index));
+    for Interface {
+        link,
+        nic,
+        is_slave,
+        ..
+    } in &mut interfaces
+    {
+        let master = link
+            .master
+            .and_then(|index| links.iter().find(|other| other.index == index));
         *is_slave = master.is_some_and(|master| master.kind.is_none());
         nic.bandwidth = nic.bandwidth.into_iter().chain(link.shaped_to).min();
     }
@@ -91,7 +99,9 @@ fn interface<'a>(root: &Path, link: &'a Link) -> Interface<'a> {
             nic.location = location;
             nic.is_wireless |= id.is_radio();
         }
-        nic.is_management = device.as_ref().is_some_and(|device| purpose::leads_to_bmc(root, device));
+        nic.is_management = device
+            .as_ref()
+            .is_some_and(|device| purpose::leads_to_bmc(root, device));
         if let Some(folder) = folder {
             nic.is_virtual = device.is_none();
             port = sysfs::value(folder.join("dev_port")).and_then(|n: u8| n.checked_add(1));

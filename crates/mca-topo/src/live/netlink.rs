@@ -146,7 +146,8 @@ struct Address {
 impl Link {
     /// Puts the host's own addresses before those that may move to another host or expire.
     fn take_addresses(&mut self, held: &mut [Address]) {
-        let is_single = |cidr: Cidr| cidr.prefix() == if cidr.address().is_ipv4() { 32 } else { 128 };
+        let is_single =
+            |cidr: Cidr| cidr.prefix() == if cidr.address().is_ipv4() { 32 } else { 128 };
         let is_global = |cidr: Cidr| !cidr.is_link_local() && !cidr.address().is_loopback();
         let subnets = held.iter().map(|address| address.cidr);
         let subnets = subnets.filter(|&cidr| is_global(cidr) && !is_single(cidr));
@@ -154,21 +155,32 @@ impl Link {
         for address in &mut *held {
             address.label.take_if(|label| *label == self.name);
         }
-        held.sort_by_key(|&Address { cidr, flags, ref label, added, .. }| {
-            (
-                flags & IFA_F_DEPRECATED,
-                flags & IFA_F_SECONDARY,
-                // A service's address is often added with no subnet of its own.
-                is_single(cidr) && has_subnet.contains(&cidr.family()),
-                label.is_some(),
-                cidr.family(),
-                cidr.is_link_local(),
-                added,
-            )
-        });
+        held.sort_by_key(
+            |&Address {
+                 cidr,
+                 flags,
+                 ref label,
+                 added,
+                 ..
+             }| {
+                (
+                    flags & IFA_F_DEPRECATED,
+                    flags & IFA_F_SECONDARY,
+                    // A service's address is often added with no subnet of its own.
+                    is_single(cidr) && has_subnet.contains(&cidr.family()),
+                    label.is_some(),
+                    cidr.family(),
+                    cidr.is_link_local(),
+                    added,
+                )
+            },
+        );
         for address in held {
             self.addresses.push(address.cidr);
-            let label = address.label.take().filter(|label| !self.aliases.contains(label));
+            let label = address
+                .label
+                .take()
+                .filter(|label| !self.aliases.contains(label));
             self.aliases.extend(label);
         }
     }
@@ -279,7 +291,10 @@ fn route(fixed: &[u8], attributes: Attributes<'_>) -> Option<(Cidr, Vec<Hop>)> {
 fn next_hop(_: &[u8], attributes: Attributes<'_>) -> Option<(u32, Vec<Hop>)> {
     let by_gateway = attributes.get(NHA_GATEWAY).is_some();
     let hops = match attributes.get(NHA_GROUP) {
-        Some(group) => group.chunks(8).filter_map(|member| u32_at(member, 0).map(Hop::Object)).collect(),
+        Some(group) => group
+            .chunks(8)
+            .filter_map(|member| u32_at(member, 0).map(Hop::Object))
+            .collect(),
         None => vec![Hop::Direct(attributes.number(NHA_OIF)?, by_gateway)],
     };
     Some((attributes.number(NHA_ID)?, hops))
@@ -305,4 +320,3 @@ fn ip(family: u8, bytes: &[u8]) -> Option<IpAddr> {
         _ => None,
     }
 }
-

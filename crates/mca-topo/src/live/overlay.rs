@@ -18,27 +18,44 @@ pub(super) fn apply(
     variable: impl Fn(&str) -> Option<OsString>,
     machine: &mut Machine,
 ) -> Result<(), String> {
-    let named = named_file(root, |name| variable(name).filter(|value| !value.is_empty()));
-    let Some(path) = named.or_else(|| Some(root.join(USUAL_FILE)).filter(|usual| usual.exists())) else {
+    let named = named_file(root, |name| {
+        variable(name).filter(|value| !value.is_empty())
+    });
+    let Some(path) = named.or_else(|| Some(root.join(USUAL_FILE)).filter(|usual| usual.exists()))
+    else {
         return Ok(());
     };
     let told = read_nccl(&path).map_err(|why| {
-        format!("{VARIABLE} is ignored, so GPUs may be paired with the wrong NICs: {}: {why}", path.display())
+        format!(
+            "{VARIABLE} is ignored, so GPUs may be paired with the wrong NICs: {}: {why}",
+            path.display()
+        )
     })?;
     let node = |id| machine.numa_nodes.iter().find(|node| node.id == id);
     // The kernel knows its nodes' CPUs best, unless it does not see those nodes.
-    let has_nodes = told.numa_nodes.iter().all(|theirs| node(theirs.id).is_some());
+    let has_nodes = told
+        .numa_nodes
+        .iter()
+        .all(|theirs| node(theirs.id).is_some());
     let gpus = machine.gpus.iter_mut().map(|gpu| &mut gpu.location);
     let nics = machine.nics.iter_mut().map(|nic| &mut nic.location);
-    let others = machine.pci_devices.iter_mut().map(|device| &mut device.location);
+    let others = machine
+        .pci_devices
+        .iter_mut()
+        .map(|device| &mut device.location);
     for place in gpus.chain(nics).chain(others) {
         let Some(listed) = place.pci.and_then(|pci| told.pci_device(pci)) else {
             continue;
         };
         let Location { bridges, cpus, .. } = &listed.location;
-        let theirs = told.numa_nodes.iter().find(|node| has_nodes && node.cpus == *cpus);
+        let theirs = told
+            .numa_nodes
+            .iter()
+            .find(|node| has_nodes && node.cpus == *cpus);
         let ours = theirs.and_then(|theirs| node(theirs.id));
-        place.cpus = ours.map_or(cpus, |node| &node.cpus).intersection(&machine.cpus);
+        place.cpus = ours
+            .map_or(cpus, |node| &node.cpus)
+            .intersection(&machine.cpus);
         place.bridges.clone_from(bridges);
     }
     Ok(())
@@ -47,12 +64,18 @@ pub(super) fn apply(
 /// As NCCL does, from the environment, else the user's `nccl.conf`, else the site's.
 fn named_file(root: &Path, variable: impl Fn(&str) -> Option<OsString>) -> Option<PathBuf> {
     let in_home = || Some(Path::new(&variable("HOME")?).join(".nccl.conf"));
-    let users = variable("NCCL_CONF_FILE").map(PathBuf::from).or_else(in_home);
+    let users = variable("NCCL_CONF_FILE")
+        .map(PathBuf::from)
+        .or_else(in_home);
     let setting = |file: PathBuf| {
         let text = sysfs::text(file)?;
-        let value = text.lines().find_map(|line| line.strip_prefix(VARIABLE)?.strip_prefix('='))?;
+        let value = text
+            .lines()
+            .find_map(|line| line.strip_prefix(VARIABLE)?.strip_prefix('='))?;
         Some(value.trim().into())
     };
     let mut files = users.into_iter().chain([root.join("etc/nccl.conf")]);
-    variable(VARIABLE).map(PathBuf::from).or_else(|| files.find_map(setting))
+    variable(VARIABLE)
+        .map(PathBuf::from)
+        .or_else(|| files.find_map(setting))
 }

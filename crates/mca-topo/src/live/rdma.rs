@@ -21,7 +21,11 @@ pub(super) fn join_ports(root: &Path, mut interfaces: Vec<Interface<'_>>) -> Vec
     let slaves: Vec<_> = slaves.filter_map(|slave| slave.device).collect();
     for name in sysfs::entries(&class) {
         let device = Device::new(root, class.join(&name), name);
-        if device.hardware.as_ref().is_some_and(|own| slaves.contains(own)) {
+        if device
+            .hardware
+            .as_ref()
+            .is_some_and(|own| slaves.contains(own))
+        {
             continue;
         }
         for &number in &device.ports {
@@ -70,7 +74,8 @@ impl Device {
         nic.state = code(folder.join("state")).map_or(PortState::Unknown, |n| port_state(&n));
         nic.bandwidth = sysfs::quantity(folder.join("rate")).map(|gb| (gb * 1e9) as u64);
         nic.location = function.map(|(_, place)| place).unwrap_or_default();
-        nic.is_management = fabric == Fabric::InfiniBand && purpose::leads_to_nvswitches(&self.folder);
+        nic.is_management =
+            fabric == Fabric::InfiniBand && purpose::leads_to_nvswitches(&self.folder);
         let mut unopenable = self.unopenable.clone();
         if let Some(index) = self.interface(number, &slots, interfaces) {
             let upper = interfaces.remove(index).nic;

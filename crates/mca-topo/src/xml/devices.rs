@@ -106,7 +106,9 @@ pub(super) fn nics(mut devices: Vec<OsDevice>, functions: &[Function]) -> Vec<Ni
     devices.retain(|device| device.kind != Kind::Other && !device.name.is_empty());
     replace_slaves(&mut devices, functions);
     let has_interface = devices.iter().any(|device| device.kind == Kind::Interface);
-    let has_bmc = functions.iter().any(|function| function.id.is_bmc_graphics());
+    let has_bmc = functions
+        .iter()
+        .any(|function| function.id.is_bmc_graphics());
     // Shortest name first, so that a port pairs with `ib0` rather than `ib0.8001`.
     devices.sort_by_key(|device| (device.function, device.name.len()));
     let mut devices = devices.into_iter().peekable();
@@ -114,7 +116,8 @@ pub(super) fn nics(mut devices: Vec<OsDevice>, functions: &[Function]) -> Vec<Ni
     for (index, function) in functions.iter().enumerate() {
         let (id, first) = (function.id, nics.len());
         let own = std::iter::from_fn(|| devices.next_if(|device| device.function == index));
-        let (mut interfaces, others): (Vec<_>, Vec<_>) = own.partition(|own| own.kind == Kind::Interface);
+        let (mut interfaces, others): (Vec<_>, Vec<_>) =
+            own.partition(|own| own.kind == Kind::Interface);
         for device in others {
             if device.kind == Kind::Verbs {
                 nics.extend(rdma_ports(device, &mut interfaces, id));
@@ -143,8 +146,14 @@ pub(super) fn nics(mut devices: Vec<OsDevice>, functions: &[Function]) -> Vec<Ni
 fn replace_slaves(devices: &mut Vec<OsDevice>, functions: &[Function]) {
     let is_on_pci = |device: &OsDevice| functions[device.function].location.pci.is_some();
     let on_pci = devices.iter().filter(|device| is_on_pci(device));
-    let owners: BTreeMap<_, _> = on_pci.filter_map(|own| Some((own.address.clone()?, own.function))).collect();
-    let slave = |device: &OsDevice| owners.get(device.address.as_ref()?).filter(|_| !is_on_pci(device));
+    let owners: BTreeMap<_, _> = on_pci
+        .filter_map(|own| Some((own.address.clone()?, own.function)))
+        .collect();
+    let slave = |device: &OsDevice| {
+        owners
+            .get(device.address.as_ref()?)
+            .filter(|_| !is_on_pci(device))
+    };
     let slaves: HashSet<_> = devices.iter().filter_map(slave).collect();
     devices.retain(|device| !slaves.contains(&device.function));
     for device in devices {
@@ -154,12 +163,17 @@ fn replace_slaves(devices: &mut Vec<OsDevice>, functions: &[Function]) {
 
 fn interface(device: &OsDevice, id: PciId) -> Nic {
     let mut nic = Nic::interface(&device.name);
-    nic.fabric = id.own_fabric().unwrap_or(match device.is_ipoib().unwrap_or(id.is_infiniband()) {
-        true => Fabric::InfiniBand,
-        false => Fabric::Ethernet,
-    });
+    nic.fabric = id
+        .own_fabric()
+        .unwrap_or(match device.is_ipoib().unwrap_or(id.is_infiniband()) {
+            true => Fabric::InfiniBand,
+            false => Fabric::Ethernet,
+        });
     // The kernel and udev both begin a radio's name so.
-    nic.is_wireless = id.is_radio() || ["wl", "ww"].iter().any(|start| device.name.starts_with(start));
+    nic.is_wireless = id.is_radio()
+        || ["wl", "ww"]
+            .iter()
+            .any(|start| device.name.starts_with(start));
     nic
 }
 

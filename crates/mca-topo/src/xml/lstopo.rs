@@ -113,7 +113,11 @@ impl Walk {
             _ => {}
         }
         // Exported from inside a cgroup, a far package keeps its devices but loses its CPUs.
-        let whole = if cpus.is_empty() { tag.cpus("complete_cpuset")? } else { None };
+        let whole = if cpus.is_empty() {
+            tag.cpus("complete_cpuset")?
+        } else {
+            None
+        };
         Ok(Open::Place(whole.unwrap_or(cpus), package))
     }
 

@@ -33,7 +33,9 @@ impl Dialect for Walk {
     const REMEDY: &str = "correct it, or have NCCL write one with NCCL_TOPO_DUMP_FILE";
 
     fn enter(&mut self, tag: &Element<'_>) -> Result<(), String> {
-        check_count(self.outline.functions.len() + self.outline.numa_nodes.len() + self.nics.len())?;
+        check_count(
+            self.outline.functions.len() + self.outline.numa_nodes.len() + self.nics.len(),
+        )?;
         let mut open = Open::Other;
         if self.open.is_empty() {
             if !tag.is(ROOT) || std::mem::replace(&mut self.has_root, true) {
@@ -57,9 +59,16 @@ impl Dialect for Walk {
     }
 
     fn finish(self) -> Machine {
-        let Self { mut outline, mut nics, .. } = self;
+        let Self {
+            mut outline,
+            mut nics,
+            ..
+        } = self;
         let named: HashSet<_> = nics.iter().map(|nic| nic.location.pci).collect();
-        let unnamed = outline.functions.iter().filter(|function| !named.contains(&function.location.pci));
+        let unnamed = outline
+            .functions
+            .iter()
+            .filter(|function| !named.contains(&function.location.pci));
         nics.extend(unnamed.filter_map(Function::unnamed_nic));
         let mut names = HashSet::new();
         nics.retain(|nic| names.insert(nic.name.clone()));
@@ -89,7 +98,9 @@ impl Walk {
         let cpus = cpus.unwrap_or_else(|| CpuSet::from_iter([position]));
         outline.cpus = outline.cpus.iter().chain(cpus.iter()).collect();
         let id = tag.get("numaid").and_then(|id| id.parse().ok());
-        outline.numa_nodes.push(Domain::new(id.unwrap_or(position), cpus.clone()));
+        outline
+            .numa_nodes
+            .push(Domain::new(id.unwrap_or(position), cpus.clone()));
         Ok(cpus)
     }
 
@@ -100,7 +111,9 @@ impl Walk {
                 location.cpus = cpus.clone();
             }
         }
-        let switches = self.functions().filter_map(|index| self.outline.functions[index].location.pci);
+        let switches = self
+            .functions()
+            .filter_map(|index| self.outline.functions[index].location.pci);
         location.bridges = switches.map(|switch| switch.to_string()).collect();
         // NCCL lists no host bridges, so each outermost switch is given its own.
         if let Some(outermost) = location.bridges.first() {
@@ -120,7 +133,8 @@ impl Walk {
         let mut location = self.location();
         location.pci = Some(tag.address("busid")?);
         let link = number("link_speed").zip(number("link_width"));
-        location.slot_bandwidth = link.and_then(|(transfers, lanes)| pci::link_bandwidth(transfers, lanes));
+        location.slot_bandwidth =
+            link.and_then(|(transfers, lanes)| pci::link_bandwidth(transfers, lanes));
         self.outline.functions.push(Function {
             id,
             model: (id.vendor == 0).then(|| "GPU".to_owned()),
@@ -134,15 +148,24 @@ impl Walk {
     /// A port as NCCL found it. Only its sockets have no port number.
     fn net(&self, tag: &Element<'_>) -> Option<Nic> {
         let name = tag.get("name")?;
-        let card = self.functions().last().map(|index| &self.outline.functions[index]);
+        let card = self
+            .functions()
+            .last()
+            .map(|index| &self.outline.functions[index]);
         let id = card.map(|card| card.id).unwrap_or_default();
-        let by_class = if id.is_infiniband() { Fabric::InfiniBand } else { Fabric::Roce };
+        let by_class = if id.is_infiniband() {
+            Fabric::InfiniBand
+        } else {
+            Fabric::Roce
+        };
         let mut nic = match tag.get("port").and_then(|port| port.parse().ok()) {
             Some(port @ 1..) => Nic::rdma(name, port, id.own_fabric().unwrap_or(by_class)),
             _ => Nic::interface(name),
         };
         let megabits = tag.get("speed").and_then(|speed| speed.parse::<u32>().ok());
-        nic.bandwidth = megabits.filter(|&speed| speed > 0).map(|speed| u64::from(speed) * 1_000_000);
+        nic.bandwidth = megabits
+            .filter(|&speed| speed > 0)
+            .map(|speed| u64::from(speed) * 1_000_000);
         nic.location = card.map(|card| card.location.clone()).unwrap_or_default();
         Some(nic)
     }

@@ -4,8 +4,8 @@ use std::process::Command;
 
 use mca_core::machine::{Fabric, Machine, PortState};
 use mca_testkit::Namespace;
-use mca_topo::{Detail, discover};
 use mca_topo::Snapshot;
+use mca_topo::{Detail, discover};
 use rustix::thread::{self, LinkNameSpaceType};
 
 /// Discovers from a thread in `namespace`. `/sys` still shows the outer one.
@@ -87,11 +87,7 @@ fn quick_and_full_agree_on_all_that_a_choice_reads() {
 #[test]
 fn the_binding_is_the_threads_own() {
     let machine = discover(Detail::Quick).unwrap();
-    let cpu = mca_topo::this_process(&machine)
-        .cpus
-        .iter()
-        .last()
-        .unwrap();
+    let cpu = mca_topo::this_process(&machine).cpus.iter().last().unwrap();
     let bound = std::thread::spawn(move || {
         let mut only = thread::CpuSet::new();
         only.set(cpu as usize);
@@ -190,10 +186,17 @@ fn routes_by_link_local_next_hops_show_on_each_uplink() {
     );
     // In the second mode, a route gives only its object's id.
     for mode in [1, 0] {
-        host.run(&format!("echo {mode} > /proc/sys/net/ipv4/nexthop_compat_mode"));
+        host.run(&format!(
+            "echo {mode} > /proc/sys/net/ipv4/nexthop_compat_mode"
+        ));
         let machine = inside(&host);
         let routes = |name| {
-            let far = machine.nic(name).unwrap().routes.iter().filter(|route| route.by_gateway);
+            let far = machine
+                .nic(name)
+                .unwrap()
+                .routes
+                .iter()
+                .filter(|route| route.by_gateway);
             Vec::from_iter(far.map(|route| route.destination.to_string())).join(" ")
         };
         assert_eq!(routes("up0"), "10.1.0.0/16 10.2.0.0/16 10.3.0.0/16");

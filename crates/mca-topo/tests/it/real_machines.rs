@@ -22,11 +22,7 @@ fn fabrics_and_gpus_are_counted_right() {
         ("corona", 8, &[(InfiniBand, 1), (Ethernet, 2)]),
         ("aws-p4d", 8, &[(Efa, 4), (Ethernet, 4)]),
         ("aws-p5", 8, &[(Efa, 32), (Ethernet, 32)]),
-        (
-            "azure-hbv4",
-            0,
-            &[(InfiniBand, 1), (Ethernet, 1)],
-        ),
+        ("azure-hbv4", 0, &[(InfiniBand, 1), (Ethernet, 1)]),
         ("daos-omnipath", 0, &[(OmniPath, 2), (Iwarp, 2)]),
         ("usnic-vfs", 0, &[(Ethernet, 6)]),
     ];

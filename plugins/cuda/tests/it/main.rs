@@ -24,7 +24,13 @@ fn child() {
     let driver = unsafe { libloading::Library::new("libcuda.so.1") };
     let call = |name: &[u8], mut argument: i32| {
         // SAFETY: both calls take one word, and `cuInit` ignores it.
-        unsafe { driver.as_ref().unwrap().get::<extern "C" fn(&mut i32) -> u32>(name).unwrap()(&mut argument) }
+        unsafe {
+            driver
+                .as_ref()
+                .unwrap()
+                .get::<extern "C" fn(&mut i32) -> u32>(name)
+                .unwrap()(&mut argument)
+        }
     };
     let started = std::env::var("MCATEST_STARTED").ok();
     if started.as_deref() == Some("before") {
@@ -41,7 +47,12 @@ fn ask(driver: Option<&TempDir>, visible: Option<&str>, gpu: &str) -> String {
     ask_with(&[], driver, visible, gpu)
 }
 
-fn ask_with(variables: &[(&str, &str)], driver: Option<&TempDir>, visible: Option<&str>, gpu: &str) -> String {
+fn ask_with(
+    variables: &[(&str, &str)],
+    driver: Option<&TempDir>,
+    visible: Option<&str>,
+    gpu: &str,
+) -> String {
     let mut command = Command::new(std::env::current_exe().unwrap());
     command.envs(variables.iter().copied());
     command.args(["--exact", "child", "--ignored", "--nocapture"]);
@@ -110,7 +121,12 @@ fn a_name_that_fits_no_single_device_is_explained() {
 fn the_process_is_left_as_it_was_whether_or_not_it_has_started_cuda() {
     let Some(driver) = stand_in(&[]) else { return };
     for started in ["never", "before"] {
-        let answer = ask_with(&[("MCATEST_STARTED", started)], Some(&driver), Some("2"), "0");
+        let answer = ask_with(
+            &[("MCATEST_STARTED", started)],
+            Some(&driver),
+            Some("2"),
+            "0",
+        );
         assert_eq!(answer, "0000:9a:00.0");
     }
 }
@@ -120,7 +136,11 @@ fn the_toolkits_stub_does_not_hide_the_driver() {
     let (Some(driver), Some(stub)) = (stand_in(&[]), stand_in(&["-DINIT_RESULT=34"])) else {
         return;
     };
-    std::fs::copy(stub.path().join("libcuda.so.1"), driver.path().join("libcuda.so")).unwrap();
+    std::fs::copy(
+        stub.path().join("libcuda.so.1"),
+        driver.path().join("libcuda.so"),
+    )
+    .unwrap();
     assert_eq!(ask(Some(&driver), None, "0"), "0000:1a:00.0");
 }
 

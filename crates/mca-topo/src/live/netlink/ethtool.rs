@@ -36,7 +36,8 @@ impl Ethtool {
 
     /// The bits per second of the fastest mode that an interface supports.
     pub(super) fn top_speed(&self, index: u32) -> Option<u64> {
-        self.socket.ask(&self.family, &link_modes(index), |_, reply| fastest(reply))
+        self.socket
+            .ask(&self.family, &link_modes(index), |_, reply| fastest(reply))
     }
 }
 
@@ -46,7 +47,10 @@ fn request(command: u8, attributes: &[u8]) -> Vec<u8> {
 
 fn link_modes(index: u32) -> Vec<u8> {
     let device = attribute(HEADER_DEV_INDEX, &index.to_ne_bytes());
-    request(MSG_LINKMODES_GET, &attribute(LINKMODES_HEADER | NESTED, &device))
+    request(
+        MSG_LINKMODES_GET,
+        &attribute(LINKMODES_HEADER | NESTED, &device),
+    )
 }
 
 /// A mode's name begins with its megabits, as in `100000baseCR4/Full`.
@@ -67,7 +71,12 @@ mod tests {
     #[test]
     fn the_fastest_supported_mode_counts() {
         let mode = |name: &str| attribute(BITS_BIT, &attribute(BIT_NAME, name.as_bytes()));
-        let modes = ["25000baseCR/Full", "100000baseCR4/Full", "Autoneg", "1000baseKX/Full"];
+        let modes = [
+            "25000baseCR/Full",
+            "100000baseCR4/Full",
+            "Autoneg",
+            "1000baseKX/Full",
+        ];
         let bits = attribute(BITSET_BITS | NESTED, &modes.map(mode).concat());
         let reply = attribute(LINKMODES_OURS | NESTED, &bits);
         assert_eq!(fastest(Attributes(&reply)), Some(100_000_000_000));
@@ -82,9 +91,12 @@ mod tests {
         host.run("ip link add left index 77 type veth peer name right");
         let handle = std::fs::File::open(format!("/run/netns/{}", host.name())).unwrap();
         let asking = std::thread::spawn(move || {
-            rustix::thread::move_into_link_name_space(std::os::fd::AsFd::as_fd(&handle), None).unwrap();
+            rustix::thread::move_into_link_name_space(std::os::fd::AsFd::as_fd(&handle), None)
+                .unwrap();
             let Ethtool { socket, family } = Ethtool::open()?;
-            let has_modes = |_: &[u8], reply: Attributes<'_>| reply.nested(LINKMODES_OURS).get(BITSET_BITS).map(drop);
+            let has_modes = |_: &[u8], reply: Attributes<'_>| {
+                reply.nested(LINKMODES_OURS).get(BITSET_BITS).map(drop)
+            };
             Some(socket.ask(&family, &link_modes(77), has_modes).is_some())
         });
         match asking.join().unwrap() {

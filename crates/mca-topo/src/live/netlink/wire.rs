@@ -25,7 +25,12 @@ impl Socket {
     /// With no protocol, it is rtnetlink.
     pub(super) fn open(protocol: Option<Protocol>) -> io::Result<Self> {
         let (family, flags) = (AddressFamily::NETLINK, SocketFlags::CLOEXEC);
-        Ok(Self(net::socket_with(family, SocketType::RAW, flags, protocol)?))
+        Ok(Self(net::socket_with(
+            family,
+            SocketType::RAW,
+            flags,
+            protocol,
+        )?))
     }
 
     /// A whole table. One that changes while it is read is read again, a few times at most.
@@ -33,7 +38,13 @@ impl Socket {
         let mut rows = Vec::new();
         for _ in 0..5 {
             rows.clear();
-            if self.exchange(table, NLM_F_REQUEST_DUMP, &vec![0; table.1], parse, &mut rows)? {
+            if self.exchange(
+                table,
+                NLM_F_REQUEST_DUMP,
+                &vec![0; table.1],
+                parse,
+                &mut rows,
+            )? {
                 break;
             }
         }
@@ -43,7 +54,8 @@ impl Socket {
     /// The one row that `body` asks for.
     pub(super) fn ask<T>(&self, table: &Table, body: &[u8], parse: Parser<T>) -> Option<T> {
         let mut rows = Vec::new();
-        self.exchange(table, NLM_F_REQUEST_ACK, body, parse, &mut rows).ok()?;
+        self.exchange(table, NLM_F_REQUEST_ACK, body, parse, &mut rows)
+            .ok()?;
         rows.pop()
     }
 
@@ -61,28 +73,29 @@ impl Socket {
         request[..4].copy_from_slice(&((HEADER + body.len()) as u32).to_ne_bytes());
         request[4..6].copy_from_slice(&kind.to_ne_bytes());
         request[6..8].copy_from_slice(&flags.to_ne_bytes());
-    retry_on_intr(|| net::send(socket, &request, SendFlags::empty()))?;
-    // The kernel fills at most 32 KiB at a time.
-    let mut buffer = vec![0; 32 << 10];
-    let mut unchanged = true;
-    loop {
-        let (size, _) = retry_on_intr(|| net::recv(socket, &mut buffer[..], RecvFlags::empty()))?;
-        if size == 0 {
-            return Err(io::ErrorKind::UnexpectedEof.into());
-        }
-        for message in records(&buffer[..size], HEADER, |at| u32_at(at, 0)) {
-            unchanged &= u16_at(message, 6).is_some_and(|flags| flags & NLM_F_DUMP_INTR == 0);
-            if matches!(u16_at(message, 4), Some(NLMSG_DONE | NLMSG_ERROR)) {
-                return match u32_at(message, HEADER).map(u32::cast_signed) {
-                    Some(code @ ..0) => Err(io::Error::from_raw_os_error(code.wrapping_neg())),
-                    _ => Ok(unchanged),
-                };
+        retry_on_intr(|| net::send(socket, &request, SendFlags::empty()))?;
+        // The kernel fills at most 32 KiB at a time.
+        let mut buffer = vec![0; 32 << 10];
+        let mut unchanged = true;
+        loop {
+            let (size, _) =
+                retry_on_intr(|| net::recv(socket, &mut buffer[..], RecvFlags::empty()))?;
+            if size == 0 {
+                return Err(io::ErrorKind::UnexpectedEof.into());
             }
-            let parts = message[HEADER..].split_at_checked(fixed);
-            rows.extend(parts.and_then(|(fixed, rest)| parse(fixed, Attributes(rest))));
+            for message in records(&buffer[..size], HEADER, |at| u32_at(at, 0)) {
+                unchanged &= u16_at(message, 6).is_some_and(|flags| flags & NLM_F_DUMP_INTR == 0);
+                if matches!(u16_at(message, 4), Some(NLMSG_DONE | NLMSG_ERROR)) {
+                    return match u32_at(message, HEADER).map(u32::cast_signed) {
+                        Some(code @ ..0) => Err(io::Error::from_raw_os_error(code.wrapping_neg())),
+                        _ => Ok(unchanged),
+                    };
+                }
+                let parts = message[HEADER..].split_at_checked(fixed);
+                rows.extend(parts.and_then(|(fixed, rest)| parse(fixed, Attributes(rest))));
+            }
         }
     }
-}
 }
 
 #[derive(Clone, Copy)]
@@ -91,8 +104,7 @@ pub(super) struct Attributes<'a>(pub(super) &'a [u8]);
 impl<'a> Attributes<'a> {
     pub(super) fn all(self, wanted: u16) -> impl Iterator<Item = &'a [u8]> {
         // The top two bits of the type are flags.
-        let is_wanted =
-            move |at: &&[u8]| u16_at(at, 2).is_some_and(|kind| kind & 0x3fff == wanted);
+        let is_wanted = move |at: &&[u8]| u16_at(at, 2).is_some_and(|kind| kind & 0x3fff == wanted);
         let found = records(self.0, 4, short_length).filter(is_wanted);
         found.map(|attribute| &attribute[4..])
     }

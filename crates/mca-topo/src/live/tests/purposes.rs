@@ -24,7 +24,11 @@ impl Host {
     }
 
     fn management(&self) -> String {
-        let marked = self.machine().nics.into_iter().filter(|nic| nic.is_management);
+        let marked = self
+            .machine()
+            .nics
+            .into_iter()
+            .filter(|nic| nic.is_management);
         marked.map(|nic| nic.name).collect::<Vec<_>>().join(" ")
     }
 }
@@ -32,7 +36,12 @@ impl Host {
 #[test]
 fn the_card_that_manages_nvswitches_is_told_in_three_ways() {
     let signs: [&dyn Fn(&Host); 3] = [
-        &|host| host.write("sys/class/infiniband/sw1/device/vpd", "\u{82}VA:SMDL=SW_MNG:"),
+        &|host| {
+            host.write(
+                "sys/class/infiniband/sw1/device/vpd",
+                "\u{82}VA:SMDL=SW_MNG:",
+            )
+        },
         &|host| host.write("sys/class/infiniband/sw0/board_id", "MT_0000001121"),
         &|host| host.gpu(9, 0),
     ];
@@ -50,7 +59,11 @@ fn the_card_that_manages_nvswitches_is_told_in_three_ways() {
 fn a_bmcs_usb_nic_is_told_from_an_adapter() {
     let mut host = Host::new();
     let controller = host.card(1, 0, (0x8086, 0x1bcd));
-    for (name, vendor, product) in [("drac", "413c", "a102"), ("gadget", "1d6b", "0104"), ("dongle", "0bda", "8153")] {
+    for (name, vendor, product) in [
+        ("drac", "413c", "a102"),
+        ("gadget", "1d6b", "0104"),
+        ("dongle", "0bda", "8153"),
+    ] {
         let usb = format!("{controller}/usb1/{name}");
         host.write(&format!("{usb}/idVendor"), vendor);
         host.write(&format!("{usb}/idProduct"), product);
@@ -67,20 +80,30 @@ fn a_radio_is_known_and_so_is_what_runs_only_on_one() {
     let mut host = Host::new();
     host.interface("air0", &host.card(1, 0, MELLANOX), -1);
     host.write("sys/class/net/air0/uevent", "DEVTYPE=wlan\nINTERFACE=air0");
-    host.interface("air1", &host.card(2, 0, MELLANOX), -1).master = Some(4);
+    host.interface("air1", &host.card(2, 0, MELLANOX), -1)
+        .master = Some(4);
     host.write("sys/class/net/air1/phy80211/name", "phy0");
-    host.interface("wire0", &host.card(3, 0, MELLANOX), 1000).master = Some(4);
+    host.interface("wire0", &host.card(3, 0, MELLANOX), 1000)
+        .master = Some(4);
     host.link("bond0", Some("bond"));
     host.link("guest0", Some("ipvlan")).lower = Some(1);
-    let radios = host.machine().nics.into_iter().filter(|nic| nic.is_wireless);
-    assert_eq!(Vec::from_iter(radios.map(|nic| nic.name)), ["air0", "air1", "guest0"]);
+    let radios = host
+        .machine()
+        .nics
+        .into_iter()
+        .filter(|nic| nic.is_wireless);
+    assert_eq!(
+        Vec::from_iter(radios.map(|nic| nic.name)),
+        ["air0", "air1", "guest0"]
+    );
 }
 
 #[test]
 fn a_paravirtual_nic_stands_for_its_slave_function() {
     let mut host = Host::new();
     host.write("sys/devices/vmbus/f8615163/uevent", "");
-    host.interface("eth0", "sys/devices/vmbus/f8615163", 10_000).addresses = vec!["10.0.0.4/24".parse().unwrap()];
+    host.interface("eth0", "sys/devices/vmbus/f8615163", 10_000)
+        .addresses = vec!["10.0.0.4/24".parse().unwrap()];
     let function = host.card(1, 1, MELLANOX);
     host.interface("enP1s1", &function, 50_000).master = Some(1);
     host.rdma("mlx5_an0", Some(&function), "Ethernet");
@@ -88,7 +111,10 @@ fn a_paravirtual_nic_stands_for_its_slave_function() {
     let nics = host.machine().nics;
     let [nic] = &nics[..] else { panic!("{nics:?}") };
     assert_eq!((&*nic.name, nic.fabric), ("eth0", Fabric::Ethernet));
-    assert_eq!((nic.bandwidth, nic.addresses.len()), (Some(50 * GIGABIT), 1));
+    assert_eq!(
+        (nic.bandwidth, nic.addresses.len()),
+        (Some(50 * GIGABIT), 1)
+    );
     assert_eq!(nic.location.cpus.to_string(), "16-31");
 }
 
@@ -110,7 +136,11 @@ fn nccls_file_pairs_what_a_guest_sees_apart() {
     let host = Host::new();
     host.gpu(1, -1);
     for bus in [2, 3] {
-        host.rdma(&format!("rd{bus}"), Some(&host.card(bus, -1, MELLANOX)), "InfiniBand");
+        host.rdma(
+            &format!("rd{bus}"),
+            Some(&host.card(bus, -1, MELLANOX)),
+            "InfiniBand",
+        );
     }
     host.write(
         "topo.xml",
@@ -121,20 +151,36 @@ fn nccls_file_pairs_what_a_guest_sees_apart() {
     let root = host.root.path();
     let laid = |file: Option<&str>| {
         let mut machine = host.machine();
-        let variable = |name: &str| Some(root.join(file.filter(|_| name == "NCCL_TOPO_FILE")?).into());
+        let variable =
+            |name: &str| Some(root.join(file.filter(|_| name == "NCCL_TOPO_FILE")?).into());
         overlay::apply(root, variable, &mut machine).map(|()| machine)
     };
     assert_eq!(laid(None).unwrap(), host.machine());
     let machine = laid(Some("topo.xml")).unwrap();
-    let [unlisted, paired] = &machine.nics[..] else { panic!("{machine:?}") };
+    let [unlisted, paired] = &machine.nics[..] else {
+        panic!("{machine:?}")
+    };
     assert_eq!(*unlisted, host.nic("rd2:1"));
     assert_eq!(paired.location.bridges, machine.gpus[0].location.bridges);
-    assert_eq!(paired.location.cpus.to_string(), "16-31", "the node counts, not the mask");
+    assert_eq!(
+        paired.location.cpus.to_string(),
+        "16-31",
+        "the node counts, not the mask"
+    );
 
-    host.write("etc/nccl.conf", format!("NCCL_DEBUG=WARN\nNCCL_TOPO_FILE={}/topo.xml", root.display()));
+    host.write(
+        "etc/nccl.conf",
+        format!(
+            "NCCL_DEBUG=WARN\nNCCL_TOPO_FILE={}/topo.xml",
+            root.display()
+        ),
+    );
     assert_eq!(laid(None).unwrap(), machine);
     let warning = laid(Some("absent.xml")).unwrap_err();
-    assert!(warning.contains("NCCL_TOPO_FILE is ignored") && warning.contains("absent.xml"), "{warning}");
+    assert!(
+        warning.contains("NCCL_TOPO_FILE is ignored") && warning.contains("absent.xml"),
+        "{warning}"
+    );
 }
 
 /// A stand-in for libmlx5, in which only the second of two devices has Data Direct.
@@ -153,10 +199,16 @@ const LIBMLX5: &str = r#"#include <stdio.h>
 
 #[test]
 fn a_nic_with_data_direct_is_beside_its_second_function() {
-    let Some(cc) = mca_testkit::program("cc") else { return };
+    let Some(cc) = mca_testkit::program("cc") else {
+        return;
+    };
     let host = Host::new();
     for bus in [1, 2] {
-        host.rdma(&format!("rd{bus}"), Some(&host.card(bus, 0, MELLANOX)), "InfiniBand");
+        host.rdma(
+            &format!("rd{bus}"),
+            Some(&host.card(bus, 0, MELLANOX)),
+            "InfiniBand",
+        );
     }
     host.card(5, 0, (0x15b3, 0x2100));
     host.write("mlx5.c", LIBMLX5);
@@ -165,10 +217,16 @@ fn a_nic_with_data_direct_is_beside_its_second_function() {
     data_direct::apply(library.as_ref(), &mut machine);
     assert_eq!(machine, host.machine(), "with no library");
 
-    let built = Command::new(cc).args(["-shared", "-fPIC", "-o"]).args([&library, &source]).status();
+    let built = Command::new(cc)
+        .args(["-shared", "-fPIC", "-o"])
+        .args([&library, &source])
+        .status();
     assert!(built.unwrap().success());
     data_direct::apply(library.as_ref(), &mut machine);
     assert_eq!(machine.nics[0], host.nic("rd1:1"));
-    assert_eq!(machine.nics[1].location.bridges, ["pci0000:00", "0000:00:05.0"]);
+    assert_eq!(
+        machine.nics[1].location.bridges,
+        ["pci0000:00", "0000:00:05.0"]
+    );
     assert_eq!(machine.nics[1].location.pci, host.nic("rd2:1").location.pci);
 }

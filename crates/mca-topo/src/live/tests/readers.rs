@@ -260,7 +260,14 @@ fn gpus_behind_pci_switches() {
 fn an_accelerator_of_no_display_class() {
     let mut host = Host::with_cores(2, |core| core / 16);
     host.switch(0x10, 0);
-    host.function("sys/devices/pci0000:90", "90:1b.0", 1, 0x0880, 0x1d0f_7164, None);
+    host.function(
+        "sys/devices/pci0000:90",
+        "90:1b.0",
+        1,
+        0x0880,
+        0x1d0f_7164,
+        None,
+    );
     let names = host.agreed().gpus.into_iter().map(|gpu| gpu.name);
     assert_eq!(Vec::from_iter(names), ["NVIDIA 2330", "AWS Neuron 7164"]);
 }
