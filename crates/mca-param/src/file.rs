@@ -8,8 +8,8 @@ use std::io::{self, Read};
 use std::path::Path;
 
 use crate::error::{Problem, quoted};
+use crate::name::normalize;
 use crate::reading::{Raw, Reading};
-use crate::registry::normalize;
 use crate::source::Source;
 
 /// Hundreds of times the largest real file, and small enough to read at every start.

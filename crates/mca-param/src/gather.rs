@@ -7,28 +7,40 @@ use std::path::{Path, PathBuf};
 use crate::error::{Problem, quoted};
 use crate::file;
 use crate::kind::items;
+use crate::name::normalize;
 use crate::place::{Place, PlaceState};
 use crate::reading::{Author, Raw, Reading};
-use crate::registry::{COMPAT, COMPONENT_PATH, PARAM_FILES, normalize};
+use crate::registry::{COMPAT, COMPONENT_PATH, PARAM_FILES};
 use crate::source::{Layer, Source};
-use crate::sources::Sources;
 
 /// After a prefix, the variable that moves its system folder.
 const SYSTEM_FOLDER: &str = "SYSCONFDIR";
 
-pub(crate) fn gather(sources: &Sources) -> Reading {
-    let environment = match &sources.environment {
-        Some(given) => given.clone(),
-        None if sources.standard => std::env::vars_os().collect(),
+/// What the program has said of where to look.
+#[derive(Clone, Default)]
+pub(crate) struct Given {
+    pub(crate) standard: bool,
+    pub(crate) environment: Option<BTreeMap<OsString, OsString>>,
+    /// The settings that it passed in, in the order of its calls.
+    pub(crate) reading: Reading,
+    pub(crate) application: Option<String>,
+    pub(crate) info_command: Option<String>,
+    pub(crate) tune: Vec<PathBuf>,
+}
+
+pub(crate) fn gather(given: &Given) -> Reading {
+    let environment = match &given.environment {
+        Some(variables) => variables.clone(),
+        None if given.standard => std::env::vars_os().collect(),
         None => BTreeMap::new(),
     };
     let mut gatherer = Gatherer {
-        standard: sources.standard,
+        standard: given.standard,
         environment,
-        reading: sources.given.clone(),
+        reading: given.reading.clone(),
         place: 0,
     };
-    gatherer.own_sources(sources);
+    gatherer.own_sources(given);
     if gatherer
         .winner(COMPAT)
         .is_some_and(|text| text.eq_ignore_ascii_case("ompi"))
@@ -55,8 +67,8 @@ struct Gatherer {
 }
 
 impl Gatherer {
-    fn own_sources(&mut self, sources: &Sources) {
-        let application = self.application(sources);
+    fn own_sources(&mut self, given: &Given) {
+        let application = self.application(given);
         if let Some(name) = application {
             let source = self.next_source(Layer::Environment);
             self.variables(&prefix(name), &source, Author::ApplicationUser);
@@ -67,7 +79,7 @@ impl Gatherer {
         let named: Vec<PathBuf> = items(self.winner(PARAM_FILES).unwrap_or_default())
             .map(PathBuf::from)
             .collect();
-        for path in sources.tune.iter().chain(&named) {
+        for path in given.tune.iter().chain(&named) {
             self.file(Layer::NamedFile, path, false);
         }
         let config = self
@@ -89,8 +101,8 @@ impl Gatherer {
     }
 
     /// The application's name, if there is one and it is fit for a folder and a variable.
-    fn application<'a>(&mut self, sources: &'a Sources) -> Option<&'a str> {
-        let mut name = sources.application.as_deref().filter(|&name| name != "mca");
+    fn application<'a>(&mut self, given: &'a Given) -> Option<&'a str> {
+        let mut name = given.application.as_deref().filter(|&name| name != "mca");
         if let Some(odd) = name.take_if(|name| !is_application(name)) {
             self.reading.errors.push(Problem::new(format!(
                 "{} cannot name an application: use letters, digits, - and _, beginning with a letter \
@@ -99,7 +111,7 @@ impl Gatherer {
             )));
         }
         let usual = || format!("{}-info", name.unwrap_or("mca"));
-        self.reading.scene.info_command = sources.info_command.clone().unwrap_or_else(usual);
+        self.reading.scene.info_command = given.info_command.clone().unwrap_or_else(usual);
         self.reading.scene.application = name.map(str::to_owned);
         name
     }

@@ -221,10 +221,10 @@ fn boolean(text: &str) -> Option<bool> {
 }
 
 fn position(words: &[String], text: &str) -> Option<usize> {
-    let wanted = crate::registry::normalize(text);
+    let wanted = crate::name::normalize(text);
     words
         .iter()
-        .position(|word| crate::registry::normalize(word) == wanted)
+        .position(|word| crate::name::normalize(word) == wanted)
 }
 
 pub(crate) fn items(text: &str) -> impl Iterator<Item = &str> {

@@ -22,6 +22,7 @@ mod error;
 mod file;
 mod gather;
 mod kind;
+mod name;
 mod open_mpi;
 mod param;
 mod params;

@@ -8,8 +8,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::error::{Problem, quoted};
 use crate::kind::items;
+use crate::name::normalize;
 use crate::reading::{Raw, Reading};
-use crate::registry::{Registry, normalize};
+use crate::registry::Registry;
 
 pub(crate) const LISTS: [&str; 3] = ["btl", "mtl", "pml"];
 
@@ -63,6 +64,11 @@ fn stand_ins(part: Part<'_>) -> &'static [Part<'static>] {
 pub(crate) fn owns(name: &str) -> bool {
     let first = name.split('_').next().unwrap_or_default();
     LISTS.contains(&first) || ["coll", "oob", "opal", "orte", "osc"].contains(&first)
+}
+
+/// Whether Open MPI may have a parameter of the same name as this one of ours, for its own plugins and files.
+pub(crate) fn has_namesake(name: &str) -> bool {
+    matches!(name.split('_').next(), Some("mca" | "accelerator"))
 }
 
 struct List<'a> {

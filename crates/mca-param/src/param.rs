@@ -59,7 +59,7 @@ impl Param {
             .map(|&(theirs, ours)| (theirs.to_owned(), ours.to_owned()))
             .collect();
         self.synonyms.push(Synonym {
-            name: crate::registry::normalize(full_name),
+            name: crate::name::normalize(full_name),
             deprecated: false,
             values,
         });
@@ -70,7 +70,7 @@ impl Param {
     #[must_use]
     pub fn deprecated(mut self, full_name: &str) -> Self {
         self.synonyms.push(Synonym {
-            name: crate::registry::normalize(full_name),
+            name: crate::name::normalize(full_name),
             deprecated: true,
             values: Vec::new(),
         });

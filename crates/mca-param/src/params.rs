@@ -9,10 +9,11 @@ use serde::de::DeserializeOwned;
 
 use crate::error::{Error, Problem};
 use crate::kind::Kind;
+use crate::name::normalize;
 use crate::param::Param;
 use crate::place::Place;
 use crate::reading::Scene;
-use crate::registry::{Declared, normalize};
+use crate::registry::Declared;
 use crate::source::{Layer, Source};
 use crate::value::Value;
 

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::error::Problem;
 use crate::kind::Kind;
+use crate::name::normalize;
 use crate::param::{Param, Synonym};
 
 pub(crate) const STRICT: &str = "mca_strict";
@@ -211,11 +212,6 @@ impl Default for Registry {
     fn default() -> Self {
         Self::new()
     }
-}
-
-/// Letter case, and `-` or `.` against `_`, do not matter in a name.
-pub(crate) fn normalize(name: &str) -> String {
-    name.trim().to_ascii_lowercase().replace(['-', '.'], "_")
 }
 
 fn prefix(framework: &str, component: &str) -> String {

@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 
 use crate::error::{Error, Problem, quoted};
 use crate::kind::Kind;
+use crate::name::normalize;
 use crate::open_mpi;
 use crate::params::{Checked, Entry, Params, SECRET, Setting};
 use crate::quantity;
 use crate::reading::{Author, Raw, Reading, Scene};
-use crate::registry::{Registry, STRICT, Spellings, Target, normalize};
+use crate::registry::{Registry, STRICT, Spellings, Target};
 use crate::source::{Layer, Source};
 use crate::unknown;
 
@@ -71,13 +72,12 @@ pub(crate) fn resolve(
     let mut strangers = Vec::new();
     for raw in &settings {
         let name = normalize(&raw.name);
+        let is_list = scene.follows_open_mpi && open_mpi::LISTS.contains(&&*name);
         if lists.leave_idle(&name) && resolver.target(raw).is_some() {
             resolver
                 .inactive
                 .push(Setting::new(name, raw.text.clone(), raw.source.clone()));
-        } else if !resolver.apply(raw)
-            && !(scene.follows_open_mpi && open_mpi::LISTS.contains(&&*name))
-        {
+        } else if !resolver.apply(raw) && !is_list {
             strangers.push(raw);
         }
     }
@@ -144,8 +144,7 @@ impl<'a> Resolver<'a> {
         };
         let target = self.spellings.get(name.as_str());
         let target = target.or_else(long_form).or_else(by_alias)?;
-        // Open MPI's `mca_component_path` and `mca_param_files` lead to its own plugins and files.
-        (!(raw.source.is_open_mpi() && target.name.starts_with("mca_"))).then_some(*target)
+        (!(raw.source.is_open_mpi() && open_mpi::has_namesake(target.name))).then_some(*target)
     }
 
     fn holds(&self, name: &str, text: &str) -> bool {

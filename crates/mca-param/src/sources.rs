@@ -1,15 +1,14 @@
 //! Where to look for settings.
 
-use std::collections::BTreeMap;
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::fmt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use crate::error::Error;
-use crate::gather::gather;
+use crate::gather::{Given, gather};
 use crate::params::Params;
 use crate::place::Place;
-use crate::reading::{Author, Raw, Reading};
+use crate::reading::{Author, Raw};
 use crate::registry::Registry;
 use crate::resolve::{self, Unknown};
 use crate::section;
@@ -18,37 +17,25 @@ use crate::source::{Layer, Source};
 /// Where to look for settings. Nothing is read until [`resolve`](Self::resolve).
 #[derive(Clone)]
 pub struct Sources {
-    pub(crate) standard: bool,
-    pub(crate) environment: Option<BTreeMap<OsString, OsString>>,
-    /// What the program passed in, in the order of its calls.
-    pub(crate) given: Reading,
-    /// How many configurations are among that.
+    given: Given,
+    /// How many configurations are among what was given.
     sections: i32,
-    pub(crate) application: Option<String>,
-    pub(crate) info_command: Option<String>,
-    pub(crate) tune: Vec<PathBuf>,
 }
 
 impl Sources {
     /// Only what the builders add: neither the process's environment nor any file it was not told of.
     pub fn none() -> Self {
         Self {
-            standard: false,
-            environment: None,
-            given: Reading::default(),
+            given: Given::default(),
             sections: 0,
-            application: None,
-            info_command: None,
-            tune: Vec::new(),
         }
     }
 
     /// The system, user, named and override files, and the process's environment.
     pub fn standard() -> Self {
-        Self {
-            standard: true,
-            ..Self::none()
-        }
+        let mut sources = Self::none();
+        sources.given.standard = true;
+        sources
     }
 
     /// Adds a runtime's own sources, each just above mca's source of that kind.
@@ -58,14 +45,14 @@ impl Sources {
     /// alone, unless it is nearly one. Messages send users to `orbit-info`.
     #[must_use]
     pub fn application(mut self, name: &str) -> Self {
-        self.application = Some(name.to_owned());
+        self.given.application = Some(name.to_owned());
         self
     }
 
     /// Names the command that lists this program's parameters, to which messages send users.
     #[must_use]
     pub fn info_command(mut self, name: &str) -> Self {
-        self.info_command = Some(name.to_owned());
+        self.given.info_command = Some(name.to_owned());
         self
     }
 
@@ -87,7 +74,7 @@ impl Sources {
     pub fn provider(mut self, layer: Layer, provider: impl figment::Provider) -> Self {
         self.sections += 1;
         let source = Source::new(layer, self.sections);
-        section::read(provider, &source, &mut self.given);
+        section::read(provider, &source, &mut self.given.reading);
         self
     }
 
@@ -96,17 +83,17 @@ impl Sources {
     /// Unstable.
     #[must_use]
     pub fn then(mut self, later: Self) -> Self {
-        for mut raw in later.given.settings {
+        for mut raw in later.given.reading.settings {
             if raw.source.place() > 0 {
                 raw.source.raise(self.sections);
             }
-            self.given.settings.push(raw);
+            self.given.reading.settings.push(raw);
         }
         self.sections += later.sections;
-        self.given.errors.extend(later.given.errors);
-        self.application = later.application.or(self.application);
-        self.info_command = later.info_command.or(self.info_command);
-        self.tune(later.tune)
+        self.given.reading.errors.extend(later.given.reading.errors);
+        self.given.application = later.given.application.or(self.given.application);
+        self.given.info_command = later.given.info_command.or(self.given.info_command);
+        self.tune(later.given.tune)
     }
 
     /// Gives the embedding runtime's own default, which every file and variable outranks.
@@ -136,14 +123,15 @@ impl Sources {
 
     fn with(mut self, name: &str, value: &dyn ToString, source: Source, author: Author) -> Self {
         let raw = Raw::new(name, &value.to_string(), source);
-        self.given.settings.push(Raw { author, ..raw });
+        self.given.reading.settings.push(Raw { author, ..raw });
         self
     }
 
     /// Reads these files too, as `--tune` does. The first wins, and a missing one is an error.
     #[must_use]
     pub fn tune(mut self, files: impl IntoIterator<Item = impl AsRef<Path>>) -> Self {
-        self.tune
+        self.given
+            .tune
             .extend(files.into_iter().map(|file| file.as_ref().to_owned()));
         self
     }
@@ -159,13 +147,13 @@ impl Sources {
         let owned = variables
             .into_iter()
             .map(|(name, value)| (name.as_ref().to_owned(), value.as_ref().to_owned()));
-        self.environment.get_or_insert_default().extend(owned);
+        self.given.environment.get_or_insert_default().extend(owned);
         self
     }
 
     /// Each file and folder that [`resolve`](Self::resolve) would look in, the lowest first, whatever they hold.
     pub fn places(&self) -> Vec<Place> {
-        gather(self).scene.places
+        gather(&self.given).scene.places
     }
 
     /// Reads every source and checks each setting against `registry`.
@@ -173,7 +161,7 @@ impl Sources {
     /// # Errors
     /// Every bad value and unreadable file, together; under `mca_strict`, every warning too.
     pub fn resolve(&self, registry: &Registry) -> Result<Params, Error> {
-        resolve::resolve(gather(self), registry, Unknown::Report)
+        resolve::resolve(gather(&self.given), registry, Unknown::Report)
     }
 
     /// As [`resolve`](Self::resolve), but passes over unknown names and ignores `mca_strict`: a first pass, to
@@ -184,19 +172,25 @@ impl Sources {
     /// # Errors
     /// Every bad value of a known parameter and every unreadable file, together.
     pub fn resolve_lenient(&self, registry: &Registry) -> Result<Params, Error> {
-        resolve::resolve(gather(self), registry, Unknown::Ignore)
+        resolve::resolve(gather(&self.given), registry, Unknown::Ignore)
     }
 }
 
 /// Without values, of which any may be a secret.
 impl fmt::Debug for Sources {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let given: Vec<_> = self.given.settings.iter().map(|raw| &raw.name).collect();
+        let given: Vec<_> = self
+            .given
+            .reading
+            .settings
+            .iter()
+            .map(|raw| &raw.name)
+            .collect();
         f.debug_struct("Sources")
-            .field("standard", &self.standard)
-            .field("application", &self.application)
+            .field("standard", &self.given.standard)
+            .field("application", &self.given.application)
             .field("given", &given)
-            .field("tune", &self.tune)
+            .field("tune", &self.given.tune)
             .finish_non_exhaustive()
     }
 }

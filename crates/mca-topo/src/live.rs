@@ -6,7 +6,7 @@ mod data_direct;
 mod hwloc;
 #[cfg(not(feature = "hwloc"))]
 mod hwloc {
-    pub(super) fn outline() -> Option<super::Outline> {
+    pub(super) fn outline() -> Option<crate::outline::Outline> {
         None
     }
 }

@@ -38,6 +38,7 @@ fn chosen(machine: &Path, settings: &str) -> String {
 fn infiniband_sites_reach_their_ports() {
     for (settings, expected) in [
         ("btl=self", "ucx mlx5_0:1"),
+        ("accelerator=null", "ucx mlx5_0:1"),
         ("btl=self,sm,openib", "ucx mlx5_0:1"),
         ("btl=self,vader,openib,tcp pml=^ucx", "ofi mlx5_0:1"),
         ("pml=ucx btl=self,smcuda", "ucx mlx5_0:1"),

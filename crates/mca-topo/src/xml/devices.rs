@@ -118,16 +118,19 @@ pub(super) fn nics(mut devices: Vec<OsDevice>, functions: &[Function]) -> Vec<Ni
         let own = std::iter::from_fn(|| devices.next_if(|device| device.function == index));
         let (mut interfaces, others): (Vec<_>, Vec<_>) =
             own.partition(|own| own.kind == Kind::Interface);
-        for device in others {
-            if device.kind == Kind::Verbs {
-                nics.extend(rdma_ports(device, &mut interfaces, id));
-            } else if interfaces.is_empty() {
-                let mut nic = Nic::default();
-                (nic.name, nic.fabric) = (device.name, Fabric::Slingshot);
-                nics.push(nic);
-            }
+        let cxi = others
+            .iter()
+            .find(|own| own.kind == Kind::Cxi)
+            .map(|own| own.name.clone());
+        for device in others.into_iter().filter(|own| own.kind == Kind::Verbs) {
+            nics.extend(rdma_ports(device, &mut interfaces, id));
         }
         nics.extend(interfaces.iter().map(|device| interface(device, id)));
+        if let Some(name) = cxi.as_ref().filter(|_| nics.len() == first) {
+            let mut nic = Nic::default();
+            (nic.name, nic.fabric) = (name.clone(), Fabric::Slingshot);
+            nics.push(nic);
+        }
         // A container's interfaces, and a hypervisor's, are not listed under their cards.
         if !has_interface && nics.len() == first {
             nics.extend(function.unnamed_nic());
