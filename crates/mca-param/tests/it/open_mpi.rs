@@ -170,7 +170,7 @@ fn a_tune_file_of_open_mpis_warns_only_of_what_was_meant_for_us() {
         "rmaps_base_oversubscribe = 1\npml_fast_lanes = any\nmca_base_env_list = A\n-x A=1\n";
     host.write(
         "site.conf",
-        &format!("{theirs}net_fast_lane = 2\nmca_stict = 1"),
+        format!("{theirs}net_fast_lane = 2\nmca_stict = 1"),
     );
     let said = |compat| {
         let sources = host
