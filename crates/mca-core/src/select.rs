@@ -20,7 +20,7 @@ pub(crate) mod port;
 pub(crate) mod rank;
 mod seat;
 mod selector;
-pub(crate) mod settings;
+mod settings;
 mod shortlist;
 pub mod words;
 

@@ -2,7 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::{Kind, Param, Problem, Synonym};
+use crate::error::Problem;
+use crate::kind::Kind;
+use crate::name::normalize;
+use crate::param::{Param, Synonym};
 
 pub(crate) const STRICT: &str = "mca_strict";
 pub(crate) const COMPAT: &str = "mca_compat";
@@ -129,26 +132,30 @@ impl Registry {
     }
 
     /// Records a mistake in the declarations, with which resolving will fail.
-    #[doc(hidden)]
+    ///
+    /// Unstable.
     pub fn add_fault(&mut self, message: &str) {
         self.faults.insert(message.to_owned());
     }
 
     /// Lets `alias` stand for `component` in the names of its parameters.
-    #[doc(hidden)]
+    ///
+    /// Unstable.
     pub fn add_alias(&mut self, framework: &str, component: &str, alias: &str) {
         let [alias, real] = [alias, component].map(|name| prefix(framework, name));
         self.aliases.insert(alias, real);
     }
 
     /// Names a component that has no secret, and may be missing here. Its settings are then inactive with no warning.
-    #[doc(hidden)]
+    ///
+    /// Unstable.
     pub fn expect(&mut self, framework: &str, component: &str) {
         self.expected.insert(prefix(framework, component));
     }
 
     /// As [`expect`](Self::expect), for a plugin file that is not loaded, and so may have secrets.
-    #[doc(hidden)]
+    ///
+    /// Unstable.
     pub fn expect_file(&mut self, framework: &str, component: &str) {
         self.expect(framework, component);
         self.unread.insert(prefix(framework, component));
@@ -163,7 +170,8 @@ impl Registry {
     /// Says that a component stands for `name` in Open MPI's `list`, which is `btl`, `pml` or `mtl`.
     ///
     /// Under `mca_compat=ompi` those lists then set the selection list of `framework`.
-    #[doc(hidden)]
+    ///
+    /// Unstable.
     pub fn add_open_mpi_name(&mut self, framework: &str, component: &str, list: &str, name: &str) {
         self.open_mpi_names.insert(OpenMpiName {
             framework: normalize(framework),
@@ -204,11 +212,6 @@ impl Default for Registry {
     fn default() -> Self {
         Self::new()
     }
-}
-
-/// Letter case, and `-` or `.` against `_`, do not matter in a name.
-pub(crate) fn normalize(name: &str) -> String {
-    name.trim().to_ascii_lowercase().replace(['-', '.'], "_")
 }
 
 fn prefix(framework: &str, component: &str) -> String {

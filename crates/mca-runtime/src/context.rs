@@ -19,7 +19,7 @@ use mca_core::machine::{Launch, Machine, Process};
 use mca_core::param::Params;
 use mca_core::select::{Choice, Host, IpChoice, Peers, SelectError, Selector, choose_ip};
 use mca_core::{Catalog, Framework, Log, Member, Selected, TransportFramework, log};
-use mca_topo::__private::{Detail, discover};
+use mca_topo::{Detail, discover};
 
 pub use builder::Builder;
 pub use inspect::Report;

@@ -1,17 +1,20 @@
 //! The host that this process runs on.
 
 mod cpus;
+mod data_direct;
 #[cfg(feature = "hwloc")]
 mod hwloc;
 #[cfg(not(feature = "hwloc"))]
 mod hwloc {
-    pub(super) fn outline() -> Option<super::Outline> {
+    pub(super) fn outline() -> Option<crate::outline::Outline> {
         None
     }
 }
 mod identity;
 mod interfaces;
 mod netlink;
+mod overlay;
+mod purpose;
 mod rdma;
 mod sysfs;
 #[cfg(test)]
@@ -20,8 +23,10 @@ mod tests;
 use std::path::Path;
 
 use mca_core::machine::{Machine, Nic, PortState, Process};
+use mca_core::{Log, log};
 
-use crate::Error;
+use crate::error::Error;
+use crate::management;
 use crate::outline::Outline;
 use netlink::Link;
 
@@ -47,6 +52,10 @@ pub fn discover(detail: Detail) -> Result<Machine, Error> {
     let outline = thorough.then(hwloc::outline).flatten();
     let mut machine = assemble(root, outline.unwrap_or_else(|| sysfs_outline(root)), nics);
     identity::fill(root, &mut machine)?;
+    if let Err(warning) = overlay::apply(root, |name| std::env::var_os(name), &mut machine) {
+        log!(Log::default(), WARN, "{warning}");
+    }
+    data_direct::apply(data_direct::LIBRARY.as_ref(), &mut machine);
     Ok(machine)
 }
 
@@ -92,5 +101,6 @@ fn assemble(root: &Path, mut outline: Outline, mut nics: Vec<Nic>) -> Machine {
     }
     machine.nics = nics;
     machine.addresses_known = true;
+    management::mark_switch_ports(&mut machine);
     machine
 }

@@ -90,7 +90,7 @@ impl Provider for Tcp {
     }
 
     fn lists(&self) -> Vec<ListRule> {
-        vec![ListRule::new("if", ListSubject::Interface)]
+        vec![ListRule::new("if", ListSubject::Port)]
     }
 
     fn open(&self, opening: &Opening<'_>) -> Result<Box<dyn Link>, LinkError> {

@@ -7,12 +7,12 @@ use foldhash::HashMap;
 use super::candidate::{Candidate, weigh};
 use super::choice::Rejection;
 use super::error::{Kind, SelectError};
-use super::lists::{List, port_subject, subject};
+use super::lists::{List, Scope, offer_subject, port_subject};
 use super::near::Layout;
-use super::selector::{Selector, Transport};
+use super::selector::Selector;
 use super::words::natural;
 use crate::machine::{Fabric, Machine, Nic, PortState};
-use crate::{Family, ListError, ListSubject, Offers, Reason};
+use crate::{Family, ListError, Offers, Reason};
 
 /// One machine's usable candidates.
 #[derive(Debug)]
@@ -61,19 +61,16 @@ impl Selector {
                 host.warnings.extend(report.warnings.iter().cloned());
             }
         }
+        let mut lists = self.lists.clone();
+        let reviewed = review(&mut host, &mut lists, &all);
         let mut in_force = BTreeMap::new();
-        let reviewed = review(&mut host, &all);
-        for c in &all {
-            let key = (&c.transport.name, c.is_socket());
-            in_force
-                .entry(key)
-                .or_insert_with(|| lists(self, c.transport, c.is_socket(), &all));
-        }
-        for mut candidate in all {
-            let lists = &in_force[&(&candidate.transport.name, candidate.is_socket())];
-            match admit(lists, self.settings.family, machine, &mut candidate) {
-                Ok(()) => host.candidates.push(candidate),
-                Err((reason, detail)) => host.rejected.push(candidate.rejected(reason, detail)),
+        for mut c in all.iter().cloned() {
+            let lists = in_force
+                .entry((&c.transport.name, c.fabric()))
+                .or_insert_with(|| judging(&lists, &c, &all));
+            match admit(lists, self.settings.family, machine, &mut c) {
+                Ok(()) => host.candidates.push(c),
+                Err((reason, detail)) => host.rejected.push(c.rejected(reason, detail)),
             }
         }
         if let Err(error) = reviewed {
@@ -145,63 +142,59 @@ fn gather<'a>(
     (all, rejected)
 }
 
-/// The lists in force for one transport: those of all transports, then its own.
-fn lists(
-    selector: &Selector,
-    transport: &Transport,
-    on_sockets: bool,
-    all: &[Candidate],
-) -> Vec<List> {
-    let interfaces = selector.interfaces.iter().filter(|_| on_sockets);
-    let shared = [&selector.nics].into_iter().chain(interfaces);
-    let given: Vec<_> = shared.chain(&transport.lists).collect();
+/// The lists in force for candidates of this one's transport and fabric.
+fn judging(lists: &[List], like: &Candidate, all: &[Candidate]) -> Vec<List> {
+    let name = &like.transport.name;
+    let given: Vec<_> = lists
+        .iter()
+        .filter(|list| list.judges(name, like.fabric()))
+        .collect();
     let in_force = |list: &&List| {
-        let own = all.iter().filter(|c| c.transport.name == transport.name);
-        let subjects = own.map(|c| subject(c.offer, c.nic, list.subject));
-        list.yielding(&given, &Vec::from_iter(subjects))
+        let own = all.iter().filter(|c| c.transport.name == *name);
+        list.yielding(
+            &given,
+            &Vec::from_iter(own.map(|c| list.subject(c.offer, c.nic))),
+        )
     };
     given.iter().map(in_force).collect()
 }
 
 /// Holds each list against all that it could have named.
-fn review(host: &mut Host, all: &[Candidate]) -> Result<(), ListError> {
-    let (selector, machine) = (host.selector, host.machine);
+fn review(host: &mut Host, lists: &mut [List], all: &[Candidate]) -> Result<(), ListError> {
+    let (machine, given) = (host.machine, Vec::from_iter(&host.selector.lists));
     let unlisted = all
         .iter()
         .filter(|c| c.nic.is_none() && c.fabric() != Fabric::Memory);
-    let unlisted = unlisted.map(|c| subject(c.offer, None, ListSubject::Port));
-    let ports: Vec<_> = machine
-        .nics
-        .iter()
-        .map(port_subject)
-        .chain(unlisted)
+    let listed = machine.nics.iter().map(port_subject);
+    let ports: Vec<_> = listed
+        .chain(unlisted.map(|c| offer_subject(c.offer, None)))
         .collect();
-    // A default that one transport's list replaces is no reason to fail.
-    let shared = [&selector.nics].into_iter().chain(&selector.interfaces);
-    let own = selector.transports.iter().flat_map(|it| &it.lists);
-    let given: Vec<_> = own.chain(shared.clone()).collect();
-    let mut reviews = Vec::new();
-    let has_sockets = all.iter().any(Candidate::is_socket);
-    for list in shared.filter(|list| has_sockets || list.subject != ListSubject::Interface) {
-        reviews.push(list.yielding(&given, &ports).review(machine, &ports)?);
-    }
-    for transport in &selector.transports {
-        let offered = all.iter().filter(|c| c.transport.name == transport.name);
-        let drivers: Vec<_> = offered
-            .map(|c| subject(c.offer, None, ListSubject::Driver))
-            .collect();
-        for list in &lists(selector, transport, false, all)[1..] {
-            // With no drivers, its own refusal says why there is nothing to match.
-            match list.names_ports() {
-                true => reviews.push(list.review(machine, &ports)?),
-                false if drivers.is_empty() => {}
-                false => reviews.push(list.review(machine, &drivers)?),
+    for list in lists {
+        let judged = all
+            .iter()
+            .filter(|c| list.judges(&c.transport.name, c.fabric()));
+        let judged: Vec<_> = judged.map(|c| list.subject(c.offer, c.nic)).collect();
+        let subjects = match list.scope {
+            Scope::Ports | Scope::Own(..) if list.names_ports() => &ports,
+            // A provider's own refusal says why there is nothing to match.
+            _ if judged.is_empty() => continue,
+            Scope::Sockets => &ports,
+            _ => &judged,
+        };
+        // A default that another list replaces is no reason to fail.
+        match list.yielding(&given, subjects).review(machine, subjects) {
+            Ok(review) => {
+                host.warnings.extend(review.warnings);
+                host.notes.extend(review.notes);
             }
+            // Open MPI, whose openib lists these are too, would still run.
+            Err(error) if list.scope == Scope::RdmaPorts => {
+                host.warnings
+                    .push(format!("an include list is ignored: {error}"));
+                list.drop_include();
+            }
+            Err(error) => return Err(error),
         }
-    }
-    for review in reviews {
-        host.warnings.extend(review.warnings);
-        host.notes.extend(review.notes);
     }
     Ok(())
 }
@@ -214,10 +207,8 @@ fn admit(
     c: &mut Candidate,
 ) -> Result<(), (Reason, String)> {
     for list in lists {
-        if c.fabric() != Fabric::Memory || !list.names_ports() {
-            let verdict = list.judge(machine, family, c.offer, c.nic);
-            c.included |= verdict.map_err(|why| (Reason::Excluded, why))?;
-        }
+        let verdict = list.judge(machine, family, c.offer, c.nic);
+        c.included |= verdict.map_err(|why| (Reason::Excluded, why))?;
     }
     c.merit.is_inner &= !c.included;
     match c.nic.and_then(|nic| port_fault(nic, c.fabric().is_rdma())) {

@@ -5,15 +5,26 @@ use std::net::IpAddr;
 use mca_param::{Layer, Params};
 
 use crate::list::{Filter, Subject};
-use crate::machine::{Cidr, Machine, Nic};
+use crate::machine::{Cidr, Fabric, Machine, Nic};
 use crate::{Family, ListError, ListSubject, Offer, Review};
 
 /// One pair of include and exclude parameters.
 #[derive(Debug, Clone)]
 pub(super) struct List {
     stem: String,
-    pub(super) subject: ListSubject,
+    pub(super) scope: Scope,
     filter: Filter,
+}
+
+/// What a list judges.
+#[derive(Debug, Clone, PartialEq)]
+pub(super) enum Scope {
+    Ports,
+    RdmaPorts,
+    /// The ports of every transport that runs over TCP.
+    Sockets,
+    /// One transport's ports or drivers.
+    Own(String, ListSubject),
 }
 
 fn is_subnet(term: &str) -> bool {
@@ -21,36 +32,53 @@ fn is_subnet(term: &str) -> bool {
 }
 
 impl List {
-    pub(super) fn read(
-        params: &Params,
-        stem: String,
-        subject: ListSubject,
-    ) -> Result<Self, ListError> {
-        let filter = Filter::from_pair(params, &stem)?;
+    pub(super) fn read(params: &Params, stem: &str, scope: Scope) -> Result<Self, ListError> {
+        let (filter, stem) = (Filter::from_pair(params, stem)?, stem.to_owned());
         Ok(Self {
             stem,
-            subject,
+            scope,
             filter,
         })
+    }
+
+    pub(super) fn judges(&self, transport: &str, fabric: Fabric) -> bool {
+        match &self.scope {
+            Scope::Own(own, _) if own != transport => false,
+            Scope::RdmaPorts => fabric.is_rdma(),
+            Scope::Sockets => matches!(fabric, Fabric::Ethernet | Fabric::Loopback),
+            _ => fabric != Fabric::Memory || !self.names_ports(),
+        }
+    }
+
+    pub(super) fn names_ports(&self) -> bool {
+        !matches!(self.scope, Scope::Own(_, ListSubject::Driver))
     }
 
     /// This pair without the runtime's defaults that would defeat a user's list, in it or in another of `all`.
     pub(super) fn yielding(&self, all: &[&Self], subjects: &[Subject]) -> Self {
         // Every pair on ports judges the same ports, while drivers have only their own.
-        let rivals = all.iter().filter(|other| other.names_ports());
-        let rivals = match self.names_ports() {
-            true => rivals.map(|other| &other.filter).collect(),
-            false => vec![&self.filter],
-        };
+        let is_rival =
+            |other: &&&Self| other.stem == self.stem || other.names_ports() && self.names_ports();
+        let rivals: Vec<_> = all
+            .iter()
+            .filter(is_rival)
+            .map(|other| &other.filter)
+            .collect();
         Self {
-            stem: self.stem.clone(),
-            subject: self.subject,
             filter: self.filter.yielding(&rivals, subjects),
+            ..self.clone()
         }
     }
 
-    pub(super) fn names_ports(&self) -> bool {
-        self.subject != ListSubject::Driver
+    pub(super) fn drop_include(&mut self) {
+        self.filter = self.filter.without_include();
+    }
+
+    pub(super) fn subject(&self, offer: &Offer, nic: Option<&Nic>) -> Subject {
+        match self.names_ports() {
+            true => offer_subject(offer, nic),
+            false => Subject::new([&offer.driver]),
+        }
     }
 
     /// Whether this machine lacks the addresses to judge the include list by.
@@ -77,7 +105,7 @@ impl List {
         offer: &Offer,
         nic: Option<&Nic>,
     ) -> Result<bool, String> {
-        let verdict = self.filter.judge(&subject(offer, nic, self.subject));
+        let verdict = self.filter.judge(&self.subject(offer, nic));
         if verdict.is_allowed() {
             // Naming an interface asks for its link-local address only if no other will do.
             let will_do =
@@ -113,10 +141,7 @@ pub(super) fn port_subject(nic: &Nic) -> Subject {
     Subject::new(names(nic)).addresses(nic.addresses.iter().map(|at| at.address()))
 }
 
-pub(super) fn subject(offer: &Offer, nic: Option<&Nic>, kind: ListSubject) -> Subject {
-    if kind == ListSubject::Driver {
-        return Subject::new([&offer.driver]);
-    }
+pub(super) fn offer_subject(offer: &Offer, nic: Option<&Nic>) -> Subject {
     let subject = Subject::new(nic.into_iter().flat_map(names).chain([&*offer.device]));
     // A port reached without IP still answers to its interface's subnets.
     let of_port = nic.map_or(&[][..], |nic| &nic.addresses);

@@ -4,20 +4,21 @@ use mca_param::{Entry, Layer, Params};
 
 use super::choice::Rejection;
 use super::error::SelectError;
-use super::lists::List;
+use super::lists::{List, Scope};
 use super::settings::Settings;
-use crate::{Catalog, ListSubject, Loss, Reason, TransportFramework};
+use crate::{Catalog, Loser, Loss, Member, Reason, TransportFramework};
 
 /// What the choice and its messages call a runtime's own sockets.
 pub(super) const SOCKETS: &str = "sockets";
+
+/// The lists of interfaces for the TCP protocol, whichever transport speaks it.
+const INTERFACES: &str = "transport_tcp_if";
 
 /// The selection parameters, read once for any number of hosts.
 #[derive(Debug, Clone)]
 pub struct Selector {
     pub(crate) settings: Settings,
-    pub(super) nics: List,
-    /// Every provider's lists of interfaces.
-    pub(super) interfaces: Vec<List>,
+    pub(super) lists: Vec<List>,
     /// Those that the `transport` list allows.
     pub(super) transports: Vec<Transport>,
     /// The others.
@@ -34,7 +35,6 @@ pub(super) struct Transport {
     /// The user set its priority, so it competes with native transports on that alone.
     pub(super) priority_is_set: bool,
     pub(super) asked_for: bool,
-    pub(super) lists: Vec<List>,
 }
 
 impl Selector {
@@ -45,53 +45,52 @@ impl Selector {
     /// that other settings ask for.
     pub fn new(catalog: &Catalog, params: &Params) -> Result<Self, SelectError> {
         let selected = catalog.candidates::<TransportFramework>(params)?;
-        let (mut transports, mut interfaces) = (Vec::new(), Vec::new());
-        for listing in catalog.listings() {
-            let name = &listing.description.name;
-            let Some(provider) = listing.component::<TransportFramework>() else {
-                continue;
-            };
-            let member = selected.chosen.iter().find(|member| member.name == *name);
-            let mut lists = Vec::new();
-            for rule in provider.lists() {
-                let list = List::read(
-                    params,
-                    format!("transport_{name}_{}", rule.stem),
-                    rule.subject,
-                );
-                match rule.subject {
-                    ListSubject::Interface => interfaces.push(list?),
-                    _ if member.is_some() => lists.push(list?),
-                    _ => {}
+        let mut lists = vec![
+            List::read(params, "transport_nic", Scope::Ports)?,
+            List::read(params, "transport_rdma_nic", Scope::RdmaPorts)?,
+        ];
+        if params.entry(&format!("{INTERFACES}_include")).is_some() {
+            lists.push(List::read(params, INTERFACES, Scope::Sockets)?);
+        }
+        let mut transports = Vec::new();
+        for Member {
+            name,
+            priority,
+            component,
+            ..
+        } in selected.chosen
+        {
+            for rule in component.lists() {
+                let stem = format!("transport_{name}_{}", rule.stem);
+                if stem != INTERFACES {
+                    lists.push(List::read(
+                        params,
+                        &stem,
+                        Scope::Own(name.clone(), rule.subject),
+                    )?);
                 }
             }
-            let asked_for = provider.asked_for(params);
-            transports.extend(member.map(|member| Transport {
-                name: name.clone(),
-                priority: member.priority,
+            transports.push(Transport {
                 priority_is_set: params.is_set(&format!("transport_{name}_priority")),
-                asked_for,
-                lists,
-            }));
+                asked_for: component.asked_for(params),
+                priority,
+                name,
+            });
+        }
+        for Loser { name, detail, .. } in &selected.losers {
+            let named = catalog.listings().filter(|it| it.description.name == *name);
+            let mut providers = named.filter_map(|it| it.component::<TransportFramework>());
             // The runtime's defaults for a provider give way to a user's list.
-            let gives_way = || {
-                let layer = |entry: &Entry| entry.source().layer();
-                let own = params.iter().filter(|own| own.component() == Some(name));
-                own.map(layer).max() == Some(Layer::Runtime)
-                    && params.entry("transport").map(layer) > Some(Layer::Runtime)
-            };
-            if let Some(loser) = selected
-                .losers
-                .iter()
-                .find(|loser| loser.name == *name && asked_for && !gives_way())
-            {
+            let layer = |entry: &Entry| entry.source().layer();
+            let own = params.iter().filter(|own| own.component() == Some(name));
+            let gives_way = own.map(layer).max() == Some(Layer::Runtime)
+                && params.entry("transport").map(layer) > Some(Layer::Runtime);
+            if !gives_way && providers.any(|provider| provider.asked_for(params)) {
                 return Err(SelectError::usage(format!(
-                    "the transport_{name}_* settings ask for {name}, which is {}; change one or the other",
-                    loser.detail
+                    "the transport_{name}_* settings ask for {name}, which is {detail}; change one or the other"
                 )));
             }
         }
-        transports.sort_by(|a, b| (b.priority, &a.name).cmp(&(a.priority, &b.name)));
         let ruled_out = selected.losers.iter().map(|loser| {
             let reason = if loser.cause == Loss::Excluded {
                 Reason::Excluded
@@ -102,8 +101,7 @@ impl Selector {
         });
         Ok(Self {
             settings: Settings::read(params)?,
-            nics: List::read(params, "transport_nic".to_owned(), ListSubject::Port)?,
-            interfaces,
+            lists,
             transports,
             ruled_out: ruled_out.collect(),
             warnings: selected.review.warnings,
@@ -119,6 +117,9 @@ impl Selector {
         // Sockets can never meet these, and they have one lane.
         (selector.settings.rdma, selector.settings.gpu_direct) = (false, false);
         selector.settings.limits.total = 1;
+        selector
+            .lists
+            .retain(|list| !matches!(list.scope, Scope::Own(..)));
         selector.transports = vec![Transport {
             name: SOCKETS.to_owned(),
             ..Transport::default()

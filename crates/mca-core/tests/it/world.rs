@@ -123,14 +123,7 @@ impl Provider for Mock {
 
     fn lists(&self) -> Vec<ListRule> {
         vec![
-            ListRule::new(
-                "if",
-                if self.name == "tcp" {
-                    ListSubject::Interface
-                } else {
-                    ListSubject::Port
-                },
-            ),
+            ListRule::new("if", ListSubject::Port),
             ListRule::new("provider", ListSubject::Driver),
         ]
     }

@@ -5,11 +5,10 @@
 
 use std::collections::BTreeMap;
 
-use mca_core::__private::{Filter, Subject};
 use mca_core::machine::{Cidr, Fabric, Machine, Nic, Process};
 use mca_core::param::Params;
-use mca_core::select::{Choice, NicUse, SelectError};
-use mca_core::select::{Peers, Selector, socket_offers};
+use mca_core::select::{Choice, NicUse, Peers, SelectError, Selector, socket_offers};
+use mca_core::{Filter, Subject};
 use mca_core::{Offer, Offers, Reason, Refusal, TransportFramework};
 use mca_runtime::Context;
 

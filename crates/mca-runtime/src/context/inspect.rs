@@ -6,8 +6,7 @@ use mca_core::job::{Check, check};
 use mca_core::machine::{Machine, Process};
 use mca_core::select::{Choice, Host, Peers, Plan, socket_offers};
 use mca_core::{Framework, Loss, Offers, Reason, TransportFramework};
-use mca_topo::__private::{Detail, discover};
-use mca_topo::Snapshot;
+use mca_topo::{Detail, Snapshot, discover};
 
 use super::{Context, Origin, process, transports};
 use crate::Error;
