@@ -182,3 +182,22 @@ fn neighbours_in_different_process_namespaces_still_talk() {
         .under(&["unshare", "--pid", "--kill-child"]);
     Process::all_to_all(&mut contained.job(2), LENS);
 }
+
+#[test]
+fn hosts_whose_only_routable_address_is_on_lo_talk_over_their_uplinks() {
+    let (Some(ash), Some(elm)) = (Namespace::new(), Namespace::new()) else {
+        return;
+    };
+    ash.join("up0", &elm, "up0");
+    for (host, own, other) in [(&ash, 1, 2), (&elm, 2, 1)] {
+        host.address("up0", &format!("fe80::{own}/64"));
+        host.run(&format!(
+            "ip address add 10.9.0.{own}/32 dev lo; ip route add 10.9.0.0/24 via inet6 fe80::{other} dev up0"
+        ));
+    }
+    let mut ranks = working_job(&[&ash, &elm]);
+    assert_eq!(
+        addresses_to(&mut ranks[0], 1),
+        [IpAddr::from([10, 9, 0, 1])]
+    );
+}
