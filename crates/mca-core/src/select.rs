@@ -17,7 +17,7 @@ mod selector;
 pub(crate) mod settings;
 mod spread;
 mod usable;
-pub(crate) mod words;
+pub mod words;
 
 pub use bindings::MapBy;
 pub use choice::{Choice, Lane, NicUse, Rejection, Role};

@@ -11,6 +11,7 @@
 
 mod check;
 mod cli;
+mod commands;
 mod devices;
 mod export;
 mod failure;
@@ -28,7 +29,8 @@ use std::process::ExitCode;
 
 use mca_runtime::Builder;
 
-use cli::{Cli, Command, Common};
+use cli::Common;
+use commands::{Cli, Command};
 use failure::Failure;
 use output::Output;
 
@@ -72,7 +74,7 @@ fn run(command: Option<Command>, common: &Common, out: &mut Output) -> Result<()
         Some(Command::Env(args)) => export::env(&args, common, out),
         Some(Command::Exec(args)) => export::exec(&args, common),
         Some(Command::Completions { shell }) => {
-            out.verbatim(&cli::completions(shell, &common.name));
+            out.verbatim(&commands::completions(shell, &common.name));
             Ok(())
         }
     }

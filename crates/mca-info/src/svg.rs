@@ -13,6 +13,7 @@ use mca_core::machine::{Domain, Gpu, Machine, Nic, PciAddress};
 
 use crate::words::{self, count};
 use canvas::{Canvas, Point, Rect};
+pub(crate) use sections::Path;
 use sections::{Branch, Bundle, Section};
 
 const WIDTH: u32 = 1100;
@@ -31,26 +32,6 @@ const NIC_X: u32 = BRANCH_X + PADDING;
 const NIC_WIDTH: u32 = 372;
 const GPU_X: u32 = 800;
 const GPU_WIDTH: u32 = WIDTH - RANK_X - PADDING - GPU_X;
-
-/// One rank's way to the network.
-pub(crate) struct Path {
-    /// Its binding; empty if it has none.
-    pub(crate) cpus: CpuSet,
-    pub(crate) gpu: Option<PciAddress>,
-    /// The `Nic::name` of its first lane.
-    pub(crate) nic: String,
-    /// Those of its other lanes.
-    pub(crate) lanes: Vec<String>,
-    /// Whether the NIC is in another NUMA node than its CPUs.
-    pub(crate) far: bool,
-    pub(crate) far_from_gpu: bool,
-}
-
-impl Path {
-    fn ports(&self) -> impl Iterator<Item = &String> {
-        [&self.nic].into_iter().chain(&self.lanes)
-    }
-}
 
 /// The picture of `paths`, one for each local rank.
 pub(crate) fn draw(machine: &Machine, paths: &[Path], title: &str, subtitle: &str) -> String {

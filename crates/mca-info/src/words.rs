@@ -4,6 +4,7 @@ use std::fmt::Display;
 
 use mca_core::CpuSet;
 use mca_core::machine::{Nic, PortState};
+use mca_core::select::words::{natural, rate};
 
 /// `1 rank`, `3 ranks`.
 pub(crate) fn count(amount: usize, noun: &str) -> String {
@@ -13,12 +14,7 @@ pub(crate) fn count(amount: usize, noun: &str) -> String {
 
 /// `200 Gb/s`, `2.5 Gb/s`, `100 Mb/s`; empty when unknown.
 pub(crate) fn speed(bits_per_second: Option<u64>) -> String {
-    match bits_per_second {
-        None => String::new(),
-        Some(bits @ 10_000_000_000..) => format!("{} Gb/s", (bits as f64 / 1e9).round()),
-        Some(bits @ 1_000_000_000..) => format!("{} Gb/s", (bits as f64 / 1e8).round() / 10.0),
-        Some(bits) => format!("{} Mb/s", (bits as f64 / 1e5).round() / 10.0),
-    }
+    bits_per_second.map(rate).unwrap_or_default()
 }
 
 /// Why a port carries nothing, in a word or two.
@@ -91,7 +87,7 @@ pub(crate) fn joined(parts: impl IntoIterator<Item = String>) -> String {
 /// The distinct names, `mlx5_2` before `mlx5_10`.
 pub(crate) fn in_order<'a>(names: impl IntoIterator<Item = &'a str>) -> Vec<&'a str> {
     let mut names: Vec<&str> = names.into_iter().collect();
-    names.sort_by_key(|name| (name.split(char::is_numeric).next(), name.len(), *name));
+    names.sort_by(|a, b| natural(a, b));
     names.dedup();
     names
 }

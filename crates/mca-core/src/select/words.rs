@@ -21,7 +21,7 @@ pub(crate) fn list<T: Display>(items: impl IntoIterator<Item = T>) -> String {
 }
 
 /// Bits per second, as `2.5 Gb/s`.
-pub(crate) fn rate(bits: u64) -> String {
+pub fn rate(bits: u64) -> String {
     match bits {
         1_000_000_000.. => format!("{} Gb/s", (bits / 100_000_000) as f64 / 10.0),
         _ => format!("{} Mb/s", (bits / 100_000) as f64 / 10.0),
@@ -29,7 +29,7 @@ pub(crate) fn rate(bits: u64) -> String {
 }
 
 /// Compares runs of digits as numbers, so that `mlx5_2` comes before `mlx5_10`.
-pub(crate) fn natural(a: &str, b: &str) -> Ordering {
+pub fn natural(a: &str, b: &str) -> Ordering {
     fn runs(name: &str) -> impl Iterator<Item = (usize, &[u8])> {
         let runs = name
             .as_bytes()

@@ -10,7 +10,7 @@ use tracing::field::Field;
 use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 
-use super::{BAD, FAINT, NOTABLE, printable};
+use super::style::{BAD, FAINT, NOTABLE, printable};
 
 /// Prints a warning, unless the same one has been printed already.
 pub(crate) fn warn(message: impl Display) {

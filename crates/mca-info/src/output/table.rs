@@ -2,7 +2,8 @@
 
 use anstyle::Style;
 
-use super::{FAINT, Output, PLAIN, printable};
+use super::result::Output;
+use super::style::{FAINT, PLAIN, printable};
 
 /// Text in one style.
 #[derive(Debug, Clone, Default)]

@@ -5,8 +5,27 @@ use std::collections::HashSet;
 use mca_core::CpuSet;
 use mca_core::machine::{Domain, Gpu, Location, Machine, Nic, PciAddress};
 
-use super::Path;
 use crate::words::grouped;
+
+/// One rank's way to the network.
+pub(crate) struct Path {
+    /// Its binding; empty if it has none.
+    pub(crate) cpus: CpuSet,
+    pub(crate) gpu: Option<PciAddress>,
+    /// The `Nic::name` of its first lane.
+    pub(crate) nic: String,
+    /// Those of its other lanes.
+    pub(crate) lanes: Vec<String>,
+    /// Whether the NIC is in another NUMA node than its CPUs.
+    pub(crate) far: bool,
+    pub(crate) far_from_gpu: bool,
+}
+
+impl Path {
+    pub(super) fn ports(&self) -> impl Iterator<Item = &String> {
+        [&self.nic].into_iter().chain(&self.lanes)
+    }
+}
 
 /// A NUMA node, or what belongs to a package or the machine but to none of their parts.
 #[derive(Default)]
