@@ -28,7 +28,7 @@ pub use framework::{
 pub use list::{ListError, Review};
 pub use mca_param as param;
 pub use offer::{Family, Offer, Offers, Reason, Refusal};
-pub use provider::{ListRule, ListSubject, Opening, Provider, TransportFramework};
+pub use provider::{Export, ListRule, ListSubject, Opening, Provider, TransportFramework};
 pub use stopwatch::Stopwatch;
 
 /// What the macros and this project's other crates need. It is not part of the stable interface.

@@ -51,6 +51,22 @@ impl Machine {
         self.nics.iter().find(named)
     }
 
+    /// The RDMA port that `nic` is, or on which it is a further IPoIB interface such as `ib0.8001`.
+    pub fn rdma_port<'a>(&'a self, nic: &'a Nic) -> Option<&'a Nic> {
+        if nic.rdma.is_some() {
+            return Some(nic);
+        }
+        let base = nic.base_interface().filter(|_| nic.has_partitions())?;
+        let ports = self.nics.iter();
+        let ports = ports.filter(|port| port.rdma.is_some() && port.fabric == nic.fabric);
+        let named = ports
+            .clone()
+            .find(|port| port.base_interface() == Some(base));
+        let pci = nic.location.pci;
+        let mut beside = ports.filter(|port| pci.is_some() && port.location.pci == pci);
+        named.or_else(|| beside.next().filter(|_| beside.next().is_none()))
+    }
+
     /// The PCI function at this address.
     pub fn pci_device(&self, address: PciAddress) -> Option<&PciDevice> {
         let mut all = self.pci_devices.iter();

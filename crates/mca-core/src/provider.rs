@@ -1,5 +1,7 @@
 //! The `transport` framework. Providers report, and the core decides.
 
+use std::collections::BTreeMap;
+
 use mca_param::{Param, Params};
 
 use crate::link::{Identity, Link, LinkError};
@@ -47,8 +49,31 @@ pub trait Provider: Component {
         false
     }
 
+    /// For `mca-info env` and `exec`: what it knows of `library` in a program that loads that by itself.
+    ///
+    /// `library` is named as its makers write it, such as `UCX`. `own` gives a variable that the user has set for it.
+    fn export(
+        &self,
+        _library: &str,
+        _machine: &Machine,
+        _params: &Params,
+        _own: &dyn Fn(&str) -> Option<String>,
+    ) -> Option<Export> {
+        None
+    }
+
     /// Opens one of its offers.
     fn open(&self, opening: &Opening<'_>) -> Result<Box<dyn Link>, LinkError>;
+}
+
+/// What [`Provider::export`] says of a library.
+#[derive(Debug, Clone, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Export {
+    /// What the library could use, where the provider's parameters or the user's variables narrow that.
+    pub offers: Option<Offers>,
+    /// The library's settings that the provider's parameters come to. `None` leaves one to the library.
+    pub settings: BTreeMap<String, Option<String>>,
 }
 
 /// A pair of list parameters, `transport_<component>_<stem>_include` and `_exclude`.

@@ -25,8 +25,8 @@ pub use error::SelectError;
 pub use ip::IpChoice;
 pub use near::Nearness;
 
-use selector::Transport;
 pub(crate) use selector::Scope;
+use selector::Transport;
 pub use selector::{Host, Peers, Selector};
 
 pub(crate) mod internal {

@@ -64,7 +64,7 @@ Examples:
   mca-info check hosts/*.json
   mca-info check hosts/*.json --tune job.conf      with a job's settings")]
     Check(crate::check::CheckArgs),
-    /// Print the choice in the settings of UCX, libfabric, Open MPI, NCCL, Gloo or Dask
+    /// Print the choice in the settings of UCX, libfabric, Open MPI, MPICH, NCCL, Gloo or Dask
     #[command(after_help = "\
 Examples:
   eval \"$(mca-info env --for nccl,gloo)\"
@@ -72,7 +72,8 @@ Examples:
     Env(crate::export::EnvArgs),
     /// Run an unchanged program with those settings
     #[command(after_help = "\
-A variable that is already set is kept. The exit code is the program's, or 126 or 127 if it cannot be run.
+What a variable or a library's own file already sets is kept.
+The exit code is the program's, or 126 or 127 if it cannot be run.
 
 Examples:
   mpirun -n 8 mca-info exec -- ./app               each rank gets its nearest NIC

@@ -1,9 +1,14 @@
 //! `env` and `exec`: the choice in the settings of libraries that do not embed us.
 
-#[cfg(feature = "ucx")]
 mod dask;
-mod libraries;
+mod libfabric;
+mod nccl;
+mod open_mpi;
+mod own;
 mod picks;
+mod ports;
+mod sockets;
+mod ucx;
 mod variables;
 
 use std::ffi::OsString;
@@ -17,6 +22,7 @@ use crate::cli::{Common, ProcessArgs};
 use crate::failure::Failure;
 use crate::host;
 use crate::output::{self, Output};
+use own::Own;
 use picks::Picks;
 use variables::Variables;
 
@@ -29,19 +35,20 @@ enum Library {
     Ofi,
     /// Open MPI, with the UCX and libfabric beneath it
     Ompi,
+    /// MPICH and its derivatives, by the UCX and libfabric beneath them
+    Mpich,
     /// NCCL and RCCL
     Nccl,
     /// Gloo
     Gloo,
-    /// Dask over UCX
-    #[cfg(feature = "ucx")]
+    /// Dask's workers, over TCP or UCX
     Dask,
 }
 
-/// Dask's settings do more than name a NIC, so they must be asked for.
-const USUAL: [Library; 5] = {
+/// Open MPI's settings include those of UCX and libfabric. Dask's do more than name a NIC, so they must be asked for.
+const USUAL: [Library; 3] = {
     use Library::*;
-    [Ucx, Ofi, Ompi, Nccl, Gloo]
+    [Ompi, Nccl, Gloo]
 };
 
 #[derive(Debug, Args)]
@@ -68,15 +75,16 @@ pub(crate) struct ExecArgs {
 }
 
 pub(crate) fn env(args: &EnvArgs, common: &Common, out: &mut Output) -> Result<(), Failure> {
-    let context = host::context(common, &args.process)?;
-    #[cfg(feature = "ucx")]
+    let (context, own) = (host::context(common, &args.process)?, Own::read());
+    let picks = Picks::new(&context, common, &args.process, &own)?;
     if out.wants_json() && args.libraries == [Library::Dask] {
-        out.json(&dask::json(&dask::config(&Picks::new(&context, common)?)?));
+        out.json(&dask::json(&picks)?);
         return Ok(());
     }
-    let variables = gather(&args.libraries, &Picks::new(&context, common)?)?;
+    let variables = gather(&args.libraries, &picks)?;
+    report(&variables, &picks)?;
     if out.wants_json() {
-        out.json(variables.values());
+        out.json(&variables.values());
     } else {
         out.verbatim(&variables.shell_lines());
     }
@@ -85,9 +93,16 @@ pub(crate) fn env(args: &EnvArgs, common: &Common, out: &mut Output) -> Result<(
 
 /// Returns only if the program could not be started, with the exit code that a shell would give.
 pub(crate) fn exec(args: &ExecArgs, common: &Common) -> Result<(), Failure> {
-    let context = host::context(common, &args.settings.process)?;
-    let variables = gather(&args.settings.libraries, &Picks::new(&context, common)?)?;
-    let (program, arguments) = args.command.split_first().expect("clap requires one");
+    let EnvArgs { libraries, process } = &args.settings;
+    let (context, own) = (host::context(common, process)?, Own::read());
+    let picks = Picks::new(&context, common, process, &own)?;
+    let mut variables = gather(libraries, &picks)?;
+    let mut words = args.command.clone();
+    if libraries.contains(&Library::Dask) {
+        dask::steer(&picks, &mut words, &mut variables);
+    }
+    report(&variables, &picks)?;
+    let (program, arguments) = words.split_first().expect("clap requires one");
     let mut command = Command::new(program);
     let error = command.args(arguments).envs(variables.changes()).exec();
     let code = if error.kind() == ErrorKind::NotFound {
@@ -99,23 +114,26 @@ pub(crate) fn exec(args: &ExecArgs, common: &Common) -> Result<(), Failure> {
     Err(Failure::with_code(code, message))
 }
 
-fn gather(named: &[Library], picks: &Picks) -> Result<Variables, Failure> {
-    let mut variables = Variables::default();
+fn gather<'a>(named: &[Library], picks: &Picks<'a>) -> Result<Variables<'a>, Failure> {
+    let mut variables = Variables::new(picks.own);
     let mut wanted = if named.is_empty() { &USUAL } else { named }.to_vec();
     wanted.sort();
-    if wanted.iter().any(|library| USUAL.contains(library)) {
-        variables.warnings.extend(picks.warnings()?);
+    // Dask's switches mean the same on a host with no network.
+    if wanted != [Library::Dask] || picks.choice().is_ok() {
+        let warnings = picks.choice()?.warnings();
+        warnings.iter().for_each(|warning| variables.warn(warning));
     }
+    let is_named = !named.is_empty();
     for library in wanted {
-        let is_named = !named.is_empty();
+        let out = &mut variables;
         let added = match library {
-            Library::Ucx => libraries::ucx(picks, is_named, &mut variables),
-            Library::Ofi => libraries::ofi(picks, &mut variables),
-            Library::Ompi => libraries::ompi(picks, &mut variables),
-            Library::Nccl => libraries::nccl(picks, is_named, &mut variables),
-            Library::Gloo => libraries::gloo(picks, &mut variables),
-            #[cfg(feature = "ucx")]
-            Library::Dask => dask::add(picks, &mut variables),
+            Library::Ucx => ucx::add(picks, is_named, out),
+            Library::Ofi => libfabric::add(picks, is_named, out),
+            Library::Ompi => beneath_mpi(picks, out).and_then(|()| open_mpi::add(picks, out)),
+            Library::Mpich => beneath_mpi(picks, out),
+            Library::Nccl => nccl::add(picks, is_named, out),
+            Library::Gloo => gloo(picks, out),
+            Library::Dask => dask::add(picks, out),
         };
         if is_named {
             added?;
@@ -124,11 +142,32 @@ fn gather(named: &[Library], picks: &Picks) -> Result<Variables, Failure> {
             variables.tolerate(added)?;
         }
     }
-    variables.keep_users_own(|name| std::env::var_os(name));
-    if picks.params.get("mca_strict")? && !variables.warnings.is_empty() {
-        let warnings = Vec::from_iter(variables.warnings).join("\n");
+    Ok(variables)
+}
+
+/// An MPI library may run on either, so each is given the choice.
+fn beneath_mpi(picks: &Picks, out: &mut Variables) -> Result<(), Failure> {
+    let added = [
+        ucx::add(picks, false, out),
+        libfabric::add(picks, false, out),
+    ];
+    added.into_iter().try_for_each(|added| out.tolerate(added))
+}
+
+/// One interface, since Gloo needs as many on every rank of the job.
+fn gloo(picks: &Picks, out: &mut Variables) -> Result<(), Failure> {
+    let nic = sockets::shared(picks, picks.choice()?, "Gloo")?;
+    let name = sockets::names(picks, &[nic], "Gloo", out)?;
+    out.set("GLOO_SOCKET_IFNAME", name);
+    Ok(())
+}
+
+fn report(variables: &Variables, picks: &Picks) -> Result<(), Failure> {
+    let warnings = variables.warnings();
+    if picks.params.get("mca_strict")? && !warnings.is_empty() {
+        let warnings = warnings.join("\n");
         return Err(Failure::unusable(format!("{warnings} (mca_strict is set)")));
     }
-    variables.warnings.iter().for_each(output::warn);
-    Ok(variables)
+    warnings.iter().for_each(output::warn);
+    Ok(())
 }

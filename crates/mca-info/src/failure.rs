@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 /// A message for stderr and an exit code.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct Failure {
     pub(crate) code: u8,
     pub(crate) message: String,

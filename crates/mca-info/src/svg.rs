@@ -8,7 +8,6 @@ mod sections;
 
 use std::collections::{BTreeSet, HashMap};
 
-use mca_core::CpuSet;
 use mca_core::machine::{Domain, Gpu, Machine, Nic, PciAddress};
 
 use crate::words::{self, count};

@@ -4,6 +4,7 @@
 //! libfabric is loaded at run time, and only when this transport can win or is asked for.
 
 mod endpoint;
+mod export;
 mod link;
 mod predict;
 mod probe;
@@ -13,7 +14,7 @@ use mca_core::link::{Link, LinkError};
 use mca_core::machine::Machine;
 use mca_core::param::{Kind, Param, Params};
 use mca_core::{
-    Component, Description, ListRule, ListSubject, Log, Offers, Opening, Provider,
+    Component, Description, Export, ListRule, ListSubject, Log, Offers, Opening, Provider,
     TransportFramework,
 };
 use mca_sys::{Claims, note_shortage};
@@ -23,6 +24,7 @@ use link::{OfiLink, Spare};
 use sys::Library;
 
 const PROVIDER_INCLUDE: &str = "transport_ofi_provider_include";
+const PROVIDER_EXCLUDE: &str = "transport_ofi_provider_exclude";
 const LIBRARY: &str = "transport_ofi_library";
 const REGISTRATION_CACHE: &str = "transport_ofi_registration_cache";
 
@@ -80,6 +82,20 @@ impl Provider for Ofi {
 
     fn offer(&self, machine: &Machine, params: &Params) -> Offers {
         probe::offer(machine, params, &log(params))
+    }
+
+    fn export(
+        &self,
+        library: &str,
+        machine: &Machine,
+        params: &Params,
+        own: &dyn Fn(&str) -> Option<String>,
+    ) -> Option<Export> {
+        let lists = [PROVIDER_INCLUDE, PROVIDER_EXCLUDE].map(|name| {
+            let given = params.is_set(name).then(|| params.get(name).ok());
+            given.flatten().unwrap_or_default()
+        });
+        (library == "libfabric").then(|| export::libfabric(machine, lists, own("FI_PROVIDER")))
     }
 
     fn open(&self, opening: &Opening<'_>) -> Result<Box<dyn Link>, LinkError> {

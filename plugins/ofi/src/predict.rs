@@ -1,6 +1,6 @@
 //! Which of a machine's ports libfabric drives, told without asking it.
 
-use mca_core::machine::{Fabric, Machine, Nic};
+use mca_core::machine::{Fabric, Machine, Nic, PortState};
 use mca_core::{Offer, Offers, Reason, Refusal};
 
 /// The providers that run over any IP interface, best first. Only newer releases have bare `tcp`.
@@ -18,12 +18,14 @@ pub(crate) fn uses_sockets(driver: &str) -> bool {
     SOCKET_DRIVERS.contains(&driver)
 }
 
-/// The [`Offer::preference`] of a provider on a port.
-pub(crate) fn preference(nic: &Nic, driver: &str) -> u8 {
+/// The [`Offer::preference`] of an offer of `nic`. Under each provider, a port comes before its partitions.
+pub(crate) fn preference(nic: &Nic, offer: &Offer) -> u8 {
     let mut known = native_drivers(nic).iter().chain(&SOCKET_DRIVERS);
     known
-        .position(|&known| known == driver)
-        .map_or(u8::MAX, |place| place as u8)
+        .position(|&known| known == offer.driver)
+        .map_or(u8::MAX, |place| {
+            2 * place as u8 + u8::from(offer.nic != nic.name)
+        })
 }
 
 /// The providers for a port's own fabric, the usual one first.
@@ -51,16 +53,25 @@ pub(crate) fn socket_fabric(nic: &Nic) -> Fabric {
     }
 }
 
+/// The use of `nic` without sockets. A partition is one more way to use its port, and no port of its own.
+pub(crate) fn native_offer(machine: &Machine, nic: &Nic) -> Option<Offer> {
+    let port = match nic.fabric {
+        Fabric::InfiniBand | Fabric::OmniPath => machine.rdma_port(nic)?,
+        _ => nic,
+    };
+    let mut offer = Offer::new(port, &nic.name, nic.fabric);
+    offer.needs_registration = true;
+    offer.binds_device = true;
+    (port.name == nic.name || nic.state != PortState::Down).then_some(offer)
+}
+
 /// With `every_driver`, a port is also offered under the providers that one must ask for by name.
 pub(crate) fn predict(machine: &Machine, every_driver: bool) -> Offers {
     let mut all = Offers::default();
     let wanted = if every_driver { usize::MAX } else { 1 };
     for nic in &machine.nics {
         let drivers = native_drivers(nic);
-        if !drivers.is_empty() {
-            let mut offer = Offer::new(nic, &nic.name, nic.fabric);
-            offer.needs_registration = true;
-            offer.binds_device = true;
+        if let Some(offer) = native_offer(machine, nic).filter(|_| !drivers.is_empty()) {
             add(&mut all, machine, nic, &offer, drivers.iter().take(wanted));
         }
         if let Some(interface) = &nic.interface {
@@ -88,10 +99,12 @@ fn add<'a>(
     offer: &Offer,
     drivers: impl Iterator<Item = &'a &'a str>,
 ) {
-    let speaks_ip = matches!(
-        offer.fabric,
-        Fabric::Roce | Fabric::Iwarp | Fabric::Ethernet | Fabric::Loopback
-    );
+    let is_partition = offer.nic != nic.name;
+    let speaks_ip = is_partition
+        || matches!(
+            offer.fabric,
+            Fabric::Roce | Fabric::Iwarp | Fabric::Ethernet | Fabric::Loopback
+        );
     let addresses = if speaks_ip && machine.addresses_known {
         nic.addresses.iter().copied().map(Some).collect()
     } else {
@@ -109,7 +122,7 @@ fn add<'a>(
         all.offers.extend(addresses.iter().map(|&address| {
             let mut offer = offer.clone();
             offer.driver = driver.to_owned();
-            offer.preference = preference(nic, driver);
+            offer.preference = preference(nic, &offer);
             offer.address = address;
             offer.remote_memory = true;
             offer.predicted = true;

@@ -122,10 +122,7 @@ fn offer_of(entry: &Entry<'_>, machine: &Machine) -> Option<Offer> {
     let mut offer = if uses_sockets(&entry.driver) || on_interface || !has_fabric {
         Offer::new(nic, nic.interface.as_ref()?, predict::socket_fabric(nic))
     } else {
-        let mut offer = Offer::new(nic, &nic.name, nic.fabric);
-        offer.needs_registration = true;
-        offer.binds_device = true;
-        offer
+        predict::native_offer(machine, nic)?
     };
     if let Some(address) = entry.address {
         offer.address = Some(
@@ -135,7 +132,7 @@ fn offer_of(entry: &Entry<'_>, machine: &Machine) -> Option<Offer> {
         );
     }
     offer.driver.clone_from(&entry.driver);
-    offer.preference = predict::preference(nic, &entry.driver);
+    offer.preference = predict::preference(nic, &offer);
     Some(offer)
 }
 
@@ -147,7 +144,7 @@ fn port_of<'a>(entry: &Entry<'_>, machine: &'a Machine) -> Option<&'a Nic> {
         .trim_end_matches("-dgram");
     let is_named = |nic: &&Nic| {
         let verbs = nic.rdma.as_ref().map(|port| &*port.device);
-        [verbs, nic.interface.as_deref()]
+        [verbs, nic.interface.as_deref(), nic.cxi.as_deref()]
             .into_iter()
             .flatten()
             .any(|name| name == stem || name == entry.device)

@@ -77,101 +77,32 @@ impl Switches {
         }
     }
 
-    /// Whether `net_devices` is `auto`, which needs InfiniBand.
-    pub(crate) fn wants_nearest(self, net_devices: &str) -> Result<bool, DaskError> {
-        let auto = net_devices.eq_ignore_ascii_case("auto");
-        if auto && self.infiniband == Some(false) {
-            return Err(DaskError(format!(
-                "{NET_DEVICES}=auto picks an RDMA port, but {INFINIBAND} is false: \
-                 name an interface, or leave one of the two unset"
-            )));
-        }
-        Ok(auto)
-    }
-}
-
-/// The `distributed.comm.ucx` settings that the `transport_ucx_enable_*` switches come to.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct DaskConfig {
-    switches: Switches,
-    reuse_endpoints: bool,
-    net_devices: Option<String>,
-}
-
-/// One of Dask's settings.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum DaskValue<'a> {
-    /// Left to Dask: `null` in JSON.
-    Unset,
-    /// On or off.
-    Flag(bool),
-    /// Text, which may be empty.
-    Text(&'a str),
-}
-
-/// Switches that contradict each other.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct DaskError(String);
-
-impl From<param::Error> for DaskError {
-    fn from(error: param::Error) -> Self {
-        Self(error.to_string())
-    }
-}
-
-impl DaskConfig {
-    /// The settings under `params`, whatever hardware this host has.
-    ///
-    /// `nearest_port` is the RDMA port nearest the GPU, which `transport_ucx_net_devices=auto`
-    /// stands for. This loads UCX, if it is installed, to learn its version.
-    pub fn new(params: &Params, nearest_port: Option<&str>) -> Result<Self, DaskError> {
-        let net_devices: String = params.get(NET_DEVICES)?;
-        let version = crate::sys::version(&params.get::<String>(crate::settings::LIBRARY)?);
-        let version = version.map(|[major, minor, _]| (major, minor));
-        Self::derive(Switches::read(params)?, &net_devices, nearest_port, version)
-    }
-
-    fn derive(
-        given: Switches,
-        net_devices: &str,
-        nearest_port: Option<&str>,
-        ucx_version: Option<(u32, u32)>,
-    ) -> Result<Self, DaskError> {
-        let net_devices = if given.wants_nearest(net_devices)? {
-            Some(nearest_port.unwrap_or_default())
-        } else {
-            Some(net_devices).filter(|names| !names.is_empty())
-        };
-        Ok(Self {
-            switches: given.completed(),
-            reuse_endpoints: ucx_version.is_some_and(|version| version < (1, 11)),
-            net_devices: net_devices.map(str::to_owned),
-        })
-    }
-
-    /// Each setting under Dask's name for it.
-    pub fn entries(&self) -> impl Iterator<Item = (&'static str, DaskValue<'_>)> {
-        let flag = |switch: Option<bool>| switch.map_or(DaskValue::Unset, DaskValue::Flag);
-        let switches = self.switches;
-        let net_devices = self.net_devices.as_deref();
+    /// Completed switches under Dask's names, with what follows from them.
+    pub(crate) fn flags(self, has_gpus: bool) -> [(&'static str, Option<bool>); 6] {
+        let uses_cuda = self.any_transport(true);
         [
-            ("create-cuda-context", DaskValue::Flag(true)),
-            ("reuse-endpoints", DaskValue::Flag(self.reuse_endpoints)),
-            ("tcp", flag(switches.tcp)),
-            ("infiniband", flag(switches.infiniband)),
-            ("nvlink", flag(switches.nvlink)),
-            ("rdmacm", flag(switches.rdmacm)),
+            ("tcp", self.tcp),
+            ("infiniband", self.infiniband),
+            ("nvlink", self.nvlink),
+            ("cuda-copy", uses_cuda.then_some(true)),
+            ("rdmacm", self.rdmacm),
             (
-                "cuda-copy",
-                flag(switches.any_transport(true).then_some(true)),
-            ),
-            (
-                "net-devices",
-                net_devices.map_or(DaskValue::Unset, DaskValue::Text),
+                "create-cuda-context",
+                (uses_cuda || has_gpus).then_some(true),
             ),
         ]
-        .into_iter()
+    }
+
+    /// Whether `net_devices` is `auto`, which needs InfiniBand.
+    pub(crate) fn wants_nearest(self, net_devices: &str) -> Result<bool, String> {
+        let auto = net_devices.eq_ignore_ascii_case("auto");
+        if auto && self.infiniband == Some(false) {
+            return Err(format!(
+                "{NET_DEVICES}=auto picks an RDMA port, but {INFINIBAND} is false: \
+                 name an interface, or leave one of the two unset"
+            ));
+        }
+        Ok(auto)
     }
 }
 
@@ -208,19 +139,6 @@ mod tests {
         }
     }
 
-    fn value<'a>(config: &'a DaskConfig, key: &str) -> DaskValue<'a> {
-        config.entries().find(|&(name, _)| name == key).unwrap().1
-    }
-
-    fn letters(config: &DaskConfig, keys: &[&str]) -> String {
-        let letter = |key: &&str| match value(config, key) {
-            DaskValue::Flag(true) => 'T',
-            DaskValue::Flag(false) => 'F',
-            _ => '-',
-        };
-        keys.iter().map(letter).collect()
-    }
-
     #[test]
     fn every_combination_with_every_kind_of_net_devices() {
         let words: Vec<_> = TABLE.split_whitespace().collect();
@@ -233,27 +151,15 @@ mod tests {
                 Some(list) => list.join(","),
             };
             assert_eq!(list, row[2], "{row:?}");
-            for (net_devices, expected) in [
-                ("", DaskValue::Unset),
-                ("eth0", DaskValue::Text("eth0")),
-                ("auto", DaskValue::Text("mlx5_2:1")),
-            ] {
-                let config =
-                    DaskConfig::derive(given, net_devices, Some("mlx5_2:1"), Some((1, 13)));
-                if net_devices == "auto" && given.infiniband == Some(false) {
-                    assert!(config.unwrap_err().to_string().contains(INFINIBAND));
-                    continue;
-                }
-                let config = config.unwrap();
-                let flags = letters(&config, &["tcp", "infiniband", "nvlink", "cuda-copy"]);
-                assert_eq!(flags, row[1], "{row:?}");
-                let rest = letters(
-                    &config,
-                    &["create-cuda-context", "reuse-endpoints", "rdmacm"],
-                );
-                assert_eq!(rest, "TF-");
-                assert_eq!(value(&config, "net-devices"), expected);
-            }
+            let letter =
+                |(_, flag): (_, Option<bool>)| flag.map_or('-', |on| if on { 'T' } else { 'F' });
+            let flags = String::from_iter(given.completed().flags(true).map(letter));
+            assert_eq!(flags, format!("{}-T", row[1]), "{row:?}");
+            assert_eq!(given.wants_nearest("eth0"), Ok(false));
+            assert_eq!(
+                given.wants_nearest("auto").is_err(),
+                given.infiniband == Some(false)
+            );
         }
     }
 
@@ -267,12 +173,5 @@ mod tests {
         assert_eq!(switches("-T-T").connection_manager(), Some("rdmacm"));
         assert_eq!(switches("-T--").connection_manager(), Some("tcp"));
         assert_eq!(switches("----").connection_manager(), None);
-    }
-
-    #[test]
-    fn auto_is_empty_without_a_port_and_old_ucx_reuses_endpoints() {
-        let config = DaskConfig::derive(Switches::default(), "auto", None, Some((1, 10))).unwrap();
-        assert_eq!(value(&config, "net-devices"), DaskValue::Text(""));
-        assert_eq!(value(&config, "reuse-endpoints"), DaskValue::Flag(true));
     }
 }

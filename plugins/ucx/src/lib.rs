@@ -4,6 +4,7 @@
 
 mod context;
 mod dask;
+mod export;
 mod grammar;
 mod link;
 mod offers;
@@ -16,10 +17,8 @@ use mca_core::link::{Link, LinkError};
 use mca_core::machine::Machine;
 use mca_core::param::Params;
 use mca_core::{
-    Component, Description, Log, Offers, Opening, Provider, Reason, TransportFramework,
+    Component, Description, Export, Log, Offers, Opening, Provider, Reason, TransportFramework,
 };
-
-pub use dask::{DaskConfig, DaskError, DaskValue};
 
 use context::Context;
 use link::UcxLink;
@@ -63,6 +62,25 @@ impl Provider for Ucx {
 
     fn asked_for(&self, params: &Params) -> bool {
         dask::Switches::read(params).is_ok_and(dask::Switches::any_on)
+    }
+
+    fn export(
+        &self,
+        library: &str,
+        machine: &Machine,
+        params: &Params,
+        own: &dyn Fn(&str) -> Option<String>,
+    ) -> Option<Export> {
+        let export = match library {
+            "UCX" => export::ucx(machine, params, own("UCX_TLS")),
+            "Dask" => export::dask(machine, params),
+            _ => return None,
+        };
+        Some(export.unwrap_or_else(|problem| {
+            let mut export = Export::default();
+            export.offers = Some(Offers::none(Reason::Misconfigured, problem));
+            export
+        }))
     }
 
     fn open(&self, opening: &Opening<'_>) -> Result<Box<dyn Link>, LinkError> {

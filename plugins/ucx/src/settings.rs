@@ -5,7 +5,7 @@ use mca_core::param::{Kind, Param, Params};
 use crate::dask::{self, NET_DEVICES, Switches};
 use crate::grammar::List;
 
-const TLS: &str = "transport_ucx_tls";
+pub(crate) const TLS: &str = "transport_ucx_tls";
 const TCP_ZERO_COPY: &str = "transport_ucx_tcp_zero_copy";
 pub(crate) const LIBRARY: &str = "transport_ucx_library";
 pub(crate) const MEMORY_HOOKS: &str = "transport_ucx_memory_hooks";

@@ -23,6 +23,15 @@ pub struct Nic {
     pub index: Option<u32>,
     /// The verbs device and port.
     pub rdma: Option<RdmaPort>,
+    /// The key of the InfiniBand partition that the interface is in.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pkey: Option<u16>,
+    /// The interface of which this one is a partition, such as `ib0` for `ib0.8001`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parent: Option<String>,
+    /// A Slingshot card's device, such as `cxi0`. Its number need not be the interface's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cxi: Option<String>,
     /// What kind of network it joins.
     pub fabric: Fabric,
     /// Whether it can carry traffic.
@@ -59,6 +68,23 @@ impl Nic {
             interface: Some(name.to_owned()),
             ..Self::default()
         }
+    }
+
+    /// [`Self::pkey`], else the key that ends a name such as `ib0.8001`.
+    pub fn partition_key(&self) -> Option<u16> {
+        let in_name = || u16::from_str_radix(self.interface.as_ref()?.rsplit_once('.')?.1, 16).ok();
+        self.pkey.or_else(in_name).filter(|_| self.has_partitions())
+    }
+
+    pub(super) fn has_partitions(&self) -> bool {
+        matches!(self.fabric, Fabric::InfiniBand | Fabric::OmniPath)
+    }
+
+    /// The interface that it is a partition of, else its own.
+    pub(super) fn base_interface(&self) -> Option<&str> {
+        let own = self.interface.as_deref()?;
+        let stem = own.rsplit_once('.').map_or(own, |(stem, _)| stem);
+        Some(self.parent.as_deref().unwrap_or(stem))
     }
 
     /// An RDMA port of which nothing more is known.

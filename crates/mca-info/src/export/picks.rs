@@ -1,275 +1,197 @@
-//! Which ports to hand on.
+//! The choices that are handed on.
 //!
-//! They are judged from the machine alone. The program may bring its own UCX or libfabric, or need
-//! neither, so whether this host has them says nothing; and no rank waits for them to load.
+//! They are made as a live job makes them, but from predictions alone. The program may bring its own UCX or
+//! libfabric, or need neither, so whether this host has them says nothing; and no rank waits for them to load.
 
 use std::collections::BTreeMap;
 
-use mca_core::__private::{Filter, Peers, Selector, Subject, socket_offers};
-use mca_core::machine::{Cidr, Fabric, Machine, Nic, Process};
+use mca_core::machine::{Launch, Machine, Nic, PortState, Process};
 use mca_core::param::Params;
-use mca_core::select::{Choice, NicUse, SelectError};
-use mca_core::{Offer, Offers, Reason, Refusal, TransportFramework};
+use mca_core::select::{Choice, NicUse, Peers, SelectError, Selector};
+use mca_core::{Export, Offers, Reason, TransportFramework};
 use mca_runtime::Context;
+use mca_topo::Snapshot;
 
-use crate::cli::Common;
+use super::own::Own;
+use crate::cli::{Common, ProcessArgs};
 use crate::failure::Failure;
-
-const LANE_COUNTS: [&str; 3] = [
-    "transport_max_lanes",
-    "transport_max_rndv_lanes",
-    "transport_max_rma_lanes",
-];
-
-/// What there is to choose from under one set of parameters.
-struct Field {
-    selector: Selector,
-    offers: BTreeMap<String, Offers>,
-}
-
-impl Field {
-    fn new(context: &Context, params: &Params) -> Result<Self, Failure> {
-        let (catalog, machine) = (context.catalog(), context.machine());
-        if context.has_only_sockets() {
-            let (selector, offers) = (context.socket_selector()?, socket_offers(machine));
-            return Ok(Self { selector, offers });
-        }
-        let selector = Selector::new(catalog, params).map_err(|error| failure(&error))?;
-        let allowed = catalog.candidates::<TransportFramework>(params);
-        let providers = allowed.map_err(Failure::usage)?.chosen.into_iter();
-        let interfaces = Filter::from_pair(params, "transport_tcp_if").unwrap_or_default();
-        let mut offers = BTreeMap::new();
-        for provider in providers {
-            let name = provider.name;
-            let mut own = provider.component.predict(machine, params);
-            if name != "tcp" && !params.is_set(&format!("transport_{name}_net_devices")) {
-                refuse_sockets(&mut own, &interfaces, machine);
-            }
-            offers.insert(name, own);
-        }
-        Ok(Self { selector, offers })
-    }
-
-    /// Sockets alone. NCCL and Gloo need them even where the `transport` list has no tcp.
-    fn of_sockets(context: &Context, common: &Common) -> Option<Self> {
-        let sources = common.builder().all_sources().set("transport", "tcp");
-        let sources = sources
-            .set("transport_require", "")
-            .set("transport_min_bandwidth", 0);
-        Self::new(
-            context,
-            &sources
-                .resolve_lenient(&context.catalog().registry())
-                .ok()?,
-        )
-        .ok()
-    }
-
-    fn choose(&self, machine: &Machine, process: &Process) -> Result<Choice, SelectError> {
-        let host = self.selector.host(machine, &self.offers)?;
-        host.choose(process, Peers::OtherHosts)
-    }
-}
 
 pub(super) struct Picks<'a> {
     context: &'a Context,
+    common: &'a Common,
     pub(super) machine: &'a Machine,
     pub(super) params: &'a Params,
-    field: Field,
-    /// Only if `field` lacks tcp.
-    sockets: Option<Field>,
-    choice: Result<Choice, SelectError>,
+    pub(super) process: &'a Process,
+    pub(super) own: &'a Own,
+    /// The user said which CPUs the process works on.
+    pub(super) is_placed: bool,
+    selector: Selector,
+    offers: BTreeMap<String, Offers>,
+    choice: Result<Choice, Failure>,
+}
+
+/// What the plugin that knows an outside library says of it.
+pub(super) struct Known {
+    /// The plugin's name.
+    pub(super) provider: String,
+    pub(super) export: Export,
 }
 
 impl<'a> Picks<'a> {
-    pub(super) fn new(context: &'a Context, common: &Common) -> Result<Self, Failure> {
-        let (machine, params) = (context.machine(), context.params());
-        let field = Field::new(context, params)?;
-        let lacks_tcp = !field.offers.contains_key("tcp");
+    pub(super) fn new(
+        context: &'a Context,
+        common: &'a Common,
+        args: &ProcessArgs,
+        own: &'a Own,
+    ) -> Result<Self, Failure> {
+        let (catalog, machine, params) = (context.catalog(), context.machine(), context.params());
+        let allowed = catalog.candidates::<TransportFramework>(params);
+        let providers = allowed.map_err(Failure::usage)?.chosen.into_iter();
+        let offers = providers.map(|it| (it.name, it.component.predict(machine, params)));
+        let offers = offers.collect();
+        let selector = Selector::new(catalog, params).map_err(failure)?;
+        let choice = match context.has_only_sockets() {
+            true => context.choose_ip().map(Choice::from).map_err(Failure::from),
+            false => choose(context, &selector, &offers, context.process()),
+        };
         Ok(Self {
-            choice: field.choose(machine, context.process()),
-            sockets: lacks_tcp
-                .then(|| Field::of_sockets(context, common))
-                .flatten(),
+            process: context.process(),
+            is_placed: args.cpus.is_some(),
             context,
+            common,
             machine,
             params,
-            field,
+            own,
+            selector,
+            offers,
+            choice,
         })
     }
 
     /// This rank's choice among all transports.
     pub(super) fn choice(&self) -> Result<&Choice, Failure> {
-        self.choice.as_ref().map_err(failure)
+        self.choice.as_ref().map_err(Failure::clone)
     }
 
-    /// The choice for the library behind `transport`. Setting one of its own `parameters` counts
-    /// even where another transport would win.
+    /// The choice of another process of this host.
+    pub(super) fn choice_of(&self, process: &Process) -> Option<Choice> {
+        choose(self.context, &self.selector, &self.offers, process).ok()
+    }
+
+    /// Asks the plugins about `library`, whether or not the `transport` list allows them.
+    pub(super) fn ask(&self, library: &str) -> Result<Option<Known>, Failure> {
+        let known = self.context.catalog().listings().find_map(|listing| {
+            let provider = listing.component::<TransportFramework>()?;
+            let own = |name: &str| self.own.get(name);
+            Some(Known {
+                provider: listing.description.name.clone(),
+                export: provider.export(library, self.machine, self.params, &own)?,
+            })
+        });
+        let offers = known.iter().flat_map(|known| &known.export.offers);
+        let mut refusals = offers.flat_map(|all| &all.refusals);
+        match refusals.find(|refusal| refusal.reason == Reason::Misconfigured) {
+            Some(refusal) => Err(Failure::usage(&refusal.detail)),
+            None => Ok(known),
+        }
+    }
+
+    /// The choice among what a library's own settings leave it, if they narrow that.
+    pub(super) fn narrowed(&self, known: &Known) -> Option<Result<Choice, Failure>> {
+        let (name, offers) = (&known.provider, known.export.offers.clone()?);
+        let offers = BTreeMap::from([(name.clone(), offers)]);
+        let is_allowed = self.offers.contains_key(name);
+        is_allowed.then(|| choose(self.context, &self.selector, &offers, self.process))
+    }
+
+    /// The choice for a library. Its own settings count even where another transport would win.
+    ///
+    /// What the user's variable `filter` leaves it is no reason to keep the program from running.
     pub(super) fn choice_for(
         &self,
-        transport: &str,
-        parameters: &[&str],
+        known: Option<&Known>,
+        filter: &str,
     ) -> Result<Choice, Failure> {
-        let is_set = |name| self.params.is_set(&format!("transport_{transport}_{name}"));
-        match self.field.offers.get(transport) {
-            Some(offers) if parameters.iter().any(is_set) => {
-                self.choose_from(transport, offers.clone())
-            }
-            _ => self.choice().cloned(),
+        match known.and_then(|known| self.narrowed(known)) {
+            Some(Err(_)) if self.own.get(filter).is_some() => self.choice().cloned(),
+            Some(choice) => choice,
+            None => self.choice().cloned(),
         }
     }
 
-    /// The choice if `transport` offered just these, and every other library nothing.
-    fn choose_from(&self, transport: &str, offers: Offers) -> Result<Choice, Failure> {
-        let field = Field {
-            selector: self.field.selector.clone(),
-            offers: BTreeMap::from([(transport.to_owned(), offers)]),
-        };
-        let choice = field.choose(self.machine, self.context.process());
-        choice.map_err(|error| failure(&error))
-    }
-
-    /// The choice of an unbound first rank, which every rank of the node works out alike.
-    pub(super) fn node_choice(&self) -> Result<Choice, Failure> {
-        let choice = self.field.choose(self.machine, &Process::default());
-        choice.or_else(|_| self.choice().cloned())
-    }
-
-    /// The nearest RDMA port that is up and that the lists allow, whatever UCX's switches say.
-    #[cfg_attr(not(feature = "ucx"), expect(dead_code))]
-    pub(super) fn nearest_rdma_port(&self) -> Option<String> {
-        let is_rdma = |nic: &&Nic| nic.rdma.is_some() && nic.fabric != Fabric::Ethernet;
-        let ports = self.machine.nics.iter().filter(is_rdma);
-        let mut all = Offers::default();
-        all.offers = ports
-            .map(|nic| Offer::new(nic, &nic.name, nic.fabric))
-            .collect();
-        Some(self.choose_from("ucx", all).ok()?.nic().port.clone())
-    }
-
-    /// The chosen NIC. The other lanes come too only if the user asked for a number of them:
-    /// a library given two NICs picks between them by rules of its own.
-    pub(super) fn rails<'c>(&self, choice: &'c Choice) -> Vec<&'c NicUse> {
-        let mut rails = vec![choice.nic()];
-        if LANE_COUNTS.iter().any(|name| self.params.is_set(name)) {
-            let lanes = choice.lanes().iter().map(|lane| &lane.nic);
-            rails.extend(lanes.filter(|nic| nic.fabric == choice.nic().fabric));
-        }
-        rails
-    }
-
-    /// This rank's interfaces for `library`'s sockets. There is at least one.
-    pub(super) fn sockets(&self, choice: &Choice, library: &str) -> Result<Vec<NicUse>, Failure> {
-        if is_sockets(choice.nic()) {
-            return Ok(self.rails(choice).into_iter().cloned().collect());
-        }
-        let mut beside = self.sockets_beside(choice, self.context.process(), library)?;
-        beside.truncate(1);
-        Ok(beside)
-    }
-
-    /// The interfaces that are as good as the best one for [`Self::node_choice`].
-    pub(super) fn node_sockets(
+    /// A warning for a library that is given TCP only because of its plugin's parameters.
+    pub(super) fn held_back(
         &self,
-        choice: &Choice,
         library: &str,
-    ) -> Result<Vec<NicUse>, Failure> {
-        if is_sockets(choice.nic()) {
-            return Ok(choice.usable().to_vec());
-        }
-        let mut all = self.sockets_beside(choice, &Process::default(), library)?;
-        let network = |nic: &NicUse| self.machine.nic(&nic.port).map(|nic| nic.fabric);
-        let best = network(&all[0]);
-        all.retain(|nic| network(nic) == best);
-        Ok(all)
+        known: Option<&Known>,
+        given: &Choice,
+    ) -> Option<String> {
+        let (name, better) = (&known?.provider, self.choice().ok()?.nic());
+        let mut entries = self.params.iter();
+        let is_set = entries.any(|entry| entry.component() == Some(name) && entry.is_set());
+        (is_set && better.fabric.is_rdma() && !given.nic().fabric.is_rdma()).then(|| {
+            format!(
+                "{library} is given TCP although {} is usable; see the transport_{name}_* parameters",
+                better.name
+            )
+        })
     }
 
-    /// The interfaces to use beside an RDMA choice, its own first.
-    fn sockets_beside(
-        &self,
-        choice: &Choice,
-        process: &Process,
-        library: &str,
-    ) -> Result<Vec<NicUse>, Failure> {
-        let mut all = match &self.sockets {
-            Some(field) => field
-                .choose(self.machine, process)
-                .map_or(Vec::new(), |tcp| tcp.ip_interfaces().to_vec()),
-            None => choice.ip_interfaces().to_vec(),
-        };
-        all.sort_by_key(|nic| nic.port != choice.nic().port);
-        if all.is_empty() {
-            return Err(Failure::unusable(format!(
-                "no IP interface is usable, so {library} is given none; \
-                 `{} select --mca transport tcp` says why",
-                self.params.info_command()
-            )));
+    /// The interfaces that [`Context::choose_ip`] finds best if only the ports that `keep` allows are up.
+    pub(super) fn interfaces_among(&self, keep: impl Fn(&Nic) -> bool) -> Vec<NicUse> {
+        let mut machine = self.machine.clone();
+        for nic in machine.nics.iter_mut().filter(|nic| !keep(nic)) {
+            nic.state = PortState::Down;
         }
-        Ok(all)
+        // In a job of several hosts, loopback is no last resort.
+        let mut launch = Launch::default();
+        (launch.size, launch.local_size) = (Some(2), Some(1));
+        let builder = self.common.builder().snapshot(Snapshot::new(machine));
+        // What is required of the fabric is not required of the sockets beside it.
+        let builder = builder
+            .set("transport_require", "")
+            .set("transport_min_bandwidth", 0);
+        let context = builder.launch(launch).build();
+        let ip = context.and_then(|context| context.choose_ip_for(self.process));
+        ip.map_or(Vec::new(), |ip| ip.choice().ip_interfaces().to_vec())
     }
 
-    /// The choice's own warnings, and one for ranks that may be unable to reach each other.
-    pub(super) fn warnings(&self) -> Result<Vec<String>, Failure> {
-        let choice = self.choice()?;
-        let mut warnings = choice.warnings().to_vec();
-        let spans_hosts = self.context.launch().is_some_and(|launch| {
-            let sizes = launch.size.zip(launch.local_size);
-            sizes.is_some_and(|(all, here)| all > here && here > 1)
-        });
-        let rails = self.rails(choice);
-        let is_cut_off = |other: &&NicUse| !rails.iter().any(|own| self.reaches(own, other));
-        if let Some(other) = choice
-            .usable()
-            .iter()
-            .find(is_cut_off)
-            .filter(|_| spans_hosts)
-        {
-            warnings.push(format!(
-                "{} has no route to the subnet of {}, which other ranks may be given; if the job \
-                 cannot connect, keep it to one network with transport_nic_include",
-                choice.nic().name,
-                other.name
-            ));
-        }
-        Ok(warnings)
+    pub(super) fn launch(&self) -> Option<&Launch> {
+        self.context.launch()
     }
 
-    fn reaches(&self, own: &NicUse, other: &NicUse) -> bool {
-        let (Some(nic), Some(address)) = (self.machine.nic(&own.port), other.address) else {
-            return true;
-        };
-        let routed = nic.routes.iter().map(|route| &route.destination);
-        let mut networks = nic.addresses.iter().chain(routed);
-        networks.any(|network| network.contains(address))
+    /// How many hosts the job has at most, if the launcher says.
+    pub(super) fn hosts(&self) -> Option<u32> {
+        hosts(self.context)
+    }
+
+    /// The machine's description of a port that was chosen.
+    pub(super) fn nic(&self, used: &NicUse) -> Option<&'a Nic> {
+        self.machine.nic(&used.port)
     }
 }
 
-/// Holds another library's sockets to tcp's interface lists.
-fn refuse_sockets(all: &mut Offers, interfaces: &Filter, machine: &Machine) {
-    all.offers.retain(|offer| {
-        let device = machine.nic(&offer.nic).and_then(|nic| nic.rdma.as_ref());
-        let names = [&offer.device, &offer.nic].into_iter();
-        let subject = Subject::new(
-            names
-                .chain(device.map(|port| &port.device))
-                .map(String::as_str),
-        )
-        .addresses(offer.address.map(Cidr::address));
-        let verdict = interfaces.judge(&subject);
-        let is_socket = matches!(offer.fabric, Fabric::Ethernet | Fabric::Loopback);
-        let is_refused = is_socket && !verdict.is_allowed();
-        if is_refused {
-            let refusal = Refusal::new(Some(&offer.device), Reason::Excluded, verdict.to_string());
-            all.refusals.push(refusal);
+fn hosts(context: &Context) -> Option<u32> {
+    let launch = context.launch()?;
+    Some(launch.size?.div_ceil(launch.local_size.unwrap_or(1).max(1)))
+}
+
+fn choose(
+    context: &Context,
+    selector: &Selector,
+    offers: &BTreeMap<String, Offers>,
+    process: &Process,
+) -> Result<Choice, Failure> {
+    let host = selector.host(context.machine(), offers).map_err(failure)?;
+    let choice = match host.choose(process, Peers::OtherHosts) {
+        Err(error) if error.spares_this_host() && hosts(context) == Some(1) => {
+            host.choose(process, Peers::ThisHost)
         }
-        !is_refused
-    });
+        other => other,
+    };
+    choice.map_err(failure)
 }
 
-pub(super) fn is_sockets(nic: &NicUse) -> bool {
-    matches!(nic.fabric, Fabric::Ethernet | Fabric::Loopback)
-}
-
-fn failure(error: &SelectError) -> Failure {
+fn failure(error: SelectError) -> Failure {
     Failure::with_code(if error.is_usage() { 2 } else { 1 }, error)
 }

@@ -1,30 +1,47 @@
 //! The variables to set, and what the user should hear about them.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::OsString;
 
+use super::own::Own;
 use crate::failure::Failure;
 
-pub(super) const OMPI_TCP_INCLUDE: &str = "OMPI_MCA_btl_tcp_if_include";
-pub(super) const OMPI_OPENIB_INCLUDE: &str = "OMPI_MCA_btl_openib_if_include";
-
-/// Open MPI refuses to have both of a pair set.
-const RIVALS: [(&str, &str); 2] = [
-    (OMPI_TCP_INCLUDE, "OMPI_MCA_btl_tcp_if_exclude"),
-    (OMPI_OPENIB_INCLUDE, "OMPI_MCA_btl_openib_if_exclude"),
-];
-
-#[derive(Debug, Default)]
-pub(super) struct Variables {
-    values: BTreeMap<String, String>,
-    /// Those whose value is the user's.
-    kept: BTreeSet<String>,
-    pub(super) warnings: BTreeSet<String>,
+#[derive(Debug)]
+pub(super) struct Variables<'a> {
+    own: &'a Own,
+    /// Each with the value that we would give it, and the names that also settle the matter if the user sets one.
+    wishes: BTreeMap<String, (String, Vec<String>)>,
+    warnings: BTreeSet<String>,
 }
 
-impl Variables {
-    pub(super) fn set(&mut self, name: &str, value: impl ToString) {
-        self.values.insert(name.to_owned(), value.to_string());
+impl<'a> Variables<'a> {
+    pub(super) fn new(own: &'a Own) -> Self {
+        Self {
+            own,
+            wishes: BTreeMap::new(),
+            warnings: BTreeSet::new(),
+        }
+    }
+
+    /// Sets a variable unless the user has. False if theirs differs, so that what follows from ours must be left out.
+    pub(super) fn set(&mut self, name: &str, value: impl ToString) -> bool {
+        self.set_unless(name, value, &[])
+    }
+
+    /// As [`Self::set`], but also gives way to the user's `rivals`, which clash with it or would be overridden.
+    pub(super) fn set_unless(&mut self, name: &str, value: impl ToString, rivals: &[&str]) -> bool {
+        let rivals = rivals.iter().map(|&rival| rival.to_owned()).collect();
+        self.wishes
+            .insert(name.to_owned(), (value.to_string(), rivals));
+        self.obstacle(name).is_none()
+    }
+
+    /// The user's setting that keeps a wish from being granted.
+    fn obstacle(&self, name: &str) -> Option<String> {
+        let (ours, rivals) = &self.wishes[name];
+        let differs = self.own.get(name).is_some_and(|theirs| theirs != *ours);
+        let names = differs.then_some(name).into_iter();
+        let mut names = names.chain(rivals.iter().map(String::as_str));
+        names.find_map(|name| self.own.cite(name))
     }
 
     pub(super) fn warn(&mut self, warning: impl Into<String>) {
@@ -40,39 +57,33 @@ impl Variables {
         Ok(())
     }
 
-    /// Lets every variable that is already set stand, and says so where it is not our choice.
-    pub(super) fn keep_users_own(&mut self, environment: impl Fn(&str) -> Option<OsString>) {
-        let own = |name: &str| environment(name).filter(|value| !value.is_empty());
-        for (name, rival) in RIVALS {
-            if let Some(theirs) = own(rival)
-                && let Some(ours) = self.values.remove(name)
-            {
-                self.warn(format!(
-                    "{rival}={theirs:?} is already set, and Open MPI takes no include list \
-                     beside it; unset it to get {name}={ours:?}"
-                ));
-            }
-        }
-        for (name, ours) in &mut self.values {
-            if let Some(theirs) = own(name).filter(|theirs| theirs != ours.as_str()) {
-                self.warnings.insert(format!(
-                    "{name}={theirs:?} is already set and is kept; unset it to get {ours:?}"
-                ));
-                *ours = theirs.to_string_lossy().into_owned();
-                self.kept.insert(name.clone());
-            }
-        }
+    pub(super) fn warnings(&self) -> Vec<String> {
+        let kept = self.wishes.iter().filter_map(|(name, (ours, _))| {
+            let theirs = self.obstacle(name)?;
+            Some(format!(
+                "{theirs} and is kept; unset it to get {name}={ours:?}"
+            ))
+        });
+        self.warnings.iter().cloned().chain(kept).collect()
     }
 
-    /// What the program will see.
-    pub(super) fn values(&self) -> &BTreeMap<String, String> {
-        &self.values
-    }
-
-    /// What must be added to the environment for that.
+    /// What must be added to the environment.
     pub(super) fn changes(&self) -> impl Iterator<Item = (&String, &String)> {
-        let values = self.values.iter();
-        values.filter(|(name, _)| !self.kept.contains(*name))
+        let granted = self
+            .wishes
+            .iter()
+            .filter(|(name, _)| self.obstacle(name).is_none());
+        granted.map(|(name, (ours, _))| (name, ours))
+    }
+
+    /// What the program will find in its environment under these names.
+    pub(super) fn values(&self) -> BTreeMap<&String, String> {
+        let kept = self
+            .wishes
+            .keys()
+            .filter_map(|name| Some((name, Own::variable(name)?)));
+        let changes = self.changes().map(|(name, ours)| (name, ours.clone()));
+        kept.chain(changes).collect()
     }
 
     pub(super) fn shell_lines(&self) -> String {

@@ -79,6 +79,10 @@ fn interface<'a>(root: &Path, link: &'a Link) -> Interface<'a> {
         if let Some(folder) = folder {
             nic.is_virtual = device.is_none();
             port = sysfs::value(folder.join("dev_port")).and_then(|n: u8| n.checked_add(1));
+            let pkey = sysfs::text(folder.join("pkey"));
+            nic.pkey = pkey.and_then(|key| u16::from_str_radix(key.strip_prefix("0x")?, 16).ok());
+            nic.parent = sysfs::text(folder.join("parent"));
+            nic.cxi = sysfs::entries(folder.join("device/cxi")).pop();
             nic.bandwidth = speed(folder);
         }
     }

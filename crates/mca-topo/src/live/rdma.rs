@@ -87,6 +87,7 @@ impl Device {
                 nic.routes = upper.routes;
             }
             (nic.interface, nic.index) = (upper.interface, upper.index);
+            (nic.pkey, nic.parent) = (upper.pkey, upper.parent);
         }
         if let Some(rdma) = &mut nic.rdma {
             rdma.gids = slots.into_iter().map(|slot| slot.gid).collect();

@@ -105,12 +105,15 @@ pub(super) fn nics(mut devices: Vec<OsDevice>, functions: &[Function]) -> Vec<Ni
     for (function, (verbs, mut interfaces)) in by_function {
         let Function { id, location, .. } = &functions[function];
         let first = nics.len();
+        let is_cxi = |device: &mut OsDevice| device.name.starts_with("cxi");
+        let cxi = interfaces.extract_if(.., is_cxi).last();
         for device in verbs {
             nics.extend(rdma_ports(device, &mut interfaces, *id));
         }
         nics.extend(interfaces.iter().map(|device| interface(device, *id)));
         for nic in &mut nics[first..] {
             nic.location = location.clone();
+            nic.cxi = cxi.as_ref().map(|device| device.name.clone());
         }
     }
     let mut names = HashSet::new();

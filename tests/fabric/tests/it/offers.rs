@@ -134,14 +134,9 @@ fn a_missing_or_old_library_is_a_reason() {
             );
         }
     }
-    let config = mca_transport_ucx::DaskConfig::new(
-        &params(&[("transport_ucx_library", old.to_str().unwrap())]),
-        None,
-    )
-    .unwrap();
-    assert!(
-        config
-            .entries()
-            .any(|entry| entry == ("reuse-endpoints", mca_transport_ucx::DaskValue::Flag(true)))
-    );
+    let params = params(&[("transport_ucx_library", old.to_str().unwrap())]);
+    let dask = Ucx
+        .export("Dask", &this_host(), &params, &|_| None)
+        .unwrap();
+    assert_eq!(dask.settings["reuse-endpoints"].as_deref(), Some("True"));
 }
