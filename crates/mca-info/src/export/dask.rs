@@ -90,9 +90,11 @@ pub(super) fn add(picks: &Picks, out: &mut Variables) -> Result<(), Failure> {
         }
         None => ucx::add_with(picks, share, false, out),
     };
-    out.tolerate(added)?;
-    let named = interface(picks).map(|nic| _ = out.set("DASK_INTERFACE", sockets::name(&nic)));
-    out.tolerate(named)
+    match interface(picks) {
+        Ok(nic) => _ = out.set("DASK_INTERFACE", sockets::name(&nic)),
+        Err(failure) => out.warn(failure.message),
+    }
+    out.tolerate(added)
 }
 
 /// One command starts a worker for each GPU, and UCX pairs them with ports itself.

@@ -184,8 +184,8 @@ fn choose(
 ) -> Result<Choice, Failure> {
     let host = selector.host(context.machine(), offers).map_err(failure)?;
     let choice = match host.choose(process, Peers::OtherHosts) {
-        Err(error) if error.spares_this_host() && hosts(context) == Some(1) => {
-            host.choose(process, Peers::ThisHost)
+        Err(error) if hosts(context) == Some(1) => {
+            host.choose(process, Peers::ThisHost).map_err(|_| error)
         }
         other => other,
     };

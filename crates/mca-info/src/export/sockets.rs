@@ -69,7 +69,11 @@ pub(super) fn of_rank(
 ) -> Result<Vec<NicUse>, Failure> {
     let mut all = best(picks, choice, library)?;
     if are_apart(picks, &all) {
-        all.sort_by(|a, b| natural(&a.name, &b.name));
+        sort_by_network(picks, &mut all);
+        // Three hosts or more may be cabled in pairs, so that no one of these joins them all.
+        if picks.hosts() == Some(2) {
+            all.truncate(1);
+        }
     } else {
         let (first, lanes) = (all[0].port.clone(), lanes(picks, choice));
         all.retain(|nic| nic.port == first || lanes.iter().any(|lane| lane.name == nic.name));
@@ -83,8 +87,7 @@ pub(super) fn shared(picks: &Picks, choice: &Choice, library: &str) -> Result<Ni
     if !are_apart(picks, &all) {
         return Ok(all.swap_remove(0));
     }
-    // Hosts may name their ports differently, and their subnets never.
-    all.sort_by_key(|nic| nic.offer.address.map(Cidr::subnet));
+    sort_by_network(picks, &mut all);
     // From here, rails that every host is on look like cables to one neighbour each. Only a fabric is sure to be switched.
     let is_switched =
         |nic: &Nic| nic.fabric.is_rdma() && !matches!(nic.fabric, Fabric::Roce | Fabric::Iwarp);
@@ -94,6 +97,17 @@ pub(super) fn shared(picks: &Picks, choice: &Choice, library: &str) -> Result<Ni
         all.splice(..0, picks.interfaces_among(|nic| nic.name == known.name));
     }
     Ok(all.swap_remove(0))
+}
+
+/// In the same order on every host, whatever each calls its ports: the way to the master, then by subnet.
+fn sort_by_network(picks: &Picks, all: &mut [NicUse]) {
+    let known = way_to_master(picks).map(|nic| &nic.name);
+    all.sort_by_key(|nic| {
+        (
+            Some(&nic.port) != known,
+            nic.offer.address.map(Cidr::subnet),
+        )
+    });
 }
 
 /// The chosen NIC. The other lanes come too on EFA, where one card is a part of a GPU's bandwidth, or if the user

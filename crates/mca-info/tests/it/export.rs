@@ -1,12 +1,16 @@
 //! `env` and `exec`.
 
+mod networks;
+mod pinning;
 mod programs;
+mod yielding;
 
+use std::net::IpAddr;
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use mca_core::machine::{Fabric, Gid, GidKind, Nic, PortState};
+use mca_core::machine::{Cidr, Fabric, Gid, GidKind, Nic, PortState};
 use mca_topo::Snapshot;
 use serde_json::{Value, json};
 
@@ -20,6 +24,44 @@ fn settings(machine: &Path, arguments: &str) -> Value {
 fn run_on(host: &Snapshot, arguments: &str) -> Ran {
     let folder = tempfile::tempdir().unwrap();
     mca_info().run_on(&save(folder.path(), "host.json", host), arguments)
+}
+
+/// What `env` sets under these variables, given as `NAME=VALUE` between spaces, and what it warns of.
+fn given(host: &Snapshot, variables: &str, arguments: &str) -> (Value, String) {
+    let folder = tempfile::tempdir().unwrap();
+    let mut command = mca_info();
+    command.envs(variables.split(' ').filter_map(|pair| pair.split_once('=')));
+    let file = save(folder.path(), "host.json", host);
+    let ran = command
+        .run_on(&file, &format!("env --json {arguments}"))
+        .exits(0);
+    (ran.json(), ran.stderr)
+}
+
+/// The variables of one of `here` ranks on each of `hosts` hosts.
+fn rank(local_rank: u32, here: u32, hosts: u32) -> String {
+    let size = here * hosts;
+    format!("RANK={local_rank} LOCAL_RANK={local_rank} LOCAL_WORLD_SIZE={here} WORLD_SIZE={size}")
+}
+
+/// A RoCE port whose address is in slot 3.
+fn roce(number: u32, address: &str) -> Nic {
+    let port = Nic::rdma(&format!("rd{number}"), 1, Fabric::Roce);
+    let mut nic = addressed(port, &format!("rail{number}"), address);
+    add_gid(&mut nic, 3, address);
+    nic
+}
+
+fn add_gid(nic: &mut Nic, index: u32, address: &str) {
+    let value = match address.parse::<Cidr>().unwrap().address() {
+        IpAddr::V4(address) => address.to_ipv6_mapped(),
+        IpAddr::V6(address) => address,
+    };
+    nic.rdma
+        .as_mut()
+        .unwrap()
+        .gids
+        .push(Gid::new(index, value, GidKind::V2));
 }
 
 fn host_with(nics: impl IntoIterator<Item = Nic>) -> Snapshot {
@@ -70,7 +112,7 @@ fn an_excluded_device_cannot_return_by_prefix() {
         port("mlx5_10"),
         ethernet("eno1", "10.20.0.1/24"),
     ]);
-    run_on(&host, "env --for ofi")
+    run_on(&host, "env --for ofi --local-rank 0")
         .exits(0)
         .complains("may use mlx5_10 too");
     for list in ["exclude mlx5_10", "include mlx5_1,eno1"] {
@@ -130,7 +172,7 @@ fn an_exclusion_reaches_every_library() {
     for port in ["ib0", "rd0:1"] {
         let ran = env(format!("transport_nic_exclude brx0,{port}"))
             .prints("UCX_NET_DEVICES=eth0\n")
-            .prints("FI_PROVIDER=tcp\n")
+            .prints("FI_PROVIDER='^verbs,psm3'\n")
             .prints("NCCL_IB_DISABLE=1\n");
         let named = |name: &&str| ran.stdout.contains(name);
         assert_eq!(["brx0", "ib0", "rd0"].into_iter().find(named), None);
@@ -154,7 +196,10 @@ fn sockets_are_chosen_even_where_tcp_is_not_a_transport() {
 fn a_library_that_its_parameters_keep_on_tcp_is_pointed_out() {
     for (setting, variable) in [
         ("ucx_enable_infiniband false", "UCX_NET_DEVICES=ib1"),
-        ("ofi_provider_exclude verbs,psm3", "FI_PROVIDER=tcp"),
+        (
+            "ofi_provider_exclude verbs,psm3",
+            "FI_PROVIDER='^verbs,psm3'",
+        ),
     ] {
         let arguments = format!("env --mca transport_tcp_if_exclude ib0 --mca transport_{setting}");
         let ran = mca_info().run_on(&example_machine(), &arguments).exits(0);
@@ -181,22 +226,22 @@ fn a_librarys_own_parameters_count_even_where_tcp_wins() {
 
 #[test]
 fn libfabrics_own_fabrics_are_named_its_way() {
-    let slingshot = |name| {
+    let slingshot = |(name, cxi): (&str, &str)| {
         let mut nic = Nic::interface(name);
-        nic.fabric = Fabric::Slingshot;
+        (nic.fabric, nic.cxi) = (Fabric::Slingshot, Some(cxi.to_owned()));
         nic
     };
     let efa = |name| Nic::rdma(name, 1, Fabric::Efa);
     let omni_path = |name| Nic::rdma(name, 1, Fabric::OmniPath);
     for (nics, rank, node) in [
         (
-            ["hsn0", "hsn1"].map(slingshot),
-            "FI_CXI_DEVICE_NAME=cxi1\n",
-            "=cxi0,cxi1\n",
+            [("hsn0", "cxi1"), ("hsn1", "cxi0")].map(slingshot),
+            "FI_CXI_DEVICE_NAME=cxi0\n",
+            "=cxi1,cxi0\n",
         ),
         (
             ["efa_0", "efa_1"].map(efa),
-            "FI_EFA_IFACE=efa_1\n",
+            "FI_EFA_IFACE=efa_1",
             "=efa_0,efa_1\n",
         ),
         (
@@ -208,25 +253,12 @@ fn libfabrics_own_fabrics_are_named_its_way() {
         let host = host_with(nics.into_iter().chain([ethernet("eth0", "10.20.0.1/24")]));
         run_on(&host, "env --local-rank 1").exits(0).prints(rank);
         run_on(&host, "env --local-rank 1 --for nccl,ofi").prints(node);
-        run_on(&host, "env --for ucx")
-            .prints("=eth0\n")
-            .complains("given TCP");
+        let ucx = run_on(&host, "env --for ucx");
+        match host.machine.nics[0].fabric {
+            Fabric::Efa => ucx.prints("=efa_0:1,efa_1:1,eth0\n"),
+            _ => ucx.prints("=eth0\n").complains("given TCP"),
+        };
     }
-}
-
-#[test]
-fn roce_gets_the_gid_of_its_address() {
-    let mut nic = addressed(Nic::rdma("rd0", 1, Fabric::Roce), "net1", "10.40.0.2/16");
-    let gid = |index, value: &str, kind| Gid::new(index, value.parse().unwrap(), kind);
-    nic.rdma.as_mut().unwrap().gids = vec![
-        gid(9, "fe80::1", GidKind::V2),
-        gid(10, "::ffff:10.40.0.2", GidKind::V1),
-        gid(11, "::ffff:10.40.0.2", GidKind::V2),
-    ];
-    run_on(&host_with([nic]), "env")
-        .prints("UCX_IB_GID_INDEX=11\n")
-        .prints("NCCL_IB_GID_INDEX=11\n")
-        .prints("FI_VERBS_GID_IDX=11\n");
 }
 
 #[test]
@@ -281,30 +313,6 @@ fn the_users_own_variable_is_kept_and_reported() {
 }
 
 #[test]
-fn ranks_on_separate_subnets_are_warned_about_in_a_job_of_many_hosts() {
-    let folder = tempfile::tempdir().unwrap();
-    for (second, size, warns) in [
-        ("10.21.0.1/24", "4", true),
-        ("10.21.0.1/24", "2", false),
-        ("10.20.0.2/24", "4", false),
-    ] {
-        let host = host_with([ethernet("eth0", "10.20.0.1/24"), ethernet("eth1", second)]);
-        let mut command = mca_info();
-        command.envs([
-            ("RANK", "1"),
-            ("LOCAL_RANK", "1"),
-            ("LOCAL_WORLD_SIZE", "2"),
-            ("WORLD_SIZE", size),
-        ]);
-        let file = save(folder.path(), "host.json", &host);
-        let ran = command
-            .run_on(&file, "env --for gloo --local-rank 1")
-            .prints("=eth1\n");
-        assert_eq!(ran.stderr.contains("no route"), warns, "{ran:?}");
-    }
-}
-
-#[test]
 fn exec_becomes_the_program() {
     let exec = |command: &[&str]| {
         let mut exec = mca_info();
@@ -344,6 +352,7 @@ fn dask_follows_the_switches_on_any_hardware() {
     let expected = json!({
         "create-cuda-context": true, "reuse-endpoints": false, "tcp": true, "infiniband": true,
         "nvlink": false, "rdmacm": null, "cuda-copy": true, "net-devices": "eth9",
+        "interface": null, "host": null,
     });
     let given = "+enable_nvlink false +net_devices eth9";
     assert_eq!(
@@ -352,6 +361,7 @@ fn dask_follows_the_switches_on_any_hardware() {
     );
     dask(&bare, given)
         .prints("export DASK_DISTRIBUTED__COMM__UCX__CUDA_COPY=True\n")
+        .prints("export DASK_DISTRIBUTED_UCXX__CUDA_COPY=True\n")
         .prints("export UCX_NET_DEVICES=eth9\n");
     assert_eq!(
         dask(&bare, "--json +net_devices auto").json()["net-devices"],
@@ -365,5 +375,52 @@ fn dask_follows_the_switches_on_any_hardware() {
         "--json --gpu ba:00.0 +net_devices auto +enable_tcp true",
     );
     assert_eq!(nearest.json()["net-devices"], "mlx5_3:1");
-    dask(&example, "--cpus 16").prints("export UCX_NET_DEVICES=mlx5_2:1\n");
+    dask(&example, "--gpu 9a:00.0").prints("export UCX_NET_DEVICES=mlx5_2:1\n");
+    let workers = dask(&example, "--cpus 16")
+        .prints("export UCX_NET_DEVICES=mlx5_0:1,mlx5_1:1,mlx5_2:1,mlx5_3:1\n");
+    assert!(!workers.stdout.contains("CUDA_CONTEXT"), "{workers:?}");
+    let plain = dask(&cluster_host(1), "--json").json();
+    assert_eq!(plain["create-cuda-context"], Value::Null);
+    assert_eq!(plain["interface"], "eno1");
+}
+
+#[test]
+fn a_dask_worker_is_told_where_to_listen_unless_it_knows() {
+    let mut nic = ethernet("eth0", "10.20.0.1/24");
+    nic.addresses
+        .extend(["10.60.0.1/24", "fd00::1/64"].map(|at| at.parse::<Cidr>().unwrap()));
+    let folder = tempfile::tempdir().unwrap();
+    let host = save(folder.path(), "host.json", &host_with([nic]));
+    let exec = |settings: &str, command: &str| {
+        let mut exec = mca_info();
+        exec.args(["exec", "--for", "dask", "--machine"]).arg(&host);
+        exec.run(&format!("{settings} -- echo {command}")).exits(0)
+    };
+    let (second, ipv6) = (
+        "--mca transport_nic_include 10.60.0.0/24",
+        "--mca transport_addr_family ipv6",
+    );
+    for (settings, given, run) in [
+        (
+            "",
+            "/bin/dask worker s:1",
+            "/bin/dask worker --interface eth0 s:1",
+        ),
+        (
+            "",
+            "dask cuda worker s:1",
+            "dask cuda worker --interface eth0 s:1",
+        ),
+        (
+            second,
+            "dask-worker s:1",
+            "dask-worker --host 10.60.0.1 s:1",
+        ),
+        (ipv6, "dask worker", "dask worker --host [fd00::1]"),
+        ("", "dask worker --host=h", "dask worker --host=h"),
+        ("", "dask scheduler", "dask scheduler"),
+    ] {
+        assert_eq!(exec(settings, given).stdout.trim(), run);
+    }
+    exec("", "python cluster.py").complains("$DASK_INTERFACE");
 }

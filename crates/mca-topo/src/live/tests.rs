@@ -311,6 +311,8 @@ fn fabrics_are_told_apart() {
         assert_eq!(host.nic(&format!("{name}:1")).fabric, fabric);
     }
     host.interface("hsn0", &host.card(9, 0, (0x17db, 0x0501)), 200_000);
+    host.write("sys/class/net/hsn0/device/cxi/cxi1/dev", "234:1");
+    assert_eq!(host.nic("hsn0").cxi.as_deref(), Some("cxi1"));
     assert_eq!(host.nic("hsn0").fabric, Fabric::Slingshot);
 }
 

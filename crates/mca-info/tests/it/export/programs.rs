@@ -54,6 +54,55 @@ fn fi_info_lists_the_chosen_interface() {
     sees_only_the_chosen_interface("fi_info");
 }
 
+#[test]
+fn libfabrics_other_providers_stay_visible() {
+    let (Some(_), Some((ash, _elm))) = (program("fi_info"), hosts()) else {
+        return;
+    };
+    let ran = mca_info_in(&ash).run("exec -- fi_info -p shm");
+    ran.exits(0).prints("provider: shm");
+}
+
+#[test]
+fn ucx_uses_a_bridge_an_ipv6_address_or_what_its_file_says() {
+    let (Some(_), Some((ash, _elm))) = (program("ucx_info"), hosts()) else {
+        return;
+    };
+    ash.run("ip link add br0 up type bridge; ip link set fab2 master br0");
+    ash.address("br0", "10.61.0.1/24");
+    ash.address("br0", "fd00::1/64");
+    let report = "-- ucx_info -p -w -e -u t -P inter -c";
+    let settings = "--mca transport_nic_include br0 --mca transport_addr_family ipv6";
+    let ran = mca_info_in(&ash).run(&format!("exec {settings} {report}"));
+    ran.exits(0)
+        .prints("tcp/br0")
+        .prints("UCX_TCP_AF_PRIO=inet6\n");
+
+    let home = tempfile::tempdir().unwrap();
+    std::fs::write(home.path().join("ucx.conf"), "UCX_NET_DEVICES=fab10\n").unwrap();
+    let ran = mca_info_in(&ash)
+        .env("HOME", home.path())
+        .run(&format!("exec {report}"));
+    assert_eq!(interfaces_in(&ran.exits(0).stdout), ["fab10"]);
+}
+
+#[test]
+fn a_job_on_one_host_needs_no_network() {
+    let (Some(_), Some(alone)) = (program("mpirun"), Namespace::new()) else {
+        return;
+    };
+    let job = [
+        "-n",
+        "2",
+        BINARY,
+        "exec",
+        "--",
+        "printenv",
+        "GLOO_SOCKET_IFNAME",
+    ];
+    assert_eq!(mpirun(&alone).args(job).run("").exits(0).stdout, "lo\nlo\n");
+}
+
 fn mpirun(host: &Namespace) -> Command {
     let mut command = host.command("timeout");
     command.args("60 mpirun --allow-run-as-root --oversubscribe --bind-to none".split(' '));
@@ -119,5 +168,6 @@ fn an_mpi_programs_messages_cross_the_chosen_interface() {
         bytes.trim().parse::<u64>().unwrap() > 200_000
     };
     let used: Vec<_> = INTERFACES.into_iter().filter(carried_it).collect();
-    assert_eq!(used, ["fab2"]);
+    // Of networks with no route between them, every host takes the lowest subnet.
+    assert_eq!(used, ["fab10"]);
 }
