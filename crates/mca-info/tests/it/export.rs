@@ -30,6 +30,7 @@ fn run_on(host: &Snapshot, arguments: &str) -> Ran {
 fn given(host: &Snapshot, variables: &str, arguments: &str) -> (Value, String) {
     let folder = tempfile::tempdir().unwrap();
     let mut command = mca_info();
+    command.env("HOME", folder.path());
     command.envs(variables.split(' ').filter_map(|pair| pair.split_once('=')));
     let file = save(folder.path(), "host.json", host);
     let ran = command

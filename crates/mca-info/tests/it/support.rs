@@ -21,10 +21,7 @@ pub(crate) fn mca_info_in(host: &Namespace) -> Command {
 }
 
 fn isolated(mut command: Command) -> Command {
-    command
-        .env_clear()
-        .env("MCA_SYSCONFDIR", "/nonexistent")
-        .env("HOME", "/nonexistent");
+    command.env_clear().env("MCA_SYSCONFDIR", "/nonexistent");
     for name in ["PATH", "LD_LIBRARY_PATH"] {
         command.envs(std::env::var_os(name).map(|value| (name, value)));
     }
