@@ -157,8 +157,9 @@ fn beneath_mpi(picks: &Picks, out: &mut Variables) -> Result<(), Failure> {
 /// One interface, since Gloo needs as many on every rank of the job.
 fn gloo(picks: &Picks, out: &mut Variables) -> Result<(), Failure> {
     let nic = sockets::shared(picks, picks.choice()?, "Gloo")?;
-    let name = sockets::names(picks, &[nic], "Gloo", out)?;
-    out.set("GLOO_SOCKET_IFNAME", name);
+    if let Some(name) = sockets::names(picks, &[nic], "Gloo", out)? {
+        out.set("GLOO_SOCKET_IFNAME", name);
+    }
     Ok(())
 }
 

@@ -51,15 +51,11 @@ pub(super) fn json(picks: &Picks) -> Result<Value, Failure> {
     let nic = interface(picks).ok();
     let name = nic.as_ref().map(sockets::name);
     let host = nic.as_ref().and_then(|nic| Some(nic.address?.to_string()));
-    let listening = [
+    let place = [
         ("interface".to_owned(), name.into()),
         ("host".to_owned(), host.into()),
     ];
-    Ok(config(picks)?
-        .into_iter()
-        .map(value)
-        .chain(listening)
-        .collect())
+    Ok(config(picks)?.into_iter().map(value).chain(place).collect())
 }
 
 pub(super) fn add(picks: &Picks, out: &mut Variables) -> Result<(), Failure> {
@@ -91,7 +87,13 @@ pub(super) fn add(picks: &Picks, out: &mut Variables) -> Result<(), Failure> {
         None => ucx::add_with(picks, share, false, out),
     };
     match interface(picks) {
-        Ok(nic) => _ = out.set("DASK_INTERFACE", sockets::name(&nic)),
+        Ok(nic) => {
+            if listening(picks, &nic)[0] == "--interface" {
+                out.set("DASK_INTERFACE", sockets::name(&nic));
+            }
+            nic.address
+                .inspect(|address| _ = out.set("DASK_HOST", address));
+        }
         Err(failure) => out.warn(failure.message),
     }
     out.tolerate(added)
@@ -105,15 +107,26 @@ fn share(picks: &Picks, choice: &Choice) -> Share {
     }
 }
 
+/// A worker's flag for listening at `nic`. `--interface` means its first IPv4 address.
+fn listening(picks: &Picks, nic: &NicUse) -> [String; 2] {
+    match nic.address {
+        Some(IpAddr::V6(address)) => ["--host".to_owned(), format!("[{address}]")],
+        Some(address) if !sockets::is_first_address(picks, nic) => {
+            ["--host".to_owned(), address.to_string()]
+        }
+        _ => ["--interface".to_owned(), sockets::name(nic).to_owned()],
+    }
+}
+
 /// Dask has no setting for where a worker listens, so a worker's command line is given it, unless it has its own.
 ///
 /// The scheduler is left to listen everywhere, since clients may come by any network.
 pub(super) fn steer(picks: &Picks, words: &mut Vec<OsString>, out: &mut Variables) {
     let Ok(nic) = interface(picks) else { return };
-    let name = picks
-        .own
-        .get("DASK_INTERFACE")
-        .unwrap_or_else(|| sockets::name(&nic).to_owned());
+    let flag = match picks.own.get("DASK_INTERFACE") {
+        Some(name) => ["--interface".to_owned(), name],
+        None => listening(picks, &nic),
+    };
     let text: Vec<_> = words.iter().map(|word| word.to_string_lossy()).collect();
     let programs: Vec<_> = text
         .iter()
@@ -131,7 +144,8 @@ pub(super) fn steer(picks: &Picks, words: &mut Vec<OsString>, out: &mut Variable
         {
             out.warn(format!(
                 "Dask has no variable for its interface, and the command is not `dask worker`; \
-                 give its workers `--interface \"$DASK_INTERFACE\"`, which is {name}"
+                 give its workers `{}`",
+                flag.join(" ")
             ));
         }
         return;
@@ -140,13 +154,5 @@ pub(super) fn steer(picks: &Picks, words: &mut Vec<OsString>, out: &mut Variable
     if flags.any(|flag| ["--interface", "--host", "--listen-address"].contains(&flag)) {
         return;
     }
-    // `--interface` means its first IPv4 address.
-    let flag = match nic.address.filter(|_| name == sockets::name(&nic)) {
-        Some(IpAddr::V6(address)) => ["--host".to_owned(), format!("[{address}]")],
-        Some(address) if !sockets::is_first_address(picks, &nic) => {
-            ["--host".to_owned(), address.to_string()]
-        }
-        _ => ["--interface".to_owned(), name],
-    };
     words.splice(at + 1..at + 1, flag.map(OsString::from));
 }

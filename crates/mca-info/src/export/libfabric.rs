@@ -53,8 +53,9 @@ pub(super) fn add(picks: &Picks, is_named: bool, out: &mut Variables) -> Result<
     }
 
     // These take one name, never a list.
-    if let Ok(interface) = sockets::shared(picks, &choice, NAME) {
-        let name = sockets::names(picks, &[interface], NAME, out)?;
+    if let Ok(interface) = sockets::shared(picks, &choice, NAME)
+        && let Some(name) = sockets::names(picks, &[interface], NAME, out)?
+    {
         let sole = OVER_IP
             .into_iter()
             .find(|name| *name == core)

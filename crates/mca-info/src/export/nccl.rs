@@ -48,8 +48,8 @@ pub(super) fn add(picks: &Picks, is_named: bool, out: &mut Variables) -> Result<
         interfaces = vec![sockets::shared(picks, choice, NAME)?];
     }
     interfaces.truncate(INTERFACE_LIMIT);
-    let names = sockets::names(picks, &interfaces, NAME, out)?;
-    if out.set("NCCL_SOCKET_IFNAME", format!("={names}"))
+    if let Some(names) = sockets::names(picks, &interfaces, NAME, out)?
+        && out.set("NCCL_SOCKET_IFNAME", format!("={names}"))
         && let Some(address) = interfaces[0].address
     {
         out.set("NCCL_SOCKET_FAMILY", family(address));

@@ -41,10 +41,12 @@ fn over_sockets(picks: &Picks, out: &mut Variables) -> Result<(), Failure> {
     let interfaces = sockets::of_rank(picks, picks.choice()?, NAME)?;
     let mut terms = Vec::new();
     for nic in &interfaces {
-        terms.push(match subnet(picks, nic) {
-            Some(subnet) => subnet,
+        let term = match subnet(picks, nic) {
             None => sockets::names(picks, std::slice::from_ref(nic), NAME, out)?,
-        });
+            subnet => subnet,
+        };
+        let Some(term) = term else { return Ok(()) };
+        terms.push(term);
     }
     let rivals = ["OMPI_MCA_btl_tcp_if_exclude"];
     if out.set_unless("OMPI_MCA_btl_tcp_if_include", terms.join(","), &rivals)

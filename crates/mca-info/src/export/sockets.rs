@@ -238,12 +238,28 @@ pub(super) fn name(nic: &NicUse) -> &str {
 }
 
 /// A list for a library that takes interfaces' names only, and so their first addresses.
+///
+/// `None` for a routable address on loopback, where the name would keep the library to this host.
 pub(super) fn names(
     picks: &Picks,
     nics: &[NicUse],
     library: &str,
     out: &mut Variables,
-) -> Result<String, Failure> {
+) -> Result<Option<String>, Failure> {
+    for nic in nics {
+        if let Some(address) = nic.address.filter(|address| !address.is_loopback())
+            && picks
+                .nic(nic)
+                .is_some_and(|port| port.fabric == Fabric::Loopback)
+        {
+            out.warn(format!(
+                "{library} is given no interface, since it would take {} for a loopback address and not {address}; \
+                 move that to a dummy interface",
+                name(nic)
+            ));
+            return Ok(None);
+        }
+    }
     for nic in nics.iter().filter(|nic| !is_first_address(picks, nic)) {
         if let Some(address) = nic.address.filter(|&address| is_asked_for(picks, address)) {
             out.warn(format!(
@@ -253,5 +269,5 @@ pub(super) fn names(
             ));
         }
     }
-    list(nics.iter().map(name))
+    list(nics.iter().map(name)).map(Some)
 }

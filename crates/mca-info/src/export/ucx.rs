@@ -51,7 +51,9 @@ pub(super) fn add_with(
         Some(_) if may_need_tcp => sockets::of_rank(picks, &choice, NAME).unwrap_or_default(),
         Some(_) => Vec::new(),
     };
-    sockets::names(picks, &interfaces, NAME, out)?;
+    if sockets::names(picks, &interfaces, NAME, out)?.is_none() {
+        return Ok(());
+    }
     let devices = ports
         .iter()
         .flat_map(Share::names)

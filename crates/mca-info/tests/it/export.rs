@@ -423,5 +423,5 @@ fn a_dask_worker_is_told_where_to_listen_unless_it_knows() {
     ] {
         assert_eq!(exec(settings, given).stdout.trim(), run);
     }
-    exec("", "python cluster.py").complains("$DASK_INTERFACE");
+    exec("", "python cluster.py").complains("`--interface eth0`");
 }

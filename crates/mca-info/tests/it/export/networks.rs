@@ -1,6 +1,6 @@
 //! What a library is given must reach the job's other hosts.
 
-use mca_core::machine::{Nic, Route};
+use mca_core::machine::{Fabric, Nic, Route};
 use serde_json::Value;
 
 use super::{ethernet, given, host_with, rank, roce};
@@ -123,4 +123,23 @@ fn ucx_is_let_onto_a_bridge_and_ipv6_only_where_it_must_be() {
             expected
         );
     }
+}
+
+#[test]
+fn a_routable_address_on_loopback_is_not_handed_on_as_loopback() {
+    let mut lo = ethernet("lo", "127.0.0.1/8");
+    lo.fabric = Fabric::Loopback;
+    lo.addresses.push("10.9.0.1/32".parse().unwrap());
+    let host = host_with([lo, routed(fast("up0", "fe80::1/64"), "0.0.0.0/0")]);
+    let include = "--mca transport_nic_include 10.9.0.0/16";
+    let (set, warnings) = given(&host, "", include);
+    assert_eq!(set, serde_json::json!({}));
+    assert!(
+        warnings.contains("Gloo is given no interface"),
+        "{warnings}"
+    );
+    assert_eq!(
+        given(&host, "", &format!("--for dask {include}")).0["host"],
+        "10.9.0.1"
+    );
 }
