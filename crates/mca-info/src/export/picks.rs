@@ -143,9 +143,9 @@ impl<'a> Picks<'a> {
         for nic in machine.nics.iter_mut().filter(|nic| !keep(nic)) {
             nic.state = PortState::Down;
         }
-        // In a job of several hosts, loopback is no last resort.
+        // Loopback is a last resort only for a job that is known to have one host.
         let mut launch = Launch::default();
-        (launch.size, launch.local_size) = (Some(2), Some(1));
+        (launch.size, launch.local_size) = (self.hosts().or(Some(2)), Some(1));
         let builder = self.common.builder().snapshot(Snapshot::new(machine));
         // What is required of the fabric is not required of the sockets beside it.
         let builder = builder
