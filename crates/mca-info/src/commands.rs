@@ -68,7 +68,7 @@ Examples:
     #[command(after_help = "\
 Examples:
   eval \"$(mca-info env --for nccl,gloo)\"
-  mca-info env --for dask --json --mca transport_ucx_enable_nvlink false")]
+  mca-info env --for dask --json")]
     Env(crate::export::EnvArgs),
     /// Run an unchanged program with those settings
     #[command(after_help = "\

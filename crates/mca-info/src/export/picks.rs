@@ -153,7 +153,10 @@ impl<'a> Picks<'a> {
             .set("transport_min_bandwidth", 0);
         let context = builder.launch(launch).build();
         let ip = context.and_then(|context| context.choose_ip_for(self.process));
-        ip.map_or(Vec::new(), |ip| ip.choice().ip_interfaces().to_vec())
+        let Ok(ip) = ip else { return Vec::new() };
+        let mut all = ip.choice().usable().to_vec();
+        all.sort_by_key(|nic| nic != ip.nic());
+        all
     }
 
     pub(super) fn launch(&self) -> Option<&Launch> {
