@@ -6,9 +6,10 @@ use serde::Serialize;
 
 use crate::cli::{Common, MachineArgs};
 use crate::failure::Failure;
+use crate::host;
 use crate::output::{BAD, Cell, FAINT, GOOD, Output, Table, warn};
+use crate::select;
 use crate::words::{self, grouped};
-use crate::{host, select};
 
 #[derive(Serialize)]
 struct Listing<'a> {

@@ -10,8 +10,9 @@ use serde_json::Value;
 
 use super::picks::Picks;
 use super::ports::Share;
+use super::sockets;
+use super::ucx;
 use super::variables::Variables;
-use super::{sockets, ucx};
 use crate::failure::Failure;
 
 const NAME: &str = "Dask";

@@ -5,10 +5,11 @@ use std::net::IpAddr;
 use mca_core::machine::{Cidr, Fabric};
 use mca_core::select::NicUse;
 
+use super::libfabric;
 use super::picks::Picks;
 use super::ports::{self, Share};
+use super::sockets;
 use super::variables::{Variables, list};
-use super::{libfabric, sockets};
 use crate::failure::Failure;
 
 const NAME: &str = "NCCL";
