@@ -21,6 +21,7 @@ mod provider;
 pub mod select;
 pub mod stderr;
 mod stopwatch;
+pub mod words;
 
 pub use accelerator::{Accelerator, AcceleratorFramework};
 pub use bootstrap::{Bootstrap, BootstrapError, BootstrapFramework, Exchange};
@@ -33,7 +34,7 @@ pub use log::Log;
 pub use machine::Family;
 pub use mca_param as param;
 pub use offer::{Offer, Offers, Reason, Refusal};
-pub use provider::{ListRule, ListSubject, Opening, Provider, TransportFramework};
+pub use provider::{Export, ListRule, ListSubject, Opening, Provider, TransportFramework};
 pub use stopwatch::Stopwatch;
 
 /// What the macros and this project's other crates need. It is not part of the stable interface.

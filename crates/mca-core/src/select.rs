@@ -22,7 +22,6 @@ mod seat;
 mod selector;
 mod settings;
 mod shortlist;
-pub mod words;
 
 pub use bindings::{MapBy, bindings};
 pub use choice::{Choice, Lane, NicUse, Rejection, Role};

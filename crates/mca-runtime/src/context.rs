@@ -212,11 +212,11 @@ impl Context {
     /// Whether the job has other hosts, if the launcher says.
     fn spans_hosts(&self) -> Option<bool> {
         let launch = self.launch.as_ref()?;
-        Some(launch.local_size? < launch.size?)
+        Some(launch.local_size.or((launch.size? == 1).then_some(1))? < launch.size?)
     }
 
     /// Where the peers may be: by the launcher's word, or else as `unknown`.
-    fn peers(&self, unknown: Peers) -> Peers {
+    pub fn peers(&self, unknown: Peers) -> Peers {
         match self.spans_hosts() {
             Some(true) => Peers::OtherHosts,
             Some(false) => Peers::AnyHost,

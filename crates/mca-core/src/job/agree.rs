@@ -10,7 +10,7 @@ use super::survey::Survey;
 use crate::Family;
 use crate::machine::{Cidr, Fabric};
 use crate::select::Port;
-use crate::select::words::list;
+use crate::words::list;
 
 /// What the ranks of a job have settled on.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

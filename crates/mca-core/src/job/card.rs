@@ -10,7 +10,7 @@ use crate::select::Plan;
 use crate::select::degraded::Best;
 use crate::select::lanes::LaneLimits;
 use crate::select::port::{Port, PortRole, ROUTE_LIMIT};
-use crate::select::words::shortened;
+use crate::words::shortened;
 
 const MAGIC: &[u8; 4] = b"MCAc";
 const VERSION: u8 = 2;

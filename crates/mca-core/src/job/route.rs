@@ -6,7 +6,7 @@ use super::pairs::{Pair, in_order, pairs, rank};
 use crate::Family;
 use crate::select::Role;
 use crate::select::port::{Port, PortRole, Watch};
-use crate::select::words::way;
+use crate::words::way;
 
 /// How two processes reach each other.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]

@@ -8,8 +8,8 @@ use super::choice::{NicUse, Rejection};
 use super::port::{PlannedPort, Port, PortRole, Watch, needed_routes};
 use super::rank::{Claim, Merit, is_slower};
 use super::selector::Transport;
-use super::words::natural;
 use crate::machine::{Cidr, Fabric, Location, Machine, Nic, PciAddress};
+use crate::words::natural;
 use crate::{Offer, Reason};
 
 #[derive(Debug, Clone)]
@@ -17,6 +17,8 @@ pub(super) struct Candidate<'a> {
     pub(super) transport: &'a Transport,
     pub(super) offer: &'a Offer,
     pub(super) nic: Option<&'a Nic>,
+    /// The interface that has its address: its port's own, or a partition's on that.
+    holder: Option<&'a Nic>,
     /// What carries its address, if its own interface does not.
     uplinks: Vec<&'a Nic>,
     /// Its port's, or that of the card that the offer names.
@@ -85,7 +87,11 @@ impl<'a> Candidate<'a> {
             rails: 0,
             priority: transport.priority,
         };
+        let holds = |nic: &&Nic| offer.address.is_none_or(|at| nic.addresses.contains(&at));
         Self {
+            holder: nic
+                .and_then(|own| [own].into_iter().chain(&machine.nics).find(holds))
+                .or(nic),
             transport,
             offer,
             nic,
@@ -154,7 +160,7 @@ impl<'a> Candidate<'a> {
     }
 
     pub(super) fn planned(&self, role: PortRole) -> PlannedPort {
-        let (offer, carriers) = (self.offer, self.nic.iter().chain(&self.uplinks));
+        let (offer, carriers) = (self.offer, self.holder.iter().chain(&self.uplinks));
         let routes = |own| needed_routes(own, carriers.flat_map(|nic| &nic.routes));
         let port = Port {
             transport: self.transport.name.clone(),
@@ -183,11 +189,11 @@ impl<'a> Candidate<'a> {
             pci: self.pci(),
             address: self.offer.address.map(Cidr::address),
             port: self.offer.nic.clone(),
-            interface: self.nic.and_then(|nic| nic.interface.clone()),
+            interface: self.holder.and_then(|nic| nic.interface.clone()),
             fabric: self.fabric(),
             bandwidth: self.merit.bandwidth(),
             offer: self.offer.clone(),
-            scope_id: self.nic.and_then(|nic| nic.index).unwrap_or(0),
+            scope_id: self.holder.and_then(|nic| nic.index).unwrap_or(0),
         }
     }
 

@@ -9,9 +9,9 @@ use super::host::{Host, port_fault};
 use super::rank::{Merit, is_slower};
 use super::selector::SOCKETS;
 use super::shortlist::Shortlist;
-use super::words::{list, rate, shortened, sorted, way};
 use crate::Reason;
 use crate::machine::{Fabric, Nic, PortState};
+use crate::words::{list, rate, shortened, sorted, way};
 
 /// How many distinct causes the warning gives. The rejections have them all.
 const SHOWN: usize = 4;

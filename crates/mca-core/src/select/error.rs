@@ -92,7 +92,7 @@ impl fmt::Display for SelectError {
         }
         let mut said = Vec::new();
         for (first, nics) in lines {
-            let nics = super::words::sorted(nics);
+            let nics = crate::words::sorted(nics);
             // A library offers each port under many drivers, and one excluded driver stands for all.
             if first.reason == Reason::Excluded && first.driver.is_some() {
                 let key = (&first.transport, nics.clone());
@@ -103,7 +103,7 @@ impl fmt::Display for SelectError {
             }
             write!(f, "\n  {}", first.transport)?;
             if !nics.is_empty() {
-                write!(f, " on {}", super::words::list(nics))?;
+                write!(f, " on {}", crate::words::list(nics))?;
             }
             write!(f, ": {}", first.detail)?;
         }

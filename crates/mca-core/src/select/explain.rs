@@ -11,9 +11,9 @@ use super::near::{Nearness, Place};
 use super::rank::Rule;
 use super::seat::{Seat, shared_subnet};
 use super::shortlist::{Shortlist, rejection};
-use super::words::list;
 use crate::Reason;
 use crate::machine::{Fabric, Process};
+use crate::words::list;
 
 /// What a host's processes use, for peers on it or for peers elsewhere.
 #[derive(Debug)]
@@ -237,7 +237,7 @@ fn subnet_warning(used: &[&Candidate], tangled: Option<&Candidate>) -> Option<St
     let sharing = all
         .iter()
         .filter(|c| c.offer.address.is_some_and(|at| at.subnet() == subnet));
-    let names = list(super::words::sorted(sharing.map(|c| c.name())));
+    let names = list(crate::words::sorted(sharing.map(|c| c.name())));
     Some(match tangled {
         Some(_) => format!(
             "{names} share the subnet {subnet} and traffic cannot be bound to one of them, so they make one lane; give each its own subnet"

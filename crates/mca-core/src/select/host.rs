@@ -10,8 +10,8 @@ use super::error::{Kind, SelectError};
 use super::lists::{List, Scope, offer_subject, port_subject};
 use super::near::Layout;
 use super::selector::Selector;
-use super::words::natural;
 use crate::machine::{Fabric, Machine, Nic, PortState};
+use crate::words::natural;
 use crate::{Family, ListError, Offers, Reason};
 
 /// One machine's usable candidates.

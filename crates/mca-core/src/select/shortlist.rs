@@ -8,8 +8,8 @@ use super::candidate::Candidate;
 use super::choice::Rejection;
 use super::rank::{Claim, Rule, keep_best};
 use super::settings::Settings;
-use super::words::rate;
 use crate::machine::Fabric;
+use crate::words::rate;
 use crate::{Family, Reason};
 
 /// The candidates that are left. None leaves without a reason.

@@ -309,3 +309,28 @@ fn a_rank_whose_library_will_not_open_is_still_reached() {
         contexts[0].links_for(&introductions).unwrap().0.identity()
     );
 }
+
+#[test]
+fn a_context_and_its_endpoints_warn_of_degradation_once() {
+    let log = tempfile::NamedTempFile::new().unwrap();
+    let subscriber = tracing_subscriber::fmt().with_writer(Arc::new(log.reopen().unwrap()));
+    let _subscribed = tracing::subscriber::set_default(subscriber.finish());
+    let probes = probes();
+    probes[..2]
+        .iter()
+        .for_each(|probe| probe.3.is_missing.store(true, Relaxed));
+    let context = builder(&probes).build().unwrap();
+    let peer = builder(&self::probes())
+        .set("transport", "plain")
+        .build()
+        .unwrap();
+    let mut endpoint = context.open().unwrap();
+    endpoint.add_peer(&peer.introduction()).unwrap();
+    assert!(endpoint.degraded().is_some());
+    let log = std::fs::read_to_string(log).unwrap();
+    assert_eq!(
+        log.lines().filter(|line| line.contains("WARN")).count(),
+        1,
+        "{log}"
+    );
+}

@@ -103,6 +103,7 @@ impl Device {
             (nic.aliases, nic.mtu) = (upper.aliases, upper.mtu);
             nic.is_wireless = upper.is_wireless;
             nic.is_management |= upper.is_management;
+            (nic.pkey, nic.parent) = (upper.pkey, upper.parent);
         }
         if let Some(rdma) = &mut nic.rdma {
             rdma.gids = slots.into_iter().map(|slot| slot.gid).collect();

@@ -136,6 +136,7 @@ pub(super) fn nics(mut devices: Vec<OsDevice>, functions: &[Function]) -> Vec<Ni
             nics.extend(function.unnamed_nic());
         }
         for nic in &mut nics[first..] {
+            nic.cxi.clone_from(&cxi);
             nic.location = function.location.clone();
             nic.is_management = has_bmc && id.is_usb_controller();
         }
