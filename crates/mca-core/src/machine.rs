@@ -2,17 +2,19 @@
 
 mod address;
 mod fabric;
+mod location;
 mod nic;
 mod process;
 
 use serde::{Deserialize, Serialize};
 
-pub use address::{AddressError, Cidr, PciAddress};
+pub use address::{AddressError, Cidr, Family, PciAddress};
 pub use fabric::{Fabric, OtherFabric};
+pub use location::Location;
 pub use nic::{Gid, GidKind, Nic, PortState, RdmaPort, Route};
 pub use process::{Launch, Process};
 
-use crate::CpuSet;
+use crate::cpuset::CpuSet;
 
 /// One host: its CPUs, NICs and GPUs.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -51,6 +53,36 @@ impl Machine {
         self.nics.iter().find(named)
     }
 
+    /// The ports that carry an address which is on no wire: a routable one on loopback, or a lone
+    /// one on a dummy interface, as hosts have that route by BGP. None for any other address.
+    pub fn uplinks(&self, nic: &Nic, address: Cidr) -> Vec<&Nic> {
+        let is_lone =
+            nic.is_virtual && nic.routes.is_empty() && address == Cidr::host(address.address());
+        if !(is_lone || nic.fabric == Fabric::Loopback) || !address.is_routable() {
+            return Vec::new();
+        }
+        let leads_away = |route: &Route| route.destination.family() == address.family();
+        let is_uplink =
+            |nic: &&Nic| nic.state != PortState::Down && nic.routes.iter().any(leads_away);
+        self.nics.iter().filter(is_uplink).collect()
+    }
+
+    /// The RDMA port that `nic` is, or on which it is a further IPoIB interface such as `ib0.8001`.
+    pub fn rdma_port<'a>(&'a self, nic: &'a Nic) -> Option<&'a Nic> {
+        if nic.rdma.is_some() {
+            return Some(nic);
+        }
+        let base = nic.base_interface().filter(|_| nic.has_partitions())?;
+        let ports = self.nics.iter();
+        let ports = ports.filter(|port| port.rdma.is_some() && port.fabric == nic.fabric);
+        let named = ports
+            .clone()
+            .find(|port| port.base_interface() == Some(base));
+        let pci = nic.location.pci;
+        let mut beside = ports.filter(|port| pci.is_some() && port.location.pci == pci);
+        named.or_else(|| beside.next().filter(|_| beside.next().is_none()))
+    }
+
     /// The PCI function at this address.
     pub fn pci_device(&self, address: PciAddress) -> Option<&PciDevice> {
         let mut all = self.pci_devices.iter();
@@ -73,21 +105,6 @@ impl Domain {
     pub fn new(id: u32, cpus: CpuSet) -> Self {
         Self { id, cpus }
     }
-}
-
-/// Where a device sits.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-#[non_exhaustive]
-pub struct Location {
-    /// Its PCI function.
-    pub pci: Option<PciAddress>,
-    /// The bridges above it, host bridge first. Equal names mean the same bridge.
-    pub bridges: Vec<String>,
-    /// The CPUs beside it. Empty when that is unknown.
-    pub cpus: CpuSet,
-    /// What its PCI link carries, in bits per second.
-    pub slot_bandwidth: Option<u64>,
 }
 
 /// A GPU.

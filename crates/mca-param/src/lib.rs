@@ -16,12 +16,13 @@
 //! # Ok::<(), mca_param::Error>(())
 //! ```
 //!
-//! What this documentation does not show is not part of the stable interface.
+//! What is marked unstable is there for mca's other crates, and may change in any release.
 
 mod error;
 mod file;
 mod gather;
 mod kind;
+mod name;
 mod open_mpi;
 mod param;
 mod params;
@@ -44,11 +45,6 @@ pub use param::{Param, Synonym};
 pub use params::{Entry, Params, Setting};
 pub use place::{Place, PlaceState};
 pub use registry::Registry;
+pub use replay::Replay;
 pub use source::{Layer, Source};
 pub use sources::Sources;
-
-/// What the plugin loader needs. It is not part of the stable interface.
-#[doc(hidden)]
-pub mod __private {
-    pub use crate::replay::Replay;
-}

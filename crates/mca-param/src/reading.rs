@@ -2,7 +2,9 @@
 
 use std::path::PathBuf;
 
-use crate::{Place, Problem, Source};
+use crate::error::Problem;
+use crate::place::Place;
+use crate::source::Source;
 
 /// A setting as it was written. It may be a secret, so it is not `Debug`.
 #[derive(Clone)]
@@ -43,6 +45,8 @@ pub(crate) struct Reading {
     pub(crate) settings: Vec<Raw>,
     pub(crate) errors: Vec<Problem>,
     pub(crate) warnings: Vec<Problem>,
+    /// Warnings of lines that are for `mpirun`, which are expected where Open MPI's settings are followed.
+    pub(crate) for_mpirun: Vec<Problem>,
     pub(crate) scene: Scene,
 }
 
@@ -51,6 +55,8 @@ pub(crate) struct Reading {
 pub(crate) struct Scene {
     pub(crate) application: Option<String>,
     pub(crate) info_command: String,
+    /// Whether `mca_compat` is `ompi`.
+    pub(crate) follows_open_mpi: bool,
     pub(crate) user_folder: Option<PathBuf>,
     pub(crate) places: Vec<Place>,
 }

@@ -7,7 +7,25 @@ use std::str::FromStr;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use crate::Family;
+/// An IP address format.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Family {
+    /// IPv4.
+    Ipv4,
+    /// IPv6.
+    Ipv6,
+}
+
+impl fmt::Display for Family {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Ipv4 => "IPv4",
+            Self::Ipv6 => "IPv6",
+        })
+    }
+}
 
 /// An address that could not be read.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -102,6 +120,16 @@ impl TryFrom<String> for PciAddress {
 pub struct Cidr(IpNet);
 
 impl Cidr {
+    /// Whether it means anything beyond its host and its link.
+    pub fn is_routable(self) -> bool {
+        !self.is_link_local() && !self.address().is_loopback()
+    }
+
+    /// The subnet of this address alone.
+    pub fn host(address: IpAddr) -> Self {
+        Self(address.into())
+    }
+
     /// `None` if the prefix is longer than the address.
     pub fn new(address: IpAddr, prefix: u8) -> Option<Self> {
         IpNet::new(address, prefix).ok().map(Self)

@@ -4,7 +4,9 @@ use std::net::{IpAddr, Ipv6Addr};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Cidr, Fabric, Location};
+use super::address::Cidr;
+use super::fabric::Fabric;
+use super::location::Location;
 
 /// One network port. An RDMA port and the interface on top of it are one `Nic`.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -15,11 +17,23 @@ pub struct Nic {
     pub name: String,
     /// The network interface, such as `ib0` or `eth0`.
     pub interface: Option<String>,
+    /// The interface's alternative names and address labels, as `ip` shows them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub aliases: Vec<String>,
     /// The interface's index, which is the scope of its link-local addresses.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub index: Option<u32>,
     /// The verbs device and port.
     pub rdma: Option<RdmaPort>,
+    /// The key of the InfiniBand partition that the interface is in.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pkey: Option<u16>,
+    /// The interface of which this one is a partition, such as `ib0` for `ib0.8001`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parent: Option<String>,
+    /// A Slingshot card's device, such as `cxi0`. Its number need not be the interface's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cxi: Option<String>,
     /// What kind of network it joins.
     pub fabric: Fabric,
     /// Whether it can carry traffic.
@@ -29,11 +43,20 @@ pub struct Nic {
     /// A software switch, such as container engines make.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_bridge: bool,
+    /// A radio.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_wireless: bool,
+    /// It leads only to a part of this host, such as its BMC or its NVSwitches.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_management: bool,
+    /// The interface's MTU, in bytes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mtu: Option<u32>,
     /// Its line rate in bits per second.
     pub bandwidth: Option<u64>,
     /// Where it sits.
     pub location: Location,
-    /// The interface's addresses.
+    /// The interface's addresses: its own first, and those that may float or expire last.
     pub addresses: Vec<Cidr>,
     /// The routes that leave by it, besides its own subnets.
     pub routes: Vec<Route>,
@@ -47,6 +70,23 @@ impl Nic {
             interface: Some(name.to_owned()),
             ..Self::default()
         }
+    }
+
+    /// [`Self::pkey`], else the key that ends a name such as `ib0.8001`.
+    pub fn partition_key(&self) -> Option<u16> {
+        let in_name = || u16::from_str_radix(self.interface.as_ref()?.rsplit_once('.')?.1, 16).ok();
+        self.pkey.or_else(in_name).filter(|_| self.has_partitions())
+    }
+
+    pub(super) fn has_partitions(&self) -> bool {
+        matches!(self.fabric, Fabric::InfiniBand | Fabric::OmniPath)
+    }
+
+    /// The interface that it is a partition of, else its own.
+    pub(super) fn base_interface(&self) -> Option<&str> {
+        let own = self.interface.as_deref()?;
+        let stem = own.rsplit_once('.').map_or(own, |(stem, _)| stem);
+        Some(self.parent.as_deref().unwrap_or(stem))
     }
 
     /// An RDMA port of which nothing more is known.

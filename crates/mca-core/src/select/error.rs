@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::Rejection;
+use super::choice::Rejection;
 use crate::{ListError, Reason};
 
 /// How many rejections the text lists. [`SelectError::rejected`] has them all.
@@ -12,7 +12,7 @@ const SHOWN: usize = 24;
 #[derive(Debug, Clone, PartialEq)]
 pub struct SelectError {
     pub(crate) kind: Kind,
-    message: String,
+    pub(super) message: String,
     rejected: Vec<Rejection>,
 }
 
@@ -42,12 +42,6 @@ impl SelectError {
     /// Whether a setting or an argument is wrong, rather than the host unable.
     pub fn is_usage(&self) -> bool {
         self.kind == Kind::Usage
-    }
-
-    /// Whether only other hosts are out of reach, so that a job on this host may yet run.
-    #[doc(hidden)]
-    pub fn spares_this_host(&self) -> bool {
-        self.kind == Kind::Unreachable
     }
 
     /// The cause, without the list of candidates.
@@ -98,7 +92,7 @@ impl fmt::Display for SelectError {
         }
         let mut said = Vec::new();
         for (first, nics) in lines {
-            let nics = super::words::sorted(nics);
+            let nics = crate::words::sorted(nics);
             // A library offers each port under many drivers, and one excluded driver stands for all.
             if first.reason == Reason::Excluded && first.driver.is_some() {
                 let key = (&first.transport, nics.clone());
@@ -109,7 +103,7 @@ impl fmt::Display for SelectError {
             }
             write!(f, "\n  {}", first.transport)?;
             if !nics.is_empty() {
-                write!(f, " on {}", super::words::list(nics))?;
+                write!(f, " on {}", crate::words::list(nics))?;
             }
             write!(f, ": {}", first.detail)?;
         }

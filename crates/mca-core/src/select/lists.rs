@@ -4,17 +4,27 @@ use std::net::IpAddr;
 
 use mca_param::{Layer, Params};
 
-use super::candidate::Candidate;
 use crate::list::{Filter, Subject};
-use crate::machine::{Cidr, Machine, Nic};
-use crate::{Family, ListError, ListSubject, Review};
+use crate::machine::{Cidr, Fabric, Machine, Nic};
+use crate::{Family, ListError, ListSubject, Offer, Review};
 
 /// One pair of include and exclude parameters.
 #[derive(Debug, Clone)]
 pub(super) struct List {
     stem: String,
-    pub(super) subject: ListSubject,
+    pub(super) scope: Scope,
     filter: Filter,
+}
+
+/// What a list judges.
+#[derive(Debug, Clone, PartialEq)]
+pub(super) enum Scope {
+    Ports,
+    RdmaPorts,
+    /// The ports of every transport that runs over TCP.
+    Sockets,
+    /// One transport's ports or drivers.
+    Own(String, ListSubject),
 }
 
 fn is_subnet(term: &str) -> bool {
@@ -22,33 +32,52 @@ fn is_subnet(term: &str) -> bool {
 }
 
 impl List {
-    pub(super) fn read(
-        params: &Params,
-        stem: String,
-        subject: ListSubject,
-    ) -> Result<Self, ListError> {
-        let filter = Filter::from_pair(params, &stem)?;
+    pub(super) fn read(params: &Params, stem: &str, scope: Scope) -> Result<Self, ListError> {
+        let (filter, stem) = (Filter::from_pair(params, stem)?, stem.to_owned());
         Ok(Self {
             stem,
-            subject,
+            scope,
             filter,
         })
+    }
+
+    pub(super) fn judges(&self, transport: &str, fabric: Fabric) -> bool {
+        match &self.scope {
+            Scope::Own(own, _) if own != transport => false,
+            Scope::RdmaPorts => fabric.is_rdma(),
+            Scope::Sockets => matches!(fabric, Fabric::Ethernet | Fabric::Loopback),
+            _ => fabric != Fabric::Memory || !self.names_ports(),
+        }
+    }
+
+    pub(super) fn names_ports(&self) -> bool {
+        !matches!(self.scope, Scope::Own(_, ListSubject::Driver))
     }
 
     /// This pair without the runtime's defaults that would defeat a user's list, in it or in another of `all`.
     pub(super) fn yielding(&self, all: &[&Self], subjects: &[Subject]) -> Self {
         // Every pair on ports judges the same ports, while drivers have only their own.
-        let ports = all
+        let is_rival =
+            |other: &&&Self| other.stem == self.stem || other.names_ports() && self.names_ports();
+        let rivals: Vec<_> = all
             .iter()
-            .filter(|other| other.subject == ListSubject::Port);
-        let rivals = match self.subject {
-            ListSubject::Port => ports.map(|other| &other.filter).collect(),
-            ListSubject::Driver => vec![&self.filter],
-        };
+            .filter(is_rival)
+            .map(|other| &other.filter)
+            .collect();
         Self {
-            stem: self.stem.clone(),
-            subject: self.subject,
             filter: self.filter.yielding(&rivals, subjects),
+            ..self.clone()
+        }
+    }
+
+    pub(super) fn drop_include(&mut self) {
+        self.filter = self.filter.without_include();
+    }
+
+    pub(super) fn subject(&self, offer: &Offer, nic: Option<&Nic>) -> Subject {
+        match self.names_ports() {
+            true => offer_subject(offer, nic),
+            false => Subject::new([&offer.driver]),
         }
     }
 
@@ -73,20 +102,18 @@ impl List {
         &self,
         machine: &Machine,
         family: Option<Family>,
-        candidate: &Candidate,
+        offer: &Offer,
+        nic: Option<&Nic>,
     ) -> Result<bool, String> {
-        let verdict = self.filter.judge(&subject(candidate, self.subject));
+        let verdict = self.filter.judge(&self.subject(offer, nic));
         if verdict.is_allowed() {
             // Naming an interface asks for its link-local address only if no other will do.
             let will_do =
                 |at: &Cidr| !at.is_link_local() && family.is_none_or(|only| only == at.family());
-            let has_wider = || {
-                candidate
-                    .nic
-                    .is_some_and(|nic| nic.addresses.iter().any(will_do))
-            };
-            let means_this = |term| is_subnet(term) || !candidate.is_link_local() || !has_wider();
-            return Ok(self.subject == ListSubject::Port && verdict.term().is_some_and(means_this));
+            let is_second_best = offer.address.is_some_and(Cidr::is_link_local)
+                && nic.is_some_and(|nic| nic.addresses.iter().any(will_do));
+            let means_this = |term| is_subnet(term) || !is_second_best;
+            return Ok(self.names_ports() && verdict.term().is_some_and(means_this));
         }
         match (
             verdict.term(),
@@ -107,26 +134,17 @@ fn names(nic: &Nic) -> impl Iterator<Item = &str> {
     [Some(&*nic.name), device, nic.interface.as_deref()]
         .into_iter()
         .flatten()
+        .chain(nic.aliases.iter().map(String::as_str))
 }
 
 pub(super) fn port_subject(nic: &Nic) -> Subject {
     Subject::new(names(nic)).addresses(nic.addresses.iter().map(|at| at.address()))
 }
 
-pub(super) fn subject(candidate: &Candidate, kind: ListSubject) -> Subject {
-    let offer = candidate.offer;
-    if kind == ListSubject::Driver {
-        return Subject::new([&offer.driver]);
-    }
-    let subject = Subject::new(
-        candidate
-            .nic
-            .into_iter()
-            .flat_map(names)
-            .chain([&*offer.device]),
-    );
+pub(super) fn offer_subject(offer: &Offer, nic: Option<&Nic>) -> Subject {
+    let subject = Subject::new(nic.into_iter().flat_map(names).chain([&*offer.device]));
     // A port reached without IP still answers to its interface's subnets.
-    let of_port = candidate.nic.map_or(&[][..], |nic| &nic.addresses);
+    let of_port = nic.map_or(&[][..], |nic| &nic.addresses);
     let addresses = offer.address.as_ref().map_or(of_port, std::slice::from_ref);
     subject.addresses(addresses.iter().map(|at| at.address()))
 }

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use mca_core::__private::{Peers, Selector};
 use mca_core::machine::{Fabric, Nic, PortState, Process};
 use mca_core::param::Sources;
+use mca_core::select::{Peers, Selector};
 use mca_core::{Catalog, Offers, Origin, Reason, TransportFramework};
 
 use crate::world::*;
@@ -102,7 +102,7 @@ fn physical_comes_before_virtual_and_its_family_with_it() {
 }
 
 #[test]
-fn a_near_nic_is_dropped_only_when_over_four_times_slower() {
+fn a_near_nic_is_dropped_only_when_it_is_not_of_like_speed() {
     let choose = |rate| {
         let nics = [
             ib("slow").beside("0-15").gigabits(rate),
@@ -112,8 +112,8 @@ fn a_near_nic_is_dropped_only_when_over_four_times_slower() {
             .choose_for(&on_cpus("0", 0))
             .unwrap()
     };
-    assert_eq!(chosen(&choose(50)), "verbs slow:1");
-    assert_eq!(lost(&choose(40), "verbs", "slow:1").0, Reason::Slower);
+    assert_eq!(chosen(&choose(150)), "verbs slow:1");
+    assert_eq!(lost(&choose(100), "verbs", "slow:1").0, Reason::Slower);
 }
 
 #[test]
@@ -395,10 +395,7 @@ fn an_exclusion_reaches_every_transport_under_any_name_of_the_port() {
         ]
     };
     let introduced = |pairs: &str| {
-        let card = everything(nics(), pairs)
-            .host()
-            .unwrap()
-            .introduction(0, &Process::default());
+        let card = everything(nics(), pairs).introduction(0, &Process::default());
         card.ports()
             .iter()
             .map(|port| port.nic.clone())

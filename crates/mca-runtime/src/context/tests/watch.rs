@@ -1,7 +1,7 @@
 //! Which sockets are opened beside links that cannot report a death.
 
-use mca_core::__private::Route;
 use mca_core::job::Card;
+use mca_core::job::Route;
 
 use super::*;
 
@@ -87,7 +87,7 @@ fn host(n: u8, transports: &str, tcp_opens: bool) -> Builder {
 }
 
 fn open(builder: Builder) -> Card {
-    let (card, links) = builder.build().unwrap().open_links(&[]).unwrap();
+    let (card, links) = builder.build().unwrap().links_for(&[]).unwrap();
     let listed = card
         .ports()
         .iter()
