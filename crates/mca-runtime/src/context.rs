@@ -1,5 +1,6 @@
 //! Parameters, plugins and a machine: all that a choice is made from.
 
+mod bootstrap;
 mod builder;
 mod inventory;
 mod links;

@@ -1,11 +1,9 @@
 //! Opening an endpoint, alone or with the rest of a job.
 
-use std::time::Duration;
-
+use mca_core::Exchange;
 use mca_core::job::{Card, agree};
 use mca_core::link::{Link, LinkError};
 use mca_core::machine::Fabric;
-use mca_core::{BootstrapError, BootstrapFramework, Exchange};
 use mca_msg::Peer;
 use mca_msg::config::LinkSpec;
 use mca_msg::engine::Engine;
@@ -15,7 +13,6 @@ use super::alarm::Alarm;
 use super::routes::Routes;
 use super::{Endpoint, settings};
 use crate::clock::{Clock, System};
-use crate::guard::keeping_signals;
 use crate::{Context, Error};
 
 /// This process's part in a job that a launcher started.
@@ -28,23 +25,6 @@ pub struct Job {
     pub size: u32,
     /// An endpoint whose peers are the ranks.
     pub endpoint: Endpoint,
-}
-
-/// The job of a process that no launcher started.
-struct Alone;
-
-impl Exchange for Alone {
-    fn rank(&self) -> u32 {
-        0
-    }
-
-    fn size(&self) -> u32 {
-        1
-    }
-
-    fn all_gather(&mut self, mine: &[u8], _: Duration) -> Result<Vec<Vec<u8>>, BootstrapError> {
-        Ok(vec![mine.to_vec()])
-    }
 }
 
 impl Context {
@@ -153,32 +133,5 @@ impl Context {
         Ok(agree(&cards)
             .map_err(Error::from)
             .and_then(|_| Ok((opened?, cards))))
-    }
-
-    fn bootstrap(&self) -> Result<Box<dyn Exchange>, Error> {
-        let mut joined = None;
-        let selected = self
-            .catalog()
-            .select::<BootstrapFramework>(self.params(), |member| {
-                match keeping_signals(|| member.component.join(self.launch(), self.params())) {
-                    Err(BootstrapError::Unavailable(why)) => return Err(why),
-                    answer => joined = Some(answer),
-                }
-                Ok(())
-            })?;
-        let is_alone = self.launch().is_none_or(|launch| launch.size == Some(1));
-        if joined.is_none() && is_alone && !self.params().is_set("bootstrap") {
-            return Ok(Box::new(Alone));
-        }
-        let Some(joined) = joined else {
-            let reasons = selected.losers.iter();
-            let reasons = reasons.map(|loser| format!("\n  {}: {}", loser.name, loser.detail));
-            let text = format!(
-                "cannot find the job's other ranks:{}",
-                String::from_iter(reasons)
-            );
-            return Err(BootstrapError::Unavailable(text).into());
-        };
-        Ok(joined?)
     }
 }
