@@ -1,11 +1,11 @@
 //! The `bootstrap` framework: how the processes of a job first hear of each other.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use mca_param::{Kind, Param, Params};
 
 use crate::machine::Launch;
-use crate::{Component, Framework, Selection};
+use crate::{Component, Framework, Selection, Stopwatch};
 
 /// The `bootstrap` framework.
 #[derive(Debug)]
@@ -18,7 +18,13 @@ impl Framework for BootstrapFramework {
 
     fn params() -> Vec<Param> {
         let help = "How long to wait for the other ranks to publish their cards";
-        vec![Param::new("timeout", Kind::Duration, "120s", help).level(2)]
+        let launcher = "The launcher to believe where the variables of two disagree: torchrun, openmpi, \
+                        mvapich, hydra, flux, slurm, pals, pmi, pmix, or env for a plain RANK. auto takes \
+                        the innermost, and warns";
+        vec![
+            Param::new("timeout", Kind::Duration, "120s", help).level(2),
+            Param::new("launcher", Kind::Text, "auto", launcher).level(2),
+        ]
     }
 }
 
@@ -30,6 +36,11 @@ pub trait Bootstrap: Component {
         launch: Option<&Launch>,
         params: &Params,
     ) -> Result<Box<dyn Exchange>, BootstrapError>;
+
+    /// Adds what the launcher's server knows. It is called only if the variables give neither a size nor a local rank.
+    fn complete(&self, _launch: &mut Launch, _params: &Params) -> Result<(), BootstrapError> {
+        Ok(())
+    }
 }
 
 /// This process's membership of a job.
@@ -56,4 +67,62 @@ pub enum BootstrapError {
     /// The component applies, and failed.
     #[error("{0}")]
     Failed(String),
+}
+
+/// How long a wait for other ranks may last. Time for which the process is suspended does not count.
+#[derive(Debug)]
+pub struct Patience {
+    start: Instant,
+    waited: Stopwatch,
+    timeout: Duration,
+}
+
+impl Patience {
+    /// Starts a wait.
+    pub fn new(timeout: Duration) -> Self {
+        Self {
+            start: Instant::now(),
+            waited: Stopwatch::start(Duration::ZERO),
+            timeout,
+        }
+    }
+
+    /// How long the whole wait may last.
+    pub fn timeout(&self) -> Duration {
+        self.timeout
+    }
+
+    /// How long to block before asking again, or `None` once the time is up.
+    ///
+    /// It is a part of the time waited so far: quick starts stay quick, and slow ones spare a server that is polled.
+    pub fn pause(&mut self) -> Option<Duration> {
+        let waited = self.waited.read(self.start.elapsed());
+        let pause = (waited / 16).clamp(Duration::from_micros(10), Duration::from_millis(200));
+        (waited < self.timeout).then(|| pause.min(self.timeout - waited))
+    }
+}
+
+/// The ranks below `size` that are not present, as `rank 3` or `ranks 1, 4-7`.
+pub fn missing_ranks(mut present: Vec<u32>, size: u32) -> Option<String> {
+    const SHOWN: usize = 20;
+    present.retain(|&rank| rank < size);
+    let count = size as usize - present.len().min(size as usize);
+    present.push(size);
+    present.sort_unstable();
+    let mut gaps = Vec::new();
+    let mut next = 0;
+    for rank in present {
+        match rank.saturating_sub(next) {
+            0 => {}
+            1 => gaps.push(next.to_string()),
+            _ => gaps.push(format!("{next}-{}", rank - 1)),
+        }
+        next = rank.saturating_add(1);
+    }
+    if gaps.len() > SHOWN {
+        gaps.truncate(SHOWN);
+        gaps.push(format!("and more ({count} in all)"));
+    }
+    let noun = if count == 1 { "rank" } else { "ranks" };
+    (count > 0).then(|| format!("{noun} {}", gaps.join(", ")))
 }

@@ -19,7 +19,9 @@ pub mod select;
 mod stopwatch;
 
 pub use accelerator::{Accelerator, AcceleratorFramework};
-pub use bootstrap::{Bootstrap, BootstrapError, BootstrapFramework, Exchange};
+pub use bootstrap::{
+    Bootstrap, BootstrapError, BootstrapFramework, Exchange, Patience, missing_ranks,
+};
 pub use cpuset::{CpuSet, CpuSetError};
 pub use framework::{
     Catalog, CatalogError, Component, Description, Framework, Listing, Log, Loser, Loss, Member,

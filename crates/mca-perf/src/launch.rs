@@ -6,6 +6,7 @@ use std::path::Path;
 use std::process::{Child, Command, ExitCode, Stdio};
 
 use mca_core::CpuSet;
+use mca_core::machine::Launch;
 use rustix::process::{Signal, set_parent_process_death_signal};
 use rustix::thread::{CpuSet as Affinity, sched_getaffinity, sched_setaffinity};
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
@@ -14,6 +15,8 @@ use signal_hook::iterator::Signals;
 use crate::failure::Failure;
 
 const LAUNCHER_PID: &str = "MCAPERF_LAUNCHER";
+const RANK: &str = "MCAPERF_RANK";
+const SIZE: &str = "MCAPERF_SIZE";
 
 /// The ranks that are still running. Dropping it ends them.
 struct Ranks(Vec<(u32, Child)>);
@@ -91,12 +94,9 @@ fn start(rank: u32, count: u32, cpu: usize, folder: &Path) -> io::Result<Child> 
     let mut binding = Affinity::new();
     binding.set(cpu);
     sched_setaffinity(None, &binding)?;
-    // torchrun's variables, which count for more than those of any launcher around us.
     let numbers = [
-        ("RANK", rank),
-        ("LOCAL_RANK", rank),
-        ("WORLD_SIZE", count),
-        ("LOCAL_WORLD_SIZE", count),
+        (RANK, rank),
+        (SIZE, count),
         (LAUNCHER_PID, std::process::id()),
     ];
     Command::new(std::env::current_exe()?)
@@ -124,6 +124,16 @@ fn cpus_by_core() -> io::Result<Vec<usize>> {
             .count()
     });
     Ok(cpus)
+}
+
+/// The place of a rank that `--np` has started, whatever the launchers around it say.
+pub(crate) fn own_place() -> Launch {
+    let number = |name| std::env::var(name).ok()?.parse().ok();
+    let mut launch = Launch::default();
+    launch.launcher = "mca-perf".to_owned();
+    (launch.rank, launch.size) = (number(RANK), number(SIZE));
+    (launch.local_rank, launch.local_size) = (launch.rank, launch.size);
+    launch
 }
 
 /// Ties this rank's life to its launcher's, which may be killed with no chance to tidy up.

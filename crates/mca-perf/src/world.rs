@@ -34,19 +34,20 @@ pub(crate) struct World {
 impl World {
     pub(crate) fn join(cli: &Cli) -> Result<Self, Failure> {
         let start = Instant::now();
-        let mut sources = cli.sources();
+        let (mut builder, mut sources) = (Context::builder(), cli.sources());
         if let Some(folder) = &cli.launched_in {
+            builder = builder.launch(crate::launch::own_place());
             sources = sources
                 .set("bootstrap", "dir")
                 .set("bootstrap_dir_path", folder.display())
                 .set("bootstrap_dir_rank", -1)
                 .set("bootstrap_dir_size", -1);
         }
-        let context = Context::builder().sources(sources).build()?;
+        let context = builder.sources(sources).build()?;
         if context.launch().is_none() && !context.params().is_set("bootstrap_dir_path") {
             return Err(Failure::usage(
                 "no launcher started this process: add --np 2 to start ranks on this host, or \
-                 run it under mpirun or srun",
+                 run it under mpirun, srun or torchrun",
             ));
         }
         let job = context.join()?;

@@ -49,8 +49,12 @@ mod shared;
 use mca_accelerator_cuda as _;
 #[cfg(feature = "dir")]
 use mca_bootstrap_dir as _;
+#[cfg(feature = "pmi")]
+use mca_bootstrap_pmi as _;
 #[cfg(feature = "pmix")]
 use mca_bootstrap_pmix as _;
+#[cfg(feature = "torchrun")]
+use mca_bootstrap_torchrun as _;
 #[cfg(feature = "ofi")]
 use mca_transport_ofi as _;
 #[cfg(feature = "shm")]

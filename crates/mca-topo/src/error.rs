@@ -28,6 +28,13 @@ pub enum Error {
         /// What is wrong with that.
         problem: String,
     },
+    /// Two launchers' variables disagree, and either could be the inner one.
+    #[error("{problem}")]
+    #[non_exhaustive]
+    Launchers {
+        /// What each says, and the remedy.
+        problem: String,
+    },
     /// The kernel would not describe this host.
     #[error("cannot describe this host: {problem}")]
     #[non_exhaustive]

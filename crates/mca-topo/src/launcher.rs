@@ -1,205 +1,158 @@
-//! A process's rank, from the variables of whatever started it.
+//! A process's place in its job, from the variables of whatever started it.
+//!
+//! ```
+//! use mca_topo::launcher::{Environment, launch};
+//!
+//! let own = Environment::new([("RANK", "1"), ("WORLD_SIZE", "2")], []);
+//! let found = launch(&own, [], "auto")?.launch.unwrap();
+//! assert_eq!((found.rank, found.size), (Some(1), Some(2)));
+//! # Ok::<(), mca_topo::Error>(())
+//! ```
 
-use std::ffi::OsString;
+mod claim;
+mod environment;
+mod table;
+
+use std::cell::LazyCell;
+use std::cmp::Reverse;
 
 use mca_core::machine::Launch;
 
+use self::claim::Claim;
+pub use self::environment::Environment;
+use self::table::{Id, LAUNCHERS, Tier};
 use crate::Error;
 
-struct Launcher {
-    name: &'static str,
-    rank: &'static str,
-    /// The first that is set counts.
-    size: &'static [&'static str],
-    local_rank: Option<&'static str>,
-    local_size: Option<&'static str>,
+/// What [`launch`] finds.
+#[derive(Debug, Clone, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Launched {
+    /// What the innermost launcher says, or `None` outside any.
+    pub launch: Option<Launch>,
+    /// One for each other launcher that says something else.
+    pub warnings: Vec<String>,
 }
 
-const TORCHRUN: &str = "torchrun";
-const SLURM: &str = "Slurm";
-
-/// Innermost first: a launcher's children inherit the variables of the one that started it.
-const LAUNCHERS: &[Launcher] = &[
-    Launcher {
-        name: TORCHRUN,
-        rank: "RANK",
-        size: &["WORLD_SIZE"],
-        local_rank: Some("LOCAL_RANK"),
-        local_size: Some("LOCAL_WORLD_SIZE"),
-    },
-    Launcher {
-        name: "Open MPI",
-        rank: "OMPI_COMM_WORLD_RANK",
-        size: &["OMPI_COMM_WORLD_SIZE"],
-        local_rank: Some("OMPI_COMM_WORLD_LOCAL_RANK"),
-        local_size: Some("OMPI_COMM_WORLD_LOCAL_SIZE"),
-    },
-    Launcher {
-        name: "MVAPICH",
-        rank: "MV2_COMM_WORLD_RANK",
-        size: &["MV2_COMM_WORLD_SIZE"],
-        local_rank: Some("MV2_COMM_WORLD_LOCAL_RANK"),
-        local_size: Some("MV2_COMM_WORLD_LOCAL_SIZE"),
-    },
-    Launcher {
-        name: "Hydra",
-        rank: "PMI_RANK",
-        size: &["PMI_SIZE"],
-        local_rank: Some("MPI_LOCALRANKID"),
-        local_size: Some("MPI_LOCALNRANKS"),
-    },
-    Launcher {
-        name: "PALS",
-        rank: "PALS_RANKID",
-        size: &[],
-        local_rank: Some("PALS_LOCAL_RANKID"),
-        local_size: Some("PALS_LOCAL_SIZE"),
-    },
-    Launcher {
-        name: "Flux",
-        rank: "FLUX_TASK_RANK",
-        size: &["FLUX_JOB_SIZE"],
-        local_rank: Some("FLUX_TASK_LOCAL_ID"),
-        local_size: None,
-    },
-    Launcher {
-        name: SLURM,
-        rank: "SLURM_PROCID",
-        size: &["SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"],
-        local_rank: Some("SLURM_LOCALID"),
-        local_size: None,
-    },
-    Launcher {
-        name: "Cray PMI",
-        rank: "PMI_RANK",
-        size: &["PMI_SIZE"],
-        local_rank: Some("PMI_LOCAL_RANK"),
-        local_size: Some("PMI_LOCAL_SIZE"),
-    },
-    Launcher {
-        name: "PMIx",
-        rank: "PMIX_RANK",
-        size: &[],
-        local_rank: None,
-        local_size: None,
-    },
-];
-
-/// Slurm numbers its batch, extern and interactive steps from here up.
-const FIRST_SPECIAL_STEP: u32 = 0xffff_fff0;
-
-/// What the innermost launcher says of this process, or `None` outside any.
+/// Reads the launchers' variables in `own`.
 ///
-/// `environment` looks a variable up: `|name| std::env::var_os(name)` for the real one. All values
-/// come from one launcher.
-pub fn launch(environment: impl Fn(&str) -> Option<OsString>) -> Result<Option<Launch>, Error> {
-    let variables = Variables(&environment);
-    let present = LAUNCHERS
+/// A launcher's children inherit the variables of any launcher around it. `ancestors`, parent first, show which were set
+/// last; they are read only if need be. `believed` is the parameter `bootstrap_launcher`.
+///
+/// # Errors
+/// If a variable holds nonsense, or two launchers disagree and nothing tells which is the inner one.
+pub fn launch(
+    own: &Environment,
+    ancestors: impl IntoIterator<Item = Environment>,
+    believed: &str,
+) -> Result<Launched, Error> {
+    let believed = table::named(believed)?;
+    let ancestors = LazyCell::new(|| Vec::from_iter(ancestors));
+    let mut warnings = Vec::new();
+    let claims = claims(own, &mut warnings)?;
+    let is_copy = |claim: &&Claim| claims.iter().any(|other| other.explains(claim, own));
+    let mut rivals: Vec<_> = claims.iter().filter(|claim| !is_copy(claim)).collect();
+    if let Some(named) = claims.iter().find(|it| Some(it.launcher.key) == believed) {
+        rivals = vec![named];
+    }
+    let depth = |claim: &Claim| depth(claim, own, &ancestors);
+    if rivals.len() > 1 {
+        rivals.sort_by_cached_key(|claim| Reverse(depth(claim)));
+    }
+    let Some((inner, outer)) = rivals.split_first() else {
+        return Ok(Launched::default());
+    };
+    for outer in outer.iter().filter(|outer| outer.place() != inner.place()) {
+        let (key, other) = (inner.launcher.key, outer.launcher.key);
+        if depth(outer) == depth(inner) && outer.contradicts(inner) {
+            return Err(Error::Launchers {
+                problem: format!(
+                    "two launchers disagree, and nothing tells which is the inner one: {inner}, but \
+                     {outer}. Set bootstrap_launcher to {key} or {other}"
+                ),
+            });
+        }
+        warnings.push(format!(
+            "two launchers disagree: {inner}, but {outer}. The first is taken for the inner one; set \
+             bootstrap_launcher to {key} if that is right, or to {other} if not"
+        ));
+    }
+
+    let mut launch = inner.launch.clone();
+    launch.job = inner.job(own, || &ancestors);
+    for other in claims
         .iter()
-        .filter_map(|launcher| Some((variables.gaps(launcher)?, launcher)));
-    present
-        .min_by_key(|(gaps, _)| *gaps)
-        .map(|(_, launcher)| variables.read(launcher))
-        .transpose()
+        .filter(|it| it.launcher.id != inner.launcher.id)
+    {
+        if inner.explains(other, own) || other.explains(inner, own) {
+            launch.size = launch.size.or(other.launch.size);
+            launch.local_rank = launch.local_rank.or(other.launch.local_rank);
+            if launch.local_rank == other.launch.local_rank {
+                launch.local_size = launch.local_size.or(other.launch.local_size);
+            }
+        } else {
+            launch.inherited.push(other.launcher.rank.to_owned());
+        }
+    }
+    let launch = Some(launch);
+    Ok(Launched { launch, warnings })
 }
 
-struct Variables<'a>(&'a dyn Fn(&str) -> Option<OsString>);
+/// A variable that speaks of other ranks although no launcher started this process, with what to do about it.
+pub fn sign_of_other_ranks(own: &Environment) -> Option<String> {
+    const BY_HAND: &str = "set both RANK and WORLD_SIZE";
+    let signs = [
+        ("WORLD_SIZE", 1, BY_HAND),
+        ("RANK", 0, BY_HAND),
+        ("SLURM_NTASKS", 1, "start it with srun"),
+        ("PBS_NP", 1, "start it with mpiexec"),
+        ("LSB_DJOB_NUMPROC", 1, "start it with mpirun"),
+    ];
+    signs.into_iter().find_map(|(name, alone, remedy)| {
+        let number = own.number(name).ok()?.filter(|&number| number > alone)?;
+        Some(format!("{name}={number}; to join other ranks, {remedy}"))
+    })
+}
 
-impl Variables<'_> {
-    fn text(&self, name: &str) -> Option<String> {
-        let text = self.0(name)?.to_string_lossy().trim().to_owned();
-        (!text.is_empty()).then_some(text)
-    }
-
-    fn error(&self, name: &str, problem: impl Into<String>) -> Error {
-        Error::Launcher {
-            variable: name.to_owned(),
-            value: self.text(name).unwrap_or_default(),
-            problem: problem.into(),
+/// What each launcher says that has left variables here.
+fn claims(own: &Environment, warnings: &mut Vec<String>) -> Result<Vec<Claim>, Error> {
+    let mut claims: Vec<Claim> = Vec::new();
+    for launcher in LAUNCHERS.iter().filter(|launcher| launcher.is_in(own)) {
+        if claims.iter().any(|it| it.launcher.rank == launcher.rank) {
+            continue;
         }
-    }
-
-    fn number(&self, name: Option<&str>) -> Result<Option<u32>, Error> {
-        let Some(name) = name else { return Ok(None) };
-        let number = self.text(name).map(|text| text.parse()).transpose();
-        number.map_err(|_| self.error(name, "is not a whole number from 0 to 4294967295"))
-    }
-
-    /// How much of `launcher`'s set is missing, or `None` if it did not start this process.
-    ///
-    /// Launchers imitate parts of each other's sets, so a whole set beats a part of one.
-    fn gaps(&self, launcher: &Launcher) -> Option<u8> {
-        if launcher.name == SLURM && !self.is_slurm_task() {
-            return None;
-        }
-        let local_rank = launcher.local_rank.and_then(|name| self.text(name));
-        match (self.text(launcher.rank), local_rank) {
-            (Some(_), Some(_)) => Some(0),
-            (None, Some(_)) => Some(1),
-            // `RANK` alone could be anyone's.
-            (Some(_), None) if launcher.name != TORCHRUN => Some(2),
-            _ => None,
-        }
-    }
-
-    /// A batch script and `salloc`'s shell have rank 0 too, yet no other rank is running.
-    fn is_slurm_task(&self) -> bool {
-        let nonzero = |name| self.text(name).is_some_and(|text| text != "0");
-        match self.text("SLURM_STEP_ID").or(self.text("SLURM_STEPID")) {
-            Some(step) => step.parse().is_ok_and(|id: u32| id < FIRST_SPECIAL_STEP),
-            None => ["SLURM_STEP_NUM_TASKS", "SLURM_PROCID", "SLURM_LOCALID"]
-                .into_iter()
-                .any(nonzero),
-        }
-    }
-
-    /// A position and the count that it must stay below.
-    fn position(
-        &self,
-        rank: Option<&str>,
-        size: Option<&str>,
-    ) -> Result<(Option<u32>, Option<u32>), Error> {
-        let values = (self.number(rank)?, self.number(size)?);
-        match (rank.zip(values.0), size.zip(values.1)) {
-            (_, Some((size, 0))) => Err(self.error(size, "must be at least 1")),
-            (Some((rank, position)), Some((size, count))) if position >= count => {
-                Err(self.error(rank, format!("must be less than {size}={count}")))
+        match Claim::read(launcher, own) {
+            Ok(claim) => claims.push(claim),
+            // Names as plain as these may be anyone's.
+            Err(error) if launcher.id == Id::Plain && !claims.is_empty() => {
+                warnings.push(error.to_string());
             }
-            _ => Ok(values),
+            Err(error) => return Err(error),
         }
     }
+    if claims.iter().any(|claim| claim.launch.rank.is_some()) {
+        claims.retain(|claim| claim.launch.rank.is_some());
+    }
+    Ok(claims)
+}
 
-    fn read(&self, launcher: &Launcher) -> Result<Launch, Error> {
-        let size = launcher.size.iter().find(|name| self.text(name).is_some());
-        let mut launch = Launch::default();
-        launch.launcher = launcher.name.to_owned();
-        (launch.rank, launch.size) = self.position(Some(launcher.rank), size.copied())?;
-        (launch.local_rank, launch.local_size) =
-            self.position(launcher.local_rank, launcher.local_size)?;
-        if launcher.name == SLURM {
-            launch.local_size = self.slurm_local_size()?;
-        }
-        Ok(launch)
-    }
-
-    /// This node's entry in a list such as `2(x3),1`.
-    fn slurm_local_size(&self) -> Result<Option<u32>, Error> {
-        const LIST: &str = "SLURM_STEP_TASKS_PER_NODE";
-        let (Some(list), Some(mut node)) = (self.text(LIST), self.number(Some("SLURM_NODEID"))?)
-        else {
-            return Ok(None);
-        };
-        for run in list.split(',') {
-            let repeated = run.strip_suffix(')').and_then(|run| run.split_once("(x"));
-            let (tasks, nodes) = repeated.unwrap_or((run, "1"));
-            let (Ok(tasks), Ok(nodes)) = (tasks.parse(), nodes.parse::<u32>()) else {
-                return Err(self.error(LIST, "is not a list of task counts like 2(x3),1"));
-            };
-            if node < nodes {
-                return Ok(Some(tasks));
-            }
-            node -= nodes;
-        }
-        Ok(None)
-    }
+/// Greater for the launcher that is further in.
+///
+/// Ancestors settle it, unless one daemon or script has set both launchers' variables. Custom then decides: torchrun
+/// starts no launcher, a launcher of one process starts the other, and batch systems and scripts are outside the rest.
+/// Of those two, the inner one has started more ranks.
+fn depth(claim: &Claim, own: &Environment, ancestors: &[Environment]) -> impl Ord + use<> {
+    let launcher = claim.launcher;
+    let lacks_it = |ancestor: &Environment| {
+        let mut names = launcher.size.iter().chain([&launcher.rank]);
+        names.any(|name| ancestor.text(name) != own.text(name))
+    };
+    let generation = ancestors.iter().position(lacks_it).unwrap_or(usize::MAX);
+    let among_outer = (claim.launch.size, launcher.id != Id::Plain);
+    (
+        Reverse(generation),
+        launcher.tier == Tier::Inner,
+        claim.launch.size != Some(1),
+        launcher.tier,
+        (launcher.tier == Tier::Outer).then_some(among_outer),
+    )
 }

@@ -3,7 +3,7 @@
 //! Programs use this through `mca-runtime`, which exports the same types.
 
 mod error;
-mod launcher;
+pub mod launcher;
 mod live;
 mod outline;
 mod pci;
@@ -16,6 +16,5 @@ pub use snapshot::Snapshot;
 /// What `mca-runtime` builds its context from. It is not part of the stable interface.
 #[doc(hidden)]
 pub mod __private {
-    pub use crate::launcher::launch;
     pub use crate::live::{Detail, discover, this_process};
 }

@@ -2,6 +2,7 @@
 
 mod folder;
 mod meeting;
+mod seat;
 
 use std::path::Path;
 
@@ -17,11 +18,14 @@ mca_core::register!(BootstrapFramework, Dir);
 
 impl Component for Dir {
     fn describe(&self) -> Description {
-        let path = "A folder that every rank can write, used by one starting job at a time";
+        let path = "A folder that every rank can write";
+        let job = "A name that keeps this job apart from others in the folder; empty takes the \
+                   launcher's, if rank and size are the launcher's too";
         let number = |name, help| Param::new(name, Kind::int(-1..=i32::MAX.into()), "-1", help);
-        // Above pmix, since it applies only when someone has named a folder.
+        // Above the others, since it applies only when someone has named a folder.
         Description::new("dir", env!("CARGO_PKG_VERSION"), 60, "A shared folder")
             .param(Param::new("path", Kind::Text, "", path).level(1))
+            .param(Param::new("job", Kind::Text, "", job).level(2))
             .param(number("rank", "This process's rank; -1 takes the launcher's").level(2))
             .param(
                 number(
@@ -44,17 +48,33 @@ impl Bootstrap for Dir {
             let why = "set bootstrap_dir_path to a folder that every rank can write";
             return Err(BootstrapError::Unavailable(why.to_owned()));
         }
-        let number = |name: &str, launchers: Option<u32>| {
-            let given = params.get::<i64>(&format!("bootstrap_dir_{name}")).ok();
-            let given = given.and_then(|number| u32::try_from(number).ok());
-            given.or(launchers).ok_or_else(|| {
-                BootstrapError::Failed(format!(
-                    "no launcher has told this process the job's {name}: set bootstrap_dir_{name}"
-                ))
-            })
+        let given = |name: &str| {
+            let number = params.get::<i64>(&format!("bootstrap_dir_{name}")).ok();
+            number.and_then(|number| u32::try_from(number).ok())
         };
-        let rank = number("rank", launch.and_then(|launch| launch.rank))?;
-        let size = number("size", launch.and_then(|launch| launch.size))?;
+        let (rank, size) = (given("rank"), given("size"));
+        // Ranks that are numbered by hand may come from several of a launcher's jobs.
+        let launchers = launch.filter(|_| rank.is_none() && size.is_none());
+        let job = params
+            .text("bootstrap_dir_job")
+            .filter(|job| !job.is_empty());
+        let job = job.or(launchers.and_then(|launch| launch.job.as_deref()));
+        let unknown = |name| {
+            let why = format!(
+                "no launcher has told this process the job's {name}: set bootstrap_dir_{name}"
+            );
+            match launchers {
+                // A launcher that gives no size has a server, which another component can ask.
+                Some(launch) if launch.size.is_none() => BootstrapError::Unavailable(why),
+                _ => BootstrapError::Failed(why),
+            }
+        };
+        let rank = rank.or(launch.and_then(|launch| launch.rank));
+        let size = size.or(launch.and_then(|launch| launch.size));
+        let (rank, size) = (
+            rank.ok_or_else(|| unknown("rank"))?,
+            size.ok_or_else(|| unknown("size"))?,
+        );
         if rank >= size {
             return Err(BootstrapError::Failed(format!(
                 "a job of size {size} has no rank {rank}: ranks count from 0 \
@@ -63,6 +83,7 @@ impl Bootstrap for Dir {
         }
         Ok(Box::new(meeting::Meeting::new(
             Path::new(path),
+            job,
             rank,
             size,
         )?))

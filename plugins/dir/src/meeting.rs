@@ -3,8 +3,11 @@
 //! | File | Written by | Holds |
 //! |---|---|---|
 //! | `mca1-call` | rank 0, until all have answered | the job's random name |
+//! | `mca1-call.RANK` | each rank, until then | its [`Seat`] |
 //! | `mca1-JOB-ROUND/RANK` | each rank | its entry, with a random number of its own |
 //! | `mca1-JOB-ROUND.all` | rank 0 | every entry |
+//!
+//! Where the job has a name, `call` is followed by a checksum of it, so jobs never hear each other.
 //!
 //! Rank 0 reads only under the name that it has just made up. The others follow whichever call they
 //! find, and believe only an answer that holds their own number. So nothing left by an earlier job
@@ -13,13 +16,12 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::path::Path;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use mca_core::{BootstrapError, Exchange, Stopwatch};
+use mca_core::{BootstrapError, Exchange, Patience, missing_ranks};
 
 use crate::folder::{Folder, is_gone};
-
-const CALL: &str = "mca1-call";
+use crate::seat::Seat;
 
 /// A rank's random number, the job size that it believes, and its data.
 type Entry = (u64, u32, Vec<u8>);
@@ -27,6 +29,10 @@ type Entry = (u64, u32, Vec<u8>);
 #[derive(Debug)]
 pub(crate) struct Meeting {
     folder: Folder,
+    name: Option<String>,
+    call: String,
+    /// Held during the first round.
+    seat: Option<Seat>,
     rank: u32,
     size: u32,
     nonce: u64,
@@ -36,11 +42,22 @@ pub(crate) struct Meeting {
 }
 
 impl Meeting {
-    pub(crate) fn new(path: &Path, rank: u32, size: u32) -> Result<Self, BootstrapError> {
+    pub(crate) fn new(
+        path: &Path,
+        name: Option<&str>,
+        rank: u32,
+        size: u32,
+    ) -> Result<Self, BootstrapError> {
         let nonce = getrandom::u64()
             .map_err(|error| BootstrapError::Failed(format!("no random numbers: {error}")))?;
         Ok(Self {
             folder: Folder::open(path).map_err(|error| unusable(path, &error))?,
+            name: name.map(String::from),
+            call: match name {
+                Some(name) => format!("mca1-call-{:08x}", crc32fast::hash(name.as_bytes())),
+                None => "mca1-call".to_owned(),
+            },
+            seat: None,
             rank,
             size,
             nonce,
@@ -54,8 +71,28 @@ impl Meeting {
     }
 
     fn called(&self) -> io::Result<Option<u64>> {
-        let bytes = self.folder.read(CALL)?;
+        let bytes = self.folder.read(&self.call)?;
         Ok(bytes.and_then(|bytes| Some(u64::from_le_bytes(bytes.try_into().ok()?))))
+    }
+
+    fn check_seat(&self) -> io::Result<()> {
+        self.seat.as_ref().map_or(Ok(()), Seat::check)
+    }
+
+    fn gather(&mut self, mine: &[u8], timeout: Duration) -> io::Result<Option<Vec<Entry>>> {
+        let entry =
+            postcard::to_stdvec(&(self.nonce, self.size, mine)).map_err(io::Error::other)?;
+        if self.round == 0 {
+            let name = format!("{}.{}", self.call, self.rank);
+            self.seat = Some(Seat::take(self.folder.path.join(name), self.rank)?);
+        }
+        let mut patience = Patience::new(timeout);
+        let gathered = match self.rank {
+            0 => self.lead(&entry, &mut patience),
+            _ => self.follow(&entry, &mut patience),
+        };
+        self.seat = None;
+        gathered
     }
 
     fn post(&self, job: u64, entry: &[u8]) -> io::Result<()> {
@@ -69,7 +106,7 @@ impl Meeting {
         self.post(self.nonce, entry)?;
         if self.round == 0 {
             let abandoned = self.called()?;
-            self.folder.write(CALL, &self.nonce.to_le_bytes())?;
+            self.folder.write(&self.call, &self.nonce.to_le_bytes())?;
             if let Some(job) = abandoned {
                 self.folder.remove_with_content(&self.room(job));
             }
@@ -87,14 +124,15 @@ impl Meeting {
                     );
                 }
             }
+            self.check_seat()?;
             if entries.len() == self.size as usize {
                 break;
-            } else if !patience.wait() {
+            } else if !wait(patience) {
                 return Ok(None);
             }
         }
         if self.round == 0 {
-            self.folder.remove(CALL);
+            self.folder.remove(&self.call);
         }
         let entries: Vec<Entry> = entries.into_values().collect();
         let answer = postcard::to_stdvec(&entries).map_err(io::Error::other)?;
@@ -114,7 +152,9 @@ impl Meeting {
             } else {
                 None
             };
-            if let Some(entries) = self.answer()? {
+            let answer = self.answer()?;
+            self.check_seat()?;
+            if let Some(entries) = answer {
                 return Ok(Some(entries));
             }
             if let Some(job) = called.filter(|_| called != self.job) {
@@ -125,7 +165,7 @@ impl Meeting {
                     Err(error) => return Err(error),
                 }
             }
-            if !patience.wait() {
+            if !wait(patience) {
                 return Ok(None);
             }
         }
@@ -153,14 +193,18 @@ impl Meeting {
         let present = self.job.map(|job| self.folder.numbers(&self.room(job)));
         let missing = present
             .and_then(Result::ok)
-            .and_then(|it| absent(it, self.size));
+            .and_then(|it| missing_ranks(it, self.size));
+        let job = self.name.as_ref().map(|name| {
+            format!(". This rank's job is named {name:?}; if theirs is not, set bootstrap_dir_job")
+        });
         BootstrapError::Failed(format!(
             "rank {} waited {timeout:?} (bootstrap_timeout) in {} for {}. Check that all {} ranks \
-             have started, each with a rank of its own, as one user, and with this same folder",
+             have started, each with a rank of its own, as one user, and with this same folder{}",
             self.rank,
             self.folder.path.display(),
             missing.as_deref().unwrap_or("rank 0"),
             self.size,
+            job.unwrap_or_default(),
         ))
     }
 }
@@ -179,14 +223,8 @@ impl Exchange for Meeting {
         mine: &[u8],
         timeout: Duration,
     ) -> Result<Vec<Vec<u8>>, BootstrapError> {
-        let mut patience = Patience::new(timeout);
-        let gathered = postcard::to_stdvec(&(self.nonce, self.size, mine))
-            .map_err(io::Error::other)
-            .and_then(|entry| match self.rank {
-                0 => self.lead(&entry, &mut patience),
-                _ => self.follow(&entry, &mut patience),
-            });
-        let entries = gathered
+        let entries = self
+            .gather(mine, timeout)
             .map_err(|error| unusable(&self.folder.path, &error))?
             .ok_or_else(|| self.timed_out(timeout))?;
         self.leave();
@@ -203,55 +241,9 @@ impl Exchange for Meeting {
     }
 }
 
-/// How long a wait may last. Time for which the process is suspended does not count.
-struct Patience {
-    start: Instant,
-    waited: Stopwatch,
-    timeout: Duration,
-}
-
-impl Patience {
-    fn new(timeout: Duration) -> Self {
-        Self {
-            start: Instant::now(),
-            waited: Stopwatch::start(Duration::ZERO),
-            timeout,
-        }
-    }
-
-    /// Sleeps for a part of the time waited so far: quick starts stay quick, and slow ones spare
-    /// the file server. False once the time is up.
-    fn wait(&mut self) -> bool {
-        let waited = self.waited.read(self.start.elapsed());
-        let pause = (waited / 16).clamp(Duration::from_micros(10), Duration::from_millis(200));
-        std::thread::sleep(pause.min(self.timeout.saturating_sub(waited)));
-        waited < self.timeout
-    }
-}
-
-/// The ranks below `size` that are not present, as `rank 3` or `ranks 1, 4-7`.
-fn absent(mut present: Vec<u32>, size: u32) -> Option<String> {
-    const SHOWN: usize = 20;
-    present.retain(|&rank| rank < size);
-    let count = size as usize - present.len().min(size as usize);
-    present.push(size);
-    present.sort_unstable();
-    let mut gaps = Vec::new();
-    let mut next = 0;
-    for rank in present {
-        match rank.saturating_sub(next) {
-            0 => {}
-            1 => gaps.push(next.to_string()),
-            _ => gaps.push(format!("{next}-{}", rank - 1)),
-        }
-        next = rank.saturating_add(1);
-    }
-    if gaps.len() > SHOWN {
-        gaps.truncate(SHOWN);
-        gaps.push(format!("and more ({count} in all)"));
-    }
-    let noun = if count == 1 { "rank" } else { "ranks" };
-    (count > 0).then(|| format!("{noun} {}", gaps.join(", ")))
+/// False once the time is up.
+fn wait(patience: &mut Patience) -> bool {
+    patience.pause().map(std::thread::sleep).is_some()
 }
 
 fn unusable(path: &Path, error: &io::Error) -> BootstrapError {

@@ -2,13 +2,13 @@
 
 #![allow(unsafe_code)]
 
-use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::ptr;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use libloading::Library;
-use mca_core::Stopwatch;
+use mca_core::Patience;
 
 type Status = c_int;
 
@@ -17,6 +17,7 @@ const OPERATION_SUCCEEDED: Status = -157;
 const RANK_WILDCARD: u32 = u32::MAX - 1;
 const SCOPE_GLOBAL: u8 = 3;
 const BOOL: u16 = 1;
+const UINT16: u16 = 13;
 const UINT32: u16 = 14;
 const BYTE_OBJECT: u16 = 27;
 
@@ -37,6 +38,7 @@ struct Bytes {
 #[repr(C)]
 union Data {
     flag: bool,
+    uint16: u16,
     uint32: u32,
     bytes: Bytes,
     widest: [usize; 3],
@@ -63,6 +65,7 @@ impl Value {
 }
 
 type Callback = unsafe extern "C" fn(Status, *mut c_void);
+type ValueCallback = unsafe extern "C" fn(Status, *mut Value, *mut c_void);
 
 struct Api {
     init: unsafe extern "C" fn(*mut Proc, *mut Info, usize) -> Status,
@@ -84,6 +87,14 @@ struct Api {
         usize,
         *mut *mut Value,
     ) -> Status,
+    get_nb: unsafe extern "C" fn(
+        *const Proc,
+        *const c_char,
+        *const Info,
+        usize,
+        ValueCallback,
+        *mut c_void,
+    ) -> Status,
     error_string: unsafe extern "C" fn(Status) -> *const c_char,
 }
 
@@ -99,6 +110,7 @@ impl Api {
                 commit: *library.get(b"PMIx_Commit")?,
                 fence_nb: *library.get(b"PMIx_Fence_nb")?,
                 get: *library.get(b"PMIx_Get")?,
+                get_nb: *library.get(b"PMIx_Get_nb")?,
                 error_string: *library.get(b"PMIx_Error_string")?,
             };
             // It leaves thread-local destructors behind, so it is never unloaded.
@@ -133,14 +145,26 @@ unsafe extern "C" fn fence_ended(status: Status, fence: *mut c_void) {
     let _ = fence.ended.send(status);
 }
 
-/// Time for which the process is suspended does not count.
-fn wait(end: &Receiver<Status>, timeout: Duration) -> Option<Status> {
-    let (start, mut waited) = (Instant::now(), Stopwatch::start(Duration::ZERO));
+/// A lookup that may be answered after we have stopped waiting.
+struct Question {
+    proc: Proc,
+    key: CString,
+    found: Sender<u32>,
+}
+
+unsafe extern "C" fn answered(status: Status, _: *mut Value, question: *mut c_void) {
+    // SAFETY: `Client::publishers` gave up this box, and libpmix calls back once.
+    let question = unsafe { Box::from_raw(question.cast::<Question>()) };
+    if status == SUCCESS {
+        let _ = question.found.send(question.proc.rank);
+    }
+}
+
+fn wait<T>(answers: &Receiver<T>, patience: &mut Patience) -> Option<T> {
     loop {
-        let left = timeout.saturating_sub(waited.read(start.elapsed()));
-        match end.recv_timeout(left.min(Stopwatch::LONGEST_PAUSE)) {
-            Err(RecvTimeoutError::Timeout) if !left.is_zero() => {}
-            ended => return ended.ok(),
+        match answers.recv_timeout(patience.pause()?) {
+            Err(RecvTimeoutError::Timeout) => {}
+            answer => return answer.ok(),
         }
     }
 }
@@ -183,6 +207,44 @@ impl Client {
             .map_err(|why| format!("{why}, asked for the job's size"))
     }
 
+    /// This process's position among the job's on its host, and how many those are.
+    pub(crate) fn local_place(&self) -> Result<(u32, u32), String> {
+        // SAFETY: `get` has checked the kind.
+        let rank = |data: &Data| unsafe { data.uint16 };
+        // SAFETY: as above.
+        let size = |data: &Data| unsafe { data.uint32 };
+        let rank = self.get(self.rank(), c"pmix.lrank", UINT16, rank);
+        let size = self.get(RANK_WILDCARD, c"pmix.local.size", UINT32, size);
+        rank.and_then(|rank| Ok((rank.into(), size?)))
+            .map_err(|why| format!("{why}, asked for the local rank"))
+    }
+
+    /// Those of the first `size` ranks whose `key` the servers can produce within `timeout`.
+    pub(crate) fn publishers(&self, size: u32, key: &CStr, timeout: Duration) -> Vec<u32> {
+        let (found, answers) = mpsc::channel();
+        for rank in (0..size).filter(|&rank| rank != self.rank()) {
+            let question = Box::into_raw(Box::new(Question {
+                proc: self.proc(rank),
+                key: key.to_owned(),
+                found: found.clone(),
+            }));
+            // SAFETY: the arguments live in the box, which only the callback frees. There is no
+            // callback unless the call succeeds, so then we stand in for it.
+            unsafe {
+                let (proc, key) = (&raw const (*question).proc, (*question).key.as_ptr());
+                let status =
+                    (self.api.get_nb)(proc, key, ptr::null(), 0, answered, question.cast());
+                if status != SUCCESS {
+                    answered(status, ptr::null_mut(), question.cast());
+                }
+            }
+        }
+        drop(found);
+        let mut patience = Patience::new(timeout);
+        let others = std::iter::from_fn(|| wait(&answers, &mut patience));
+        others.chain([self.rank()]).collect()
+    }
+
     pub(crate) fn publish(&self, key: &CStr, bytes: &[u8]) -> Result<(), String> {
         let mut value = Value::new(BYTE_OBJECT);
         value.data.bytes = Bytes {
@@ -198,7 +260,8 @@ impl Client {
     }
 
     /// Waits for all ranks and their data. Not every server honours `PMIX_TIMEOUT`, so we count.
-    pub(crate) fn fence(&self, timeout: Duration) -> Result<(), String> {
+    /// False if the time ran out.
+    pub(crate) fn fence(&self, timeout: Duration) -> Result<bool, String> {
         const COLLECT_DATA: &[u8] = b"pmix.collect";
         let mut collect = Info {
             key: [0; 512],
@@ -223,16 +286,13 @@ impl Client {
             // SAFETY: with any other status there is no callback, so we stand in for it.
             unsafe { fence_ended(status, fence.cast()) };
         }
-        match wait(&end, timeout) {
-            Some(OPERATION_SUCCEEDED) => Ok(()),
-            Some(status) => self
-                .api
-                .check(status, "gather the ranks, so one has probably died"),
-            None => Err(format!(
-                "rank {} waited {timeout:?} (bootstrap_timeout) for the other ranks to join \
-                 through PMIx. Check that every rank runs this program and gets this far",
-                self.rank()
-            )),
+        match wait(&end, &mut Patience::new(timeout)) {
+            Some(OPERATION_SUCCEEDED) => Ok(true),
+            Some(status) => {
+                let doing = "gather the ranks, so one has probably died";
+                self.api.check(status, doing).map(|()| true)
+            }
+            None => Ok(false),
         }
     }
 

@@ -2,13 +2,16 @@
 
 mod client;
 
-use std::ffi::CString;
+use std::ffi::{CStr, CString};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use mca_core::machine::Launch;
 use mca_core::param::{Kind, Param, Params};
-use mca_core::{Bootstrap, BootstrapError, BootstrapFramework, Component, Description, Exchange};
+use mca_core::{
+    Bootstrap, BootstrapError, BootstrapFramework, Component, Description, Exchange, Log, log,
+    missing_ranks,
+};
 
 use client::Client;
 
@@ -37,24 +40,49 @@ impl Bootstrap for Pmix {
         launch: Option<&Launch>,
         params: &Params,
     ) -> Result<Box<dyn Exchange>, BootstrapError> {
-        if std::env::var_os("PMIX_NAMESPACE").is_none() {
-            let why = "no PMIx launcher started this process: use mpirun, or srun --mpi=pmix";
-            return Err(BootstrapError::Unavailable(why.to_owned()));
-        }
-        let library = params.text("bootstrap_pmix_library").unwrap_or_default();
-        let client = Client::connect(library).map_err(BootstrapError::Failed)?;
-        let size = client.job_size().map_err(BootstrapError::Failed)?;
-        // As under `srun torchrun`, where the server knows only of the inner launchers.
+        let member = connect(launch, params)?;
+        let size = member.size;
         if let Some(launch) = launch
             && let Some(theirs) = launch.size.filter(|&theirs| theirs != size)
         {
-            return Err(BootstrapError::Unavailable(format!(
-                "{} started {theirs} ranks, but the PMIx server's job has {size}",
-                launch.launcher
-            )));
+            let name = &launch.launcher;
+            let why = format!(
+                "{name} gives a size of {theirs}, but the PMIx server's job has {size} ranks"
+            );
+            // Declining a job of one leads to no error that would tell of this.
+            if theirs == 1 {
+                log!(Log::component(params, "bootstrap", "pmix"), WARN, "{why}");
+            }
+            return Err(BootstrapError::Unavailable(why));
         }
-        Ok(Box::new(Member { client, size }))
+        Ok(Box::new(member))
     }
+
+    fn complete(&self, launch: &mut Launch, params: &Params) -> Result<(), BootstrapError> {
+        let Member { client, size } = connect(Some(launch), params)?;
+        let (local_rank, local_size) = client.local_place().map_err(BootstrapError::Failed)?;
+        launch.size = Some(size);
+        (launch.local_rank, launch.local_size) = (Some(local_rank), Some(local_size));
+        Ok(())
+    }
+}
+
+fn connect(launch: Option<&Launch>, params: &Params) -> Result<Member, BootstrapError> {
+    if std::env::var_os("PMIX_NAMESPACE").is_none() {
+        let why =
+            "no PMIx launcher started this process, as Open MPI's mpirun or srun --mpi=pmix would";
+        return Err(BootstrapError::Unavailable(why.to_owned()));
+    }
+    if let Some(launch) = launch.filter(|launch| launch.inherits("PMIX_RANK")) {
+        return Err(BootstrapError::Unavailable(format!(
+            "the PMIx server is that of a launcher outside {}",
+            launch.launcher
+        )));
+    }
+    let library = params.text("bootstrap_pmix_library").unwrap_or_default();
+    let client = Client::connect(library).map_err(BootstrapError::Failed)?;
+    let size = client.job_size().map_err(BootstrapError::Failed)?;
+    Ok(Member { client, size })
 }
 
 /// A process has one set of PMIx keys, whose values peers cache. So no two rounds may share a key,
@@ -64,6 +92,23 @@ static ROUNDS: AtomicU64 = AtomicU64::new(0);
 struct Member {
     client: Client,
     size: u32,
+}
+
+impl Member {
+    fn timed_out(&self, round: u64, key: &CStr, timeout: Duration) -> String {
+        const ROLL_CALL: Duration = Duration::from_secs(1);
+        const FEW: u32 = 256;
+        // Servers answer later rounds from their caches, and not all ranks of a large job should ask.
+        let asks = round == 0 && (self.size <= FEW || self.rank() == 0);
+        let present = asks.then(|| self.client.publishers(self.size, key, ROLL_CALL));
+        let missing = present.and_then(|present| missing_ranks(present, self.size));
+        format!(
+            "rank {} waited {timeout:?} (bootstrap_timeout) for {} to join through PMIx. Check that \
+             every rank runs this program and gets this far",
+            self.rank(),
+            missing.as_deref().unwrap_or("the other ranks"),
+        )
+    }
 }
 
 impl Exchange for Member {
@@ -85,7 +130,9 @@ impl Exchange for Member {
         let gather = || {
             // The extra byte is for servers that drop an empty value.
             self.client.publish(&key, &[mine, &[0]].concat())?;
-            self.client.fence(timeout)?;
+            if !self.client.fence(timeout)? {
+                return Err(self.timed_out(round, &key, timeout));
+            }
             let fetch = |rank| {
                 let mut bytes = self.client.bytes(rank, &key)?;
                 bytes.pop();

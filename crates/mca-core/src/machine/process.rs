@@ -24,7 +24,7 @@ pub struct Process {
     pub rank_unknown: bool,
 }
 
-/// What one launcher's variables say.
+/// What the innermost launcher says of a process.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
@@ -39,4 +39,15 @@ pub struct Launch {
     pub local_rank: Option<u32>,
     /// How many ranks its host has.
     pub local_size: Option<u32>,
+    /// A name that all ranks of the job have, and no other job.
+    pub job: Option<String>,
+    /// The rank variables that launchers further out have left, such as `PMIX_RANK`.
+    pub inherited: Vec<String>,
+}
+
+impl Launch {
+    /// Whether this rank variable, and so the server that goes with it, belongs to another job.
+    pub fn inherits(&self, variable: &str) -> bool {
+        self.inherited.iter().any(|name| name == variable)
+    }
 }

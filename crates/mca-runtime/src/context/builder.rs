@@ -12,7 +12,7 @@ use mca_core::{Catalog, CatalogError, CpuSet, Framework, Provider, TransportFram
 use mca_topo::__private::{Detail, discover, this_process};
 use mca_topo::Snapshot;
 
-use super::{Context, Origin, parameters};
+use super::{Context, Origin, bootstrap, parameters};
 use crate::Error;
 
 type Addition = Arc<dyn Fn(&mut Catalog) -> Result<(), CatalogError> + Send + Sync>;
@@ -203,7 +203,7 @@ impl Builder {
     pub fn build(mut self) -> Result<Context, Error> {
         let (catalog, params, warned) = self.resolve()?;
         let selector = Selector::new(&catalog, &params)?;
-        let list_warnings = catalog.review_lists(&params)?;
+        let mut warnings = catalog.review_lists(&params)?;
 
         let detail = if self.gpu.is_some() || selector.has_requirements() {
             Detail::Full
@@ -227,7 +227,7 @@ impl Builder {
         };
         let launch = match self.launch {
             Some(launch) => Some(launch),
-            None => mca_topo::__private::launch(|name| std::env::var_os(name))?,
+            None => bootstrap::launch(&catalog, &params, self.local_rank, &mut warnings)?,
         };
         let mut process = snapshot.process;
         process.rank_unknown |= process == Process::default();
@@ -237,6 +237,11 @@ impl Builder {
         {
             (process.local_rank, process.rank_unknown) = (local_rank, false);
         }
+        if let Some(launch) = &launch {
+            process.local_size = launch.local_size;
+        }
+        // A local rank that was given may count other processes than the launcher's.
+        process.local_size = process.local_size.filter(|&size| size > process.local_rank);
 
         let mut context = Context {
             providers: catalog.candidates::<TransportFramework>(&params)?.chosen,
@@ -252,7 +257,7 @@ impl Builder {
             has_warned_degraded: false.into(),
             id: super::links::random_identity()?.id,
         };
-        for warning in list_warnings {
+        for warning in warnings {
             context.warn(&warning)?;
         }
         context.inventory = Mutex::new(context.predict(snapshot.offers));

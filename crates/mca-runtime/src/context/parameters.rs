@@ -12,7 +12,7 @@ use crate::guard::keeping_signals;
 /// One parameter file serves programs that link different ones of these, so their settings never warn.
 const OWN_PLUGINS: [(&str, &[&str]); 3] = [
     ("accelerator", &["cuda"]),
-    ("bootstrap", &["dir", "pmix"]),
+    ("bootstrap", &["dir", "pmi", "pmix", "torchrun"]),
     ("transport", &["ofi", "shm", "tcp", "ucx", "verbs"]),
 ];
 
@@ -108,7 +108,8 @@ fn connect_params() -> Vec<Param> {
             Kind::Text,
             "",
             "The key file that listen and connect use when they are given no token. The first \
-             listener makes it. Empty is `token` in the folder of the user's parameter files",
+             listener makes it. Empty is `token` in the folder of the user's parameter files. If one \
+             is named, ranks that meet through the torchrun bootstrap must prove it too",
         )
         .level(2),
         Param::new(

@@ -1,25 +1,16 @@
-//! The shared secret, and the key file that holds it.
+//! The shared secret of listen and connect.
 
-use std::fs::{DirBuilder, File};
-use std::io::{self, ErrorKind, Read, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
+use std::fmt;
 use std::path::Path;
-use std::{fmt, path};
-
-use blake2::{Blake2s256, Digest};
-use mca_sys::explain;
 
 use crate::Error;
-
-const SHORTEST: usize = 16;
-const LONGEST_FILE: u64 = 64 << 10;
 
 /// The secret that a listener and its connectors share. Whoever has it can become a peer.
 ///
 /// It never crosses the wire, but whoever sees a handshake can test guesses at it. So use random
 /// bytes, and not a password.
 #[derive(Clone)]
-pub struct Token([u8; 32]);
+pub struct Token(mca_seal::Token);
 
 impl Token {
     /// The token with these bytes. It equals that of a key file which holds them.
@@ -27,13 +18,7 @@ impl Token {
     /// # Errors
     /// If there are fewer than 16.
     pub fn new(bytes: impl AsRef<[u8]>) -> Result<Self, Error> {
-        match bytes.as_ref() {
-            bytes if bytes.len() < SHORTEST => Err(Error::Usage(format!(
-                "a token needs at least {SHORTEST} random bytes, and this one has {}",
-                bytes.len()
-            ))),
-            bytes => Ok(Self(Blake2s256::digest(trimmed(bytes)).into())),
-        }
+        mca_seal::Token::new(bytes).map(Self).map_err(Error::Usage)
     }
 
     /// The token in a key file. A byte order mark and final line breaks do not count.
@@ -41,101 +26,25 @@ impl Token {
     /// # Errors
     /// If the file is missing, has fewer than 16 bytes, or is not private to this user.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self, Error> {
-        let path = path.as_ref();
-        let refused = |why: String| Error::Usage(format!("the key file {} {why}", path.display()));
-        let unreadable = |error: io::Error| match error.kind() {
-            ErrorKind::NotFound => refused(
-                "is not on this host; copy the listener's key file to this path with `scp -p`, or \
-                 name a shared one in transport_token_file. The first listener makes it"
-                    .into(),
-            ),
-            _ => refused(format!("cannot be read: {}", explain(&error))),
-        };
-        // Opening a pipe would wait for its writer.
-        let mut options = File::options();
-        let file = options.read(true).custom_flags(libc::O_NONBLOCK).open(path);
-        let file = file.map_err(unreadable)?;
-        let status = file.metadata().map_err(unreadable)?;
-        if !status.is_file() || status.len() > LONGEST_FILE {
-            return Err(refused(
-                "is not a plain file of at most 64 KiB; name the right one".into(),
-            ));
-        }
-        if status.uid() != rustix::process::geteuid().as_raw() {
-            return Err(refused(format!(
-                "belongs to another user ({}); use a copy of your own",
-                status.uid()
-            )));
-        }
-        if status.mode() & 0o077 != 0 {
-            return Err(refused(format!(
-                "is open to other users (mode {:03o}); run `chmod 600` on it, and replace it if \
-                 they may have read it",
-                status.mode() & 0o777
-            )));
-        }
-        let mut bytes = Vec::new();
-        let read = file.take(LONGEST_FILE).read_to_end(&mut bytes);
-        read.map_err(unreadable)?;
-        match trimmed(&bytes).len() {
-            len @ ..SHORTEST => Err(refused(format!(
-                "holds {len} bytes, and a token needs at least {SHORTEST}; copy it again from the \
-                 listener's host, or delete it there so that the listener makes a new one"
-            ))),
-            _ => Self::new(bytes),
-        }
+        mca_seal::Token::from_file(path)
+            .map(Self)
+            .map_err(Error::Usage)
     }
 
     /// As [`Self::from_file`], but makes the file if there is none.
     pub(super) fn from_file_or_new(path: &Path) -> Result<Self, Error> {
-        if !path.exists() {
-            make(path).map_err(|error| {
-                Error::Usage(format!(
-                    "cannot make the key file {}: {}; name another in transport_token_file",
-                    path.display(),
-                    explain(&error)
-                ))
-            })?;
-        }
-        Self::from_file(path)
+        mca_seal::Token::from_file_or_new(path)
+            .map(Self)
+            .map_err(Error::Usage)
     }
 
     pub(super) fn key(&self) -> &[u8; 32] {
-        &self.0
+        self.0.key()
     }
 }
 
 impl fmt::Debug for Token {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Token").finish_non_exhaustive()
-    }
-}
-
-/// Without what an editor adds.
-fn trimmed(bytes: &[u8]) -> &[u8] {
-    let mut bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
-    while let [rest @ .., b'\r' | b'\n'] = bytes {
-        bytes = rest;
-    }
-    bytes
-}
-
-/// The file appears whole, and never replaces one that another listener made meanwhile.
-fn make(path: &Path) -> io::Result<()> {
-    let path = path::absolute(path)?;
-    let folder = path.parent().unwrap_or(&path);
-    DirBuilder::new()
-        .recursive(true)
-        .mode(0o700)
-        .create(folder)?;
-    let mut secret = [0; 32];
-    getrandom::fill(&mut secret).map_err(|error| io::Error::other(error.to_string()))?;
-    let mut file = tempfile::NamedTempFile::new_in(folder)?;
-    let text: String = secret.iter().map(|byte| format!("{byte:02x}")).collect();
-    writeln!(file, "{text}")?;
-    file.as_file().sync_all()?;
-    match file.persist_noclobber(&path) {
-        Err(lost) if lost.error.kind() != ErrorKind::AlreadyExists => Err(lost.error),
-        _ => Ok(()),
+        self.0.fmt(f)
     }
 }

@@ -183,3 +183,59 @@ fn the_launcher_fills_in_rank_and_size_and_each_gap_is_named() {
         );
     }
 }
+
+#[test]
+fn named_jobs_share_a_folder_without_mixing() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path();
+    thread::scope(|scope| {
+        // In this order each rank 0 is first answered by the other job's rank 1.
+        for (job, rank) in [("a", 0), ("b", 1), ("b", 0), ("a", 1)] {
+            scope.spawn(move || {
+                let mut launch = Launch::default();
+                (launch.rank, launch.size) = (Some(rank), Some(2));
+                let mut sources = in_folder(path);
+                match rank {
+                    0 => launch.job = Some(job.to_owned()),
+                    _ => sources = sources.set("bootstrap_dir_job", job),
+                }
+                let mut member = join(sources, Some(&launch)).unwrap();
+                let all = member.all_gather(job.as_bytes(), LONG).unwrap();
+                assert_eq!(all, [job.as_bytes(); 2]);
+            });
+            thread::sleep(SHORT);
+        }
+    });
+    assert_eq!(everything_in(path), [] as [PathBuf; 0]);
+}
+
+#[test]
+fn ranks_numbered_by_hand_meet_whichever_jobs_started_them() {
+    let folder = tempfile::tempdir().unwrap();
+    let ranks = [0, 1].map(|rank| {
+        let mut launch = Launch::default();
+        launch.job = Some(format!("step {rank}"));
+        let sources = in_folder(folder.path()).set("bootstrap_dir_rank", rank);
+        let mut member = join(sources.set("bootstrap_dir_size", 2), Some(&launch)).unwrap();
+        thread::spawn(move || member.all_gather(&[rank], LONG).unwrap())
+    });
+    for rank in ranks {
+        assert_eq!(rank.join().unwrap(), [[0], [1]]);
+    }
+}
+
+#[test]
+fn two_live_claimants_of_a_rank_are_both_refused() {
+    let folder = tempfile::tempdir().unwrap();
+    for rank in [0, 1] {
+        let claimants = [(); 2].map(|()| {
+            let mut member = member(folder.path(), rank, 3);
+            thread::spawn(move || member.all_gather(b"", LONG).unwrap_err().to_string())
+        });
+        for claimant in claimants {
+            let error = claimant.join().unwrap();
+            assert!(error.contains(&format!("there as rank {rank}.")), "{error}");
+        }
+    }
+    run_job(folder.path(), &[1, 2, 0]);
+}

@@ -3,15 +3,20 @@
 use std::time::{Duration, Instant};
 
 use mca_bootstrap_pmix::Pmix;
-use mca_core::param::{Registry, Sources};
+use mca_core::machine::Launch;
+use mca_core::param::{Params, Registry, Sources};
 use mca_core::{Bootstrap, BootstrapError, Component, Exchange};
 use mca_testkit::Namespace;
 use rustix::process::{Pid, Signal, getpid, kill_process};
 
-fn join(sources: Sources) -> Result<Box<dyn Exchange>, BootstrapError> {
+fn params(sources: Sources) -> Params {
     let mut registry = Registry::new();
     registry.add("bootstrap", Some("pmix"), Pmix.describe().params);
-    Pmix.join(None, &sources.resolve(&registry).unwrap())
+    sources.resolve(&registry).unwrap()
+}
+
+fn join(sources: Sources) -> Result<Box<dyn Exchange>, BootstrapError> {
+    Pmix.join(None, &params(sources))
 }
 
 /// Runs `body` in each of `ranks` processes.
@@ -69,17 +74,22 @@ fn rounds_gather_in_rank_order_in_two_memberships_at_once() {
 }
 
 #[test]
-fn the_timeout_fires_when_a_rank_stays_away() {
+fn the_timeout_names_a_rank_that_stays_away() {
     under_mpirun(2, || {
         let mut member = join(Sources::none()).unwrap();
         if member.rank() == 1 {
-            return std::thread::sleep(Duration::from_secs(2));
+            return std::thread::sleep(Duration::from_secs(3));
         }
         let start = Instant::now();
         let error = member
             .all_gather(b"", Duration::from_millis(100))
             .unwrap_err();
-        assert!(error.to_string().contains("bootstrap_timeout"), "{error}");
+        assert!(
+            error
+                .to_string()
+                .contains("(bootstrap_timeout) for rank 1 to"),
+            "{error}"
+        );
         assert!(start.elapsed() >= Duration::from_millis(100));
     });
 }
@@ -110,5 +120,19 @@ fn a_missing_library_is_an_error_with_its_remedy() {
         let names_both =
             |why: &str| why.contains("libabsent") && why.contains("bootstrap_pmix_library");
         assert!(matches!(error, Some(BootstrapError::Failed(why)) if names_both(&why)));
+    });
+}
+
+#[test]
+fn the_server_gives_the_local_rank_and_can_be_joined_afterwards() {
+    under_mpirun(3, || {
+        let mut launch = Launch::default();
+        Pmix.complete(&mut launch, &params(Sources::none()))
+            .unwrap();
+        let mut member = join(Sources::none()).unwrap();
+        let place = (launch.size, launch.local_rank, launch.local_size);
+        assert_eq!(place, (Some(3), Some(member.rank()), Some(3)));
+        let all = member.all_gather(b"x", Duration::from_secs(30));
+        assert_eq!(all.unwrap(), [b"x"; 3]);
     });
 }

@@ -1,0 +1,243 @@
+//! PMI-1's wire protocol: one line of `name=value` words for each request, and one for each reply.
+
+use std::net::{TcpStream, ToSocketAddrs};
+use std::os::fd::OwnedFd;
+use std::time::Duration;
+
+use mca_core::Patience;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::Errno;
+use rustix::net::{RecvFlags, SendFlags, recv, send};
+
+/// Slurm reads a request in one piece of at most this.
+const LONGEST_REQUEST: usize = 1024;
+const LONGEST_REPLY: usize = 16 * LONGEST_REQUEST;
+/// Room for a `put` without its value and the name of its store.
+const PUT_OVERHEAD: usize = 128;
+
+pub(crate) struct Client {
+    pub(crate) rank: u32,
+    pub(crate) size: u32,
+    socket: OwnedFd,
+    input: Vec<u8>,
+    store: String,
+    /// How many bytes fit in one value.
+    piece: usize,
+    process: u32,
+    /// Set after any failure, since a late reply would be taken for that of the next request.
+    fault: Option<String>,
+}
+
+struct Reply(String);
+
+impl Reply {
+    fn word(&self, name: &str) -> Option<&str> {
+        let mut words = self.0.split_ascii_whitespace();
+        words.find_map(|word| word.strip_prefix(name)?.strip_prefix('='))
+    }
+
+    fn parse<T: std::str::FromStr>(&self, name: &str) -> Result<T, String> {
+        let value = self.word(name).and_then(|word| word.parse().ok());
+        value.ok_or_else(|| format!("the launcher's PMI server gave no {name} in {:?}", self.0))
+    }
+}
+
+impl Client {
+    /// Over the socket of `PMI_FD`.
+    pub(crate) fn new(
+        socket: OwnedFd,
+        rank: u32,
+        size: u32,
+        patience: &mut Patience,
+    ) -> Result<Self, String> {
+        Self::over(socket, rank, size).init(patience)
+    }
+
+    /// At the address of `PMI_PORT`, where the server tells rank and size.
+    pub(crate) fn dial(address: &str, id: u32, patience: &mut Patience) -> Result<Self, String> {
+        let unreachable =
+            |error| format!("cannot reach the launcher at PMI_PORT={address}: {error}");
+        let mut stream = Err(std::io::ErrorKind::AddrNotAvailable.into());
+        for address in address.to_socket_addrs().map_err(unreachable)? {
+            stream = stream.or_else(|_| TcpStream::connect_timeout(&address, patience.timeout()));
+        }
+        let mut client = Self::over(stream.map_err(unreachable)?.into(), id, 0);
+        client.ask(&format!("initack pmiid={id}"), "initack", patience)?;
+        client.size = client.reply("set", patience)?.parse("size")?;
+        client.rank = client.reply("set", patience)?.parse("rank")?;
+        client.reply("set", patience)?;
+        client.init(patience)
+    }
+
+    fn over(socket: OwnedFd, rank: u32, size: u32) -> Self {
+        Self {
+            rank,
+            size,
+            socket,
+            input: Vec::new(),
+            store: String::new(),
+            piece: 0,
+            process: std::process::id(),
+            fault: None,
+        }
+    }
+
+    fn init(mut self, patience: &mut Patience) -> Result<Self, String> {
+        if self.rank >= self.size {
+            return Err(format!(
+                "PMI gives rank {} in a job of size {}",
+                self.rank, self.size
+            ));
+        }
+        self.ask(
+            "init pmi_version=1 pmi_subversion=1",
+            "response_to_init",
+            patience,
+        )?;
+        let longest: usize = self
+            .ask("get_maxes", "maxes", patience)?
+            .parse("vallen_max")?;
+        self.store = self
+            .ask("get_my_kvsname", "my_kvsname", patience)?
+            .parse("kvsname")?;
+        let room = LONGEST_REQUEST.saturating_sub(PUT_OVERHEAD + self.store.len());
+        // Two digits a byte, after a mark and before C's terminator.
+        self.piece = (longest.min(room).saturating_sub(2) / 2).max(1);
+        Ok(self)
+    }
+
+    /// Stores `bytes` in as many values as it takes. Each begins with `m` if more follow, and else with `e`.
+    pub(crate) fn put(
+        &mut self,
+        key: &str,
+        mut bytes: &[u8],
+        patience: &mut Patience,
+    ) -> Result<(), String> {
+        for index in 0.. {
+            let piece;
+            (piece, bytes) = bytes.split_at(self.piece.min(bytes.len()));
+            let mark = if bytes.is_empty() { 'e' } else { 'm' };
+            let (store, piece) = (&self.store, hex::encode(piece));
+            let request = format!("put kvsname={store} key=mca1-{key}-{index} value={mark}{piece}");
+            self.ask(&request, "put_result", patience)?;
+            if bytes.is_empty() {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// What some rank has put before the last barrier.
+    pub(crate) fn get(&mut self, key: &str, patience: &mut Patience) -> Result<Vec<u8>, String> {
+        let mut bytes = Vec::new();
+        for index in 0.. {
+            let request = format!("get kvsname={} key=mca1-{key}-{index}", self.store);
+            let value: String = self.ask(&request, "get_result", patience)?.parse("value")?;
+            let piece = value.get(1..).and_then(|digits| hex::decode(digits).ok());
+            bytes.extend(piece.ok_or("the launcher's PMI server has damaged a value")?);
+            if !value.starts_with('m') {
+                break;
+            }
+        }
+        Ok(bytes)
+    }
+
+    pub(crate) fn barrier(&mut self, patience: &mut Patience) -> Result<(), String> {
+        self.ask("barrier_in", "barrier_out", patience).map(drop)
+    }
+
+    /// After a failure it says nothing, so that the launcher ends the job.
+    pub(crate) fn finalize(&mut self) {
+        let mut patience = Patience::new(Duration::from_secs(5));
+        let _ = self.ask("finalize", "finalize_ack", &mut patience);
+    }
+
+    fn ask(
+        &mut self,
+        request: &str,
+        expected: &str,
+        patience: &mut Patience,
+    ) -> Result<Reply, String> {
+        if std::process::id() != self.process {
+            return Err("a forked child cannot use its parent's PMI socket".to_owned());
+        }
+        self.fault.clone().map_or(Ok(()), Err)?;
+        let line = format!("cmd={request}\n");
+        let mut rest = line.as_bytes();
+        let mut converse = || {
+            while !rest.is_empty() {
+                let flags = SendFlags::NOSIGNAL | SendFlags::DONTWAIT;
+                match send(&self.socket, rest, flags) {
+                    Ok(sent) => rest = &rest[sent..],
+                    Err(error) => self.wait(error, PollFlags::OUT, expected, patience)?,
+                }
+            }
+            self.reply(expected, patience)
+        };
+        converse().inspect_err(|why| self.fault = Some(why.clone()))
+    }
+
+    fn reply(&mut self, expected: &str, patience: &mut Patience) -> Result<Reply, String> {
+        let len = loop {
+            match self.input.iter().position(|&byte| byte == b'\n') {
+                Some(end) => break end + 1,
+                None if self.input.len() > LONGEST_REPLY => break LONGEST_REQUEST,
+                None => {}
+            }
+            let mut bytes = [0; 2 * LONGEST_REQUEST];
+            match recv(&self.socket, &mut bytes[..], RecvFlags::DONTWAIT) {
+                Ok((0, _)) => self.wait(Errno::PIPE, PollFlags::IN, expected, patience)?,
+                Ok((len, _)) => self.input.extend(&bytes[..len]),
+                Err(error) => self.wait(error, PollFlags::IN, expected, patience)?,
+            }
+        };
+        let reply = Reply(
+            String::from_utf8_lossy(&self.input[..len])
+                .trim()
+                .to_owned(),
+        );
+        self.input.drain(..len);
+        if reply.word("cmd") == Some(expected) && reply.word("rc").is_none_or(|code| code == "0") {
+            return Ok(reply);
+        }
+        Err(format!(
+            "the launcher's PMI server answered {:?} in place of {expected}. Check that every rank runs \
+             this program, and that none has died",
+            reply.0
+        ))
+    }
+
+    /// Waits for the socket, if `error` says no more than that.
+    fn wait(
+        &self,
+        error: Errno,
+        ready: PollFlags,
+        expected: &str,
+        patience: &mut Patience,
+    ) -> Result<(), String> {
+        if !matches!(error, Errno::AGAIN | Errno::INTR) {
+            return Err(format!(
+                "the launcher has closed its PMI socket ({error}): the job is ending, or an earlier \
+                 program of this rank has used it, as only one can"
+            ));
+        }
+        let Some(pause) = patience.pause() else {
+            let what = match expected {
+                "barrier_out" => {
+                    "the other ranks to join through PMI. Check that every rank runs this program and gets this far"
+                }
+                _ => {
+                    "an answer from the launcher's PMI server. Check that nothing else in this rank uses it"
+                }
+            };
+            let (rank, timeout) = (self.rank, patience.timeout());
+            return Err(format!(
+                "rank {rank} waited {timeout:?} (bootstrap_timeout) for {what}"
+            ));
+        };
+        let pause = Timespec::try_from(pause).unwrap_or_default();
+        // Whatever went wrong shows in the next call on the socket.
+        let _ = poll(&mut [PollFd::new(&self.socket, ready)], Some(&pause));
+        Ok(())
+    }
+}
