@@ -61,7 +61,10 @@ pub fn launch(
     let Some((inner, outer)) = rivals.split_first() else {
         return Ok(Launched::default());
     };
-    for outer in outer.iter().filter(|outer| outer.place() != inner.place()) {
+    for outer in outer {
+        if outer.place() == inner.place() || has_started_a_daemon(outer, own, &ancestors) {
+            continue;
+        }
         let (key, other) = (inner.launcher.key, outer.launcher.key);
         if depth(outer) == depth(inner) && outer.contradicts(inner) {
             return Err(Error::Launchers {
@@ -135,6 +138,23 @@ fn claims(own: &Environment, warnings: &mut Vec<String>) -> Result<Vec<Claim>, E
     Ok(claims)
 }
 
+/// The ancestors that already had this launcher's variables.
+fn heirs<'a>(claim: &Claim, own: &Environment, ancestors: &'a [Environment]) -> &'a [Environment] {
+    let has_them = |ancestor: &&Environment| {
+        let mut names = claim.launcher.size.iter().chain([&claim.launcher.rank]);
+        names.all(|name| ancestor.text(name) == own.text(name))
+    };
+    &ancestors[..ancestors.iter().take_while(has_them).count()]
+}
+
+/// In an allocation `mpirun` starts its daemons through the batch system, in place of ssh. That is still one launch.
+fn has_started_a_daemon(claim: &Claim, own: &Environment, ancestors: &[Environment]) -> bool {
+    const DAEMONS: [&str; 4] = ["orted", "prted", "hydra_pmi_proxy", "hydra_bstrap_proxy"];
+    let task = heirs(claim, own, ancestors).last();
+    matches!(claim.launcher.id, Id::Slurm | Id::Flux)
+        && task.is_some_and(|task| DAEMONS.contains(&task.program()))
+}
+
 /// Greater for the launcher that is further in.
 ///
 /// Ancestors settle it, unless one daemon or script has set both launchers' variables. Custom then decides: torchrun
@@ -142,14 +162,9 @@ fn claims(own: &Environment, warnings: &mut Vec<String>) -> Result<Vec<Claim>, E
 /// Of those two, the inner one has started more ranks.
 fn depth(claim: &Claim, own: &Environment, ancestors: &[Environment]) -> impl Ord + use<> {
     let launcher = claim.launcher;
-    let lacks_it = |ancestor: &Environment| {
-        let mut names = launcher.size.iter().chain([&launcher.rank]);
-        names.any(|name| ancestor.text(name) != own.text(name))
-    };
-    let generation = ancestors.iter().position(lacks_it).unwrap_or(usize::MAX);
     let among_outer = (claim.launch.size, launcher.id != Id::Plain);
     (
-        Reverse(generation),
+        Reverse(heirs(claim, own, ancestors).len()),
         launcher.tier == Tier::Inner,
         claim.launch.size != Some(1),
         launcher.tier,

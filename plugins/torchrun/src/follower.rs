@@ -7,7 +7,7 @@ use mca_core::Patience;
 use mca_seal::{Follower, HANDSHAKE_LEN};
 use rustix::event::PollFlags;
 
-use crate::protocol::{self, Answer, Connection, Job, Notice, Verdict};
+use crate::protocol::{self, Answer, Connection, Job, Notice, PROMPT, Verdict};
 use crate::socket::wait;
 use crate::store::Store;
 
@@ -89,7 +89,8 @@ fn find_leader(
             let at = |cause: &dyn std::fmt::Display| {
                 io::Error::other(format!("the store says {address}, but {cause}"))
             };
-            match protocol::call([address], patience).map_err(|error| at(&error))? {
+            let mut brief = Patience::new(patience.timeout().min(PROMPT));
+            match protocol::call([address], &mut brief).map_err(|error| at(&error))? {
                 Answer::Leader(socket, heard, _) if heard == call => (socket, key),
                 _ => return Err(at(&"something else listens there")),
             }

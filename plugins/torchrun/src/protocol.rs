@@ -10,6 +10,7 @@
 use std::io;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::os::fd::{AsFd, BorrowedFd};
+use std::time::Duration;
 
 use mca_core::Patience;
 use mca_seal::{Channel, PublicKey, Token};
@@ -18,6 +19,8 @@ use crate::socket::Socket;
 use crate::store::{self, Store};
 
 pub(crate) const GREETING: [u8; 4] = *b"mca1";
+/// How long to wait for an answer from a port that may be a stranger's.
+pub(crate) const PROMPT: Duration = Duration::from_secs(5);
 
 /// A random number that tells rank 0's listener from a later one on the same port.
 pub(crate) type Call = [u8; 8];

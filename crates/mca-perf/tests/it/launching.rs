@@ -10,7 +10,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use rustix::thread::sched_getaffinity;
 use tempfile::TempDir;
 
-use crate::{PROGRAM, clean, json, mca_perf, stderr};
+use crate::{PROGRAM, all_pass, clean, fails_with, json, mca_perf, start_rank, stderr};
 
 #[track_caller]
 fn until(mut reached: impl FnMut() -> bool) {
@@ -88,7 +88,7 @@ fn ranks_do_not_outlive_a_killed_launcher() {
 }
 
 #[test]
-fn verify_passes_under_mpirun() {
+fn verify_passes_under_mpirun_whatever_rank_it_inherits() {
     let Some(mpirun) = mca_testkit::program("mpirun") else {
         return;
     };
@@ -96,15 +96,45 @@ fn verify_passes_under_mpirun() {
     // Open MPI 5 refuses a host that has only loopback.
     host.join("idle0", &host, "idle1");
     host.address("idle0", "10.9.0.1/24");
-    let mut command = host.command("timeout");
-    clean(&mut command).arg("60").arg(mpirun);
-    let result = json(command.args([
-        "--allow-run-as-root",
-        "--oversubscribe",
-        "-n",
-        "2",
-        PROGRAM,
-        "verify",
-    ]));
-    assert_eq!((&result["ranks"], &result["ok"]), (&2.into(), &true.into()));
+    for (rank, warns) in [("-1", false), ("0", true)] {
+        let mut command = host.command("timeout");
+        clean(&mut command).arg("60").arg(&mpirun);
+        command.envs([("RANK", rank), ("LOCAL_RANK", rank), ("WORLD_SIZE", "1")]);
+        command.args(["--allow-run-as-root", "--oversubscribe", "-n", "2", PROGRAM]);
+        let output = command
+            .args(["--json", "verify", "--size", "8"])
+            .output()
+            .unwrap();
+        let said = stderr(&output);
+        assert!(output.status.success(), "{said}");
+        let result: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
+        assert_eq!((&result["ranks"], &result["ok"]), (&2.into(), &true.into()));
+        assert_eq!(said.contains("two launchers disagree"), warns, "{said}");
+    }
+}
+
+#[test]
+fn its_own_ranks_pay_no_heed_to_a_launcher_around_them() {
+    let mut command = mca_perf("--np 2 --mca mca_strict true verify --size 8");
+    command.envs([
+        ("PMI_RANK", "2"),
+        ("PMI_SIZE", "3"),
+        ("RANK", "4"),
+        ("WORLD_SIZE", "5"),
+    ]);
+    assert_eq!(json(&mut command)["ranks"], 2);
+}
+
+#[test]
+fn rank_and_world_size_alone_are_a_job() {
+    fails_with(
+        start_rank("RANK=1 WORLD_SIZE=2"),
+        "cannot find the job's other ranks",
+    );
+    let folder = tempfile::tempdir().unwrap();
+    let common = format!(
+        "WORLD_SIZE=2 MCA_bootstrap_dir_path={}",
+        folder.path().display()
+    );
+    all_pass([0, 1].map(|rank| start_rank(&format!("RANK={rank} {common}"))));
 }

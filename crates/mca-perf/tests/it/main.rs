@@ -1,9 +1,11 @@
 //! The command as a user runs it. Traffic stays on loopback, or in a namespace.
 
 mod launching;
+mod pmi;
 mod results;
+mod torchrun;
 
-use std::process::{Command, Output};
+use std::process::{Child, Command, Output, Stdio};
 
 use serde_json::Value;
 
@@ -36,4 +38,47 @@ fn json(command: &mut Command) -> Value {
     let output = command.arg("--json").output().unwrap();
     assert!(output.status.success(), "{}", stderr(&output));
     serde_json::from_slice(&output.stdout).unwrap()
+}
+
+/// Starts one rank of a short `verify`, with variables written as `NAME=value NAME=value`.
+fn start_rank(variables: &str) -> Child {
+    let mut command = mca_perf("--json verify --size 8");
+    command.env("MCA_bootstrap_timeout", "30s");
+    command.envs(
+        variables
+            .split_whitespace()
+            .filter_map(|it| it.split_once('=')),
+    );
+    command
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap()
+}
+
+/// Checks that these ranks, of which the first is rank 0, were one job.
+#[track_caller]
+fn all_pass(ranks: impl IntoIterator<Item = Child>) {
+    let ranks = Vec::from_iter(ranks).into_iter();
+    let outputs: Vec<_> = ranks.map(|rank| rank.wait_with_output().unwrap()).collect();
+    for output in &outputs {
+        assert!(output.status.success(), "{}", stderr(output));
+    }
+    let result: Value = serde_json::from_slice(&outputs[0].stdout).unwrap();
+    assert_eq!(result["ranks"], outputs.len());
+}
+
+#[track_caller]
+fn fails_with(rank: Child, text: &str) {
+    let output = rank.wait_with_output().unwrap();
+    assert!(
+        !output.status.success() && stderr(&output).contains(text),
+        "{}",
+        stderr(&output)
+    );
+}
+
+/// Every card of these tests names its transport.
+fn shows_a_card(bytes: &[u8]) -> bool {
+    bytes.windows(4).any(|it| it == b"\x03tcp")
 }

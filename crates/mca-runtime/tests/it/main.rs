@@ -1,4 +1,5 @@
 //! The crate as a runtime uses it.
 
 mod embedding;
+mod launchers;
 mod machines;

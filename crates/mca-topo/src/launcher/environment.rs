@@ -67,6 +67,12 @@ impl Environment {
         number.map_err(|_| self.error(name, "is not a whole number from 0 to 4294967295"))
     }
 
+    /// The name of the program, without its folder.
+    pub(super) fn program(&self) -> &str {
+        let path = self.arguments.first().map_or("", String::as_str);
+        path.rsplit('/').next().unwrap_or(path)
+    }
+
     /// The argument that follows `option`.
     pub(super) fn argument(&self, option: &str) -> Option<&str> {
         let mut rest = self.arguments.iter().skip_while(|it| *it != option);

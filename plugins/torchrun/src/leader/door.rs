@@ -10,7 +10,7 @@ use mca_seal::{HANDSHAKE_LEN, Leader, PublicKey};
 use mca_sys::explain;
 use rustix::event::PollFlags;
 
-use crate::protocol::{Answer, Call, Connection, Entry, GREETING, Job, Notice};
+use crate::protocol::{Answer, Call, Connection, Entry, GREETING, Job, Notice, PROMPT};
 use crate::socket::{Socket, wait};
 use crate::store::{self, Store};
 
@@ -27,6 +27,8 @@ enum Caller {
 pub(super) struct Door {
     listener: TcpListener,
     address: SocketAddr,
+    /// Where its notice is, and under which key.
+    notice: Option<(Store, String)>,
     leader: Leader,
     greeting: Vec<u8>,
     /// Oldest first.
@@ -48,20 +50,25 @@ impl Door {
         let mut call = Call::default();
         getrandom::fill(&mut call).map_err(|error| format!("no random numbers: {error}"))?;
         let direct = (!job.has_store).then(|| listen(master_ip(job), job.port));
-        let (listener, key) = match direct {
-            Some(Ok(listener)) => (listener, leader.public_key()),
+        let (listener, key, notice) = match direct {
+            Some(Ok(listener)) => (listener, leader.public_key(), None),
             Some(Err(error)) if error.kind() != ErrorKind::AddrInUse => return Err(failed(error)),
             // The program may have started torch's store itself.
             _ => {
                 let mut store = reach_store(job, patience)?;
                 let announced = announce(job, &mut store, (call, leader.public_key()), patience);
-                (announced.map_err(failed)?, PublicKey::default())
+                (
+                    announced.map_err(failed)?,
+                    PublicKey::default(),
+                    Some((store, job.key())),
+                )
             }
         };
         listener.set_nonblocking(true).map_err(failed)?;
         Ok(Self {
             address: listener.local_addr().map_err(failed)?,
             listener,
+            notice,
             leader,
             greeting: [&GREETING[..], &call, &key].concat(),
             callers: VecDeque::new(),
@@ -168,6 +175,19 @@ impl Door {
     }
 }
 
+/// Empties the notice, so that a later start does not call a port that may by then be someone else's.
+impl Drop for Door {
+    fn drop(&mut self) {
+        if let Some((store, key)) = &mut self.notice {
+            let mut patience = Patience::new(PROMPT);
+            // Reading it back shows that the store has done so before the next notice comes.
+            let _ = store
+                .set(key, &[], &mut patience)
+                .and_then(|()| store.get(key, &mut patience));
+        }
+    }
+}
+
 impl Caller {
     fn socket(&self) -> BorrowedFd<'_> {
         match self {
@@ -201,7 +221,8 @@ fn listen(ip: Option<IpAddr>, port: u16) -> io::Result<TcpListener> {
 }
 
 fn reach_store(job: &Job, patience: &mut Patience) -> Result<Store, String> {
-    let cause = match job.call_master(patience) {
+    let mut brief = Patience::new(patience.timeout().min(PROMPT));
+    let cause = match job.call_master(if job.has_store { patience } else { &mut brief }) {
         Ok(Answer::Store(store)) => return Ok(store),
         Ok(Answer::Leader(..)) => "another job's rank 0 listens there".to_owned(),
         Err(error) => explain(&error),
