@@ -36,11 +36,6 @@ pub trait Bootstrap: Component {
         launch: Option<&Launch>,
         params: &Params,
     ) -> Result<Box<dyn Exchange>, BootstrapError>;
-
-    /// Adds what the launcher's server knows. It is called only if the variables give neither a size nor a local rank.
-    fn complete(&self, _launch: &mut Launch, _params: &Params) -> Result<(), BootstrapError> {
-        Ok(())
-    }
 }
 
 /// This process's membership of a job.

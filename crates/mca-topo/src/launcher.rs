@@ -20,7 +20,7 @@ use mca_core::machine::Launch;
 
 use self::claim::Claim;
 pub use self::environment::Environment;
-use self::table::{Id, LAUNCHERS, Tier};
+use self::table::{Id, LAUNCHERS, Launcher, Tier};
 use crate::Error;
 
 /// What [`launch`] finds.
@@ -62,7 +62,7 @@ pub fn launch(
         return Ok(Launched::default());
     };
     for outer in outer {
-        if outer.place() == inner.place() || has_started_a_daemon(outer, own, &ancestors) {
+        if outer.place() == inner.place() || has_started_a_daemon(outer.launcher, &ancestors) {
             continue;
         }
         let (key, other) = (inner.launcher.key, outer.launcher.key);
@@ -138,20 +138,21 @@ fn claims(own: &Environment, warnings: &mut Vec<String>) -> Result<Vec<Claim>, E
     Ok(claims)
 }
 
-/// The ancestors that already had this launcher's variables.
-fn heirs<'a>(claim: &Claim, own: &Environment, ancestors: &'a [Environment]) -> &'a [Environment] {
+/// How many ancestors already had this launcher's rank and size.
+fn age(claim: &Claim, own: &Environment, ancestors: &[Environment]) -> usize {
+    let size = claim.launcher.size.iter().find(|name| own.has(name));
     let has_them = |ancestor: &&Environment| {
-        let mut names = claim.launcher.size.iter().chain([&claim.launcher.rank]);
+        let mut names = size.into_iter().chain([&claim.launcher.rank]);
         names.all(|name| ancestor.text(name) == own.text(name))
     };
-    &ancestors[..ancestors.iter().take_while(has_them).count()]
+    ancestors.iter().take_while(has_them).count()
 }
 
 /// In an allocation `mpirun` starts its daemons through the batch system, in place of ssh. That is still one launch.
-fn has_started_a_daemon(claim: &Claim, own: &Environment, ancestors: &[Environment]) -> bool {
+fn has_started_a_daemon(launcher: &Launcher, ancestors: &[Environment]) -> bool {
     const DAEMONS: [&str; 4] = ["orted", "prted", "hydra_pmi_proxy", "hydra_bstrap_proxy"];
-    let task = heirs(claim, own, ancestors).last();
-    matches!(claim.launcher.id, Id::Slurm | Id::Flux)
+    let task = ancestors.iter().take_while(|it| launcher.is_in(it)).last();
+    matches!(launcher.id, Id::Slurm | Id::Flux)
         && task.is_some_and(|task| DAEMONS.contains(&task.program()))
 }
 
@@ -164,7 +165,7 @@ fn depth(claim: &Claim, own: &Environment, ancestors: &[Environment]) -> impl Or
     let launcher = claim.launcher;
     let among_outer = (claim.launch.size, launcher.id != Id::Plain);
     (
-        Reverse(heirs(claim, own, ancestors).len()),
+        Reverse(age(claim, own, ancestors)),
         launcher.tier == Tier::Inner,
         claim.launch.size != Some(1),
         launcher.tier,

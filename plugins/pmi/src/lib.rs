@@ -39,6 +39,12 @@ impl Bootstrap for Pmi {
         launch: Option<&Launch>,
         params: &Params,
     ) -> Result<Box<dyn Exchange>, BootstrapError> {
+        // The socket serves one program only, and the shell of `srun --pty` may run many.
+        if launch.is_some_and(|launch| launch.size == Some(1)) && !params.is_set("bootstrap") {
+            return Err(BootstrapError::Unavailable(
+                "a job of one needs no PMI".to_owned(),
+            ));
+        }
         let mut session = SESSION.lock().unwrap_or_else(PoisonError::into_inner);
         let session = match &mut *session {
             Some(session) => session,

@@ -17,7 +17,6 @@ const OPERATION_SUCCEEDED: Status = -157;
 const RANK_WILDCARD: u32 = u32::MAX - 1;
 const SCOPE_GLOBAL: u8 = 3;
 const BOOL: u16 = 1;
-const UINT16: u16 = 13;
 const UINT32: u16 = 14;
 const BYTE_OBJECT: u16 = 27;
 
@@ -38,7 +37,6 @@ struct Bytes {
 #[repr(C)]
 union Data {
     flag: bool,
-    uint16: u16,
     uint32: u32,
     bytes: Bytes,
     widest: [usize; 3],
@@ -205,18 +203,6 @@ impl Client {
         let read = |data: &Data| unsafe { data.uint32 };
         self.get(RANK_WILDCARD, c"pmix.job.size", UINT32, read)
             .map_err(|why| format!("{why}, asked for the job's size"))
-    }
-
-    /// This process's position among the job's on its host, and how many those are.
-    pub(crate) fn local_place(&self) -> Result<(u32, u32), String> {
-        // SAFETY: `get` has checked the kind.
-        let rank = |data: &Data| unsafe { data.uint16 };
-        // SAFETY: as above.
-        let size = |data: &Data| unsafe { data.uint32 };
-        let rank = self.get(self.rank(), c"pmix.lrank", UINT16, rank);
-        let size = self.get(RANK_WILDCARD, c"pmix.local.size", UINT32, size);
-        rank.and_then(|rank| Ok((rank.into(), size?)))
-            .map_err(|why| format!("{why}, asked for the local rank"))
     }
 
     /// Those of the first `size` ranks whose `key` the servers can produce within `timeout`.

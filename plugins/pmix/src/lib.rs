@@ -57,14 +57,6 @@ impl Bootstrap for Pmix {
         }
         Ok(Box::new(member))
     }
-
-    fn complete(&self, launch: &mut Launch, params: &Params) -> Result<(), BootstrapError> {
-        let Member { client, size } = connect(Some(launch), params)?;
-        let (local_rank, local_size) = client.local_place().map_err(BootstrapError::Failed)?;
-        launch.size = Some(size);
-        (launch.local_rank, launch.local_size) = (Some(local_rank), Some(local_size));
-        Ok(())
-    }
 }
 
 fn connect(launch: Option<&Launch>, params: &Params) -> Result<Member, BootstrapError> {

@@ -2,50 +2,39 @@
 
 use std::time::Duration;
 
-use mca_core::machine::Launch;
+use mca_core::machine::{Launch, Machine, Nic, PortState};
 use mca_core::param::Params;
-use mca_core::{BootstrapError, BootstrapFramework, Catalog, Exchange};
+use mca_core::{BootstrapError, BootstrapFramework, Exchange};
 use mca_topo::launcher::{self, Environment};
 
 use super::Context;
 use crate::Error;
 use crate::guard::keeping_signals;
 
-/// What the launcher says of this process, in its variables or else through its server.
-pub(super) fn launch(
-    catalog: &Catalog,
-    params: &Params,
-    given_local_rank: Option<u32>,
-    warnings: &mut Vec<String>,
-) -> Result<Option<Launch>, Error> {
+/// What the launcher's variables say of this process.
+pub(super) fn launch(params: &Params, warnings: &mut Vec<String>) -> Result<Option<Launch>, Error> {
     let believed = params.text("bootstrap_launcher").unwrap_or("auto");
     let found = launcher::launch(&Environment::current(), Environment::ancestors(), believed)?;
     warnings.extend(found.warnings);
-    let Some(mut launch) = found.launch else {
-        return Ok(None);
+    Ok(found.launch)
+}
+
+/// The warning for a launcher that tells nothing but the rank, on a host with a choice of ports.
+///
+/// A PMIx server knows more, but PRRTE's counts a rank that has asked and left as gone from the job.
+pub(super) fn unplaced(launch: &Launch, machine: &Machine) -> Option<String> {
+    let leads_out = |nic: &&Nic| {
+        let has_address = nic.addresses.iter().any(|at| !at.address().is_loopback());
+        nic.state != PortState::Down && (has_address || nic.rdma.is_some())
     };
-    if launch
-        .size
-        .or(launch.local_rank)
-        .or(given_local_rank)
-        .is_none()
-    {
-        let mut cause = String::new();
-        for member in catalog.candidates::<BootstrapFramework>(params)?.chosen {
-            let asked = keeping_signals(|| member.component.complete(&mut launch, params));
-            if let Err(BootstrapError::Failed(why)) = asked {
-                cause = format!(": {why}");
-            }
-        }
-        if launch.local_rank.is_none() {
-            warnings.push(format!(
-                "{} gives no local rank, so the ranks of a host may all take one NIC; bind them to \
-                 CPUs, or give each its GPU or its local rank{cause}",
-                launch.launcher
-            ));
-        }
-    }
-    Ok(Some(launch))
+    let has_choice = machine.nics.iter().filter(leads_out).count() > 1;
+    (has_choice && launch.size.is_none() && launch.local_rank.is_none()).then(|| {
+        format!(
+            "{} gives no local rank, so ranks that choose without joining a job may all take one NIC; \
+             give each its GPU or its local rank",
+            launch.launcher
+        )
+    })
 }
 
 /// The job of a process that no launcher started.

@@ -68,6 +68,7 @@ fn a_job_of_one_among_signs_of_more_is_not_silent() {
 #[test]
 fn a_local_rank_that_nobody_knows_is_not_silent() {
     with_variables("PMIX_RANK=3", |builder| {
+        let builder = builder.machine_file(mca_testkit::root().join("config/example-machine.json"));
         has_warned(&builder.clone().build().unwrap(), "gives no local rank");
         assert!(builder.local_rank(1).build().unwrap().warnings().is_empty());
     });

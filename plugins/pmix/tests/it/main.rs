@@ -124,15 +124,13 @@ fn a_missing_library_is_an_error_with_its_remedy() {
 }
 
 #[test]
-fn the_server_gives_the_local_rank_and_can_be_joined_afterwards() {
-    under_mpirun(3, || {
+fn the_server_of_an_outer_launcher_is_left_alone() {
+    under_mpirun(1, || {
         let mut launch = Launch::default();
-        Pmix.complete(&mut launch, &params(Sources::none()))
-            .unwrap();
-        let mut member = join(Sources::none()).unwrap();
-        let place = (launch.size, launch.local_rank, launch.local_size);
-        assert_eq!(place, (Some(3), Some(member.rank()), Some(3)));
-        let all = member.all_gather(b"x", Duration::from_secs(30));
-        assert_eq!(all.unwrap(), [b"x"; 3]);
+        launch.inherited.push("PMIX_RANK".to_owned());
+        // Loading this would be a failure.
+        let absent = params(Sources::none().set("bootstrap_pmix_library", "libabsent.so"));
+        let joined = Pmix.join(Some(&launch), &absent);
+        assert!(matches!(joined, Err(BootstrapError::Unavailable(_))));
     });
 }
