@@ -28,7 +28,8 @@ pub(super) fn unplaced(launch: &Launch, machine: &Machine) -> Option<String> {
         nic.state != PortState::Down && (has_address || nic.rdma.is_some())
     };
     let has_choice = machine.nics.iter().filter(leads_out).count() > 1;
-    (has_choice && launch.size.is_none() && launch.local_rank.is_none()).then(|| {
+    let has_only_rank = launch.rank.is_some() && launch.size.or(launch.local_rank).is_none();
+    (has_choice && has_only_rank).then(|| {
         format!(
             "{} gives no local rank, so ranks that choose without joining a job may all take one NIC; \
              give each its GPU or its local rank",

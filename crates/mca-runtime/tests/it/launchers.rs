@@ -70,6 +70,8 @@ fn a_local_rank_that_nobody_knows_is_not_silent() {
     with_variables("PMIX_RANK=3", |builder| {
         let builder = builder.machine_file(mca_testkit::root().join("config/example-machine.json"));
         has_warned(&builder.clone().build().unwrap(), "gives no local rank");
+        let unlaunched = builder.clone().launch(Default::default());
+        assert!(unlaunched.build().unwrap().warnings().is_empty());
         assert!(builder.local_rank(1).build().unwrap().warnings().is_empty());
     });
 }
