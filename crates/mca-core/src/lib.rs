@@ -24,7 +24,9 @@ mod stopwatch;
 pub mod words;
 
 pub use accelerator::{Accelerator, AcceleratorFramework};
-pub use bootstrap::{Bootstrap, BootstrapError, BootstrapFramework, Exchange};
+pub use bootstrap::{
+    Bootstrap, BootstrapError, BootstrapFramework, Exchange, Patience, missing_ranks,
+};
 pub use catalog::{Catalog, CatalogError, Listing, Origin, Unloaded};
 pub use choose::{Loser, Loss, Member, Selected};
 pub use cpuset::{CpuSet, CpuSetError};

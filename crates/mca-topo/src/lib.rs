@@ -4,7 +4,7 @@
 //! unstable: it is what `mca-runtime` builds its context from, and may change in any release.
 
 mod error;
-mod launcher;
+pub mod launcher;
 mod live;
 mod management;
 mod outline;
@@ -15,9 +15,3 @@ mod xml;
 pub use error::Error;
 pub use live::{Detail, discover, this_process};
 pub use snapshot::Snapshot;
-
-/// What `mca-runtime` builds its context from. It is not part of the stable interface.
-#[doc(hidden)]
-pub mod __private {
-    pub use crate::launcher::launch;
-}
