@@ -85,7 +85,8 @@ impl Engine {
             state.end_operation(index, Some(&error));
         }
         state.forget_attachments(peer, &error);
-        if them.held_announcements > 0 {
+        // One that a whole message follows stays, and fails its receive, so that no gap goes unseen.
+        if them.held_announcements > 0 && state.unexpected.remove_last_announcements(peer) {
             state.drop_messages(|it| it.rts().is_some_and(|(sender, _)| sender == peer));
         }
         self.forget_user(peer);

@@ -153,6 +153,18 @@ impl Unexpected {
         }
     }
 
+    /// Removes those of `peer` that no whole message of its follows. True if nothing of its is left.
+    pub(crate) fn remove_last_announcements(&mut self, peer: Peer) -> bool {
+        for slot in self.all().into_iter().rev() {
+            match self.get(slot) {
+                arrival if arrival.status.peer != peer => {}
+                arrival if arrival.rts().is_some() => self.remove(slot),
+                _ => return false,
+            }
+        }
+        true
+    }
+
     /// Whether most of its memory is left over from a peak.
     pub(crate) fn is_oversized(&self) -> bool {
         self.free.len() > KEPT_SLOTS as usize + 8 * (self.slots.len() - self.free.len())

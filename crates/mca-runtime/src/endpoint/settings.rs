@@ -63,6 +63,12 @@ pub(crate) fn params() -> Vec<Param> {
 
 pub(super) fn read(params: &Params, id: u64) -> Result<Settings, Error> {
     let peer_timeout: Duration = params.get("transport_peer_timeout")?;
+    // Unless one is set, a route has a lane on each NIC of the rank's share, and all are used.
+    let limits = ["transport_max_rndv_lanes", "transport_max_rma_lanes"];
+    let [max_rndv_lanes, max_rma_lanes] = match limits.iter().any(|name| params.is_set(name)) {
+        true => limits.map(|name| params.get(name)),
+        false => [Ok(usize::MAX), Ok(usize::MAX)],
+    };
     Ok(Settings {
         id,
         log: Log::framework(params, "transport"),
@@ -75,8 +81,8 @@ pub(super) fn read(params: &Params, id: u64) -> Result<Settings, Error> {
             "put" => Mode::Put,
             _ => Mode::Frames,
         },
-        max_rndv_lanes: params.get("transport_max_rndv_lanes")?,
-        max_rma_lanes: params.get("transport_max_rma_lanes")?,
+        max_rndv_lanes: max_rndv_lanes?,
+        max_rma_lanes: max_rma_lanes?,
         peer_timeout: Some(peer_timeout).filter(|timeout| !timeout.is_zero()),
         silence_fails: params.is_set("transport_peer_timeout"),
         close_timeout: params.get("transport_close_timeout")?,

@@ -258,6 +258,21 @@ fn a_departed_peers_announcements_do_not_fail_later_receives() {
 }
 
 #[test]
+fn a_lost_message_is_not_skipped_for_one_that_came_whole() {
+    let cluster = Cluster::new(&Plan::plain(), 0);
+    for (tag, len) in [(0, 5000), (1, 5), (2, 5000)] {
+        _ = cluster.on(1, |it| it.isend(0, tag, vec![0; len]));
+    }
+    cluster.run_for(10 * MOMENT);
+    kill(&cluster, 1);
+    cluster.run_for(SECOND);
+    let next = || cluster.on(0, |it| it.recv(Match::new(1, 0).mask(0), &mut [0; 5000]));
+    assert_eq!(cause(next()), Some(Cause::Lost));
+    assert_eq!(next().unwrap().tag, 1);
+    assert_eq!(cluster.on(0, |it| it.probe(Match::any())), Ok(None));
+}
+
+#[test]
 fn a_timed_wait_leaves_a_receive_for_peers_to_come() {
     let plan = Plan::plain();
     let cluster = Cluster::new(&Plan { nodes: 1, ..plan }, 0);
