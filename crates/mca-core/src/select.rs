@@ -27,7 +27,7 @@ pub use bindings::{MapBy, bindings};
 pub use choice::{Choice, Lane, NicUse, Rejection, Role};
 pub use error::SelectError;
 pub use host::Host;
-pub use ip::{IpChoice, choose_ip, socket_offers};
+pub use ip::{IpChoice, choose_ip, interfaces_among, socket_offers};
 pub use near::Nearness;
 pub use plan::{Peers, Plan};
 pub use port::{PlannedPort, Port, Watch};

@@ -49,6 +49,14 @@ pub(crate) struct Common {
 }
 
 impl Common {
+    /// For a command whose choice is handed on to other libraries.
+    pub(crate) fn beside_open_mpi(&self) -> Self {
+        Self {
+            name: self.name.clone(),
+            builder: self.builder().beside_open_mpi(),
+        }
+    }
+
     /// The program's builder, with `--tune` and `--mca` on top.
     pub(crate) fn builder(&self) -> Builder {
         self.builder.clone()

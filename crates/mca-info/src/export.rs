@@ -7,7 +7,9 @@ mod open_mpi;
 mod own;
 mod picks;
 mod ports;
+mod reach;
 mod sockets;
+mod stop;
 mod ucx;
 mod variables;
 
@@ -24,6 +26,9 @@ use crate::host;
 use crate::output::{self, Output};
 use own::Own;
 use picks::Picks;
+use ports::Share;
+use sockets::Sockets;
+use stop::Stop;
 use variables::Variables;
 
 /// In the order in which they are applied, where two set the same variable.
@@ -46,10 +51,10 @@ enum Library {
 }
 
 /// Open MPI's settings include those of UCX and libfabric. Dask's do more than name a NIC, so they must be asked for.
-const USUAL: [Library; 3] = {
-    use Library::*;
-    [Ompi, Nccl, Gloo]
-};
+fn wanted(named: &[Library]) -> &[Library] {
+    let usual = &[Library::Ompi, Library::Nccl, Library::Gloo];
+    if named.is_empty() { usual } else { named }
+}
 
 #[derive(Debug, Args)]
 pub(crate) struct EnvArgs {
@@ -75,8 +80,9 @@ pub(crate) struct ExecArgs {
 }
 
 pub(crate) fn env(args: &EnvArgs, common: &Common, out: &mut Output) -> Result<(), Failure> {
-    let (context, own) = (host::context(common, &args.process)?, Own::read());
-    let picks = Picks::new(&context, common, &args.process, &own)?;
+    let context = host::context(&common.beside_open_mpi(), &args.process)?;
+    let own = Own::read(&[], wanted(&args.libraries).contains(&Library::Ompi));
+    let picks = Picks::new(&context, args.process.cpus.is_some(), &own)?;
     if out.wants_json() && args.libraries == [Library::Dask] {
         out.json(&dask::json(&picks)?);
         return Ok(());
@@ -94,8 +100,9 @@ pub(crate) fn env(args: &EnvArgs, common: &Common, out: &mut Output) -> Result<(
 /// Returns only if the program could not be started, with the exit code that a shell would give.
 pub(crate) fn exec(args: &ExecArgs, common: &Common) -> Result<(), Failure> {
     let EnvArgs { libraries, process } = &args.settings;
-    let (context, own) = (host::context(common, process)?, Own::read());
-    let picks = Picks::new(&context, common, process, &own)?;
+    let context = host::context(&common.beside_open_mpi(), process)?;
+    let own = Own::read(&args.command, wanted(libraries).contains(&Library::Ompi));
+    let picks = Picks::new(&context, process.cpus.is_some(), &own)?;
     let mut variables = gather(libraries, &picks)?;
     let mut words = args.command.clone();
     if libraries.contains(&Library::Dask) {
@@ -105,18 +112,15 @@ pub(crate) fn exec(args: &ExecArgs, common: &Common) -> Result<(), Failure> {
     let (program, arguments) = words.split_first().expect("clap requires one");
     let mut command = Command::new(program);
     let error = command.args(arguments).envs(variables.changes()).exec();
-    let code = if error.kind() == ErrorKind::NotFound {
-        127
-    } else {
-        126
-    };
+    let is_missing = error.kind() == ErrorKind::NotFound;
     let message = format!("cannot run {}: {error}", program.display());
+    let code = if is_missing { 127 } else { 126 };
     Err(Failure::with_code(code, message))
 }
 
-fn gather<'a>(named: &[Library], picks: &Picks<'a>) -> Result<Variables<'a>, Failure> {
+fn gather<'a>(named: &[Library], picks: &Picks<'a>) -> Result<Variables<'a>, Stop> {
     let mut variables = Variables::new(picks.own);
-    let mut wanted = if named.is_empty() { &USUAL } else { named }.to_vec();
+    let mut wanted = wanted(named).to_vec();
     wanted.sort();
     // Dask's switches mean the same on a host with no network.
     if wanted != [Library::Dask] || picks.choice().is_ok() {
@@ -127,36 +131,34 @@ fn gather<'a>(named: &[Library], picks: &Picks<'a>) -> Result<Variables<'a>, Fai
     for library in wanted {
         let out = &mut variables;
         let added = match library {
-            Library::Ucx => ucx::add(picks, is_named, out),
+            Library::Ucx => ucx::add(picks, Share::of_rank, is_named, out),
             Library::Ofi => libfabric::add(picks, is_named, out),
-            Library::Ompi => beneath_mpi(picks, out).and_then(|()| open_mpi::add(picks, out)),
+            Library::Ompi => open_mpi::add(picks, out).and_then(|()| beneath_mpi(picks, out)),
             Library::Mpich => beneath_mpi(picks, out),
             Library::Nccl => nccl::add(picks, is_named, out),
             Library::Gloo => gloo(picks, out),
             Library::Dask => dask::add(picks, out),
         };
-        if is_named {
-            added?;
-        } else {
-            // The program may never load this library, so the others still get their settings.
-            variables.tolerate(added)?;
-        }
+        // The program may never load a library that is not named.
+        variables.tolerate(added, is_named)?;
     }
     Ok(variables)
 }
 
 /// An MPI library may run on either, so each is given the choice.
-fn beneath_mpi(picks: &Picks, out: &mut Variables) -> Result<(), Failure> {
-    let added = [
-        ucx::add(picks, false, out),
-        libfabric::add(picks, false, out),
-    ];
-    added.into_iter().try_for_each(|added| out.tolerate(added))
+fn beneath_mpi(picks: &Picks, out: &mut Variables) -> Result<(), Stop> {
+    let added = ucx::add(picks, Share::of_rank, false, out);
+    out.tolerate(added, false)?;
+    match libfabric::add(picks, false, out) {
+        Err(Stop::Unserved(lack)) => out.warn(lack),
+        other => other?,
+    }
+    Ok(())
 }
 
 /// One interface, since Gloo needs as many on every rank of the job.
-fn gloo(picks: &Picks, out: &mut Variables) -> Result<(), Failure> {
-    let nic = sockets::shared(picks, picks.choice()?, "Gloo")?;
+fn gloo(picks: &Picks, out: &mut Variables) -> Result<(), Stop> {
+    let nic = Sockets::new(picks, picks.choice()?, "Gloo", None)?.shared();
     if let Some(name) = sockets::names(picks, &[nic], "Gloo", out)? {
         out.set("GLOO_SOCKET_IFNAME", name);
     }
@@ -164,11 +166,13 @@ fn gloo(picks: &Picks, out: &mut Variables) -> Result<(), Failure> {
 }
 
 fn report(variables: &Variables, picks: &Picks) -> Result<(), Failure> {
-    let warnings = variables.warnings();
-    if picks.params.get("mca_strict")? && !warnings.is_empty() {
-        let warnings = warnings.join("\n");
-        return Err(Failure::unusable(format!("{warnings} (mca_strict is set)")));
+    let is_strict: bool = picks.params.get("mca_strict")?;
+    let mut warnings = variables.warnings();
+    let errors = warnings.extract_if(.., |&mut (_, counts)| counts && is_strict);
+    let errors = Vec::from_iter(errors.map(|(text, _)| text)).join("\n");
+    warnings.iter().for_each(|(text, _)| output::warn(text));
+    match errors.is_empty() {
+        true => Ok(()),
+        false => Err(Failure::unusable(format!("{errors} (mca_strict is set)"))),
     }
-    warnings.iter().for_each(output::warn);
-    Ok(())
 }

@@ -1,5 +1,7 @@
 //! Visits every source, and collects what it says.
 
+mod open_mpi;
+
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -26,20 +28,19 @@ pub(crate) struct Given {
     pub(crate) application: Option<String>,
     pub(crate) info_command: Option<String>,
     pub(crate) tune: Vec<PathBuf>,
+    pub(crate) beside_open_mpi: bool,
+}
+
+/// What Open MPI's sources say, whatever `mca_compat` is.
+pub(crate) fn gather_open_mpi(given: &Given) -> Reading {
+    let mut gatherer = Gatherer::new(given, Reading::default());
+    gatherer.open_mpi_sources();
+    gatherer.finish()
 }
 
 pub(crate) fn gather(given: &Given) -> Reading {
-    let environment = match &given.environment {
-        Some(variables) => variables.clone(),
-        None if given.standard => std::env::vars_os().collect(),
-        None => BTreeMap::new(),
-    };
-    let mut gatherer = Gatherer {
-        standard: given.standard,
-        environment,
-        reading: given.reading.clone(),
-        place: 0,
-    };
+    let mut gatherer = Gatherer::new(given, given.reading.clone());
+    gatherer.reading.scene.beside_open_mpi = given.beside_open_mpi;
     gatherer.own_sources(given);
     if gatherer
         .winner(COMPAT)
@@ -67,6 +68,20 @@ struct Gatherer {
 }
 
 impl Gatherer {
+    fn new(given: &Given, reading: Reading) -> Self {
+        let environment = match &given.environment {
+            Some(variables) => variables.clone(),
+            None if given.standard => std::env::vars_os().collect(),
+            None => BTreeMap::new(),
+        };
+        Self {
+            standard: given.standard,
+            environment,
+            reading,
+            place: 0,
+        }
+    }
+
     fn own_sources(&mut self, given: &Given) {
         let application = self.application(given);
         if let Some(name) = application {
@@ -127,60 +142,6 @@ impl Gatherer {
                 is_folder: true,
                 state: PlaceState::after(&folder.join(".").metadata()),
             });
-        }
-    }
-
-    /// Each comes after, and so just below, our own source of its kind.
-    fn open_mpi_sources(&mut self) {
-        let source = self.next_source(Layer::Environment).of_open_mpi();
-        self.variables("OMPI_MCA_", &source, Author::User);
-
-        let list = |name: &str| {
-            self.environment
-                .get(&OsString::from(name))
-                .map(|text| text.to_string_lossy().into_owned())
-        };
-        let (tuned, replacing) = (
-            list("OMPI_MCA_mca_base_envar_file_prefix"),
-            list("OMPI_MCA_mca_base_param_files"),
-        );
-        let search =
-            ["_force", ""].map(|end| list(&format!("OMPI_MCA_mca_base_param_file_path{end}")));
-        let find = |file: &str| {
-            // Open MPI searches only for a bare name.
-            let folders = search.iter().flatten().filter(|_| !file.contains('/'));
-            let folders = folders.flat_map(|list| list.split(':'));
-            let mut paths = folders.map(|folder| Path::new(folder).join(file));
-            paths.find(|path| path.is_file()).unwrap_or(file.into())
-        };
-        let tuned = tuned.iter().flat_map(|list| items(list)).map(find);
-        let replacements = replacing.iter().flat_map(|list| items(list));
-        for path in tuned.chain(replacements.map(PathBuf::from)) {
-            if path != Path::new("none") {
-                self.file(Layer::NamedFile, &path, true);
-            }
-        }
-        let system = self
-            .folder("OPAL_SYSCONFDIR")
-            .or_else(|| Some(self.folder("OPAL_PREFIX")?.join("etc")));
-        let system = system.or(self.standard.then(|| "/etc/openmpi".into()));
-        let usual = |folder: Option<PathBuf>| folder.filter(|_| replacing.is_none());
-        for (layer, folder, name) in [
-            (
-                Layer::System,
-                usual(system.clone()),
-                "openmpi-mca-params.conf",
-            ),
-            (
-                Layer::User,
-                usual(self.folder("HOME")),
-                ".openmpi/mca-params.conf",
-            ),
-            (Layer::Override, system, "openmpi-mca-params-override.conf"),
-        ] {
-            if let Some(folder) = folder {
-                self.file(layer, &folder.join(name), true);
-            }
         }
     }
 

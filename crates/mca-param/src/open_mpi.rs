@@ -10,7 +10,7 @@ use crate::error::{Problem, quoted};
 use crate::kind::items;
 use crate::name::normalize;
 use crate::reading::{Raw, Reading};
-use crate::registry::Registry;
+use crate::registry::{OpenMpiName, Registry};
 
 pub(crate) const LISTS: [&str; 3] = ["btl", "mtl", "pml"];
 
@@ -66,26 +66,34 @@ pub(crate) fn owns(name: &str) -> bool {
     LISTS.contains(&first) || ["coll", "oob", "opal", "orte", "osc"].contains(&first)
 }
 
+/// Whether a setting is one that Open MPI reads for itself, and that says nothing of other libraries. Its TCP
+/// interfaces do: they are the site's network.
+pub(crate) fn is_private(raw: &Raw) -> bool {
+    let name = normalize(&raw.name);
+    raw.source.is_open_mpi() && owns(&name) && !name.contains("btl_tcp_if_")
+}
+
 /// Whether Open MPI may have a parameter of the same name as this one of ours, for its own plugins and files.
 pub(crate) fn has_namesake(name: &str) -> bool {
     matches!(name.split('_').next(), Some("mca" | "accelerator"))
 }
 
-struct List<'a> {
-    raw: &'a Raw,
+struct List {
+    raw: Raw,
     excludes: bool,
     names: Vec<String>,
 }
 
 /// The lists that are set and not empty.
-pub(crate) struct Lists<'a>(BTreeMap<&'static str, List<'a>>);
+#[derive(Default)]
+pub(crate) struct Lists(BTreeMap<&'static str, List>);
 
 /// The components of one framework, each with the parts that it stands for.
 type Components<'a> = BTreeMap<&'a str, Vec<Part<'a>>>;
 
-impl<'a> Lists<'a> {
+impl Lists {
     /// The highest of each among `settings`, which has the lowest source first.
-    pub(crate) fn read(settings: &'a [Raw], errors: &mut Vec<Problem>) -> Self {
+    pub(crate) fn read(settings: &[Raw], errors: &mut Vec<Problem>) -> Self {
         let mut lists = BTreeMap::new();
         for list in LISTS {
             let Some(raw) = settings.iter().rfind(|raw| normalize(&raw.name) == list) else {
@@ -103,7 +111,7 @@ impl<'a> Lists<'a> {
                 lists.insert(
                     list,
                     List {
-                        raw,
+                        raw: raw.clone(),
                         excludes,
                         names,
                     },
@@ -143,12 +151,18 @@ impl<'a> Lists<'a> {
         named.filter(|&part| self.reaches(part) && !PLUMBING.contains(&part.1))
     }
 
-    /// Whether a parameter is of a part that has stand-ins and is itself out of use, so that it must not bind those.
-    pub(crate) fn leave_idle(&self, parameter: &str) -> bool {
-        let is_its = |(list, name): Part<'_>| parameter.contains(&format!("{list}_{name}_"));
-        STAND_INS
-            .iter()
-            .any(|&(part, _)| is_its(part) && !self.reaches(part))
+    /// The prefixes, such as `btl_tcp_`, of the parts that are out of use, whose parameters must bind nothing.
+    pub(crate) fn idle(&self, registry: &Registry, settings: &[Raw]) -> Vec<String> {
+        // A framework's own list may bring back a component that these lists rule out.
+        let is_left_to_these = |way: &&OpenMpiName| {
+            let mut names = settings.iter().map(|raw| normalize(&raw.name));
+            names.all(|name| name != way.framework)
+        };
+        let ways = registry.open_mpi_names.iter().filter(is_left_to_these);
+        let ours = ways.map(|way| (&*way.list, &*way.name));
+        let parts = ours.chain(STAND_INS.iter().map(|&(part, _)| part));
+        let idle = parts.filter(|&(list, name)| !self.reaches((list, canonical(name))));
+        idle.map(|(list, name)| format!("{list}_{name}_")).collect()
     }
 
     /// The components that serve for a wanted part. Stand-ins that are banned serve only if nothing else does.

@@ -57,6 +57,8 @@ pub(crate) struct Scene {
     pub(crate) info_command: String,
     /// Whether `mca_compat` is `ompi`.
     pub(crate) follows_open_mpi: bool,
+    /// Whether Open MPI runs too, and obeys its own sources.
+    pub(crate) beside_open_mpi: bool,
     pub(crate) user_folder: Option<PathBuf>,
     pub(crate) places: Vec<Place>,
 }

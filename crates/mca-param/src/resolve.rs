@@ -41,7 +41,7 @@ pub(crate) fn resolve(
     unknown: Unknown,
 ) -> Result<Params, Error> {
     let Reading {
-        settings,
+        mut settings,
         mut errors,
         warnings,
         scene,
@@ -63,17 +63,21 @@ pub(crate) fn resolve(
             Source::new(Layer::Default, 0),
         ));
     }
-    let theirs = if scene.follows_open_mpi {
-        &settings[..]
-    } else {
-        &[]
+    let read_lists = |settings: &[Raw], errors: &mut Vec<Problem>| match scene.follows_open_mpi {
+        true => open_mpi::Lists::read(settings, errors),
+        false => open_mpi::Lists::default(),
     };
-    let lists = open_mpi::Lists::read(theirs, &mut resolver.errors);
+    let mut lists = read_lists(&settings, &mut resolver.errors);
+    let idle = lists.idle(registry, &settings);
+    if scene.beside_open_mpi {
+        settings.retain(|raw| !open_mpi::is_private(raw));
+        lists = read_lists(&settings, &mut Vec::new());
+    }
     let mut strangers = Vec::new();
     for raw in &settings {
         let name = normalize(&raw.name);
         let is_list = scene.follows_open_mpi && open_mpi::LISTS.contains(&&*name);
-        if lists.leave_idle(&name) && resolver.target(raw).is_some() {
+        if idle.iter().any(|part| name.contains(part)) && resolver.target(raw).is_some() {
             resolver
                 .inactive
                 .push(Setting::new(name, raw.text.clone(), raw.source.clone()));

@@ -5,8 +5,8 @@ use std::fmt;
 use std::path::Path;
 
 use crate::error::Error;
-use crate::gather::{Given, gather};
-use crate::params::Params;
+use crate::gather::{Given, gather, gather_open_mpi};
+use crate::params::{Params, Setting};
 use crate::place::Place;
 use crate::reading::{Author, Raw};
 use crate::registry::Registry;
@@ -93,6 +93,7 @@ impl Sources {
         self.given.reading.errors.extend(later.given.reading.errors);
         self.given.application = later.given.application.or(self.given.application);
         self.given.info_command = later.given.info_command.or(self.given.info_command);
+        self.given.beside_open_mpi |= later.given.beside_open_mpi;
         self.tune(later.given.tune)
     }
 
@@ -149,6 +150,25 @@ impl Sources {
             .map(|(name, value)| (name.as_ref().to_owned(), value.as_ref().to_owned()));
         self.given.environment.get_or_insert_default().extend(owned);
         self
+    }
+
+    /// For a choice that is handed on to other libraries. Open MPI obeys its own sources, so of its parameters in
+    /// them only the lists of TCP interfaces count.
+    ///
+    /// Unstable.
+    #[must_use]
+    pub fn beside_open_mpi(mut self) -> Self {
+        self.given.beside_open_mpi = true;
+        self
+    }
+
+    /// Every setting in Open MPI's variables and files, the lowest first, whatever `mca_compat` is.
+    ///
+    /// Unstable.
+    pub fn open_mpi_settings(&self) -> Vec<Setting> {
+        let all = gather_open_mpi(&self.given).settings.into_iter();
+        all.map(|raw| Setting::new(raw.name, raw.text, raw.source))
+            .collect()
     }
 
     /// Each file and folder that [`resolve`](Self::resolve) would look in, the lowest first, whatever they hold.

@@ -7,11 +7,13 @@ mod error;
 pub mod launcher;
 mod live;
 mod management;
+mod nccl_conf;
 mod outline;
 mod pci;
 mod snapshot;
 mod xml;
 
 pub use error::Error;
-pub use live::{Detail, discover, this_process};
+pub use live::{Detail, discover, discover_with_warnings, this_process};
+pub use nccl_conf::nccl_settings;
 pub use snapshot::Snapshot;

@@ -23,7 +23,6 @@ mod tests;
 use std::path::Path;
 
 use mca_core::machine::{Machine, Nic, PortState, Process};
-use mca_core::{Log, log};
 
 use crate::error::Error;
 use crate::management;
@@ -43,6 +42,14 @@ pub enum Detail {
 
 /// Describes this host, with the interfaces of the calling thread's network namespace.
 pub fn discover(detail: Detail) -> Result<Machine, Error> {
+    discover_with_warnings(detail, &mut Vec::new())
+}
+
+/// As [`discover`], and adds to `warnings` what had to be passed over.
+pub fn discover_with_warnings(
+    detail: Detail,
+    warnings: &mut Vec<String>,
+) -> Result<Machine, Error> {
     let root = Path::new("/");
     let links = netlink::links().map_err(|error| Error::Host {
         problem: format!("listing interfaces failed: {error}; allow AF_NETLINK sockets"),
@@ -52,9 +59,7 @@ pub fn discover(detail: Detail) -> Result<Machine, Error> {
     let outline = thorough.then(hwloc::outline).flatten();
     let mut machine = assemble(root, outline.unwrap_or_else(|| sysfs_outline(root)), nics);
     identity::fill(root, &mut machine)?;
-    if let Err(warning) = overlay::apply(root, |name| std::env::var_os(name), &mut machine) {
-        log!(Log::default(), WARN, "{warning}");
-    }
+    warnings.extend(overlay::apply(root, |name| std::env::var_os(name), &mut machine).err());
     data_direct::apply(data_direct::LIBRARY.as_ref(), &mut machine);
     Ok(machine)
 }

@@ -6,6 +6,9 @@ use mca_param::{Entry, Layer, Params, Setting, Source};
 
 use super::term::{Subject, Term};
 
+/// Open MPI takes each name in this list as a prefix, so that `docker` leaves out `docker0`.
+const OF_PREFIXES: &str = "btl_tcp_if_exclude";
+
 /// A list that is malformed, contradicts another, or leaves nothing. The text names the sources and the remedy.
 #[derive(Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
@@ -46,6 +49,8 @@ impl List {
         {
             let term = if text.starts_with('^') {
                 Err(caret_remedy.to_owned())
+            } else if setting.name() == OF_PREFIXES {
+                Term::parse(text).map(Term::into_prefix)
             } else {
                 Term::parse(text)
             };

@@ -87,6 +87,14 @@ impl Term {
         }
     }
 
+    /// A name then matches all that begin with it.
+    pub(super) fn into_prefix(mut self) -> Self {
+        if self.is_name() {
+            self.pattern = Pattern::Glob(WildMatch::new(&format!("{}*", self.text)));
+        }
+        self
+    }
+
     pub(super) fn text(&self) -> &str {
         &self.text
     }

@@ -1,5 +1,6 @@
 //! Network ports.
 
+use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv6Addr};
 
 use serde::{Deserialize, Serialize};
@@ -17,9 +18,12 @@ pub struct Nic {
     pub name: String,
     /// The network interface, such as `ib0` or `eth0`.
     pub interface: Option<String>,
-    /// The interface's alternative names and address labels, as `ip` shows them.
+    /// The interface's alternative names, as `ip` shows them.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub aliases: Vec<String>,
+    /// The names, such as `eth0:1`, that some of its addresses have.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub labels: BTreeMap<IpAddr, String>,
     /// The interface's index, which is the scope of its link-local addresses.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub index: Option<u32>,
@@ -76,6 +80,12 @@ impl Nic {
     pub fn partition_key(&self) -> Option<u16> {
         let in_name = || u16::from_str_radix(self.interface.as_ref()?.rsplit_once('.')?.1, 16).ok();
         self.pkey.or_else(in_name).filter(|_| self.has_partitions())
+    }
+
+    /// The subnet prefix of an InfiniBand port. Ports that differ in it are on separate networks.
+    pub fn plane(&self) -> Option<u64> {
+        let gid = self.rdma.as_ref()?.gid_for(None)?;
+        (self.fabric == Fabric::InfiniBand).then_some((gid.value.to_bits() >> 64) as u64)
     }
 
     pub(super) fn has_partitions(&self) -> bool {

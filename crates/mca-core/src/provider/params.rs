@@ -43,6 +43,12 @@ pub(super) fn declared() -> Vec<Param> {
         )
         .synonym("btl_openib_if_exclude")
         .level(2),
+        Param::new("rdma_subnet_include", Kind::List, "", "The only subnets that may be used for RDMA, on any port that is allowed")
+            .synonym("btl_openib_ipaddr_include")
+            .level(4),
+        Param::new("rdma_subnet_exclude", Kind::List, "", "Subnets that may not be used for RDMA")
+            .synonym("btl_openib_ipaddr_exclude")
+            .level(4),
         Param::new(
             "addr_family",
             Kind::one_of(&["auto", "ipv4", "ipv6"]),

@@ -133,9 +133,10 @@ impl<'a> Candidate<'a> {
     /// Its subnet, or the subnet prefix of an InfiniBand port.
     pub(super) fn network(&self) -> (Option<Cidr>, Option<u64>) {
         let port = self.nic.filter(|_| self.fabric() == Fabric::InfiniBand);
-        let gid = port.and_then(|nic| nic.rdma.as_ref()?.gid_for(None));
-        let plane = gid.map(|gid| (gid.value.to_bits() >> 64) as u64);
-        (self.offer.address.map(Cidr::subnet), plane)
+        (
+            self.offer.address.map(Cidr::subnet),
+            port.and_then(Nic::plane),
+        )
     }
 
     /// Fastest first, then by name, and a port's own address before any that floats.

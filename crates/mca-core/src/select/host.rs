@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use super::candidate::{Candidate, weigh};
 use super::choice::Rejection;
 use super::error::{Kind, SelectError};
-use super::lists::{List, Scope, offer_subject, port_subject};
+use super::lists::{List, Scope, interface_subject, offer_subject, port_subject};
 use super::near::Layout;
 use super::selector::Selector;
 use crate::machine::{Fabric, Machine, Nic, PortState};
@@ -169,6 +169,8 @@ fn review(host: &mut Host, lists: &mut [List], all: &[Candidate]) -> Result<(), 
     let ports: Vec<_> = listed
         .chain(unlisted.map(|c| offer_subject(c.offer, None)))
         .collect();
+    let interfaces = machine.nics.iter().filter_map(interface_subject);
+    let interfaces = Vec::from_iter(interfaces.chain(ports[machine.nics.len()..].to_vec()));
     for list in lists {
         let judged = all
             .iter()
@@ -178,7 +180,7 @@ fn review(host: &mut Host, lists: &mut [List], all: &[Candidate]) -> Result<(), 
             Scope::Ports | Scope::Own(..) if list.names_ports() => &ports,
             // A provider's own refusal says why there is nothing to match.
             _ if judged.is_empty() => continue,
-            Scope::Sockets => &ports,
+            Scope::Sockets => &interfaces,
             _ => &judged,
         };
         // A default that another list replaces is no reason to fail.

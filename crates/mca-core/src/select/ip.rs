@@ -78,6 +78,27 @@ pub fn choose_ip(
     Ok(IpChoice { address, choice })
 }
 
+/// The best interfaces among the addresses that `keep` allows, this process's first. What is required of a fabric
+/// is not required of these sockets beside it.
+///
+/// # Errors
+/// If none of them is usable.
+pub fn interfaces_among(
+    selector: &Selector,
+    machine: &Machine,
+    process: &Process,
+    peers: Peers,
+    keep: impl Fn(&Offer) -> bool,
+) -> Result<Vec<NicUse>, SelectError> {
+    let (mut selector, mut offers) = (selector.for_sockets(), socket_offers(machine));
+    (selector.settings.local_nic, selector.settings.min_bandwidth) = (false, 0);
+    offers.values_mut().for_each(|all| all.offers.retain(&keep));
+    let choice = selector.host(machine, &offers)?.choose(process, peers)?;
+    let mut all = choice.usable().to_vec();
+    all.sort_by_key(|nic| nic != choice.nic());
+    Ok(all)
+}
+
 /// What such a selector chooses from.
 pub fn socket_offers(machine: &Machine) -> BTreeMap<String, Offers> {
     BTreeMap::from([(SOCKETS.to_owned(), offers(machine))])

@@ -4,6 +4,7 @@ use std::net::IpAddr;
 
 use mca_param::{Layer, Params};
 
+use super::selector::Selector;
 use crate::list::{Filter, Subject};
 use crate::machine::{Cidr, Fabric, Machine, Nic};
 use crate::{Family, ListError, ListSubject, Offer, Review};
@@ -129,20 +130,53 @@ impl List {
     }
 }
 
-fn names(nic: &Nic) -> impl Iterator<Item = &str> {
+impl Selector {
+    /// Why the lists keep RDMA off this port, if they do, whether or not any transport could use it.
+    pub fn exclusion(&self, machine: &Machine, nic: &Nic) -> Option<String> {
+        let on_rdma = |list: &&List| matches!(list.scope, Scope::Ports | Scope::RdmaPorts);
+        let lists = Vec::from_iter(self.lists.iter().filter(on_rdma));
+        let ports = Vec::from_iter(machine.nics.iter().map(port_subject));
+        let offer = Offer::new(nic, &nic.name, nic.fabric);
+        let in_force = lists.iter().map(|list| list.yielding(&lists, &ports));
+        let mut in_force = in_force.filter(|list| list.review(machine, &ports).is_ok());
+        in_force.find_map(|list| list.judge(machine, None, &offer, Some(nic)).err())
+    }
+
+    /// The term of an include list that asks for `subject`, if one does.
+    pub fn term_for(&self, subject: &Subject) -> Option<&str> {
+        let lists = self.lists.iter().filter(|list| list.names_ports());
+        let mut verdicts = lists.map(|list| list.filter.judge(subject));
+        verdicts.find(|verdict| verdict.is_included())?.term()
+    }
+}
+
+/// A label names one address, so it is no name of the port's other addresses.
+fn names(nic: &Nic, address: Option<Cidr>) -> impl Iterator<Item = &str> {
     let device = nic.rdma.as_ref().map(|port| &*port.device);
+    let labels = nic.labels.iter();
+    let labels = labels.filter(move |(at, _)| address.is_none_or(|own| own.address() == **at));
     [Some(&*nic.name), device, nic.interface.as_deref()]
         .into_iter()
         .flatten()
         .chain(nic.aliases.iter().map(String::as_str))
+        .chain(labels.map(|(_, label)| &**label))
 }
 
 pub(super) fn port_subject(nic: &Nic) -> Subject {
-    Subject::new(names(nic)).addresses(nic.addresses.iter().map(|at| at.address()))
+    Subject::new(names(nic, None)).addresses(nic.addresses.iter().map(|at| at.address()))
+}
+
+/// The port as sockets see it, so that messages give its interface's name.
+pub(super) fn interface_subject(nic: &Nic) -> Option<Subject> {
+    let names = [nic.interface.as_deref()?]
+        .into_iter()
+        .chain(names(nic, None));
+    Some(Subject::new(names).addresses(nic.addresses.iter().map(|at| at.address())))
 }
 
 pub(super) fn offer_subject(offer: &Offer, nic: Option<&Nic>) -> Subject {
-    let subject = Subject::new(nic.into_iter().flat_map(names).chain([&*offer.device]));
+    let names = nic.into_iter().flat_map(|nic| names(nic, offer.address));
+    let subject = Subject::new(names.chain([&*offer.device]));
     // A port reached without IP still answers to its interface's subnets.
     let of_port = nic.map_or(&[][..], |nic| &nic.addresses);
     let addresses = offer.address.as_ref().map_or(of_port, std::slice::from_ref);

@@ -48,6 +48,7 @@ impl Selector {
         let mut lists = vec![
             List::read(params, "transport_nic", Scope::Ports)?,
             List::read(params, "transport_rdma_nic", Scope::RdmaPorts)?,
+            List::read(params, "transport_rdma_subnet", Scope::RdmaPorts)?,
         ];
         if params.entry(&format!("{INTERFACES}_include")).is_some() {
             lists.push(List::read(params, INTERFACES, Scope::Sockets)?);

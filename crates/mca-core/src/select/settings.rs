@@ -9,6 +9,8 @@ use crate::Family;
 #[derive(Debug, Clone)]
 pub(crate) struct Settings {
     pub(crate) family: Option<Family>,
+    /// The family was given under Open MPI's name, which is about TCP alone.
+    pub(crate) family_spares_rdma: bool,
     pub(crate) modulo: bool,
     pub(crate) rdma: bool,
     pub(crate) local_nic: bool,
@@ -33,6 +35,9 @@ impl Settings {
                 "ipv6" => Some(Family::Ipv6),
                 _ => None,
             },
+            family_spares_rdma: (params.entry("transport_addr_family"))
+                .and_then(|entry| entry.settings().next())
+                .is_some_and(|setting| setting.name() != "transport_addr_family"),
             modulo: params.get::<String>("transport_nic_policy")? == "modulo",
             rdma: requires("rdma"),
             local_nic: requires("local_nic"),

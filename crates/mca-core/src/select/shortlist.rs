@@ -71,7 +71,8 @@ impl<'a> Shortlist<'a> {
             let setting = settings.cite("transport_addr_family");
             self.reject(Reason::Family, |c| {
                 let other = c.merit.family.filter(|&other| other != family)?;
-                Some(format!("{other} is ruled out by {setting}"))
+                let is_spared = settings.family_spares_rdma && c.fabric().is_rdma();
+                (!is_spared).then(|| format!("{other} is ruled out by {setting}"))
             });
         }
     }

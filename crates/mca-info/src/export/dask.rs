@@ -1,8 +1,8 @@
 //! Dask: the interface that its workers listen on, and the settings of its UCX protocol.
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
-use std::net::IpAddr;
+use std::ffi::{OsStr, OsString};
+use std::net::{IpAddr, Ipv6Addr};
 use std::path::Path;
 
 use mca_core::select::{Choice, NicUse};
@@ -10,12 +10,15 @@ use serde_json::Value;
 
 use super::picks::Picks;
 use super::ports::Share;
-use super::sockets;
+use super::sockets::{self, Sockets};
+use super::stop::Stop;
 use super::ucx;
 use super::variables::Variables;
 use crate::failure::Failure;
 
 const NAME: &str = "Dask";
+const HOST: &str = "DASK_HOST";
+const INTERFACE: &str = "DASK_INTERFACE";
 const DEVICES: &str = "net-devices";
 /// What `distributed-ucxx` reads under its own prefix, before it falls back on Dask's.
 const SWITCHES: [&str; 5] = ["tcp", "infiniband", "nvlink", "rdmacm", "cuda-copy"];
@@ -27,10 +30,8 @@ const WORKERS: [&str; 3] = [
 ];
 
 /// The `distributed.comm.ucx` settings, as Python literals.
-fn config(picks: &Picks) -> Result<BTreeMap<String, Option<String>>, Failure> {
-    let Some(known) = picks.ask(NAME)? else {
-        return Ok(BTreeMap::new());
-    };
+fn config(picks: &Picks) -> Result<BTreeMap<String, Option<String>>, Stop> {
+    let known = picks.ask(NAME)?;
     let mut settings = known.export.settings.clone();
     if known.export.offers.is_some() {
         let nearest = picks.narrowed(&known).and_then(Result::ok);
@@ -40,11 +41,11 @@ fn config(picks: &Picks) -> Result<BTreeMap<String, Option<String>>, Failure> {
     Ok(settings)
 }
 
-fn interface(picks: &Picks) -> Result<NicUse, Failure> {
-    sockets::shared(picks, picks.choice()?, NAME)
+fn interface(picks: &Picks) -> Result<NicUse, Stop> {
+    Sockets::new(picks, picks.choice()?, NAME, None).map(Sockets::shared)
 }
 
-pub(super) fn json(picks: &Picks) -> Result<Value, Failure> {
+pub(super) fn json(picks: &Picks) -> Result<Value, Stop> {
     let value = |(key, literal): (String, Option<String>)| match literal.as_deref() {
         Some(flag @ ("True" | "False")) if key != DEVICES => (key, Value::from(flag == "True")),
         _ => (key, literal.into()),
@@ -59,15 +60,11 @@ pub(super) fn json(picks: &Picks) -> Result<Value, Failure> {
     Ok(config(picks)?.into_iter().map(value).chain(place).collect())
 }
 
-pub(super) fn add(picks: &Picks, out: &mut Variables) -> Result<(), Failure> {
+pub(super) fn add(picks: &Picks, out: &mut Variables) -> Result<(), Stop> {
     let mut config = config(picks)?;
     // The scheduler and clients inherit variables too, and each would open GPU 0. Dask-CUDA sets it for its workers.
     config.remove("create-cuda-context");
-    let devices = config
-        .get(DEVICES)
-        .cloned()
-        .flatten()
-        .filter(|names| !names.is_empty());
+    let devices = config.get(DEVICES).cloned().flatten();
     for (key, value) in config {
         let Some(value) = value.filter(|value| !value.is_empty()) else {
             continue;
@@ -80,24 +77,26 @@ pub(super) fn add(picks: &Picks, out: &mut Variables) -> Result<(), Failure> {
         }
     }
     // Dask has since dropped `net-devices`, so UCX is told directly.
-    let added = match devices {
-        Some(devices) => {
-            out.set(ucx::DEVICES, devices);
-            Ok(())
+    match devices.filter(|names| !names.is_empty()) {
+        Some(devices) => _ = out.set(ucx::DEVICES, devices),
+        None => {
+            let added = ucx::add(picks, share, false, out);
+            out.tolerate(added, false)?;
         }
-        None => ucx::add_with(picks, share, false, out),
-    };
-    match interface(picks) {
-        Ok(nic) => {
-            if listening(picks, &nic)[0] == "--interface" {
-                out.set("DASK_INTERFACE", sockets::name(&nic));
-            }
-            nic.address
-                .inspect(|address| _ = out.set("DASK_HOST", address));
-        }
-        Err(failure) => out.warn(failure.message),
     }
-    out.tolerate(added)
+    // Dask's switches mean the same on any hardware.
+    let lack = |stop| out.warn(Failure::from(stop).message);
+    let Ok(nic) = interface(picks).map_err(lack) else {
+        return Ok(());
+    };
+    // The two say one thing, so neither is put beside the user's other.
+    let differs = picks.own.differs(INTERFACE, sockets::name(&nic));
+    let rivals = Vec::from_iter(differs.then_some(INTERFACE));
+    let is_set = nic.address.map(|at| out.set_unless(HOST, at, &rivals));
+    if is_set != Some(false) && listening(picks, &nic).0 == "--interface" {
+        out.set(INTERFACE, sockets::name(&nic));
+    }
+    Ok(())
 }
 
 /// One command starts a worker for each GPU, and UCX pairs them with ports itself.
@@ -108,14 +107,14 @@ fn share(picks: &Picks, choice: &Choice) -> Share {
     }
 }
 
-/// A worker's flag for listening at `nic`. `--interface` means its first IPv4 address.
-fn listening(picks: &Picks, nic: &NicUse) -> [String; 2] {
-    match nic.address {
-        Some(IpAddr::V6(address)) => ["--host".to_owned(), format!("[{address}]")],
-        Some(address) if !sockets::is_first_address(picks, nic) => {
-            ["--host".to_owned(), address.to_string()]
-        }
-        _ => ["--interface".to_owned(), sockets::name(nic).to_owned()],
+/// A worker's flag for listening where the user says, else at `nic`. `--interface` means its first IPv4 address.
+fn listening(picks: &Picks, nic: &NicUse) -> (&'static str, String) {
+    let needs_host = |at: &IpAddr| at.is_ipv6() || !sockets::is_first_address(picks, nic);
+    let ours = nic.address.filter(needs_host).map(|at| at.to_string());
+    match (picks.own.get(INTERFACE), picks.own.get(HOST).or(ours)) {
+        (None, Some(host)) if host.parse::<Ipv6Addr>().is_ok() => ("--host", format!("[{host}]")),
+        (None, Some(host)) => ("--host", host),
+        (name, _) => ("--interface", name.unwrap_or(sockets::name(nic).into())),
     }
 }
 
@@ -124,29 +123,21 @@ fn listening(picks: &Picks, nic: &NicUse) -> [String; 2] {
 /// The scheduler is left to listen everywhere, since clients may come by any network.
 pub(super) fn steer(picks: &Picks, words: &mut Vec<OsString>, out: &mut Variables) {
     let Ok(nic) = interface(picks) else { return };
-    let flag = match picks.own.get("DASK_INTERFACE") {
-        Some(name) => ["--interface".to_owned(), name],
-        None => listening(picks, &nic),
-    };
+    let (flag, value) = listening(picks, &nic);
     let text: Vec<_> = words.iter().map(|word| word.to_string_lossy()).collect();
-    let programs: Vec<_> = text
-        .iter()
-        .map(|word| Path::new(&**word).file_name().unwrap_or_default())
-        .collect();
+    let programs = text.iter().map(|word| Path::new(&**word).file_name());
+    let programs = Vec::from_iter(programs.map(Option::unwrap_or_default));
     let ends_command = |at: usize| match programs[..=at] {
         [.., dask, worker] if dask == "dask" && worker == "worker" => true,
         [.., dask, cuda, worker] if dask == "dask" && cuda == "cuda" && worker == "worker" => true,
         _ => WORKERS.iter().any(|&worker| programs[at] == worker),
     };
     let Some(at) = (0..words.len()).find(|&at| ends_command(at)) else {
-        if !programs
-            .iter()
-            .any(|&word| word == "scheduler" || word == "dask-scheduler")
-        {
+        let is_scheduler = |word: &&OsStr| *word == "scheduler" || *word == "dask-scheduler";
+        if !programs.iter().any(is_scheduler) {
             out.warn(format!(
                 "Dask has no variable for its interface, and the command is not `dask worker`; \
-                 give its workers `{}`",
-                flag.join(" ")
+                 give its workers `{flag} {value}`"
             ));
         }
         return;
@@ -155,5 +146,5 @@ pub(super) fn steer(picks: &Picks, words: &mut Vec<OsString>, out: &mut Variable
     if flags.any(|flag| ["--interface", "--host", "--listen-address"].contains(&flag)) {
         return;
     }
-    words.splice(at + 1..at + 1, flag.map(OsString::from));
+    words.splice(at + 1..at + 1, [flag.into(), value.into()]);
 }

@@ -1,18 +1,20 @@
 //! libfabric's variables.
 
-use mca_core::Reason;
-use mca_core::machine::{Fabric, Nic, PortState};
-use mca_core::select::{Choice, NicUse};
+use mca_core::machine::{Fabric, Nic, RdmaPort};
+use mca_core::select::NicUse;
 
 use super::picks::Picks;
 use super::ports::{self, Share};
-use super::sockets;
+use super::sockets::{self, Sockets};
+use super::stop::Stop;
 use super::variables::{Variables, list};
-use crate::failure::Failure;
 
 const NAME: &str = "libfabric";
 /// It is no preference: it hides every other provider from the whole process.
 pub(super) const PROVIDER: &str = "FI_PROVIDER";
+const DEVICE: &str = "FI_VERBS_DEVICE_NAME";
+const INTERFACE: &str = "FI_VERBS_IFACE";
+const WITHOUT: &str = "`--for` without ofi, ompi and mpich";
 const OVER_IP: [&str; 4] = ["tcp", "net", "sockets", "udp"];
 
 /// libfabric's providers for a fabric, the usual one first.
@@ -26,40 +28,33 @@ pub(super) fn providers(fabric: Fabric) -> &'static [&'static str] {
     }
 }
 
-pub(super) fn add(picks: &Picks, is_named: bool, out: &mut Variables) -> Result<(), Failure> {
-    let known = picks.ask(NAME)?;
-    let choice = picks.choice_for(known.as_ref(), PROVIDER)?;
-    if let Some(warning) = picks.held_back(NAME, known.as_ref(), &choice) {
-        out.warn(warning);
-    }
+pub(super) fn add(picks: &Picks, is_named: bool, out: &mut Variables) -> Result<(), Stop> {
+    let (mut known, choice) = picks.for_library([NAME, PROVIDER], out)?;
     let nic = choice.nic();
-    let driver = match &known {
-        Some(known) if known.provider == choice.transport() => &nic.offer.driver,
-        _ => *providers(nic.fabric).first().unwrap_or(&OVER_IP[0]),
+    let driver = match known.provider == choice.transport() {
+        true => &nic.offer.driver,
+        false => *providers(nic.fabric).first().unwrap_or(&OVER_IP[0]),
     };
     let core = driver.split(';').next().unwrap_or(driver);
-    let listed = known
-        .as_ref()
-        .and_then(|known| known.export.settings.get(PROVIDER)?.as_deref());
+    let listed = known.export.settings.remove(PROVIDER).flatten();
     let is_users = picks.own.get(PROVIDER).is_some();
     let is_sole = is_named && !is_users;
+    let mut offers = known.export.offers.iter().flat_map(|all| &all.offers);
+    let shows_rdma = !is_users || offers.any(|offer| offer.fabric.is_rdma());
     match listed {
         // The bare name lets the program pick its own layers, unless the user has picked them.
         Some(listed) if is_sole && listed.contains("ofi_") => _ = out.set(PROVIDER, driver),
         _ if is_sole => _ = out.set(PROVIDER, core),
         Some(listed) => _ = out.set(PROVIDER, listed),
-        None if OVER_IP.contains(&core) && !is_users => hide_unchosen(picks, out)?,
+        None if OVER_IP.contains(&core) && shows_rdma => hide_barred(picks, out)?,
         None => {}
     }
 
     // These take one name, never a list.
-    if let Ok(interface) = sockets::shared(picks, &choice, NAME)
-        && let Some(name) = sockets::names(picks, &[interface], NAME, out)?
+    if let Ok(sockets) = Sockets::new(picks, &choice, NAME, None)
+        && let Some(name) = sockets::names(picks, &[sockets.shared()], NAME, out)?
     {
-        let sole = OVER_IP
-            .into_iter()
-            .find(|name| *name == core)
-            .unwrap_or(OVER_IP[0]);
+        let sole = if nic.fabric.is_rdma() { "tcp" } else { core };
         for provider in OVER_IP.into_iter().filter(|name| !is_sole || *name == sole) {
             out.set(&format!("FI_{}_IFACE", provider.to_uppercase()), &name);
         }
@@ -68,110 +63,105 @@ pub(super) fn add(picks: &Picks, is_named: bool, out: &mut Variables) -> Result<
         return Ok(());
     }
     let share = Share::of_rank(picks, &choice);
-    let first = device(picks, &share.nics[0]);
-    let needs_one = share.is_pinned || leaves_some_out(picks, &share);
+    let names = Vec::from_iter(share.nics.iter().map(|nic| device(picks, nic)));
+    let excluded = excluded(picks, ports::live(picks).collect(), &names);
+    // Only its interface names a partition, so there one port must do for all.
+    let needs_one = share.is_pinned || share.partition_key(picks).is_some();
     match core {
-        "verbs" if needs_one => verbs(picks, &choice, share, out)?,
-        "opx" if needs_one => _ = out.set("FI_OPX_HFI_SELECT", unit(first)),
-        "psm2" if needs_one => _ = out.set("HFI_UNIT", unit(first)),
-        "psm3" => {
-            let names = list(share.nics.iter().map(|nic| device(picks, nic)))?;
-            let pattern = names
-                .contains(',')
-                .then(|| format!("@({})", names.replace(',', "|")));
-            out.set("PSM3_NIC", pattern.unwrap_or(names));
+        "verbs" if needs_one => pin(picks, share, out)?,
+        "verbs" => any_of(&names, excluded, out),
+        "opx" | "psm2" if !share.is_pinned => admit(&excluded, out),
+        "opx" | "psm2" => {
+            // Open MPI's psm2 reads this too, with no libfabric between.
+            if out.set("HFI_UNIT", unit(names[0])) && core == "opx" {
+                out.set("FI_OPX_HFI_SELECT", unit(names[0]));
+            }
         }
+        "psm3" if names.len() == 1 => _ = out.set("PSM3_NIC", list(names)?),
+        "psm3" => _ = out.set("PSM3_NIC", format!("@({})", list(names)?.replace(',', "|"))),
         _ => device_list(picks, &share, out)?,
     }
     Ok(())
 }
 
-/// No variable names no device, so RDMA ports that were passed over are kept out by their providers.
-fn hide_unchosen(picks: &Picks, out: &mut Variables) -> Result<(), Failure> {
-    let unwanted = list(live_ports(picks).flat_map(|nic| providers(nic.fabric)))?;
+/// No variable names no device, so barred ports are kept out by hiding their providers, unless others need those.
+fn hide_barred(picks: &Picks, out: &mut Variables) -> Result<(), Stop> {
+    let (barred, open) = ports::barred(picks);
+    let needed = Vec::from_iter(open.iter().flat_map(|nic| providers(nic.fabric)));
+    let is_hidden = |nic: &&Nic| !providers(nic.fabric).iter().any(|it| needed.contains(&it));
+    let (hidden, shown): (Vec<_>, Vec<_>) = barred.into_iter().partition(is_hidden);
+    let unwanted = list(hidden.iter().flat_map(|nic| providers(nic.fabric)))?;
     if !unwanted.is_empty() {
         out.set(PROVIDER, format!("^{unwanted}"));
     }
+    admit(&excluded(picks, shown, &[]), out);
     Ok(())
 }
 
-fn live_ports<'a>(picks: &Picks<'a>) -> impl Iterator<Item = &'a Nic> {
-    let is_port = |nic: &&Nic| nic.rdma.is_some() || nic.fabric == Fabric::Slingshot;
-    picks
-        .machine
-        .nics
-        .iter()
-        .filter(is_port)
-        .filter(|nic| nic.state != PortState::Down)
+/// The devices of those `ports` that a list keeps out, unless they are `used` all the same, each with the words that say so.
+fn excluded<'a>(picks: &Picks, ports: Vec<&'a Nic>, used: &[&str]) -> Vec<(&'a str, String)> {
+    let lost = ports.into_iter().filter_map(|nic| {
+        let name = &*nic.rdma.as_ref()?.device;
+        let why = picks.selector.exclusion(picks.machine, nic)?;
+        (!used.contains(&name)).then(|| (name, format!("{name} is excluded ({why})")))
+    });
+    lost.collect()
 }
 
-/// Whether a provider that is told nothing could take a port, or a partition, that it should not.
-fn leaves_some_out(picks: &Picks, share: &Share) -> bool {
-    let is_left_out = |nic: &Nic| share.names().all(|name| name != nic.name);
-    live_ports(picks).any(is_left_out) || share.partition_key(picks).is_some()
+fn admit(excluded: &[(&str, String)], out: &mut Variables) {
+    if let Some((_, fact)) = excluded.first() {
+        out.warn(format!(
+            "{fact}, but libfabric takes one device or all and may use it; give --gpu or --cpus, or {WITHOUT}"
+        ));
+    }
 }
 
-fn verbs(
-    picks: &Picks,
-    choice: &Choice,
-    mut share: Share,
-    out: &mut Variables,
-) -> Result<(), Failure> {
+/// For ports that are not pinned. The name is taken as a prefix, so what they all begin with may keep others out.
+fn any_of(names: &[&str], mut excluded: Vec<(&str, String)>, out: &mut Variables) {
+    let (mut stem, count) = (names[0].to_owned(), excluded.len());
+    while !names.iter().all(|name| name.starts_with(&stem)) {
+        stem.pop();
+    }
+    excluded.retain(|(other, _)| other.starts_with(&stem));
+    if excluded.len() < count {
+        out.set_unless(DEVICE, stem, &[INTERFACE]);
+    }
+    admit(&excluded, out);
+}
+
+fn pin(picks: &Picks, mut share: Share, out: &mut Variables) -> Result<(), Stop> {
     share.nics.truncate(1);
-    let device = device(picks, &share.nics[0]);
-    let interface =
-        ports::interface(picks, &share.nics[0]).and_then(|nic| nic.interface.as_deref());
+    let (nic, name) = (&share.nics[0], device(picks, &share.nics[0]));
+    let interface = ports::interface(picks, nic).and_then(|nic| nic.interface.as_deref());
     // Both narrow one list, so the user's interface and our device could leave nothing.
-    let has_own_interface = picks
-        .own
-        .get("FI_VERBS_IFACE")
-        .is_some_and(|own| Some(&*own) != interface);
-    let rivals = if has_own_interface {
-        &["FI_VERBS_IFACE"][..]
-    } else {
-        &[]
-    };
-    if !out.set_unless("FI_VERBS_DEVICE_NAME", list([device])?, rivals) {
+    let differs = picks.own.differs(INTERFACE, interface.unwrap_or_default());
+    let rivals = Vec::from_iter(differs.then_some(INTERFACE));
+    if !out.set_unless(DEVICE, list([name])?, &rivals) {
         return Ok(());
     }
     if let Some(interface) = interface {
-        out.set("FI_VERBS_IFACE", list([interface])?);
+        out.set(INTERFACE, list([interface])?);
     }
     if let Some(index) = share.gid_index(picks) {
         out.set("FI_VERBS_GID_IDX", index);
     }
-    for port in live_ports(picks) {
-        let other = port.rdma.as_ref().map_or(device, |rdma| &rdma.device);
-        if other == device || !other.starts_with(device) {
-            continue;
-        }
-        let exclusion = choice.rejected().find(|lost| {
-            lost.reason == Reason::Excluded
-                && lost.transport == choice.transport()
-                && lost.nic.as_ref() == Some(&port.name)
-        });
-        if let Some(exclusion) = exclusion {
-            return Err(Failure::usage(format!(
-                "{other} is excluded ({}), but libfabric takes FI_VERBS_DEVICE_NAME={device} as a \
-                 prefix and may use it; allow both or neither, rename one, or give `--for` \
-                 without ofi, ompi and mpich",
-                exclusion.detail
-            )));
-        }
-        out.warn(format!(
-            "libfabric takes FI_VERBS_DEVICE_NAME={device} as a prefix, so it may use {other} too; \
-             only renaming a device avoids that"
+    let is_admitted = |port: &RdmaPort| port.device != name && port.device.starts_with(name);
+    let others = Vec::from_iter(ports::live(picks).filter(|it| it.rdma.iter().any(is_admitted)));
+    let cause = format!("libfabric takes {DEVICE}={name} as a prefix");
+    if let Some((_, fact)) = excluded(picks, others.clone(), &[]).first() {
+        return Err(Stop::Admits(format!(
+            "{fact}, but {cause} and may use it; allow both or neither, rename one, or give {WITHOUT}"
+        )));
+    } else if let Some(RdmaPort { device, .. }) = others.first().and_then(|it| it.rdma.as_ref()) {
+        out.remark(format!(
+            "{cause}, so it may use {device} too; only renaming a device avoids that"
         ));
     }
     Ok(())
 }
 
 /// For the two providers that take a list of devices.
-pub(super) fn device_list(
-    picks: &Picks,
-    share: &Share,
-    out: &mut Variables,
-) -> Result<(), Failure> {
+pub(super) fn device_list(picks: &Picks, share: &Share, out: &mut Variables) -> Result<(), Stop> {
     let nics = share.nics.iter();
     match share.nics[0].fabric {
         Fabric::Efa => _ = out.set("FI_EFA_IFACE", list(nics.map(|nic| device(picks, nic)))?),

@@ -1,43 +1,62 @@
-//! What the user and the site have told the libraries, in variables and in each library's own files.
+//! What the user and the site have told the libraries: in variables, in each library's files, and in the command.
 //!
 //! Every one of these libraries lets a variable override its files, so ours would silently undo them.
 
 use std::collections::BTreeMap;
 use std::env;
-use std::os::unix::fs::MetadataExt;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+
+use mca_core::param::Sources;
+use mca_topo::nccl_settings;
 
 const OPEN_MPI: &str = "OMPI_MCA_";
 
-#[derive(Debug)]
-pub(super) struct Own {
-    /// Under the name of the variable that would override it: the value, and its file.
-    in_files: BTreeMap<String, (String, PathBuf)>,
-}
+/// Under the name of the variable that would override it: each value, and the words that cite it.
+#[derive(Debug, Default)]
+pub(super) struct Own(BTreeMap<String, (String, String)>);
 
 impl Own {
-    pub(super) fn read() -> Self {
-        let mut in_files = BTreeMap::new();
-        for (prefix, files) in [
-            ("UCX_", ucx_files()),
-            ("FI_", system_files("libfabric.conf", "fi_info")),
-            ("NCCL_", nccl_files()),
-            (OPEN_MPI, open_mpi_files()),
-        ] {
-            for file in files.into_iter().filter(|file| file.is_file()) {
-                let text = std::fs::read(&file).unwrap_or_default();
-                for (name, value) in String::from_utf8_lossy(&text).lines().flat_map(settings) {
-                    let name = match prefix {
-                        OPEN_MPI => format!("{prefix}{name}"),
-                        _ if name.starts_with(prefix) => name.to_owned(),
-                        _ => continue,
-                    };
-                    in_files.insert(name, (value.to_owned(), file.clone()));
-                }
+    pub(super) fn read(command: &[OsString], serves_open_mpi: bool) -> Self {
+        let mut own = Self::default();
+        for file in ini_files().into_iter().filter(|file| file.is_file()) {
+            let text = std::fs::read(&file).unwrap_or_default();
+            for line in String::from_utf8_lossy(&text).lines() {
+                ini_setting(line).inspect(|(name, value)| own.add(name, value, file.display()));
             }
         }
-        in_files.retain(|_, (value, _)| !value.is_empty());
-        Self { in_files }
+        for (name, (value, file)) in nccl_settings(Path::new("/"), |name| env::var_os(name)) {
+            own.add(&name, &value, file.display());
+        }
+        let given = in_command(command);
+        let sources = Sources::standard().environment(env::vars_os());
+        for setting in sources.environment(&given).open_mpi_settings() {
+            let (name, file) = (
+                OPEN_MPI.to_owned() + setting.name(),
+                setting.source().path(),
+            );
+            file.inspect(|file| own.add(&name, setting.text(), file.display()));
+        }
+        for (name, value) in given {
+            own.add(&name, &value, "the command");
+        }
+        // Open MPI takes only these of the providers that libfabric shows it.
+        for part in ["opal_common", "mtl", "btl"] {
+            let name = format!("{OPEN_MPI}{part}_ofi_provider_include");
+            if serves_open_mpi && let Some(list) = own.get(&name).zip(own.cite(&name)) {
+                own.0.entry("FI_PROVIDER".to_owned()).or_insert(list);
+            }
+        }
+        own
+    }
+
+    fn add(&mut self, name: &str, value: &str, place: impl std::fmt::Display) {
+        let written = name.trim_start_matches(OPEN_MPI);
+        let cited = format!("{written}={value:?} is set in {place}");
+        match value {
+            "" => self.0.remove(name),
+            _ => self.0.insert(name.to_owned(), (value.to_owned(), cited)),
+        };
     }
 
     /// A variable of the environment, unless it is empty.
@@ -48,111 +67,64 @@ impl Own {
 
     /// The value that the library will have if we set nothing.
     pub(super) fn get(&self, name: &str) -> Option<String> {
-        Self::variable(name).or_else(|| Some(self.in_files.get(name)?.0.clone()))
+        Self::variable(name).or_else(|| Some(self.0.get(name)?.0.clone()))
+    }
+
+    /// Whether the user has given `name` another value than `ours`.
+    pub(super) fn differs(&self, name: &str, ours: &str) -> bool {
+        self.get(name).is_some_and(|theirs| theirs != ours)
     }
 
     /// The setting and its source, to begin a sentence.
     pub(super) fn cite(&self, name: &str) -> Option<String> {
-        if let Some(value) = Self::variable(name) {
-            return Some(format!("{name}={value:?} is already set"));
-        }
-        let (value, file) = self.in_files.get(name)?;
-        let name = name.trim_start_matches(OPEN_MPI);
-        Some(format!("{name}={value:?} is set in {}", file.display()))
+        let variable = Self::variable(name).map(|value| format!("{name}={value:?} is already set"));
+        variable.or_else(|| Some(self.0.get(name)?.1.clone()))
     }
 }
 
-/// `NAME = VALUE`, or any number of `--mca NAME VALUE`.
-///
-/// UCX's sections may hold only on some CPUs. All count here, which at worst leaves UCX to its defaults.
-fn settings(line: &str) -> Vec<(&str, &str)> {
-    let line = line.trim_start_matches('\u{feff}').trim();
+/// The variables that an `mpirun` in the command will set for its ranks, also within `sh -c`.
+fn in_command(command: &[OsString]) -> BTreeMap<String, String> {
+    let text = command.join(" ".as_ref());
+    let text = text.to_string_lossy().replace(['"', '\''], "");
+    let words = Vec::from_iter(text.split_whitespace());
+    let setting = |at: usize| {
+        let (prefix, (name, value)) = match words[at..] {
+            ["--mca" | "-mca" | "--gmca" | "-gmca", name, value, ..] => (OPEN_MPI, (name, value)),
+            ["--tune" | "-tune", files, ..] => (OPEN_MPI, ("mca_base_envar_file_prefix", files)),
+            ["-x", pair, ..] if !pair.contains('$') => ("", pair.split_once('=')?),
+            _ => return None,
+        };
+        Some((format!("{prefix}{name}"), value.to_owned()))
+    };
+    (0..words.len()).filter_map(setting).collect()
+}
+
+/// `NAME = VALUE` or `NAME: VALUE`. UCX's sections may hold only on some CPUs. All count here, which at worst leaves
+/// UCX to its defaults.
+fn ini_setting(line: &str) -> Option<(&str, &str)> {
     let comment = ["#", " ;", "\t;"].iter().filter_map(|mark| line.find(mark));
-    let line = &line[..comment.min().unwrap_or(line.len())];
-    let words: Vec<_> = line.split_whitespace().collect();
-    let pairs: Vec<_> = if line.starts_with('-') {
-        let flags = words.windows(3);
-        let flags = flags.filter(|three| three[0].trim_start_matches('-') == "mca");
-        flags.map(|three| (three[1], three[2])).collect()
-    } else {
-        line.split_once('=').into_iter().collect()
-    };
-    let pairs = pairs.into_iter();
-    pairs
-        .map(|(name, value)| (name.trim(), value.trim().trim_matches(['"', '\''])))
-        .collect()
+    let (name, value) = line[..comment.min().unwrap_or(line.len())].split_once(['=', ':'])?;
+    let name = name.trim_start_matches('\u{feff}').trim();
+    Some((name, value.trim().trim_matches(['"', '\''])))
 }
 
-fn path(variable: &str) -> Option<PathBuf> {
-    Own::variable(variable).map(PathBuf::from)
+/// The `etc` of the installation that `file` belongs to, if a folder in `variable` holds that.
+fn installation(variable: &str, file: &str) -> Option<PathBuf> {
+    let search = env::var_os(variable)?;
+    let found = env::split_paths(&search).find_map(|at| at.join(file).canonicalize().ok())?;
+    Some(found.parent()?.parent()?.join("etc"))
 }
 
-/// `name` in `/etc`, and in the `etc` of the installation that `program` belongs to.
-fn system_files(name: &str, program: &str) -> Vec<PathBuf> {
-    let search = env::var_os("PATH").unwrap_or_default();
-    let found = env::split_paths(&search).find_map(|bin| bin.join(program).canonicalize().ok());
-    let prefix = found.as_deref().and_then(|file| file.parent()?.parent());
-    let prefixes = [Path::new("/")].into_iter().chain(prefix);
-    prefixes.map(|at| at.join("etc").join(name)).collect()
-}
-
-// In each of these lists, a later file overrides an earlier one.
-
-fn ucx_files() -> Vec<PathBuf> {
-    let mut files = system_files("ucx/ucx.conf", "ucx_info");
-    let search = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
-    let library = env::split_paths(&search).find(|folder| folder.join("libucs.so.0").exists());
-    let folders = [
-        library.map(|folder| folder.join("../etc/ucx")),
-        path("HOME"),
-        path("UCX_CONFIG_DIR"),
-        env::current_dir().ok(),
-    ];
-    files.extend(folders.into_iter().flatten().map(|at| at.join("ucx.conf")));
-    files
-}
-
-fn nccl_files() -> Vec<PathBuf> {
-    let mut files = vec!["/etc/nccl.conf".into(), "/etc/rccl.conf".into()];
-    let homes = [env::home_dir(), listed_home()].into_iter().flatten();
-    match path("NCCL_CONF_FILE") {
-        Some(file) => files.push(file),
-        None => files.extend(homes.flat_map(|at| [at.join(".nccl.conf"), at.join(".rccl.conf")])),
-    }
-    files
-}
-
-/// The home folder in the password file, where NCCL looks whatever `HOME` says.
-fn listed_home() -> Option<PathBuf> {
-    let user = std::fs::metadata("/proc/self").ok()?.uid().to_string();
-    let users = std::fs::read_to_string("/etc/passwd").ok()?;
-    let mut entries = users.lines().map(|line| Vec::from_iter(line.split(':')));
-    let entry = entries.find(|fields| fields.get(2) == Some(&&*user))?;
-    entry.get(5).map(PathBuf::from)
-}
-
-fn open_mpi_files() -> Vec<PathBuf> {
-    let mut folders = system_files("", "mpirun");
-    folders.insert(0, "/etc/openmpi".into());
-    folders.extend(path("OPAL_PREFIX").map(|prefix| prefix.join("etc")));
-    folders.extend(
-        ["MPI_SYSCONFIG", "OPAL_SYSCONFDIR"]
-            .into_iter()
-            .filter_map(path),
-    );
-    let in_each = |name| folders.iter().map(move |folder| folder.join(name));
-    let named = |parameter| {
-        let list = Own::variable(&format!("{OPEN_MPI}{parameter}"))?;
-        Some(Vec::from_iter(list.rsplit([',', ':']).map(PathBuf::from)))
-    };
-    let usual = || {
-        let users = env::home_dir().map(|home| home.join(".openmpi/mca-params.conf"));
-        in_each("openmpi-mca-params.conf").chain(users).collect()
-    };
-    let files = named("mca_base_param_files").or_else(|| named("mca_param_files"));
-    let mut files = files.unwrap_or_else(usual);
-    let tuned = ["mca_base_param_file_prefix", "mca_base_envar_file_prefix"];
-    files.extend(tuned.into_iter().filter_map(named).flatten());
-    files.extend(in_each("openmpi-mca-params-override.conf"));
+/// UCX's and libfabric's. A later file overrides an earlier one.
+fn ini_files() -> Vec<PathBuf> {
+    let mut files = vec!["/etc/libfabric.conf".into(), "/etc/ucx/ucx.conf".into()];
+    files.extend(installation("PATH", "fi_info").map(|etc| etc.join("libfabric.conf")));
+    let ucx = [("PATH", "ucx_info"), ("LD_LIBRARY_PATH", "libucs.so.0")].into_iter();
+    let installed = ucx.filter_map(|(variable, file)| installation(variable, file));
+    let named = ["HOME", "UCX_CONFIG_DIR"].map(Own::variable).into_iter();
+    let folders = installed.flat_map(|etc| [etc.join("ucx"), etc]);
+    let folders = folders.chain(named.flatten().map(PathBuf::from));
+    let folders = folders.chain(env::current_dir());
+    files.extend(folders.map(|at| at.join("ucx.conf")));
     files
 }

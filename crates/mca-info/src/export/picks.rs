@@ -3,83 +3,88 @@
 //! They are made as a live job makes them, but from predictions alone. The program may bring its own UCX or
 //! libfabric, or need neither, so whether this host has them says nothing; and no rank waits for them to load.
 
+use std::cell::OnceCell;
 use std::collections::BTreeMap;
 
-use mca_core::machine::{Launch, Machine, Nic, PortState, Process};
+use mca_core::machine::{Machine, Nic, Process};
 use mca_core::param::Params;
-use mca_core::select::{Choice, NicUse, Peers, SelectError, Selector};
-use mca_core::{Export, Offers, Reason, TransportFramework};
+use mca_core::select::{Choice, NicUse, Peers, SelectError, Selector, choose_ip, interfaces_among};
+use mca_core::{Export, Offer, Offers, Reason, Subject, TransportFramework};
 use mca_runtime::Context;
-use mca_topo::Snapshot;
 
 use super::own::Own;
-use crate::cli::{Common, ProcessArgs};
-use crate::failure::Failure;
+use super::stop::Stop;
+use super::variables::Variables;
+
+type AllOffers = BTreeMap<String, Offers>;
 
 pub(super) struct Picks<'a> {
-    context: &'a Context,
-    common: &'a Common,
+    pub(super) context: &'a Context,
     pub(super) machine: &'a Machine,
     pub(super) params: &'a Params,
     pub(super) process: &'a Process,
     pub(super) own: &'a Own,
     /// The user said which CPUs the process works on.
     pub(super) is_placed: bool,
-    selector: Selector,
-    offers: BTreeMap<String, Offers>,
-    choice: Result<Choice, Failure>,
+    pub(super) selector: Selector,
+    pub(super) offers: AllOffers,
+    choice: OnceCell<Result<Choice, Stop>>,
 }
 
 /// What the plugin that knows an outside library says of it.
+#[derive(Default)]
 pub(super) struct Known {
-    /// The plugin's name.
+    /// The plugin's name, or empty if there is none.
     pub(super) provider: String,
     pub(super) export: Export,
 }
 
 impl<'a> Picks<'a> {
-    pub(super) fn new(
-        context: &'a Context,
-        common: &'a Common,
-        args: &ProcessArgs,
-        own: &'a Own,
-    ) -> Result<Self, Failure> {
+    pub(super) fn new(context: &'a Context, is_placed: bool, own: &'a Own) -> Result<Self, Stop> {
         let (catalog, machine, params) = (context.catalog(), context.machine(), context.params());
         let allowed = catalog.candidates::<TransportFramework>(params);
-        let providers = allowed.map_err(Failure::usage)?.chosen.into_iter();
+        let providers = allowed.map_err(SelectError::from)?.chosen.into_iter();
         let offers = providers.map(|it| (it.name, it.component.predict(machine, params)));
-        let offers = offers.collect();
-        let selector = Selector::new(catalog, params).map_err(failure)?;
-        let choice = match context.has_only_sockets() {
-            true => context.choose_ip().map(Choice::from).map_err(Failure::from),
-            false => choose(context, &selector, &offers, context.process()),
-        };
         Ok(Self {
-            process: context.process(),
-            is_placed: args.cpus.is_some(),
             context,
-            common,
             machine,
             params,
+            process: context.process(),
             own,
-            selector,
-            offers,
-            choice,
+            is_placed,
+            selector: Selector::new(catalog, params)?,
+            offers: offers.collect(),
+            choice: OnceCell::new(),
         })
     }
 
     /// This rank's choice among all transports.
-    pub(super) fn choice(&self) -> Result<&Choice, Failure> {
-        self.choice.as_ref().map_err(Failure::clone)
+    pub(super) fn choice(&self) -> Result<&Choice, Stop> {
+        let choice = self.choice.get_or_init(|| {
+            if !self.context.has_only_sockets() {
+                return self.choose(&self.offers, self.process);
+            }
+            let sockets = self.selector.for_sockets();
+            let peers = self.context.peers(Peers::AnyHost);
+            Ok(choose_ip(&sockets, self.machine, self.process, peers)?.into())
+        });
+        choice.as_ref().map_err(Stop::clone)
     }
 
-    /// The choice of another process of this host.
-    pub(super) fn choice_of(&self, process: &Process) -> Option<Choice> {
-        choose(self.context, &self.selector, &self.offers, process).ok()
+    pub(super) fn choose(&self, offers: &AllOffers, process: &Process) -> Result<Choice, Stop> {
+        let host = self.selector.host(self.machine, offers)?;
+        let choice = host.choose(process, self.context.peers(Peers::OtherHosts))?;
+        let card = |nic: &NicUse| nic.pci.filter(|at| nic.name.starts_with(&at.to_string()));
+        match choice.usable().iter().find_map(card) {
+            Some(pci) => Err(Stop::Unserved(format!(
+                "the machine's file names no device on the card {pci}, and no library takes a PCI address; use a snapshot"
+            ))),
+            None => Ok(choice),
+        }
     }
 
     /// Asks the plugins about `library`, whether or not the `transport` list allows them.
-    pub(super) fn ask(&self, library: &str) -> Result<Option<Known>, Failure> {
+    pub(super) fn ask(&self, library: &str) -> Result<Known, Stop> {
         let known = self.context.catalog().listings().find_map(|listing| {
             let provider = listing.component::<TransportFramework>()?;
             let own = |name: &str| self.own.get(name);
@@ -88,84 +93,79 @@ impl<'a> Picks<'a> {
                 export: provider.export(library, self.machine, self.params, &own)?,
             })
         });
-        let offers = known.iter().flat_map(|known| &known.export.offers);
-        let mut refusals = offers.flat_map(|all| &all.refusals);
+        let known = known.unwrap_or_default();
+        let mut refusals = known.export.offers.iter().flat_map(|all| &all.refusals);
         match refusals.find(|refusal| refusal.reason == Reason::Misconfigured) {
-            Some(refusal) => Err(Failure::usage(&refusal.detail)),
+            Some(refusal) => Err(Stop::Wrong(refusal.detail.clone())),
             None => Ok(known),
         }
     }
 
     /// The choice among what a library's own settings leave it, if they narrow that.
-    pub(super) fn narrowed(&self, known: &Known) -> Option<Result<Choice, Failure>> {
-        let (name, offers) = (&known.provider, known.export.offers.clone()?);
-        let offers = BTreeMap::from([(name.clone(), offers)]);
-        let is_allowed = self.offers.contains_key(name);
-        is_allowed.then(|| choose(self.context, &self.selector, &offers, self.process))
+    pub(super) fn narrowed(&self, known: &Known) -> Option<Result<Choice, Stop>> {
+        let offers = BTreeMap::from([(known.provider.clone(), known.export.offers.clone()?)]);
+        let is_allowed = self.offers.contains_key(&known.provider);
+        is_allowed.then(|| self.choose(&offers, self.process))
     }
 
-    /// The choice for a library. Its own settings count even where another transport would win.
-    ///
-    /// What the user's variable `filter` leaves it is no reason to keep the program from running.
-    pub(super) fn choice_for(
+    /// The choice for a library. Its plugin's parameters count even where another transport would win, and so does
+    /// the user's variable `filter`.
+    pub(super) fn for_library(
         &self,
-        known: Option<&Known>,
-        filter: &str,
-    ) -> Result<Choice, Failure> {
-        match known.and_then(|known| self.narrowed(known)) {
-            Some(Err(_)) if self.own.get(filter).is_some() => self.choice().cloned(),
-            Some(choice) => choice,
-            None => self.choice().cloned(),
+        [library, filter]: [&str; 2],
+        out: &mut Variables,
+    ) -> Result<(Known, Choice), Stop> {
+        let (known, best) = (self.ask(library)?, self.choice()?);
+        let mut choice = self.narrowed(&known).unwrap_or_else(|| Ok(best.clone()));
+        let has_sockets = |all: &Offers| all.offers.iter().any(|it| !it.fabric.is_rdma());
+        let has_sockets = known.export.offers.iter().all(has_sockets);
+        let theirs = self.own.cite(filter);
+        // Our plugin may shun the library's sockets by default, which its user need not.
+        if choice.is_err() && theirs.is_some() && has_sockets && self.interfaces(|_| true).is_ok() {
+            choice = Ok(best.clone());
         }
-    }
-
-    /// A warning for a library that is given TCP only because of its plugin's parameters.
-    pub(super) fn held_back(
-        &self,
-        library: &str,
-        known: Option<&Known>,
-        given: &Choice,
-    ) -> Option<String> {
-        let (name, better) = (&known?.provider, self.choice().ok()?.nic());
+        let fits = |choice: &Choice| has_sockets || choice.nic().fabric.is_rdma();
+        if let (Some(theirs), false) = (theirs, choice.as_ref().is_ok_and(fits)) {
+            return Err(Stop::Yielded(format!(
+                "{theirs}, which leaves {library} no port that is known to be usable, so it is given no settings"
+            )));
+        }
+        let (choice, name, better) = (choice?, &known.provider, &best.nic().name);
         let mut entries = self.params.iter();
         let is_set = entries.any(|entry| entry.component() == Some(name) && entry.is_set());
-        (is_set && better.fabric.is_rdma() && !given.nic().fabric.is_rdma()).then(|| {
-            format!(
-                "{library} is given TCP although {} is usable; see the transport_{name}_* parameters",
-                better.name
-            )
-        })
-    }
-
-    /// The interfaces that [`Context::choose_ip`] finds best if only the ports that `keep` allows are up.
-    pub(super) fn interfaces_among(&self, keep: impl Fn(&Nic) -> bool) -> Vec<NicUse> {
-        let mut machine = self.machine.clone();
-        for nic in machine.nics.iter_mut().filter(|nic| !keep(nic)) {
-            nic.state = PortState::Down;
+        if is_set && best.nic().fabric.is_rdma() && !choice.nic().fabric.is_rdma() {
+            out.warn(format!(
+                "{library} is given TCP although {better} is usable; see the transport_{name}_* parameters"
+            ));
         }
-        // Loopback is a last resort only for a job that is known to have one host.
-        let mut launch = Launch::default();
-        (launch.size, launch.local_size) = (self.hosts().or(Some(2)), Some(1));
-        let builder = self.common.builder().snapshot(Snapshot::new(machine));
-        // What is required of the fabric is not required of the sockets beside it.
-        let builder = builder
-            .set("transport_require", "")
-            .set("transport_min_bandwidth", 0);
-        let context = builder.launch(launch).build();
-        let ip = context.and_then(|context| context.choose_ip_for(self.process));
-        let Ok(ip) = ip else { return Vec::new() };
-        let mut all = ip.choice().usable().to_vec();
-        all.sort_by_key(|nic| nic != ip.nic());
-        all
+        Ok((known, choice))
     }
 
-    pub(super) fn launch(&self) -> Option<&Launch> {
-        self.context.launch()
+    /// The best interfaces among the addresses that `keep` allows, this rank's first.
+    pub(super) fn interfaces(
+        &self,
+        keep: impl Fn(&Offer) -> bool,
+    ) -> Result<Vec<NicUse>, SelectError> {
+        let peers = self.context.peers(Peers::OtherHosts);
+        interfaces_among(&self.selector, self.machine, self.process, peers, keep)
+    }
+
+    /// The include term that asks for the chosen address in particular: its subnet, or its label.
+    pub(super) fn term_for(&self, used: &NicUse) -> Option<&str> {
+        let label = self.nic(used)?.labels.get(&used.address?);
+        let subject = Subject::new(label).addresses(used.address);
+        self.selector.term_for(&subject)
+    }
+
+    /// Whether the process is placed, or one of several ranks on its host. Any other may be a launcher.
+    pub(super) fn is_single(&self) -> bool {
+        let is_alone = self.context.launch().and_then(|it| it.local_size) == Some(1);
+        self.is_placed || self.process.gpu.is_some() || !self.process.rank_unknown && !is_alone
     }
 
     /// How many hosts the job has at most, if the launcher says.
     pub(super) fn hosts(&self) -> Option<u32> {
-        let launch = self.launch()?;
+        let launch = self.context.launch()?;
         Some(launch.size?.div_ceil(launch.local_size.unwrap_or(1).max(1)))
     }
 
@@ -173,19 +173,4 @@ impl<'a> Picks<'a> {
     pub(super) fn nic(&self, used: &NicUse) -> Option<&'a Nic> {
         self.machine.nic(&used.port)
     }
-}
-
-fn choose(
-    context: &Context,
-    selector: &Selector,
-    offers: &BTreeMap<String, Offers>,
-    process: &Process,
-) -> Result<Choice, Failure> {
-    let host = selector.host(context.machine(), offers).map_err(failure)?;
-    let choice = host.choose(process, context.peers(Peers::OtherHosts));
-    choice.map_err(failure)
-}
-
-fn failure(error: SelectError) -> Failure {
-    Failure::with_code(if error.is_usage() { 2 } else { 1 }, error)
 }

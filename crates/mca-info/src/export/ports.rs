@@ -1,13 +1,16 @@
 //! Which RDMA ports a process is held to, and what a library must know to use them.
 
 use std::collections::BTreeSet;
+use std::net::IpAddr;
 
-use mca_core::machine::{Fabric, Nic, RdmaPort};
+use mca_core::Subject;
+use mca_core::machine::{Fabric, Nic, PortState, RdmaPort};
+use mca_core::param::Entry;
 use mca_core::select::{Choice, NicUse};
 
 use super::own::Own;
 use super::picks::Picks;
-use super::sockets;
+use super::reach;
 
 /// Each renumbers the GPUs that a process sees.
 const GPU_MASKS: [&str; 5] = [
@@ -31,24 +34,15 @@ impl Share {
     /// This rank's lanes if they are known to suit it. A library left alone weighs each port's distance from the
     /// buffer, and `exec` may be starting a launcher whose workers all inherit what it sets.
     pub(super) fn of_rank(picks: &Picks, choice: &Choice) -> Self {
-        let is_alone = picks
-            .launch()
-            .is_some_and(|launch| launch.local_size == Some(1));
-        let is_a_rank = !picks.process.rank_unknown && !is_alone;
         let has_gpus = !picks.machine.gpus.is_empty();
-        let is_known = match picks.process.gpu {
-            Some(_) => true,
-            None if has_gpus => {
-                !is_masked(picks) && (picks.is_placed || is_a_rank && suits_its_gpu(picks, choice))
-            }
-            None => picks.is_placed || is_a_rank,
-        };
-        if sockets::are_apart(picks, choice.usable()) || has_gpus && !is_known {
+        let suits = || !is_masked(picks) && (picks.is_placed || suits_its_gpu(picks, choice));
+        let is_known = picks.process.gpu.is_some() || picks.is_single() && (!has_gpus || suits());
+        if reach::are_apart(picks, choice.usable()) || has_gpus && !is_known {
             return Self::of_node(choice);
         }
         Self {
             nics: match is_known {
-                true => sockets::lanes(picks, choice),
+                true => lanes(picks, choice),
                 false => choice.nearest().to_vec(),
             },
             is_pinned: is_known || choice.nearest().len() == 1,
@@ -78,20 +72,49 @@ impl Share {
 
     /// The partition that an include list asks for, without its membership bit.
     pub(super) fn partition_key(&self, picks: &Picks) -> Option<u16> {
-        let terms = sockets::included(picks);
         let key = agreed(self.nics.iter().map(|used| {
             let nic = interface(picks, used)?;
-            let is_asked_for = nic.rdma.is_none()
-                || terms.contains(nic.interface.as_ref()?)
-                || nic
-                    .addresses
-                    .iter()
-                    .any(|own| sockets::is_asked_for(picks, own.address()));
+            let addresses = nic.addresses.iter().map(|own| own.address());
+            let subject = Subject::new(&nic.interface).addresses(addresses);
+            let is_asked_for = nic.rdma.is_none() || picks.selector.term_for(&subject).is_some();
             nic.partition_key().filter(|_| is_asked_for)
         }));
-        key.map(|key| key & DEFAULT_PARTITION)
-            .filter(|&key| key != DEFAULT_PARTITION)
+        Some(key? & DEFAULT_PARTITION).filter(|&key| key != DEFAULT_PARTITION)
     }
+}
+
+/// The chosen NIC. The other lanes come too on EFA, where one card is a part of a GPU's bandwidth, or if the user
+/// asked for a number of them: a library given two NICs picks between them by rules of its own.
+pub(super) fn lanes(picks: &Picks, choice: &Choice) -> Vec<NicUse> {
+    let (mut lanes, fabric) = (vec![choice.nic().clone()], choice.nic().fabric);
+    let is_set = |count| picks.params.is_set(&format!("transport_max_{count}"));
+    if fabric == Fabric::Efa || ["lanes", "rndv_lanes", "rma_lanes"].into_iter().any(is_set) {
+        for lane in choice.lanes() {
+            if lane.nic.fabric == fabric && !lanes.contains(&lane.nic) {
+                lanes.push(lane.nic.clone());
+            }
+        }
+    }
+    lanes
+}
+
+/// The RDMA ports that a library finds by itself.
+pub(super) fn live<'a>(picks: &Picks<'a>) -> impl Iterator<Item = &'a Nic> + use<'a> {
+    let is_port = |nic: &&Nic| nic.rdma.is_some() || nic.fabric == Fabric::Slingshot;
+    let ports = picks.machine.nics.iter().filter(is_port);
+    ports.filter(|nic| nic.state != PortState::Down)
+}
+
+/// The ports that a library must be kept off, and the others. That we cannot use one is no reason: it may know a way.
+pub(super) fn barred<'a>(picks: &Picks<'a>) -> (Vec<&'a Nic>, Vec<&'a Nic>) {
+    // A list that was made from Open MPI's has another name.
+    let is_users =
+        |list: &Entry| list.is_set() && list.in_force().any(|it| it.name() == list.name());
+    let mut offers = picks.offers.values().flat_map(|all| &all.offers);
+    let only_sockets = picks.params.entry("transport").is_some_and(is_users)
+        && offers.all(|offer| !offer.fabric.is_rdma() && offer.driver.is_empty());
+    let is_excluded = |nic| picks.selector.exclusion(picks.machine, nic).is_some();
+    live(picks).partition(|nic| only_sockets || nic.is_management || is_excluded(nic))
 }
 
 fn agreed<T: Ord>(values: impl Iterator<Item = Option<T>>) -> Option<T> {
@@ -100,32 +123,30 @@ fn agreed<T: Ord>(values: impl Iterator<Item = Option<T>>) -> Option<T> {
 }
 
 fn is_masked(picks: &Picks) -> bool {
-    let all: Vec<_> = (0..picks.machine.gpus.len())
-        .map(|n| n.to_string())
-        .collect();
+    let all = Vec::from_iter((0..picks.machine.gpus.len()).map(|n| n.to_string()));
     let mut masks = GPU_MASKS.into_iter().filter_map(Own::variable);
     masks.any(|mask| mask != all.join(","))
 }
 
 /// Whether the chosen NIC is also beside the GPU that programs take by their local rank.
 fn suits_its_gpu(picks: &Picks, choice: &Choice) -> bool {
-    let mut gpus: Vec<_> = picks
-        .machine
-        .gpus
-        .iter()
-        .map(|gpu| gpu.location.pci)
-        .collect();
+    let mut gpus = Vec::from_iter(picks.machine.gpus.iter().map(|gpu| gpu.location.pci));
     gpus.sort_unstable();
     let mut process = picks.process.clone();
     process.gpu = gpus[process.local_rank as usize % gpus.len()];
     let is_chosen = |nic: &NicUse| nic.port == choice.nic().port;
-    picks
-        .choice_of(&process)
-        .is_some_and(|beside| beside.nearest().iter().any(is_chosen))
+    let beside = picks.choose(&picks.offers, &process);
+    beside.is_ok_and(|beside| beside.nearest().iter().any(is_chosen))
 }
 
 pub(super) fn verbs<'a>(picks: &Picks<'a>, nic: &NicUse) -> Option<&'a RdmaPort> {
     picks.nic(nic)?.rdma.as_ref()
+}
+
+/// The addresses in a port's GID table, those of its VLANs too.
+pub(super) fn gids(picks: &Picks, nic: &NicUse) -> Vec<IpAddr> {
+    let gids = verbs(picks, nic).into_iter().flat_map(|port| &port.gids);
+    gids.map(|gid| gid.value.to_canonical()).collect()
 }
 
 /// What describes the interface in use: the partition, if one was chosen, else the port.

@@ -1,5 +1,6 @@
 //! `env` and `exec`.
 
+mod fabrics;
 mod networks;
 mod pinning;
 mod programs;
@@ -103,35 +104,6 @@ fn each_library_gets_its_own_syntax() {
     assert_eq!(ompi["OMPI_MCA_btl_tcp_if_include"], "ib2");
     assert_eq!(ompi["OMPI_MCA_btl_openib_if_include"], "mlx5_2:1");
     assert_eq!(ompi["UCX_NET_DEVICES"], "mlx5_2:1");
-}
-
-#[test]
-fn an_excluded_device_cannot_return_by_prefix() {
-    let port = |device| Nic::rdma(device, 1, Fabric::InfiniBand);
-    let mut host = host_with([
-        port("mlx5_1"),
-        port("mlx5_10"),
-        ethernet("eno1", "10.20.0.1/24"),
-    ]);
-    run_on(&host, "env --for ofi --local-rank 0")
-        .exits(0)
-        .complains("may use mlx5_10 too");
-    for list in ["exclude mlx5_10", "include mlx5_1,eno1"] {
-        let env = |libraries| {
-            run_on(
-                &host,
-                &format!("env --mca transport_nic_{list} {libraries}"),
-            )
-        };
-        for libraries in ["", "--for ofi", "--for ompi"] {
-            env(libraries).exits(2).complains("mlx5_10 is excluded");
-        }
-        env("--for ucx").exits(0).prints("mlx5_1:1");
-    }
-    host.machine.nics[1].state = PortState::Down;
-    run_on(&host, "env --mca transport_nic_exclude mlx5_10")
-        .exits(0)
-        .prints("FI_VERBS_DEVICE_NAME");
 }
 
 #[test]
@@ -248,7 +220,7 @@ fn libfabrics_own_fabrics_are_named_its_way() {
         (
             ["hfi1_0", "hfi1_1"].map(omni_path),
             "FI_OPX_HFI_SELECT=1\n",
-            "NCCL_IB_DISABLE",
+            "HFI_UNIT=1\n",
         ),
     ] {
         let host = host_with(nics.into_iter().chain([ethernet("eth0", "10.20.0.1/24")]));
@@ -423,5 +395,12 @@ fn a_dask_worker_is_told_where_to_listen_unless_it_knows() {
     ] {
         assert_eq!(exec(settings, given).stdout.trim(), run);
     }
+    let mut users = mca_info();
+    users
+        .env("DASK_HOST", "fd00::9")
+        .args(["exec", "--for", "dask", "--machine"])
+        .arg(&host);
+    let ran = users.run("-- echo dask worker").exits(0);
+    assert_eq!(ran.stdout, "dask worker --host [fd00::9]\n");
     exec("", "python cluster.py").complains("`--interface eth0`");
 }

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::process::Command;
 
-use mca_core::machine::Fabric;
+use mca_core::machine::{Fabric, Nic};
 
 use crate::support::{Run, cluster_host, example_machine, mca_info, nic_of, save};
 
@@ -45,6 +45,13 @@ fn infiniband_sites_reach_their_ports() {
         ("pml=^ucx btl_openib_if_include=mlx5_3:1", "ofi mlx5_3:1"),
         ("btl_openib_if_exclude=mlx5_0", "ucx mlx5_1:1"),
         ("pml=ucx btl_openib_if_include=mlx5_3:1", "ucx mlx5_0:1"),
+        ("pml=ucx btl_tcp_if_include=nosuch0", "ucx mlx5_0:1"),
+        ("pml=ucx mtl_ofi_provider_include=nosuch", "ucx mlx5_0:1"),
+        ("btl_openib_ipaddr_include=10.52.0.0/16", "ucx mlx5_2:1"),
+        (
+            "btl_openib_if_exclude=mlx5_0 btl_openib_ipaddr_include=10.50.0.0/15",
+            "ucx mlx5_1:1",
+        ),
     ] {
         assert_eq!(chosen(&example_machine(), settings), expected, "{settings}");
     }
@@ -85,4 +92,45 @@ fn each_list_narrows_only_its_own_pml() {
         let machine = save(folder.path(), "host.json", &host);
         assert_eq!(chosen(&machine, settings), expected, "{settings}");
     }
+}
+
+#[test]
+fn tcps_address_family_leaves_rdma_alone() {
+    let mut host = cluster_host(0);
+    let mut rail = Nic::rdma("rail", 1, Fabric::Roce);
+    rail.addresses.push("fd00::1/64".parse().unwrap());
+    host.machine.nics.splice(..2, [rail]);
+    let folder = tempfile::tempdir().unwrap();
+    let machine = save(folder.path(), "host.json", &host);
+    for settings in [
+        "pml=ucx btl_tcp_disable_family=6",
+        "btl_tcp_disable_family=6",
+    ] {
+        assert_eq!(chosen(&machine, settings), "ucx rail:1", "{settings}");
+    }
+    let ours = mca_info().run_on(&machine, "select --json --mca transport_addr_family ipv4");
+    assert_eq!(nic_of(&ours.exits(0).json()), "eno1");
+}
+
+#[test]
+fn only_open_mpis_name_for_the_exclude_list_takes_prefixes() {
+    for (prefix, expected) in [("btl", "eno1"), ("transport", "ib0")] {
+        let lists = format!("--mca transport tcp --mca {prefix}_tcp_if_exclude lo,ib");
+        let ran = mca_info().run_on(&example_machine(), &format!("select --json {lists}"));
+        assert_eq!(nic_of(&ran.json()), expected);
+    }
+}
+
+#[test]
+fn a_slip_in_a_list_of_interfaces_is_answered_with_interfaces() {
+    let ran = under("btl_tcp_if_include=ib0,nosuch0").run_on(&example_machine(), "select");
+    ran.exits(0)
+        .complains("choose from eno1 (10.20.0.1), ib0 (");
+}
+
+#[test]
+fn a_part_that_our_own_list_brings_back_keeps_its_parameters() {
+    let mut command = under("pml=ucx btl_tcp_if_include=ib2");
+    let ran = command.run_on(&example_machine(), "select --json --mca transport tcp");
+    assert_eq!(nic_of(&ran.exits(0).json()), "ib2");
 }

@@ -97,3 +97,15 @@ fn a_provider_list_that_matches_nothing_fails_on_an_lstopo_file_too() {
     select("efa").exits(0);
     select("eaf").exits(1).complains("matches nothing");
 }
+
+#[test]
+fn a_topology_file_that_cannot_be_read_counts_under_strict() {
+    for (strict, code) in [("false", 0), ("true", 1)] {
+        let mut command = mca_info();
+        command.env("NCCL_TOPO_FILE", "/nonexistent");
+        let ran = command.run(&format!(
+            "snapshot --mca transport tcp --mca strict {strict}"
+        ));
+        ran.exits(code).complains("NCCL_TOPO_FILE is ignored");
+    }
+}

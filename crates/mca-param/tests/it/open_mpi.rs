@@ -145,6 +145,35 @@ fn mca_base_param_files_replaces_the_usual_files_but_not_the_override() {
 }
 
 #[test]
+fn the_files_are_those_of_the_mpirun_on_the_path() {
+    let host = Host::new();
+    host.write("first/bin/mpirun", "");
+    host.write(
+        "first/etc/openmpi-mca-params.conf",
+        "btl_fast_label = first",
+    );
+    host.write("other/bin/mpirun", "");
+    host.write("moved/openmpi-mca-params.conf", "btl_fast_label = moved");
+    host.write("named.conf", "btl_fast_label = named");
+    for (variables, label) in [
+        ("PATH=~/none:~/first/bin:~/other/bin", "first"),
+        ("PATH=~/other/bin MPI_SYSCONFIG=~/moved", "moved"),
+        ("PATH=~/first/bin OPAL_SYSCONFDIR=~/moved", "moved"),
+        ("PATH=~/first/bin OPAL_PREFIX=~/other", ""),
+        (
+            "PATH=~/first/bin OMPI_MCA_mca_param_files=~/named.conf",
+            "named",
+        ),
+    ] {
+        let variables = variables.replace('~', host.path("").to_str().unwrap());
+        let pairs = variables.split(' ').filter_map(|pair| pair.split_once('='));
+        let sources = Sources::none().set("mca_compat", "ompi").environment(pairs);
+        let params = sources.resolve(&registry()).unwrap();
+        assert_eq!(params.text("net_fast_label"), Some(label), "{variables}");
+    }
+}
+
+#[test]
 fn a_tune_file_is_found_on_open_mpis_search_path() {
     let host = crate::support::Host::new();
     host.write("sets/am.conf", "btl_fast_label = found");

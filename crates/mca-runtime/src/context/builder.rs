@@ -10,7 +10,7 @@ use mca_core::param::{Layer, Params, Place, Sources, figment};
 use mca_core::select::Selector;
 use mca_core::{Catalog, CatalogError, CpuSet, Framework, Provider, TransportFramework};
 use mca_topo::Snapshot;
-use mca_topo::{Detail, discover, this_process};
+use mca_topo::{Detail, discover_with_warnings, this_process};
 
 use super::{Context, Origin, bootstrap, parameters};
 use crate::Error;
@@ -92,6 +92,13 @@ impl Builder {
     /// Changes a parameter's default, below every source. The name is checked as for [`Self::set`].
     pub fn default_value(self, name: impl AsRef<str>, value: impl ToString) -> Self {
         self.adding(|sources| sources.default_value(name, value))
+    }
+
+    /// For a choice that is handed on to other libraries. See [`Sources::beside_open_mpi`].
+    ///
+    /// Unstable.
+    pub fn beside_open_mpi(self) -> Self {
+        self.adding(Sources::beside_open_mpi)
     }
 
     /// Starts from these components instead of the linked ones.
@@ -212,7 +219,7 @@ impl Builder {
         };
         let (snapshot, origin) = match self.subject {
             Subject::ThisHost => {
-                let mut snapshot = Snapshot::new(discover(detail)?);
+                let mut snapshot = Snapshot::new(discover_with_warnings(detail, &mut warnings)?);
                 snapshot.process = this_process(&snapshot.machine);
                 snapshot.process.rank_unknown = true;
                 (snapshot, Origin::Discovered(detail))

@@ -69,6 +69,7 @@ fn interface<'a>(root: &Path, link: &'a Link) -> Interface<'a> {
     let mut nic = Nic::interface(&link.name);
     nic.index = Some(link.index);
     nic.aliases.clone_from(&link.aliases);
+    nic.labels.clone_from(&link.labels);
     nic.mtu = link.mtu;
     nic.state = if link.is_up {
         PortState::Up

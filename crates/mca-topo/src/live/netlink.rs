@@ -75,8 +75,8 @@ const TCA_TBF_RATE64: u16 = 4;
 pub(super) struct Link {
     pub(super) index: u32,
     pub(super) name: String,
-    /// Its alternative names, then its addresses' labels.
     pub(super) aliases: Vec<String>,
+    pub(super) labels: BTreeMap<IpAddr, String>,
     pub(super) mtu: Option<u32>,
     pub(super) is_up: bool,
     pub(super) is_loopback: bool,
@@ -177,11 +177,9 @@ impl Link {
         );
         for address in held {
             self.addresses.push(address.cidr);
-            let label = address
-                .label
-                .take()
-                .filter(|label| !self.aliases.contains(label));
-            self.aliases.extend(label);
+            let label = address.label.take();
+            self.labels
+                .extend(label.map(|label| (address.cidr.address(), label)));
         }
     }
 }

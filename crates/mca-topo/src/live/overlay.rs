@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use mca_core::machine::{Location, Machine};
 
-use super::sysfs;
+use crate::nccl_conf::nccl_settings;
 use crate::snapshot::read_nccl;
 
 const VARIABLE: &str = "NCCL_TOPO_FILE";
@@ -18,9 +18,9 @@ pub(super) fn apply(
     variable: impl Fn(&str) -> Option<OsString>,
     machine: &mut Machine,
 ) -> Result<(), String> {
-    let named = named_file(root, |name| {
-        variable(name).filter(|value| !value.is_empty())
-    });
+    let in_file = || Some(nccl_settings(root, &variable).remove(VARIABLE)?.0.into());
+    let named = variable(VARIABLE).filter(|value| !value.is_empty());
+    let named = named.map(PathBuf::from).or_else(in_file);
     let Some(path) = named.or_else(|| Some(root.join(USUAL_FILE)).filter(|usual| usual.exists()))
     else {
         return Ok(());
@@ -59,23 +59,4 @@ pub(super) fn apply(
         place.bridges.clone_from(bridges);
     }
     Ok(())
-}
-
-/// As NCCL does, from the environment, else the user's `nccl.conf`, else the site's.
-fn named_file(root: &Path, variable: impl Fn(&str) -> Option<OsString>) -> Option<PathBuf> {
-    let in_home = || Some(Path::new(&variable("HOME")?).join(".nccl.conf"));
-    let users = variable("NCCL_CONF_FILE")
-        .map(PathBuf::from)
-        .or_else(in_home);
-    let setting = |file: PathBuf| {
-        let text = sysfs::text(file)?;
-        let value = text
-            .lines()
-            .find_map(|line| line.strip_prefix(VARIABLE)?.strip_prefix('='))?;
-        Some(value.trim().into())
-    };
-    let mut files = users.into_iter().chain([root.join("etc/nccl.conf")]);
-    variable(VARIABLE)
-        .map(PathBuf::from)
-        .or_else(|| files.find_map(setting))
 }

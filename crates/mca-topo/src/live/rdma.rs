@@ -100,7 +100,7 @@ impl Device {
                 nic.routes = upper.routes;
             }
             (nic.interface, nic.index) = (upper.interface, upper.index);
-            (nic.aliases, nic.mtu) = (upper.aliases, upper.mtu);
+            (nic.aliases, nic.labels, nic.mtu) = (upper.aliases, upper.labels, upper.mtu);
             nic.is_wireless = upper.is_wireless;
             nic.is_management |= upper.is_management;
             (nic.pkey, nic.parent) = (upper.pkey, upper.parent);

@@ -158,7 +158,9 @@ fn an_interface_has_its_other_names_its_mtu_and_its_own_address_first() {
     );
     let machine = inside(&host);
     let nic = machine.nic("eth0").unwrap();
-    assert_eq!(nic.aliases, ["enp1s0", "eth0:vip"]);
+    assert_eq!(nic.aliases, ["enp1s0"]);
+    let labelled = ("10.20.0.5".parse().unwrap(), "eth0:vip".to_owned());
+    assert_eq!(nic.labels, [labelled].into());
     assert_eq!(nic.mtu, Some(9000));
     let addresses = nic.addresses.iter().filter(|own| !own.is_link_local());
     assert_eq!(

@@ -3,7 +3,7 @@
 use mca_core::machine::{Fabric, Nic, Route};
 use serde_json::Value;
 
-use super::{ethernet, given, host_with, rank, roce};
+use super::{add_gid, ethernet, given, host_with, rank, roce};
 
 const GIGABIT: u64 = 1_000_000_000;
 
@@ -65,6 +65,21 @@ fn a_rank_is_not_held_to_a_rail_that_its_peers_cannot_reach() {
 }
 
 #[test]
+fn nor_to_an_infiniband_plane() {
+    for (second, ucx, ofi) in [
+        ("fec0:0:0:2::1/64", "rd0:1,rd1:1", Value::Null),
+        ("fec0:0:0:1::2/64", "rd1:1", "rd1".into()),
+    ] {
+        let mut ports = ["rd0", "rd1"].map(|name| Nic::rdma(name, 1, Fabric::InfiniBand));
+        add_gid(&mut ports[0], 0, "fec0:0:0:1::1/64");
+        add_gid(&mut ports[1], 0, second);
+        let (set, _) = given(&host_with(ports), &rank(1, 2, 2), "--for ucx,ofi");
+        assert_eq!(set["UCX_NET_DEVICES"], ucx);
+        assert_eq!(set["FI_VERBS_DEVICE_NAME"], ofi);
+    }
+}
+
+#[test]
 fn one_interface_is_on_a_network_that_every_host_shares() {
     let cables = |prefix, count| {
         let cable = |n| fast(&format!("fab{n}"), &format!("10.4{n}.0.1/{prefix}"));
@@ -107,6 +122,44 @@ fn a_subnet_stays_a_subnet_or_its_loss_is_reported() {
         assert_eq!(set["OMPI_MCA_btl_tcp_if_include"], subnet);
         assert_eq!(warnings.contains("Gloo takes no subnet"), is_lost);
     }
+}
+
+#[test]
+fn the_users_own_subnet_is_handed_on_unless_it_means_other_interfaces() {
+    let host = host_with([fast("eth0", "10.20.0.1/24"), fast("eth1", "10.21.0.1/24")]);
+    for (term, variables, expected) in [
+        ("10.20.0.0/16", rank(0, 2, 1), "10.20.0.0/16"),
+        ("10.0.0.0/8", String::new(), "10.0.0.0/8"),
+        ("10.0.0.0/8", rank(1, 2, 1), "eth1"),
+        ("10.21.0.1", String::new(), "eth1"),
+    ] {
+        let (set, _) = given(
+            &host,
+            &variables,
+            &format!("--mca btl_tcp_if_include {term}"),
+        );
+        assert_eq!(set["OMPI_MCA_btl_tcp_if_include"], expected, "{term}");
+    }
+}
+
+#[test]
+fn a_label_means_its_own_address() {
+    let mut nic = ethernet("eth0", "10.1.0.1/24");
+    nic.addresses.push("10.7.0.1/24".parse().unwrap());
+    nic.labels
+        .insert("10.7.0.1".parse().unwrap(), "eth0:1".into());
+    let host = host_with([nic]);
+    for (list, address) in [("include", "10.7.0.1"), ("exclude", "10.1.0.1")] {
+        let (set, _) = given(
+            &host,
+            "",
+            &format!("--for dask --mca transport_nic_{list} eth0:1"),
+        );
+        assert_eq!(set["host"], address);
+    }
+    let (set, warnings) = given(&host, "", "--mca transport_nic_include eth0:1");
+    assert_eq!(set["OMPI_MCA_btl_tcp_if_include"], "10.7.0.0/24");
+    assert!(warnings.contains("Gloo takes no subnet"), "{warnings}");
 }
 
 #[test]

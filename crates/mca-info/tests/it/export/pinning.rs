@@ -47,6 +47,19 @@ fn a_launchers_workers_do_not_all_inherit_one_port() {
 }
 
 #[test]
+fn nor_one_of_two_equal_interfaces() {
+    let host = host_with([
+        ethernet("eth0", "10.1.0.1/24"),
+        ethernet("eth1", "10.2.0.1/24"),
+    ]);
+    for (variables, expected) in [(String::new(), "eth0,eth1"), (rank(1, 2, 1), "eth1")] {
+        let (set, _) = given(&host, &variables, "--for ompi");
+        assert_eq!(set["UCX_NET_DEVICES"], expected);
+        assert_eq!(set["OMPI_MCA_btl_tcp_if_include"], expected);
+    }
+}
+
+#[test]
 fn on_efa_a_rank_gets_all_its_lanes_and_nccl_the_nodes() {
     let mut host = Snapshot::read(example_machine()).unwrap();
     let efa = |number: usize| {
@@ -66,7 +79,7 @@ fn on_efa_a_rank_gets_all_its_lanes_and_nccl_the_nodes() {
 fn nccl_is_told_which_roce_address_and_never_which_slot() {
     let mut ports = [roce(0, "10.40.0.1/24"), roce(1, "10.40.1.1/24")];
     let (set, _) = given(&host_with(ports.clone()), "", "--local-rank 0");
-    assert_eq!(set["UCX_IB_GID_INDEX"], "3");
+    assert_eq!(set["UCX_IB_GID_INDEX"], Value::Null);
     assert_eq!(set["FI_VERBS_GID_IDX"], "3");
     let of_nccl = |set: &Value| {
         ["GID_INDEX", "ADDR_RANGE", "ADDR_FAMILY"].map(|name| {
@@ -78,7 +91,10 @@ fn nccl_is_told_which_roce_address_and_never_which_slot() {
     };
     assert_eq!(of_nccl(&set), ["-", "-", "-"]);
     add_gid(&mut ports[0], 1, "192.168.0.1/24");
+    let (set, _) = given(&host_with(ports.clone()), "UCX_GID_INDEX=1", "");
+    assert_eq!(set["UCX_IB_GID_INDEX"], Value::Null);
     let (set, _) = given(&host_with(ports), "", "");
+    assert_eq!(set["UCX_IB_GID_INDEX"], "3");
     assert_eq!(of_nccl(&set), ["-", "10.40.0.0/23", "-"]);
     let (set, _) = given(&host_with([roce(0, "fd00::1/64")]), "", "");
     assert_eq!(of_nccl(&set), ["-", "-", "AF_INET6"]);

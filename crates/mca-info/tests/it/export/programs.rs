@@ -35,7 +35,7 @@ fn sees_only_the_chosen_interface(command: &str) {
     let alone = ash.command("env").run(command).exits(0);
     assert_eq!(interfaces_in(&alone.stdout), INTERFACES);
     for (arguments, chosen) in [
-        ("", "fab1"),
+        ("--local-rank 0", "fab1"),
         ("--local-rank 1", "fab2"),
         ("--mca transport_nic_exclude fab1,fab2", "fab10"),
     ] {
@@ -107,6 +107,17 @@ fn mpirun(host: &Namespace) -> Command {
     let mut command = host.command("timeout");
     command.args("60 mpirun --allow-run-as-root --oversubscribe --bind-to none".split(' '));
     command
+}
+
+#[test]
+fn an_mpirun_with_its_own_exclude_list_still_starts() {
+    let (Some(_), Some((ash, _elm))) = (program("mpirun"), hosts()) else {
+        return;
+    };
+    let job = "mpirun --allow-run-as-root -n 1 --mca btl_tcp_if_exclude lo,docker0 ompi_info --param btl tcp";
+    let ran = mca_info_in(&ash).run(&format!("exec -- timeout 60 {job}"));
+    let ran = ran.exits(0).prints("lo,docker0");
+    assert_eq!(interfaces_in(&ran.stdout), [""; 0]);
 }
 
 #[test]
