@@ -67,6 +67,16 @@ impl Machine {
         self.nics.iter().filter(is_uplink).collect()
     }
 
+    /// Whether `nic` only carries the traffic of an interface that holds the addresses, as a cloud's
+    /// accelerated function or the port of a bridge does.
+    pub(crate) fn is_slave(&self, nic: &Nic) -> bool {
+        let pci = nic.location.pci;
+        let is_master =
+            |it: &Nic| it.location.pci == pci && it.rdma.is_none() && !it.addresses.is_empty();
+        let may_be = nic.fabric != Fabric::InfiniBand && nic.addresses.is_empty() && pci.is_some();
+        may_be && self.nics.iter().any(is_master)
+    }
+
     /// The RDMA port that `nic` is, or on which it is a further IPoIB interface such as `ib0.8001`.
     pub fn rdma_port<'a>(&'a self, nic: &'a Nic) -> Option<&'a Nic> {
         if nic.rdma.is_some() {

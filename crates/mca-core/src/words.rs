@@ -2,6 +2,7 @@
 
 use std::cmp::Ordering;
 use std::fmt::Display;
+use std::hash::Hash;
 
 use crate::machine::Fabric;
 
@@ -31,6 +32,11 @@ pub fn rate(bits: u64) -> String {
         1_000_000_000.. => format!("{} Gb/s", (bits / 100_000_000) as f64 / 10.0),
         _ => format!("{} Mb/s", (bits / 100_000) as f64 / 10.0),
     }
+}
+
+/// The same, for a speed that may not be known.
+pub(crate) fn speed(bits: Option<u64>) -> String {
+    bits.map_or("an unknown speed".to_owned(), rate)
 }
 
 /// Compares runs of digits as numbers, so that `mlx5_2` comes before `mlx5_10`.
@@ -67,4 +73,20 @@ pub(crate) fn way(transport: &str, fabric: Fabric) -> String {
         true => format!("{transport} over {fabric}"),
         false => format!("{transport} without RDMA"),
     }
+}
+
+/// The items under each key, keys in order of first appearance.
+pub fn grouped<K: Eq + Hash + Clone, T>(
+    items: impl IntoIterator<Item = (K, T)>,
+) -> Vec<(K, Vec<T>)> {
+    let mut positions = foldhash::HashMap::default();
+    let mut groups: Vec<(K, Vec<T>)> = Vec::new();
+    for (key, item) in items {
+        let position = *positions.entry(key).or_insert_with_key(|key| {
+            groups.push((key.clone(), Vec::new()));
+            groups.len() - 1
+        });
+        groups[position].1.push(item);
+    }
+    groups
 }

@@ -4,6 +4,7 @@ use std::fmt::Display;
 
 use mca_core::CpuSet;
 use mca_core::machine::{Nic, PortState};
+pub(crate) use mca_core::words::grouped;
 use mca_core::words::{natural, rate};
 
 /// `1 rank`, `3 ranks`.
@@ -160,22 +161,6 @@ pub(crate) fn shortened(text: &str, limit: usize) -> String {
         .take(limit.saturating_sub(1))
         .chain(['…'])
         .collect()
-}
-
-/// The items under each key, keys in order of first appearance.
-pub(crate) fn grouped<K: Eq + std::hash::Hash + Clone, T>(
-    items: impl IntoIterator<Item = (K, T)>,
-) -> Vec<(K, Vec<T>)> {
-    let mut positions = std::collections::HashMap::new();
-    let mut groups: Vec<(K, Vec<T>)> = Vec::new();
-    for (key, item) in items {
-        let position = *positions.entry(key).or_insert_with_key(|key| {
-            groups.push((key.clone(), Vec::new()));
-            groups.len() - 1
-        });
-        groups[position].1.push(item);
-    }
-    groups
 }
 
 #[cfg(test)]

@@ -71,7 +71,19 @@ fn sysfs_outline(root: &Path) -> Outline {
 }
 
 fn nics(root: &Path, links: &[Link]) -> Vec<Nic> {
-    rdma::join_ports(root, interfaces::describe(root, links))
+    let mut nics = rdma::join_ports(root, interfaces::describe(root, links));
+    for nic in nics.iter_mut().filter(|nic| !nic.addresses.is_empty()) {
+        nic.arp_ignore = (nic.interface.as_ref()).and_then(|name| arp_ignore(root, name));
+    }
+    nics
+}
+
+/// The kernel takes the greater of two settings. At 3 it still answers for other interfaces.
+fn arp_ignore(root: &Path, interface: &str) -> Option<bool> {
+    let setting =
+        |name| sysfs::value(root.join(format!("proc/sys/net/ipv4/conf/{name}/arp_ignore")));
+    let mode: u8 = u8::max(setting("all")?, setting(interface)?);
+    Some(matches!(mode, 1 | 2 | 8))
 }
 
 fn locality_matters(nics: &[Nic]) -> bool {

@@ -56,7 +56,7 @@ impl Provider for Tcp {
             if !machine.addresses_known {
                 all.offers.push(offer);
             } else if nic.addresses.is_empty() {
-                let detail = format!("{interface} has no IP address");
+                let detail = "it has no IP address";
                 let refusal = Refusal::new(Some(interface), Reason::NoAddress, detail);
                 all.refusals.push(refusal);
             } else {

@@ -155,7 +155,7 @@ fn degraded(cards: [&Card; 2], am: &Pair) -> Option<String> {
         return None;
     }
     let (best, better) = (&faster.0.best, faster.0.best.beside(used.fabric()));
-    let (by, insist) = match best.fabric.is_rdma() == used.fabric().is_rdma() {
+    let (by, insist) = match best.fabric.is_rdma() <= used.fabric().is_rdma() {
         true => (
             format!("{} on {}", used.transport, used.nic),
             "transport_min_bandwidth",

@@ -9,7 +9,7 @@ use super::card::Card;
 use crate::Family;
 use crate::machine::{Cidr, Route};
 use crate::select::port::{Port, covers};
-use crate::select::rank::is_slower;
+use crate::select::rank::keep_best;
 
 /// A prefix that some port sends to.
 struct Prefix {
@@ -150,34 +150,37 @@ impl<'a> Survey<'a> {
 
     /// IPv4 where all have it, else IPv6: on their best networks if possible, else on any.
     fn common_family(&self) -> Option<Family> {
-        const BOTH: [Family; 2] = [Family::Ipv4, Family::Ipv6];
-        let (mut on_best, mut on_any, mut voters) = ([true; 2], [true; 2], 0);
         let is_one_host = self.host_of.iter().all(|&host| host == 0);
-        for card in self.cards {
-            let counts = |port: &&Port| {
-                let is_useful = |at: Cidr| port.leaves_host() && !self.is_contested(at.address());
-                port.address.is_some_and(|at| is_one_host || is_useful(at))
-            };
-            let ports = card
-                .lane_ports()
-                .iter()
-                .filter(counts)
-                .map(|port| port.merit);
-            let Some(best) = ports.clone().next() else {
-                continue;
-            };
-            voters += 1;
-            for (i, family) in BOTH.into_iter().enumerate() {
-                let own = ports.clone().find(|own| own.family == Some(family));
-                on_best[i] &= own.is_some_and(|own| {
-                    (own.fabric, own.is_virtual, own.rails)
-                        == (best.fabric, best.is_virtual, best.rails)
-                        && !is_slower(own.rate.unwrap_or(0), best.rate.unwrap_or(0))
-                });
-                on_any[i] &= own.is_some();
-            }
-        }
-        let common = on_best.into_iter().chain(on_any).position(|all| all);
-        common.filter(|_| voters > 0).map(|i| BOTH[i % 2])
+        let is_useful =
+            |port: &Port, at: Cidr| port.leaves_host() && !self.is_contested(at.address());
+        let counts = |port: &&Port| {
+            port.address
+                .is_some_and(|at| is_one_host || is_useful(port, at))
+        };
+        let merits = |card: &Card| {
+            Vec::from_iter(
+                card.lane_ports()
+                    .iter()
+                    .filter(counts)
+                    .map(|port| port.merit),
+            )
+        };
+        let kinds: HashSet<_> = self
+            .cards
+            .iter()
+            .map(merits)
+            .filter(|all| !all.is_empty())
+            .collect();
+        let all_have = |&(family, on_best): &(Family, bool)| {
+            kinds.iter().cloned().all(|mut merits| {
+                if on_best {
+                    keep_best(&mut merits, |it| it, family, is_one_host, |_, _, _| {});
+                }
+                merits.iter().any(|it| it.family == Some(family))
+            })
+        };
+        let tries = [true, false].map(|on_best| [(Family::Ipv4, on_best), (Family::Ipv6, on_best)]);
+        let (family, _) = tries.into_iter().flatten().find(all_have)?;
+        (!kinds.is_empty()).then_some(family)
     }
 }

@@ -52,6 +52,9 @@ pub struct Nic {
     /// The interface's MTU, in bytes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mtu: Option<u32>,
+    /// Whether the interface answers ARP only for its own addresses, as `arp_ignore=1` makes it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub arp_ignore: Option<bool>,
     /// Its line rate in bits per second.
     pub bandwidth: Option<u64>,
     /// Where it sits.

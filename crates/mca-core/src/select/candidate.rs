@@ -10,7 +10,7 @@ use super::rank::{Claim, Merit, is_slower};
 use super::selector::Transport;
 use crate::machine::{Cidr, Fabric, Location, Machine, Nic, PciAddress};
 use crate::words::natural;
-use crate::{Offer, Reason};
+use crate::{Family, Offer, Reason};
 
 #[derive(Debug, Clone)]
 pub(super) struct Candidate<'a> {
@@ -84,7 +84,7 @@ impl<'a> Candidate<'a> {
             is_wireless: wire.is_some_and(|nic| nic.is_wireless),
             rate: (rate.filter(|&rate| rate > 0)).map(|rate| rate.min(slot_rate.unwrap_or(rate))),
             slot_rate,
-            rails: 0,
+            rails: 1,
             priority: transport.priority,
         };
         let holds = |nic: &&Nic| offer.address.is_none_or(|at| nic.addresses.contains(&at));
@@ -128,6 +128,31 @@ impl<'a> Candidate<'a> {
 
     pub(super) fn is_socket(&self) -> bool {
         matches!(self.fabric(), Fabric::Ethernet | Fabric::Loopback)
+    }
+
+    /// Whether another port of the host may answer ARP for its address. `None` if that is not known.
+    pub(super) fn has_arp_flux(&self) -> Option<bool> {
+        match self.merit.family {
+            Some(Family::Ipv4) => Some(!self.holder?.arp_ignore?),
+            _ => Some(false),
+        }
+    }
+
+    /// Whether traffic keeps to it, in both directions, beside another port on its subnet.
+    pub(super) fn binds_device(&self) -> bool {
+        self.offer.binds_device && self.has_arp_flux() != Some(true)
+    }
+
+    /// Equal for those that add nothing to each other: the VLANs of one PCI function, or the ports
+    /// of a card whose link cannot carry two. `None` if it is not known to add anything.
+    fn rail(&self) -> Option<Result<PciAddress, &'a str>> {
+        let (merit, is_rdma) = (self.merit, self.fabric().is_rdma());
+        let pci = match merit.slot_rate.zip(merit.bandwidth()) {
+            Some((slot, own)) if slot / 2 < own => self.pci().map(PciAddress::card),
+            _ => self.pci().filter(|_| !is_rdma),
+        };
+        let is_wire = merit.rate.is_some() && !merit.is_virtual && !merit.is_wireless;
+        (is_rdma || is_wire).then(|| pci.ok_or(self.nic.map_or(self.port(), |nic| &nic.name)))
     }
 
     /// Its subnet, or the subnet prefix of an InfiniBand port.
@@ -175,7 +200,7 @@ impl<'a> Candidate<'a> {
             merit: self.merit,
             native: self.native,
             remote_memory: offer.remote_memory,
-            binds_device: offer.binds_device,
+            binds_device: self.binds_device(),
         };
         PlannedPort {
             offer: offer.clone(),
@@ -227,11 +252,10 @@ pub(super) fn weigh(all: &mut [Candidate]) {
     for (c, class) in all.iter().zip(&classes) {
         let highest = priorities.entry(c.fabric()).or_insert(i32::MIN);
         *highest = c.transport.priority.max(*highest);
-        let rail = c.fabric().is_rdma().then(|| c.port());
-        rails.entry(class).or_default().extend(rail);
+        rails.entry(class).or_default().extend(c.rail());
     }
     for (c, class) in all.iter_mut().zip(&classes) {
-        c.merit.rails = rails[class].len().try_into().unwrap_or(u16::MAX);
+        c.merit.rails = rails[class].len().max(1).try_into().unwrap_or(u16::MAX);
         c.merit.priority = priorities[&c.fabric()];
     }
 }

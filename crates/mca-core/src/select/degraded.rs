@@ -1,17 +1,19 @@
 //! Finds what a host has that is faster than what it uses, and says why that went unused.
 
+use std::cmp::Reverse;
+
 use foldhash::HashSet;
 use serde::{Deserialize, Serialize};
 
-use super::candidate::Candidate;
+use super::candidate::{Candidate, weigh};
 use super::choice::Rejection;
 use super::host::{Host, port_fault};
-use super::rank::{Merit, is_slower};
+use super::rank::{Merit, is_slower, keep_best};
 use super::selector::SOCKETS;
 use super::shortlist::Shortlist;
-use crate::Reason;
-use crate::machine::{Fabric, Nic, PortState};
-use crate::words::{list, rate, shortened, sorted, way};
+use crate::machine::{Fabric, Machine, Nic, PortState};
+use crate::words::{grouped, list, rate, shortened, sorted, speed, way};
+use crate::{Family, Reason};
 
 /// How many distinct causes the warning gives. The rejections have them all.
 const SHOWN: usize = 4;
@@ -20,156 +22,141 @@ const SHOWN: usize = 4;
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Best {
     pub(crate) fabric: Fabric,
-    pub(crate) rate: Option<u64>,
+    rate: Option<u64>,
+    rails: u16,
     /// Why it is not used, and the remedy.
     pub(crate) degraded: Option<String>,
 }
 
 impl Best {
     pub(crate) fn beats(&self, used: Merit) -> bool {
-        match (
-            self.fabric.is_rdma(),
-            used.fabric.is_rdma(),
-            used.rate.zip(self.rate),
-        ) {
-            (own, other, _) if own != other => own,
-            (_, _, Some((used, own))) => is_slower(used, own),
-            (is_rdma, ..) => is_rdma && self.fabric.tier(false) < used.fabric.tier(false),
-        }
+        let mut own = used;
+        (own.fabric, own.rate, own.rails) = (self.fabric, self.rate, self.rails);
+        own.beats(used)
     }
 
-    /// How it differs from `used`: as `InfiniBand`, or as `Ethernet at 100 Gb/s`.
+    /// How it differs from `used`: as `InfiniBand`, or as `Ethernet at 2 x 100 Gb/s`.
     pub(crate) fn beside(&self, used: Fabric) -> String {
-        match self
-            .rate
-            .filter(|_| self.fabric.is_rdma() == used.is_rdma())
-        {
-            Some(own) => format!("{} at {}", self.fabric, rate(own)),
-            None => self.fabric.to_string(),
+        let fabric = self.fabric;
+        match (self.rate.map(rate), self.rails) {
+            _ if fabric.is_rdma() && !used.is_rdma() => fabric.to_string(),
+            (Some(rate), 1) => format!("{fabric} at {rate}"),
+            (Some(rate), rails) => format!("{fabric} at {rails} x {rate}"),
+            (None, 1) => fabric.to_string(),
+            (None, rails) => format!("{fabric} on {rails} ports"),
         }
     }
 }
 
-/// What a port would give, unless it is a spare that nobody has set up.
-fn promise(nic: &Nic, used: &Candidate) -> Option<Best> {
+/// Whether nobody has set the port up: it has no link and no address, and is not of an RDMA network
+/// that is mostly down, unless its card has another port that is up.
+fn is_spare(machine: &Machine, nic: &Nic) -> bool {
+    let is_down = |nic: &Nic| nic.state == PortState::Down;
+    let card = |nic: &Nic| nic.location.pci.map(|pci| pci.card());
+    let has_twin = |it: &Nic| !is_down(it) && card(nic).is_some() && card(it) == card(nic);
+    let alike = || machine.nics.iter().filter(|it| it.fabric == nic.fabric);
+    let is_outage = || alike().filter(|it| is_down(it)).count() > alike().count() / 2;
+    is_down(nic)
+        && !nic.addresses.iter().any(|at| at.is_routable())
+        && (!nic.fabric.is_rdma() || machine.nics.iter().any(has_twin) || !is_outage())
+}
+
+/// The port as a candidate in place of `used`, if it is better, or would add to a network but for an outage.
+fn rival<'a>(host: &Host, nic: &'a Nic, used: &Candidate<'a>) -> Option<Candidate<'a>> {
+    let (mut own, usual, is_down) = (used.merit, used.merit, nic.state == PortState::Down);
     let is_rdma = nic.fabric.is_rdma();
-    let (is_down, slot) = (nic.state == PortState::Down, nic.location.slot_bandwidth);
-    let rate = match nic.bandwidth.filter(|&rate| rate > 0) {
+    own.fabric = if is_rdma {
+        nic.fabric
+    } else {
+        Fabric::Ethernet
+    };
+    own.slot_rate = nic.location.slot_bandwidth.filter(|&rate| rate > 0);
+    own.rate = match (nic.bandwidth.filter(|&rate| rate > 0), own.slot_rate) {
         // An RDMA port with no link reports its lowest rate.
-        _ if is_down && is_rdma => slot.or(nic.bandwidth),
-        rate => rate.map(|rate| rate.min(slot.unwrap_or(rate))),
+        (_, Some(_)) if is_down && is_rdma => None,
+        (rate, slot) => rate.map(|rate| rate.min(slot.unwrap_or(rate))),
     };
-    let is_meant = !is_down || nic.addresses.iter().any(|at| at.is_routable());
-    let is_rival = match is_rdma && !used.fabric().is_rdma() {
-        true => {
-            is_down
-                || !rate
-                    .zip(used.merit.rate)
-                    .is_some_and(|(own, used)| is_slower(own, used))
+    let is_rival = match (
+        is_rdma && !usual.fabric.is_rdma(),
+        own.bandwidth().zip(usual.rate),
+    ) {
+        // RDMA comes unasked with many Ethernet cards, so a slower one is not missed.
+        (true, Some((speed, usual))) => {
+            !is_slower(speed, usual) || is_down && own.fabric.tier(false) == 1
         }
-        false => is_meant && nic.is_virtual <= used.merit.is_virtual && !nic.is_wireless,
+        (true, None) => true,
+        (false, _) => nic.is_virtual <= usual.is_virtual && !nic.is_wireless,
     };
-    (is_rival && !nic.is_management).then_some(Best {
-        fabric: if is_rdma {
-            nic.fabric
-        } else {
-            Fabric::Ethernet
-        },
-        rate,
-        degraded: None,
+    let mut lists = host.selector.lists.iter();
+    let is_out = (is_down || nic.state == PortState::Initializing)
+        && !lists.any(|list| list.rules_out(&used.transport.name, own.fabric, nic));
+    let is_missed = is_rival && (is_out || own.beats(usual)) && !nic.is_management;
+    (is_missed && !host.machine.is_slave(nic) && !is_spare(host.machine, nic)).then(|| {
+        let mut rival = used.clone();
+        (rival.nic, rival.location, rival.merit) = (Some(nic), Some(&nic.location), own);
+        rival
     })
 }
 
-/// Holds the host's ports against the best that are usable.
+/// Ranks the host's ports, usable or not, against the best that are usable.
 pub(super) fn best(host: &Host, top: &Shortlist) -> Best {
-    let Some(used) = top.kept.first() else {
+    let Some(&used) = top.kept.first() else {
         return Best::default();
     };
-    let (nics, merit) = (&host.machine.nics, used.merit);
-    // A cloud's accelerated function is the slave of an interface that holds the addresses.
-    let masters = nics
-        .iter()
-        .filter(|nic| nic.rdma.is_none() && !nic.addresses.is_empty());
-    let masters: HashSet<_> = masters.filter_map(|nic| nic.location.pci).collect();
-    let is_slave = |nic: &Nic| {
-        nic.fabric != Fabric::InfiniBand
-            && nic.addresses.is_empty()
-            && nic.location.pci.is_some_and(|pci| masters.contains(&pci))
-    };
     // A runtime's own sockets are what it wants.
-    let rivals = nics
+    let nics = host
+        .machine
+        .nics
         .iter()
-        .filter(|nic| !is_slave(nic) && used.transport.name != SOCKETS);
-    let rivals = rivals.filter_map(|nic| Some((nic, promise(nic, used)?)));
-    let mut faster: Vec<_> = rivals.filter(|(_, own)| own.beats(merit)).collect();
-    let total = faster
-        .iter()
-        .map(|(_, own)| own.rate.unwrap_or(u64::MAX))
-        .fold(0, u64::saturating_add);
-    let has_more = total >= merit.rate.unwrap_or(0).saturating_mul(merit.rails.into()) / 2;
-    let order = |own: &Best| {
-        (
-            !own.fabric.is_rdma(),
-            std::cmp::Reverse(own.rate),
-            own.fabric,
-        )
-    };
-    let better = faster
-        .iter()
-        .map(|(_, own)| own)
-        .min_by_key(|own| order(own));
-    let Some(better) = better.filter(|_| has_more).cloned() else {
-        return Best {
-            fabric: merit.fabric,
-            rate: merit.rate,
-            degraded: None,
-        };
-    };
-    faster.retain(|(_, own)| own.fabric == better.fabric);
-    let ports: Vec<_> = faster.into_iter().map(|(nic, _)| nic).collect();
-    let rejected = top.rejected.as_deref().unwrap_or_default();
-    let mut using = way(&used.transport.name, merit.fabric);
-    let insist = match merit.rate {
-        _ if better.fabric.is_rdma() != merit.fabric.is_rdma() => {
-            "; to fail instead, set transport_require=rdma"
-        }
-        None => "",
-        Some(own) => {
-            using = format!(
-                "{} on {} at {}",
-                used.transport.name,
-                used.name(),
-                rate(own)
-            );
-            "; to fail instead, set transport_min_bandwidth"
-        }
-    };
-    let (causes, remedies) = blame(&ports, better.fabric.is_rdma(), used, rejected);
-    let text = format!(
-        "degraded: using {using} although this host has {} ({causes}). To use it, {remedies}{insist}",
-        better.beside(merit.fabric)
+        .filter(|_| used.transport.name != SOCKETS);
+    let rivals: Vec<_> = nics.filter_map(|nic| rival(host, nic, used)).collect();
+    let mut all = Vec::from_iter(rivals.iter().chain(top.equals().iter().copied()).cloned());
+    all.sort_by_key(|c| (Reverse(c.merit.bandwidth()), c.merit.rate));
+    weigh(&mut all);
+    let mut better = Vec::from_iter(
+        all.iter()
+            .map(|c| c.merit)
+            .filter(|it| it.beats(used.merit)),
     );
-    Best {
-        degraded: Some(shortened(&text)),
-        ..better
+    keep_best(&mut better, |it| it, Family::Ipv4, false, |_, _, _| {});
+    let merit = *better.first().unwrap_or(&used.merit);
+    let mut best = Best {
+        fabric: merit.fabric,
+        rate: merit.rate,
+        rails: merit.rails,
+        degraded: None,
+    };
+    if better.is_empty() {
+        return best;
     }
+    let (transport, own) = (&used.transport.name, used.merit.bandwidth());
+    let at = format!("{transport} on {} at {}", used.name(), speed(own));
+    let (using, insist) = match merit.fabric.is_rdma() && !used.fabric().is_rdma() {
+        true => (way(transport, used.fabric()), "transport_require=rdma"),
+        false if merit.rate > own => (at, "transport_min_bandwidth"),
+        false => (at, "mca_strict=true"),
+    };
+    let missed = rivals.iter().filter(|c| c.fabric() == merit.fabric);
+    let ports: Vec<_> = missed.filter_map(|c| c.nic).collect();
+    let rejected = top.rejected.as_deref().unwrap_or_default();
+    let (causes, remedies) = blame(&ports, merit.fabric.is_rdma(), used, rejected);
+    best.degraded = Some(shortened(&format!(
+        "degraded: using {using} although this host has {} ({causes}). To use it, {remedies}; to fail instead, set {insist}",
+        best.beside(used.fabric())
+    )));
+    best
 }
 
 /// What keeps these ports from being used, and the remedies.
-fn blame(
-    ports: &[&Nic],
+fn blame<'a>(
+    ports: &[&'a Nic],
     is_rdma: bool,
     used: &Candidate,
-    rejected: &[Rejection],
+    rejected: &'a [Rejection],
 ) -> (String, String) {
-    let faults: Vec<_> = ports
-        .iter()
-        .filter_map(|nic| Some((&*nic.name, port_fault(nic, is_rdma)?)))
-        .collect();
-    let mut causes: Vec<_> = faults
-        .iter()
-        .map(|(name, (reason, fault))| (*reason, &**fault, *name))
-        .collect();
+    let fault =
+        |nic: &&'a Nic| port_fault(nic, is_rdma).map(|(reason, why)| (reason, why, &*nic.name));
+    let mut causes: Vec<_> = ports.iter().filter_map(fault).collect();
     if causes.len() < ports.len() {
         let names: HashSet<_> = ports
             .iter()
@@ -179,7 +166,7 @@ fn blame(
             let port = lost.nic.as_ref().filter(|name| names.contains(name));
             let is_own = lost.transport == used.transport.name;
             let culprit = match lost.fabric {
-                _ if !is_rdma => port.filter(|_| is_own),
+                _ if !is_rdma => port.filter(|_| is_own || used.fabric().is_rdma()),
                 Some(fabric) => port.filter(|_| fabric.is_rdma()).and(Some(&lost.transport)),
                 None if matches!(lost.reason, Reason::NoAddress | Reason::NoDevice) => port
                     .filter(|_| !is_own || used.fabric().is_rdma())
@@ -195,23 +182,15 @@ fn blame(
         causes.retain(|cause| cause.0 != Reason::NoDevice);
     }
     if causes.is_empty() {
-        let port = ports.iter().map(|nic| &*nic.name).min().unwrap_or_default();
-        causes.push((
-            Reason::NoDevice,
-            "no transport has found a way to use it",
-            port,
-        ));
+        let why = "no transport has found a way to use it";
+        causes.extend(ports.iter().map(|nic| (Reason::NoDevice, why, &*nic.name)));
     }
     let mut remedies: Vec<_> = causes.iter().map(|cause| remedy(cause.0)).collect();
     remedies.dedup();
-    let alike = causes.chunk_by(|a, b| a.1 == b.1).take(SHOWN);
-    let causes = alike.map(|alike| {
-        format!(
-            "{}: {}",
-            list(sorted(alike.iter().map(|c| c.2))),
-            alike[0].1
-        )
-    });
+    let alike = grouped(causes.into_iter().map(|(_, why, culprit)| (why, culprit))).into_iter();
+    let causes = alike
+        .take(SHOWN)
+        .map(|(why, culprits)| format!("{}: {why}", list(sorted(culprits))));
     (Vec::from_iter(causes).join(". "), remedies.join(" or "))
 }
 

@@ -2,10 +2,14 @@
 
 use std::fmt;
 
+use foldhash::HashSet;
+
 use super::choice::Rejection;
+use crate::machine::Fabric;
+use crate::words::{grouped, list, sorted};
 use crate::{ListError, Reason};
 
-/// How many rejections the text lists. [`SelectError::rejected`] has them all.
+/// How many causes the text lists. [`SelectError::rejected`] has them all.
 const SHOWN: usize = 24;
 
 /// Why there is no choice. Its text names the cause, and what became of each candidate.
@@ -75,42 +79,30 @@ impl From<ListError> for SelectError {
 impl fmt::Display for SelectError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.message)?;
-        // One line for each transport and cause, however many ports share it.
-        let mut lines: Vec<(&Rejection, Vec<&str>)> = Vec::new();
-        let mut unshown = 0;
-        for rejection in &self.rejected {
-            let alike = |(first, _): &&mut (&Rejection, _)| {
-                (&first.transport, &first.detail) == (&rejection.transport, &rejection.detail)
-            };
-            if let Some((_, nics)) = lines.iter_mut().find(alike) {
-                nics.extend(rejection.nic.as_deref());
-            } else if lines.len() < SHOWN {
-                lines.push((rejection, rejection.nic.as_deref().into_iter().collect()));
-            } else {
-                unshown += 1;
+        // A library offers each port under many drivers, and one excluded driver stands for all.
+        // On sockets it is beside the point where a native transport has lost too.
+        let native = self.rejected.iter().filter(|lost| lost.driver.is_none());
+        let (native, mut said) = (
+            HashSet::from_iter(native.map(|lost| &lost.nic)),
+            HashSet::default(),
+        );
+        let telling = self.rejected.iter().filter(|lost| {
+            let is_moot = native.contains(&lost.nic) && !lost.fabric.is_some_and(Fabric::is_rdma);
+            let is_driver = lost.reason == Reason::Excluded && lost.driver.is_some();
+            !is_driver || !is_moot && said.insert((&lost.transport, &lost.nic))
+        });
+        let lines =
+            grouped(telling.map(|lost| ((&lost.transport, &lost.detail), lost.nic.as_deref())));
+        for ((transport, detail), nics) in lines.iter().take(SHOWN) {
+            match sorted(nics.iter().copied().flatten()) {
+                nics if nics.is_empty() => write!(f, "\n  {transport}: {detail}")?,
+                nics => write!(f, "\n  {transport} on {}: {detail}", list(nics))?,
             }
         }
-        let mut said = Vec::new();
-        for (first, nics) in lines {
-            let nics = crate::words::sorted(nics);
-            // A library offers each port under many drivers, and one excluded driver stands for all.
-            if first.reason == Reason::Excluded && first.driver.is_some() {
-                let key = (&first.transport, nics.clone());
-                if said.contains(&key) {
-                    continue;
-                }
-                said.push(key);
-            }
-            write!(f, "\n  {}", first.transport)?;
-            if !nics.is_empty() {
-                write!(f, " on {}", crate::words::list(nics))?;
-            }
-            write!(f, ": {}", first.detail)?;
+        match lines.len().saturating_sub(SHOWN) {
+            0 => Ok(()),
+            more => write!(f, "\n  and {more} more"),
         }
-        if unshown > 0 {
-            write!(f, "\n  and {unshown} more")?;
-        }
-        Ok(())
     }
 }
 

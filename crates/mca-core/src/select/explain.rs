@@ -13,7 +13,7 @@ use super::seat::{Seat, shared_subnet};
 use super::shortlist::{Shortlist, rejection};
 use crate::Reason;
 use crate::machine::{Fabric, Process};
-use crate::words::list;
+use crate::words::{list, sorted};
 
 /// What a host's processes use, for peers on it or for peers elsewhere.
 #[derive(Debug)]
@@ -234,18 +234,22 @@ fn subnet_warning(used: &[&Candidate], tangled: Option<&Candidate>) -> Option<St
     let all: Vec<_> = used.iter().copied().chain(tangled).collect();
     let subnet =
         (1..all.len()).find_map(|i| all[..i].iter().find_map(|c| shared_subnet(c, all[i])))?;
-    let sharing = all
-        .iter()
-        .filter(|c| c.offer.address.is_some_and(|at| at.subnet() == subnet));
-    let names = list(crate::words::sorted(sharing.map(|c| c.name())));
-    Some(match tangled {
-        Some(_) => format!(
-            "{names} share the subnet {subnet} and traffic cannot be bound to one of them, so they make one lane; give each its own subnet"
-        ),
-        None => format!(
-            "{names} share the subnet {subnet}, so replies may arrive by the wrong one; give each its own subnet, or set arp_ignore=1 and arp_announce=2"
-        ),
-    })
+    let is_sharing = |c: &&Candidate| c.offer.address.is_some_and(|at| at.subnet() == subnet);
+    let sharing = || all.iter().copied().filter(is_sharing);
+    let harm = match tangled {
+        Some(_) if sharing().all(|c| c.offer.binds_device) => {
+            "either may answer ARP for the other, so they make one lane; set net.ipv4.conf.all.arp_ignore=1, or"
+        }
+        Some(_) => "traffic cannot be bound to one of them, so they make one lane;",
+        None if sharing().all(|c| c.has_arp_flux().is_some()) => return None,
+        None => {
+            "replies may arrive by the wrong one; check that net.ipv4.conf.all.arp_ignore is 1, or"
+        }
+    };
+    let names = list(sorted(sharing().map(|c| c.name())));
+    Some(format!(
+        "{names} share the subnet {subnet} and {harm} give each its own subnet"
+    ))
 }
 
 /// The sum of the ports' rates, each card held to what its slot carries.

@@ -212,7 +212,7 @@ fn admit(
     }
     c.merit.is_inner &= !c.included;
     match c.nic.and_then(|nic| port_fault(nic, c.fabric().is_rdma())) {
-        Some(fault) => Err(fault),
+        Some((reason, detail)) => Err((reason, detail.to_owned())),
         None if c.fabric() == Fabric::Unknown => {
             Err((Reason::NoDevice, "its link layer is unknown".to_owned()))
         }
@@ -221,16 +221,12 @@ fn admit(
 }
 
 /// What keeps any transport off this port, or off its RDMA device.
-pub(super) fn port_fault(nic: &Nic, for_rdma: bool) -> Option<(Reason, String)> {
-    let down = |detail: &str| Some((Reason::Down, detail.to_owned()));
-    match nic.state {
-        PortState::Down => down("the port is down; check its cable, switch port and `ip link`"),
-        PortState::Initializing => {
-            down("the port has a link but is not active; start a subnet manager")
-        }
-        PortState::Up | PortState::Unknown => {
-            let cause = nic.rdma.as_ref()?.unopenable.clone().filter(|_| for_rdma)?;
-            Some((Reason::CannotOpen, cause))
-        }
-    }
+pub(super) fn port_fault(nic: &Nic, for_rdma: bool) -> Option<(Reason, &str)> {
+    let detail = match nic.state {
+        PortState::Down => "the port is down; check its cable, switch port and `ip link`",
+        PortState::Initializing => "the port has a link but is not active; start a subnet manager",
+        _ if !for_rdma => return None,
+        _ => return Some((Reason::CannotOpen, nic.rdma.as_ref()?.unopenable.as_ref()?)),
+    };
+    Some((Reason::Down, detail))
 }

@@ -81,6 +81,12 @@ impl List {
         }
     }
 
+    /// Whether it keeps `transport` off this port.
+    pub(super) fn rules_out(&self, transport: &str, fabric: Fabric, nic: &Nic) -> bool {
+        let applies = self.names_ports() && self.judges(transport, fabric);
+        applies && !self.filter.judge(&port_subject(nic)).is_allowed()
+    }
+
     /// Whether this machine lacks the addresses to judge the include list by.
     fn is_moot(&self, machine: &Machine) -> bool {
         !machine.addresses_known && self.filter.unmatched(&[]).into_iter().any(is_subnet)

@@ -92,7 +92,7 @@ impl Port {
                 claim: Claim::Ordinary,
                 fabric: offer.fabric,
                 family: offer.address.map(Cidr::family),
-                rails: 0,
+                rails: 1,
                 ..self.merit
             },
             native: true,

@@ -157,7 +157,7 @@ pub(super) fn shared_subnet(a: &Candidate, b: &Candidate) -> Option<Cidr> {
     (subnet == b.offer.address?.subnet()).then_some(subnet)
 }
 
-/// Whether the kernel would send the traffic of both through one of them.
+/// Whether the traffic of both could pass through one of them.
 fn entangled(a: &Candidate, b: &Candidate) -> bool {
-    shared_subnet(a, b).is_some() && !(a.offer.binds_device && b.offer.binds_device)
+    shared_subnet(a, b).is_some() && !(a.binds_device() && b.binds_device())
 }

@@ -6,10 +6,10 @@ use foldhash::{HashMap, HashSet};
 
 use super::candidate::Candidate;
 use super::choice::Rejection;
-use super::rank::{Claim, Rule, keep_best};
+use super::rank::{Rule, keep_best};
 use super::settings::Settings;
 use crate::machine::Fabric;
-use crate::words::rate;
+use crate::words::{rate, speed};
 use crate::{Family, Reason};
 
 /// The candidates that are left. None leaves without a reason.
@@ -168,19 +168,12 @@ impl<'a> Shortlist<'a> {
 }
 
 pub(super) fn rejection(c: &Candidate, best: &Candidate, rule: Rule) -> Rejection {
-    let (own, top, name, winner) = (c.merit, best.merit, best.name(), &best.transport.name);
-    let speed = |rate: Option<u64>| rate.map_or("an unknown speed".to_owned(), self::rate);
+    let (own, top, name) = (c.merit, best.merit, best.name());
     let (reason, detail) = match rule {
-        Rule::Claim if top.claim == Claim::Asked => {
-            (Reason::Priority, format!("the settings ask for {winner}"))
-        }
-        Rule::Claim if best.is_socket() && !best.native => (
+        Rule::Plain(reason, words) => (reason, words.to_owned()),
+        Rule::Asked => (
             Reason::Priority,
-            format!("transport_{winner}_priority is set, and its own is not"),
-        ),
-        Rule::Claim => (
-            Reason::Priority,
-            "on plain Ethernet a native transport wins, unless this one is asked for".to_owned(),
+            format!("the settings ask for {}", best.transport.name),
         ),
         Rule::Fabric if c.nic.is_some_and(|nic| nic.fabric == top.fabric) => (
             Reason::Fabric,
@@ -190,44 +183,25 @@ pub(super) fn rejection(c: &Candidate, best: &Candidate, rule: Rule) -> Rejectio
             Reason::Fabric,
             format!("{} is better than {}", top.fabric, own.fabric),
         ),
-        Rule::Virtual => (
-            Reason::Fabric,
-            format!("it is virtual, and {name} is physical"),
-        ),
-        Rule::LinkLocal => (
-            Reason::Scope,
-            "an address of wider scope comes before a link-local one".to_owned(),
-        ),
-        Rule::Inner => (
-            Reason::Fabric,
-            format!("it has no hardware or gateway, unlike {name}"),
-        ),
-        Rule::Wireless => (Reason::Fabric, format!("it is wireless, and {name} is not")),
-        Rule::Rails if own.bandwidth() >= top.bandwidth() => (
-            Reason::Fabric,
-            format!(
-                "one network is used: that of {name} has {} ports, and its own {}",
-                top.rails, own.rails
-            ),
-        ),
-        Rule::Rails | Rule::Speed => (
-            Reason::Slower,
-            format!(
-                "at {} it is slower than {name}, at {}",
-                speed(own.bandwidth()),
-                speed(top.bandwidth())
-            ),
-        ),
+        Rule::Rails => {
+            let (most, own) = (top.rails, own.rails);
+            let detail =
+                format!("one network is used: that of {name} has {most} ports, and its own {own}");
+            (Reason::Fabric, detail)
+        }
+        Rule::Speed => {
+            let [own, top] = [own, top].map(|it| speed(it.bandwidth()));
+            (
+                Reason::Slower,
+                format!("at {own} it is slower than {name}, at {top}"),
+            )
+        }
         Rule::Priority => (
             Reason::Priority,
             format!(
                 "{} has a transport of priority {}, and {} at best {}",
                 top.fabric, top.priority, own.fabric, own.priority
             ),
-        ),
-        Rule::Family => (
-            Reason::Family,
-            "IPv4 comes before IPv6, unless a peer lacks it".to_owned(),
         ),
     };
     c.rejected(reason, detail)

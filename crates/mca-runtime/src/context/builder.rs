@@ -176,8 +176,7 @@ impl Builder {
     }
 
     /// The sources, with all that was added to them.
-    #[doc(hidden)]
-    pub fn all_sources(&self) -> Sources {
+    fn all_sources(&self) -> Sources {
         let base = self.sources.clone().unwrap_or_else(Sources::standard);
         self.added.iter().cloned().fold(base, Sources::then)
     }
