@@ -11,6 +11,7 @@ use crate::catalog::{Catalog, Origin, Unloaded};
 use crate::framework::{Framework, Selection};
 use crate::list::{Filter, ListError, Review, Subject};
 use crate::log::Log;
+use crate::offer::Reason;
 use crate::provider::TransportFramework;
 
 /// A component that its framework's list allows.
@@ -50,6 +51,15 @@ pub enum Loss {
     Unavailable,
     /// The framework takes one component, and one of higher priority is available.
     Outranked,
+}
+
+impl From<Loss> for Reason {
+    fn from(loss: Loss) -> Self {
+        match loss {
+            Loss::Excluded => Self::Excluded,
+            _ => Self::Library,
+        }
+    }
 }
 
 /// The outcome of a selection. Each component of the framework is either chosen or a loser.

@@ -47,6 +47,20 @@ pub struct Machine {
 }
 
 impl Machine {
+    /// The CPUs of each NUMA node that has any of its own.
+    pub fn cpu_nodes(&self) -> Vec<&CpuSet> {
+        // Memory without CPUs of its own (HBM, CXL, a GPU's) repeats or spans the real nodes.
+        let mut nodes: Vec<_> = self.numa_nodes.iter().map(|node| &node.cpus).collect();
+        nodes.sort_by_key(|cpus| (cpus.len(), *cpus));
+        let mut numa: Vec<&CpuSet> = Vec::new();
+        for node in nodes {
+            if !node.is_empty() && !numa.iter().any(|narrower| narrower.overlaps(node)) {
+                numa.push(node);
+            }
+        }
+        numa
+    }
+
     /// The port that has this name, RDMA name or interface name.
     pub fn nic(&self, name: &str) -> Option<&Nic> {
         let named = |nic: &&Nic| nic.name == name || nic.interface.as_deref() == Some(name);

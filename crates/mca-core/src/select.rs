@@ -4,7 +4,6 @@
 //! [`Plan`] ranks that for the machine's processes. These three and [`Port`] are not stable yet.
 
 mod balance;
-mod bindings;
 mod candidate;
 mod choice;
 pub(crate) mod degraded;
@@ -20,10 +19,8 @@ pub(crate) mod port;
 pub(crate) mod rank;
 mod seat;
 mod selector;
-mod settings;
 mod shortlist;
 
-pub use bindings::{MapBy, bindings};
 pub use choice::{Choice, Lane, NicUse, Rejection, Role};
 pub use error::SelectError;
 pub use host::Host;

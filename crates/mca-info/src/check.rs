@@ -1,8 +1,8 @@
 //! `check`: would these hosts agree, on what, and which is the odd one.
 
+mod port;
 mod profile;
 
-use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fmt::Display;
 use std::hash::Hash;
@@ -22,6 +22,7 @@ use crate::failure::Failure;
 use crate::output::{BAD, Cell, FAINT, GOOD, NOTABLE, Output, Table, warn};
 use crate::select;
 use crate::words::{self, count, grouped};
+use port::Findings;
 use profile::{Difference, Profile};
 
 /// How many groups, problems or unreadable files the text lists. The JSON has them all.
@@ -42,6 +43,8 @@ struct Group<'a> {
     hosts: Vec<usize>,
     files: Vec<&'a str>,
     profile: Profile<'a>,
+    /// How the first of them would reach its peers, and on which ports.
+    uses: Option<(String, String)>,
     /// From the first group.
     differences: Vec<Difference>,
 }
@@ -125,24 +128,37 @@ fn repeats(files: &[PathBuf], hosts: &[Snapshot]) -> BTreeMap<usize, usize> {
     repeats
 }
 
-/// First comes the group that the others are measured against: the largest that is in working order.
+/// First comes the group that the others are measured against.
 fn groups<'a>(
     hosts: &'a [Snapshot],
     check: &'a Check,
     repeats: &BTreeMap<usize, usize>,
 ) -> Vec<Group<'a>> {
-    let usable = check.hosts.iter().flatten().flat_map(Choice::usable);
-    let used_anywhere: HashSet<&str> = usable.map(|nic| &*nic.port).collect();
-    let profile = |index: usize| {
-        Profile::new(
-            &hosts[index],
-            check.hosts[index].as_ref().ok(),
-            &used_anywhere,
-        )
+    let choices = check
+        .hosts
+        .iter()
+        .flatten()
+        .chain(check.alone.iter().flatten());
+    let used_anywhere = HashSet::from_iter(choices.flat_map(Choice::usable).map(|nic| &*nic.port));
+    let found = |index: usize| {
+        Some(Findings {
+            alone: check.alone[index].as_ref()?,
+            among_peers: check.hosts[index].as_ref().ok()?,
+            stranded: &check.stranded[index],
+        })
+    };
+    let profile = |index: usize| Profile::new(&hosts[index], found(index), &used_anywhere);
+    let uses = |index: usize| {
+        let choice = found(index)?.among_peers;
+        let ports = words::in_order(choice.usable().iter().map(|nic| &*nic.port));
+        Some((
+            select::way(&hosts[index].machine, choice),
+            words::folded(&ports),
+        ))
     };
     let distinct = (0..hosts.len()).filter(|index| !repeats.contains_key(index));
     let mut groups = grouped(distinct.map(|index| (profile(index), index)));
-    groups.sort_by_cached_key(|(profile, members)| Reverse(profile.standing(members.len())));
+    profile::rank(&mut groups);
     let usual = groups[0].0.clone();
     let group = |(profile, members): (Profile<'a>, Vec<usize>)| Group {
         differences: profile.differences(&usual),
@@ -150,6 +166,7 @@ fn groups<'a>(
             .iter()
             .map(|&index| &*hosts[index].machine.name)
             .collect(),
+        uses: uses(members[0]),
         hosts: members,
         profile,
     };
@@ -221,7 +238,7 @@ fn once_for_all<'a, M: Display + Eq + Hash + Clone>(
 fn print(check: &Check, groups: &[Group<'_>], problems: &[String], out: &mut Output) {
     let distinct = groups.iter().map(|group| group.hosts.len()).sum();
     let hosts = count(distinct, "host");
-    let way = words::shown(groups[0].profile.way.as_ref().map(|way| &way.text));
+    let way = words::shown(groups[0].uses.as_ref().map(|(way, _)| way));
     let family = words::shown(check.family.map(|family| format!(", {family}")));
     let verb = if distinct == 1 { "uses" } else { "agree on" };
     let (style, verdict) = if !check.problems.is_empty() {
@@ -248,13 +265,10 @@ fn print(check: &Check, groups: &[Group<'_>], problems: &[String], out: &mut Out
             words::some_of(&group.files, 4)
         ));
         let mut table = Table::default();
-        let way = group
-            .profile
-            .way
-            .as_ref()
-            .map_or(Cell::new(BAD, "nothing"), |way| {
-                format!("{} on {}", way.text, words::folded(&way.ports)).into()
-            });
+        let way = match &group.uses {
+            Some((way, ports)) => format!("{way} on {ports}").into(),
+            None => Cell::new(BAD, "nothing"),
+        };
         table.row([Cell::new(FAINT, "uses"), way]);
         for Difference { text, is_fault } in &group.differences {
             table.row(match is_fault {

@@ -7,8 +7,8 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{ArgGroup, Args, value_parser};
 use mca_core::CpuSet;
 use mca_core::machine::{Machine, PciAddress, Process};
-use mca_core::select::{Choice, MapBy, Nearness, NicUse};
-use mca_runtime::Context;
+use mca_core::select::{Choice, Nearness, NicUse};
+use mca_runtime::{Context, MapBy};
 use serde::Serialize;
 
 use crate::cli::{Common, MachineArgs, cpu_list};

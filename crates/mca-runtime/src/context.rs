@@ -1,5 +1,6 @@
 //! Parameters, plugins and a machine: all that a choice is made from.
 
+mod bindings;
 mod bootstrap;
 mod builder;
 mod inspect;
@@ -22,6 +23,7 @@ use mca_core::select::{Choice, Host, IpChoice, Peers, SelectError, Selector, cho
 use mca_core::{Catalog, Framework, Log, Member, Selected, TransportFramework, log};
 use mca_topo::{Detail, discover};
 
+pub use bindings::MapBy;
 pub use builder::Builder;
 pub use inspect::Report;
 use inventory::Inventory;

@@ -65,7 +65,7 @@ use mca_transport_tcp as _;
 use mca_transport_ucx as _;
 
 pub use clock::Clock;
-pub use context::{Builder, Context, Report};
+pub use context::{Builder, Context, MapBy, Report};
 pub use endpoint::Endpoint;
 pub use endpoint::job::Job;
 pub use endpoint::peers::LaneUse;
@@ -79,7 +79,7 @@ pub use mca_core::job::{AgreeError, Agreement, Card, CardError, agree};
 pub use mca_core::link::{Atomic, LinkError};
 pub use mca_core::param::Sources;
 pub use mca_core::select::{
-    Choice, IpChoice, Lane, MapBy, Nearness, NicUse, Rejection, Role, SelectError,
+    Choice, IpChoice, Lane, Nearness, NicUse, Rejection, Role, SelectError,
 };
 pub use mca_core::{
     BootstrapError, Catalog, CpuSet, CpuSetError, Family, Offer, Offers, Provider, Reason, machine,

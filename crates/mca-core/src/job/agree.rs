@@ -8,7 +8,7 @@ use super::card::{Card, Trouble};
 use super::classes::broken_pairs;
 use super::survey::Survey;
 use crate::Family;
-use crate::machine::{Cidr, Fabric};
+use crate::machine::Fabric;
 use crate::select::Port;
 use crate::words::list;
 
@@ -29,6 +29,11 @@ pub struct AgreeError {
 }
 
 impl AgreeError {
+    fn of(parties: &[Party], text: String) -> Self {
+        let ranks = parties.iter().filter_map(|party| party.0).collect();
+        Self { ranks, text }
+    }
+
     /// The ranks that it names; none if it came from [`route`](super::route()).
     pub fn ranks(&self) -> &[usize] {
         &self.ranks
@@ -41,32 +46,15 @@ impl AgreeError {
 /// If a rank has failed, the byte order or a job-wide parameter differs, or some pair cannot talk.
 pub fn agree(cards: &[Card]) -> Result<Agreement, AgreeError> {
     let party = |rank: usize| (Some(rank), &cards[rank]);
-    if let Some(error) = (0..cards.len()).find_map(|rank| failure(party(rank))) {
-        return Err(error);
-    }
-    let mut first_with = HashMap::default();
+    consistent((0..cards.len()).map(party))?;
     let mut ids = HashMap::default();
     for (rank, card) in cards.iter().enumerate() {
-        same_byte_order(party(0), party(rank))?;
-        for (name, value) in &card.0.job_wide {
-            let (first, expected) = *first_with.entry(name).or_insert((rank, value));
-            if value != expected {
-                return Err(mismatch(
-                    name,
-                    (party(first), expected),
-                    (party(rank), value),
-                ));
-            }
-        }
         // Introductions have no secret, and one context may give several.
         let is_open = card.0.identity.secret != [0; 16];
-        if let Some(first) = ids.insert(card.0.identity.id, rank).filter(|_| is_open) {
+        if is_open && let Some(first) = ids.insert(card.0.identity.id, rank) {
             let text =
                 format!("ranks {first} and {rank} have the same card; each must publish its own");
-            return Err(AgreeError {
-                ranks: vec![first, rank],
-                text,
-            });
+            return Err(AgreeError::of(&[party(first), party(rank)], text));
         }
     }
     let survey = Survey::new(cards);
@@ -88,58 +76,36 @@ fn name((rank, card): Party) -> impl fmt::Display {
     })
 }
 
-fn failure(party: Party) -> Option<AgreeError> {
-    let Some(Trouble::Fatal(cause)) = &party.1.0.trouble else {
-        return None;
-    };
-    let text = format!("{} cannot take part: {cause}", name(party));
-    Some(AgreeError {
-        ranks: party.0.into_iter().collect(),
-        text,
-    })
-}
-
-/// Neither frames nor the caller's data are converted.
-fn same_byte_order(a: Party, b: Party) -> Result<(), AgreeError> {
-    let (big, little) = match (a.1.0.is_big_endian, b.1.0.is_big_endian) {
-        (true, false) => (a, b),
-        (false, true) => (b, a),
-        _ => return Ok(()),
-    };
-    Err(AgreeError {
-        ranks: a.0.into_iter().chain(b.0).collect(),
-        text: format!(
-            "{} is big-endian and {} is little-endian; run a job on hosts of one byte order",
-            name(big),
-            name(little),
-        ),
-    })
-}
-
-fn mismatch(parameter: &str, (a, first): (Party, &str), (b, second): (Party, &str)) -> AgreeError {
-    AgreeError {
-        ranks: a.0.into_iter().chain(b.0).collect(),
-        text: format!(
-            "{parameter} must be equal across a job, but {} has {first:?} and {} has {second:?}; mca_show_params=changed shows where it is set",
-            name(a),
-            name(b),
-        ),
+/// Checks that none has failed, and that all have one byte order and equal job-wide parameters.
+pub(super) fn consistent<'a>(
+    all: impl Iterator<Item = Party<'a>> + Clone,
+) -> Result<(), AgreeError> {
+    for party in all.clone() {
+        if let Some(Trouble::Fatal(cause)) = &party.1.0.trouble {
+            let text = format!("{} cannot take part: {cause}", name(party));
+            return Err(AgreeError::of(&[party], text));
+        }
     }
-}
-
-/// What [`agree`] asks of every card, for two.
-pub(super) fn compatible(a: &Card, b: &Card) -> Result<(), AgreeError> {
-    if let Some(error) = failure((None, a)).or_else(|| failure((None, b))) {
-        return Err(error);
-    }
-    same_byte_order((None, a), (None, b))?;
-    for (parameter, first) in &a.0.job_wide {
-        if let Some((_, second)) =
-            b.0.job_wide
-                .iter()
-                .find(|(name, value)| name == parameter && value != first)
-        {
-            return Err(mismatch(parameter, ((None, a), first), ((None, b), second)));
+    let (mut first, mut first_with) = (None, HashMap::default());
+    for b in all {
+        let a = *first.get_or_insert(b);
+        // Neither frames nor the caller's data are converted.
+        if a.1.0.is_big_endian != b.1.0.is_big_endian {
+            let [big, little] = if a.1.0.is_big_endian { [a, b] } else { [b, a] }.map(name);
+            let text = format!(
+                "{big} is big-endian and {little} is little-endian; run a job on hosts of one byte order"
+            );
+            return Err(AgreeError::of(&[a, b], text));
+        }
+        for (parameter, value) in &b.1.0.job_wide {
+            let (a, expected) = *first_with.entry(parameter).or_insert((b, value));
+            if value != expected {
+                let [one, other] = [a, b].map(name);
+                let text = format!(
+                    "{parameter} must be equal across a job, but {one} has {expected:?} and {other} has {value:?}; mca_show_params=changed shows where it is set"
+                );
+                return Err(AgreeError::of(&[a, b], text));
+            }
         }
     }
     Ok(())
@@ -149,75 +115,54 @@ pub(super) fn compatible(a: &Card, b: &Card) -> Result<(), AgreeError> {
 pub(super) fn apart(a: Party, b: Party) -> AgreeError {
     let (first, second) = (a.1, b.1);
     let neighbours = first.shares_host(second);
-    let useful = |port: &&Port| neighbours || port.leaves_host();
-    let alike = || {
-        let ours = first.lane_ports().iter().filter(useful);
-        ours.flat_map(|own| {
-            second
-                .lane_ports()
-                .iter()
-                .filter(|other| other.kind() == own.kind())
-                .map(move |other| (own, other))
-        })
+    let [ours, theirs] = [first, second].map(|card| {
+        let ports = card.lane_ports().iter();
+        Vec::from_iter(ports.filter(|port| neighbours || port.leaves_host()))
+    });
+    let all = ours
+        .iter()
+        .flat_map(|&own| theirs.iter().map(move |&other| (own, other)));
+    let alike: Vec<_> = all
+        .filter(|(own, other)| own.kind() == other.kind())
+        .collect();
+    let addresses = Vec::from_iter(
+        alike
+            .iter()
+            .filter_map(|(own, other)| own.address.zip(other.address)),
+    );
+    let mut held = addresses
+        .iter()
+        .flat_map(|(own, other)| [own.address(), other.address()]);
+    let confined = |party: Party| match &party.1.0.trouble {
+        Some(Trouble::Confined(cause)) if !neighbours => {
+            Some(format!("for {}, {cause}", name(party)))
+        }
+        _ => None,
     };
-    let addresses = || alike().filter_map(|(own, other)| own.address.zip(other.address));
-    let both_hold = |at: &Cidr| first.holds(at.address()) && second.holds(at.address());
-    let confined = [a, b]
-        .into_iter()
-        .find_map(|party| match &party.1.0.trouble {
-            Some(Trouble::Confined(cause)) if !neighbours => {
-                Some(format!("for {}, {cause}", name(party)))
-            }
-            _ => None,
-        });
     let least = first.0.min_bandwidth.max(second.0.min_bandwidth);
-    let mut text = format!("{} and {} cannot talk: ", name(a), name(b));
-    text += &if let Some(confined) = confined {
-        confined
-    } else if !neighbours
-        && [first, second]
-            .iter()
-            .any(|card| !card.lane_ports().iter().any(Port::leaves_host))
-    {
+    let is_slow = |port: &Port| port.merit.rate.is_some_and(|rate| rate < least);
+    let cause = if let Some(confined) = confined(a).or(confined(b)) {
+        &confined.clone()
+    } else if !neighbours && (ours.is_empty() || theirs.is_empty()) {
         "they are on two hosts, and loopback and shared memory reach only one; allow another NIC"
-            .to_owned()
-    } else if alike().next().is_none() {
-        let required = if first.0.requires_rdma || second.0.requires_rdma {
-            " that meets transport_require"
-        } else {
-            ""
-        };
-        format!("they have no transport in common{required}; allow the same one on both")
-    } else if alike().all(|(own, _)| own.fabric() == Fabric::Memory) {
-        "they differ in user or /dev/shm, so share no memory; allow a network transport".to_owned()
-    } else if addresses().next().is_some()
-        && addresses().all(|(own, other)| own.family() != other.family())
-    {
-        "one has only IPv4 and the other only IPv6; give them a format in common".to_owned()
-    } else if alike().all(|(own, other)| {
-        [own, other]
-            .iter()
-            .any(|end| end.merit.rate.is_some_and(|rate| rate < least))
-    }) {
-        "one has no NIC as fast as the other's transport_min_bandwidth".to_owned()
-    } else if let Some(shared) = addresses().flat_map(<[Cidr; 2]>::from).find(both_hold) {
-        format!(
-            "both hold {}, and no subnet or route joins any other addresses of theirs",
-            shared.address()
-        )
+    } else if alike.is_empty() && (first.0.requires_rdma || second.0.requires_rdma) {
+        "they have no transport in common that meets transport_require; allow the same one on both"
+    } else if alike.is_empty() {
+        "they have no transport in common; allow the same one on both"
+    } else if alike.iter().all(|(own, _)| own.fabric() == Fabric::Memory) {
+        "they differ in user or /dev/shm, so share no memory; allow a network transport"
+    } else if !addresses.is_empty() && addresses.iter().all(|(a, b)| a.family() != b.family()) {
+        "one has only IPv4 and the other only IPv6; give them a format in common"
+    } else if alike.iter().all(|(a, b)| is_slow(a) || is_slow(b)) {
+        "one has no NIC as fast as the other's transport_min_bandwidth"
+    } else if let Some(shared) = held.find(|&at| first.holds(at) && second.holds(at)) {
+        &format!("both hold {shared}, and no subnet or route joins any other addresses of theirs")
     } else {
         "no subnet or route joins their addresses; add a route, or include NICs on a common network"
-            .to_owned()
     };
-    for party in [a, b] {
-        text += &format!(
-            "\n  {} has {}",
-            name(party),
-            list(party.1.lane_ports().iter().filter(useful))
-        );
-    }
-    AgreeError {
-        ranks: a.0.into_iter().chain(b.0).collect(),
-        text,
-    }
+    let ([one, other], [ours, theirs]) = ([a, b].map(name), [&ours, &theirs].map(list));
+    let text = format!(
+        "{one} and {other} cannot talk: {cause}\n  {one} has {ours}\n  {other} has {theirs}"
+    );
+    AgreeError::of(&[a, b], text)
 }

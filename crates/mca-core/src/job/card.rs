@@ -99,7 +99,7 @@ impl Card {
 
     /// That of one process of a plan, with no identity or ports yet.
     pub(super) fn blank(plan: &Plan, rank: usize) -> Self {
-        let (machine, settings) = (plan.host.machine, &plan.host.selector.settings);
+        let (machine, selector) = (plan.host.machine, plan.host.selector);
         let addresses = machine.nics.iter().flat_map(|nic| &nic.addresses);
         let mut held: Vec<_> = addresses
             .filter(|at| at.is_routable())
@@ -112,9 +112,9 @@ impl Card {
             host_id: machine.host_id.clone(),
             memory_id: machine.memory_id.clone(),
             process: plan.ranks[rank].clone(),
-            job_wide: settings.job_wide.clone(),
-            requires_rdma: settings.rdma,
-            min_bandwidth: settings.min_bandwidth,
+            job_wide: selector.job_wide.clone(),
+            requires_rdma: selector.rdma,
+            min_bandwidth: selector.min_bandwidth,
             limits: plan.limits(rank),
             best: plan.best.clone(),
             held,

@@ -3,8 +3,6 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use foldhash::HashMap;
-
 use super::agree::apart;
 use super::card::Card;
 use super::classes::broken_pairs;
@@ -12,8 +10,9 @@ use super::lineup::{Lineup, Needs};
 use super::route::route;
 use super::survey::Survey;
 use crate::link::Identity;
-use crate::machine::{Machine, Process};
+use crate::machine::{Cidr, Machine, Process};
 use crate::select::{Choice, Peers, Plan, SelectError, Selector};
+use crate::words::grouped;
 use crate::{Family, Offers};
 
 /// Each host is planned against this many before and after it, and one of each kind.
@@ -30,6 +29,10 @@ pub struct Check {
     pub family: Option<Family>,
     /// What an unbound process on each host would choose, given its peers.
     pub hosts: Vec<Result<Choice, SelectError>>,
+    /// What it would choose by itself, which no other host's fault can spoil.
+    pub alone: Vec<Option<Choice>>,
+    /// The subnets on which each host reaches no other.
+    pub stranded: Vec<Vec<Cidr>>,
     /// Why a job on these hosts would fail.
     pub problems: Vec<Problem>,
     /// Hosts that would reach the commonest kind of host by something slower than one of the two has.
@@ -54,13 +57,9 @@ pub fn check(selector: &Selector, hosts: &[(&Machine, &BTreeMap<String, Offers>)
         local_size: Some(1),
         ..Process::default()
     }];
-    let usable = Vec::from_iter(
-        hosts
-            .iter()
-            .map(|(machine, offers)| selector.host(machine, offers)),
-    );
-    let (mut choices, mut problems, mut cards, mut working) =
-        (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+    let usable = Vec::from_iter(hosts.iter().map(|host| selector.host(host.0, host.1)));
+    let (mut choices, mut problems) = (Vec::new(), Vec::new());
+    let (mut cards, mut working) = (Vec::new(), Vec::new());
     for (index, host) in usable.iter().enumerate() {
         let choice = host.as_ref().map_err(Clone::clone).and_then(|host| {
             let lineup = Lineup::unplaced(&Plan::new(host, &process, Peers::OtherHosts)?);
@@ -81,21 +80,22 @@ pub fn check(selector: &Selector, hosts: &[(&Machine, &BTreeMap<String, Offers>)
     }
 
     let (survey, kinds) = (Survey::new(&cards), kinds(&cards));
+    let alone = choices.iter().map(|it| it.as_ref().ok().cloned()).collect();
+    let mut stranded = vec![Vec::new(); hosts.len()];
     for (card, &(index, host)) in working.iter().enumerate() {
+        stranded[index] = survey.stranded(&cards[card]);
         let around = card.saturating_sub(SAMPLE)..cards.len().min(card + SAMPLE + 1);
-        let peers = kinds
-            .iter()
-            .copied()
-            .filter(|peer| !around.contains(peer))
-            .chain(around.clone());
-        let mut peers = peers
-            .filter(|&peer| survey.host_of[peer] != survey.host_of[card])
-            .peekable();
+        let far = kinds.iter().copied().filter(|peer| !around.contains(peer));
+        let mut peers: Vec<_> = far.chain(around.clone()).collect();
+        peers.retain(|&peer| survey.host_of[peer] != survey.host_of[card]);
+        let needs = Needs::new(
+            &cards[card],
+            peers.iter().map(|&peer| &cards[peer]),
+            survey.family,
+        );
         // A host that reaches no other keeps its own choice, and a pair below names it.
-        if peers.peek().is_some()
-            && let Ok(plan) =
-                Needs::new(&cards[card], peers.map(|peer| &cards[peer]), survey.family)
-                    .plan(host, &process)
+        if !peers.is_empty()
+            && let Ok(plan) = needs.plan(host, &process)
         {
             choices[index] = Ok(plan.unplaced_choice(0));
         }
@@ -105,10 +105,8 @@ pub fn check(selector: &Selector, hosts: &[(&Machine, &BTreeMap<String, Offers>)
         text,
     };
     for [a, b] in broken_pairs(&cards, &survey, PAIR_LIMIT) {
-        problems.push(problem(
-            [a, b],
-            apart((None, &cards[a]), (None, &cards[b])).text,
-        ));
+        let error = apart((None, &cards[a]), (None, &cards[b]));
+        problems.push(problem([a, b], error.text));
     }
     let degraded = (0..cards.len()).filter_map(|card| {
         let route = route(&cards[kinds[0]], &cards[card], survey.family).ok()?;
@@ -118,26 +116,26 @@ pub fn check(selector: &Selector, hosts: &[(&Machine, &BTreeMap<String, Offers>)
         family: survey.family,
         degraded: degraded.collect(),
         hosts: choices,
+        alone,
+        stranded,
         problems,
     }
 }
 
 /// The first card of those that lead with each transport, fabric and speed, the commonest first.
 fn kinds(cards: &[Card]) -> Vec<usize> {
-    let mut kinds = HashMap::default();
-    for (index, card) in cards.iter().enumerate() {
-        let kind = card
-            .ports()
-            .iter()
-            .find(|port| port.leaves_host())
-            .map(|port| (port.kind(), port.merit.rate));
-        kinds.entry(kind).or_insert((Reverse(0), index)).0.0 += 1;
-    }
-    let mut kinds: Vec<_> = kinds.into_values().collect();
-    kinds.sort_unstable();
+    let leads = cards
+        .iter()
+        .map(|card| card.ports().iter().find(|port| port.leaves_host()));
+    let mut kinds = grouped(
+        leads
+            .map(|lead| lead.map(|port| (port.kind(), port.merit.rate)))
+            .zip(0..),
+    );
+    kinds.sort_by_key(|(_, cards)| Reverse(cards.len()));
     kinds
-        .into_iter()
-        .map(|(_, first)| first)
+        .iter()
         .take(PAIR_LIMIT)
+        .map(|kind| kind.1[0])
         .collect()
 }

@@ -3,7 +3,6 @@
 //! Cards that no rule could tell apart form a class, and only classes are paired. So the work is
 //! linear in ranks, even where every host has its own address and subnet.
 
-use std::hash::Hash;
 use std::net::IpAddr;
 
 use foldhash::HashMap;
@@ -13,92 +12,54 @@ use super::pairs::can_talk;
 use super::survey::Survey;
 use crate::Family;
 use crate::machine::{Cidr, Fabric};
-use crate::select::port::{PortRole, covers};
+use crate::select::port::{Port, PortRole, covers};
+use crate::words::grouped;
 
-/// The first card of a class, and the first that lies apart from it.
-type Witnesses = (usize, Option<usize>);
-
-/// Sorts cards into classes, in order of their first members.
-struct Classes<K> {
-    index: HashMap<K, usize>,
-    witnesses: Vec<Witnesses>,
-}
-
-impl<K: Hash + Eq> Classes<K> {
-    fn new() -> Self {
-        Self {
-            index: HashMap::default(),
-            witnesses: Vec::new(),
-        }
-    }
-
-    fn add(&mut self, key: K, card: usize, are_apart: impl Fn(usize, usize) -> bool) {
-        let class = *self.index.entry(key).or_insert(self.witnesses.len());
-        match self.witnesses.get_mut(class) {
-            None => self.witnesses.push((card, None)),
-            Some((first, other @ None)) if are_apart(*first, card) => *other = Some(card),
-            Some(_) => {}
-        }
-    }
-}
-
-/// For each two classes, and each class with itself, two cards that lie apart, if there are any.
-fn representatives(
-    classes: &[Witnesses],
+/// For each two classes, and each class with itself, two cards: ones that lie apart, if any do.
+fn representatives<K>(
+    classes: Vec<(K, Vec<usize>)>,
     are_apart: impl Fn(usize, usize) -> bool + Copy,
 ) -> impl Iterator<Item = [usize; 2]> {
-    let pairs = (0..classes.len())
-        .flat_map(move |i| classes[i..].iter().map(move |second| (classes[i], *second)));
-    pairs.filter_map(move |((a, other_a), (b, other_b))| {
-        let options = [
-            Some([a, b]),
-            other_b.map(|b| [a, b]),
-            other_a.map(|a| [a, b]),
-        ];
+    let witnesses = |(_, cards): (K, Vec<usize>)| {
+        let other = cards[1..].iter().find(|&&it| are_apart(cards[0], it));
+        [cards[0], *other.or(cards.get(1)).unwrap_or(&cards[0])]
+    };
+    let classes: Vec<_> = classes.into_iter().map(witnesses).collect();
+    let count = classes.len();
+    let pairs = (0..count).flat_map(move |i| (i..count).map(move |j| (i, j)));
+    pairs.filter_map(move |(i, j)| {
+        let ([a, other_a], [b, other_b]) = (classes[i], classes[j]);
+        let options = [[a, b], [a, other_b], [other_a, b]].into_iter();
         let [a, b] = options
-            .into_iter()
-            .flatten()
-            .find(|&[a, b]| a != b && are_apart(a, b))?;
+            .filter(|[a, b]| a != b)
+            .min_by_key(|&[a, b]| !are_apart(a, b))?;
         Some([a.min(b), a.max(b)])
     })
+}
+
+fn ports(card: &Card) -> impl Iterator<Item = &Port> {
+    let all = card.lane_ports().iter();
+    all.filter(|port| port.role != PortRole::Companion)
 }
 
 /// Up to `limit` pairs that cannot talk, each standing for two classes.
 pub(super) fn broken_pairs(cards: &[Card], survey: &Survey, limit: usize) -> Vec<[usize; 2]> {
     let on_two_hosts = |a: usize, b: usize| survey.host_of[a] != survey.host_of[b];
-    let without_shared_memory = |a: usize, b: usize| !cards[a].shares_memory(&cards[b]);
-    let is_broken = |&[a, b]: &[usize; 2]| !can_talk(&cards[a], &cards[b]);
-
-    let remote = remote_classes(cards, survey);
-    let mut broken: Vec<_> = representatives(&remote, on_two_hosts)
-        .filter(is_broken)
-        .take(limit)
-        .collect();
+    let remote = representatives(remote_classes(cards, survey), on_two_hosts);
 
     let mut by_host: Vec<_> = (0..cards.len()).collect();
     by_host.sort_by_key(|&card| survey.host_of[card]);
-    for neighbours in by_host
-        .chunk_by(|&a, &b| !on_two_hosts(a, b))
-        .filter(|host| host.len() > 1)
-    {
-        // Classes are paired once by any two members, and once by two that share no memory.
-        let (mut any, mut divided) = (Classes::new(), Classes::new());
-        for &card in neighbours {
-            let ports = cards[card]
-                .lane_ports()
-                .iter()
-                .filter(|port| port.role != PortRole::Companion);
-            let mut kinds: Vec<_> = ports.map(|port| (port.kind(), port.merit.family)).collect();
-            kinds.dedup();
-            any.add(kinds.clone(), card, |_, _| true);
-            divided.add(kinds, card, without_shared_memory);
-        }
-        let pairs = representatives(&any.witnesses, |_, _| true);
-        let pairs = pairs.chain(representatives(&divided.witnesses, without_shared_memory));
-        broken.extend(pairs.filter(is_broken).take(limit - broken.len()));
-    }
-    broken.dedup();
-    broken
+    let hosts = by_host.chunk_by(|&a, &b| !on_two_hosts(a, b));
+    let kinds = |card: usize| {
+        Vec::from_iter(ports(&cards[card]).map(|port| (port.kind(), port.merit.family)))
+    };
+    let local = hosts.filter(|host| host.len() > 1).flat_map(|neighbours| {
+        let classes = grouped(neighbours.iter().map(|&card| (kinds(card), card)));
+        representatives(classes, |a, b| !cards[a].shares_memory(&cards[b]))
+    });
+    let pairs = remote.filter(|&[a, b]| on_two_hosts(a, b)).chain(local);
+    let broken = pairs.filter(|&[a, b]| !can_talk(&cards[a], &cards[b]));
+    broken.take(limit).collect()
 }
 
 /// All that decides which ports of other hosts a port can talk to.
@@ -125,57 +86,43 @@ impl Signature<'_> {
 }
 
 /// The classes for talk between hosts; none where one network plainly joins them all.
-fn remote_classes(cards: &[Card], survey: &Survey) -> Vec<Witnesses> {
-    let least_bandwidth = cards
+fn remote_classes(cards: &[Card], survey: &Survey) -> Vec<(impl Sized, Vec<usize>)> {
+    let least = cards
         .iter()
         .map(|card| card.0.min_bandwidth)
         .max()
         .unwrap_or(0);
-    let mut signatures: HashMap<Signature, usize> = HashMap::default();
-    let mut classes = Classes::new();
-    let mut holders = Vec::new();
-    for (index, card) in cards.iter().enumerate() {
+    let (mut ids, mut holders, mut classes) = (HashMap::default(), Vec::new(), Vec::new());
+    for card in cards {
         let mut own = Vec::new();
-        for port in card
-            .lane_ports()
-            .iter()
-            .filter(|port| port.leaves_host() && port.role != PortRole::Companion)
-        {
+        for port in ports(card).filter(|port| port.leaves_host()) {
             let address = port.address.map(Cidr::address);
             let signature = Signature {
                 kind: port.kind(),
-                bandwidth: port.merit.rate.filter(|_| least_bandwidth > 0),
+                bandwidth: port.merit.rate.filter(|_| least > 0),
                 family: port.merit.family,
                 neighbourhood: address.and_then(|address| survey.neighbourhood(address)),
-                outlets: port
-                    .address
-                    .map(|at| survey.outlets(at, &port.routes).collect())
-                    .unwrap_or_default(),
+                outlets: survey.outlets(port).collect(),
                 contested: address.filter(|&address| survey.is_contested(address)),
             };
-            let next = signatures.len();
-            own.push(*signatures.entry(signature).or_insert(next));
+            let next = ids.len();
+            own.push(*ids.entry(signature).or_insert(next));
         }
         own.sort_unstable();
         own.dedup();
-        holders.resize(signatures.len(), 0);
-        own.iter().for_each(|&signature| holders[signature] += 1);
-        let contested: Vec<_> = card
-            .0
-            .held
-            .iter()
-            .filter(|&&address| survey.is_contested(address))
-            .collect();
-        classes.add((own, contested, card.0.min_bandwidth), index, |a, b| {
-            survey.host_of[a] != survey.host_of[b]
-        });
+        holders.resize(ids.len(), 0);
+        own.iter().for_each(|&id| holders[id] += 1);
+        classes.push(own);
     }
-    let joins_all = |(signature, &id): (&Signature, &usize)| {
-        holders[id] == cards.len() && signature.reaches_its_like(least_bandwidth)
-    };
-    if signatures.iter().any(joins_all) {
-        Vec::new()
-    } else {
-        classes.witnesses
+    if ids
+        .iter()
+        .any(|(signature, &id)| holders[id] == cards.len() && signature.reaches_its_like(least))
+    {
+        return Vec::new();
     }
+    let keys = cards.iter().zip(classes).map(|(card, own)| {
+        let contested = card.0.held.iter().filter(|&&at| survey.is_contested(at));
+        (own, Vec::from_iter(contested), card.0.min_bandwidth)
+    });
+    grouped(keys.zip(0..))
 }

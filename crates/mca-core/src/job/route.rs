@@ -45,7 +45,7 @@ pub struct RouteLane {
 /// If the two cannot talk, or differ in a parameter that must be equal.
 pub fn route(mine: &Card, theirs: &Card, family: Option<Family>) -> Result<Route, AgreeError> {
     let (first, second) = in_order(mine, theirs);
-    agree::compatible(first, second)?;
+    agree::consistent([(None, first), (None, second)].into_iter())?;
     if mine.0.identity.id == theirs.0.identity.id {
         return Ok(Route::default());
     }

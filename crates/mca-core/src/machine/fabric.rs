@@ -70,6 +70,11 @@ impl Fabric {
         matches!(self.tier(false), 1 | 2)
     }
 
+    /// Whether it can reach another host at all.
+    pub(crate) fn leaves_host(self) -> bool {
+        !matches!(self, Self::Memory | Self::Loopback)
+    }
+
     /// Lower is better. Loopback beats Ethernet for peers on this host.
     pub(crate) fn tier(self, this_host: bool) -> u8 {
         match self {

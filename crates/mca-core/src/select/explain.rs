@@ -1,74 +1,82 @@
 //! Turns a process's seat into a [`Choice`], with the reasons.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use super::candidate::Candidate;
-use super::choice::{Choice, Lane, NicUse, Rejection, Role};
+use super::choice::{Choice, Lane, Rejection, Role};
 use super::error::{Kind, SelectError};
-use super::host::Host;
 use super::near::{Nearness, Place};
+use super::plan::Plan;
 use super::rank::Rule;
 use super::seat::{Seat, shared_subnet};
 use super::shortlist::{Shortlist, rejection};
 use crate::Reason;
-use crate::machine::{Fabric, Process};
+use crate::machine::Process;
 use crate::words::{list, sorted};
 
-/// What a host's processes use, for peers on it or for peers elsewhere.
-#[derive(Debug)]
-pub(super) struct Verdict<'a> {
-    /// Never empty.
-    pub(super) list: Shortlist<'a>,
-    pub(super) seats: Vec<Seat>,
-    pub(super) sockets: Vec<&'a Candidate<'a>>,
-    pub(super) usable: Arc<[NicUse]>,
-    pub(super) rejected: Arc<[Rejection]>,
-    pub(super) degraded: Option<String>,
-}
+impl Plan<'_> {
+    /// What the process at this position should use.
+    ///
+    /// # Errors
+    /// If it is not placed as a requirement needs.
+    pub fn choice(&self, rank: usize) -> Result<Choice, SelectError> {
+        let choice = self.unplaced_choice(rank);
+        let selector = self.host.selector;
+        let (name, nearness) = (&choice.nic().name, choice.nearness());
+        let cause = match (&self.remote, self.ranks[rank].gpu) {
+            // It is the way to other hosts that a requirement concerns.
+            (Some(Ok(remote)), _) if selector.has_requirements() => {
+                return remote.choice(rank).and(Ok(choice));
+            }
+            (None, None) if selector.gpu_direct => "the process has no GPU; name one".to_owned(),
+            (None, Some(gpu)) if selector.gpu_direct && nearness != Nearness::Switch => format!(
+                "no PCI switch joins GPU {gpu} and its nearest NIC, {name} ({nearness}), so traffic would pass through a CPU; use a GPU beside a NIC"
+            ),
+            (None, _) if selector.local_nic && !nearness.is_local() => {
+                format!("{}; bind the process beside a NIC", choice.notes[0])
+            }
+            _ => return Ok(choice),
+        };
+        let message = format!("{} is not met: {cause}", selector.cite("transport_require"));
+        let own = Rejection::unoffered(choice.transport(), Some(name), Reason::Requirement, &cause);
+        let rejected = [own].into_iter().chain(choice.rejected().cloned());
+        Err(SelectError::new(Kind::Unmet, message, rejected.collect()))
+    }
 
-impl<'a> Verdict<'a> {
-    pub(super) fn choice(&self, host: &Host, process: &Process, rank: usize) -> Choice {
+    /// As [`Self::choice`], wherever the process may come to run.
+    pub(crate) fn unplaced_choice(&self, rank: usize) -> Choice {
+        let (host, process) = (self.host, &self.ranks[rank]);
         let (all, seat) = (&self.list.kept, &self.seats[rank]);
         let place = host.layout.place(process, host.layout.gpu(process));
         let used: Vec<_> = seat.lanes.iter().map(|&nic| all[nic]).collect();
-        let (first, limits) = (used[0], seat.limits);
-        let slots = limits.slots(used.len(), first.offer.remote_memory);
-        let mut lanes: Vec<_> = slots
-            .into_iter()
-            .map(|(role, nic)| (role, used[nic]))
-            .collect();
+        let first = used[0];
+        let slots = seat.limits.slots(used.len(), first.offer.remote_memory);
+        let mut lanes = Vec::from_iter(slots.into_iter().map(|(role, nic)| (role, used[nic])));
 
-        let mut rejected_here = passed_over(&self.list, seat, &place);
-        let companion = self.companion(host, process, rank);
-        if let Some(companion) = companion {
-            let faster = companion.merit.bandwidth() > first.merit.bandwidth();
-            let before = lanes
-                .iter()
-                .position(|&(role, _)| role == Role::RmaBw)
-                .filter(|_| faster);
-            lanes.insert(before.unwrap_or(lanes.len()), (Role::RmaBw, companion));
+        let mut companions = self.list.companions.clone();
+        if let Some(companion) = seat.companion.map(|at| companions.remove(at)) {
+            let is_faster = companion.merit.bandwidth() > first.merit.bandwidth();
+            let at = lanes.partition_point(|&(role, _)| !is_faster || role < Role::RmaBw);
+            lanes.insert(at, (Role::RmaBw, companion));
         }
-        let spare = self
-            .list
-            .companions
-            .iter()
-            .filter(|&&c| !companion.is_some_and(|kept| std::ptr::eq(kept, c)));
-        let detail = format!(
-            "{} comes first, and no lane is left beside it",
-            first.transport.name
+        let mut rejected_here = passed_over(&self.list, seat, &place);
+        let transport = &first.transport.name;
+        let detail = || format!("{transport} comes first, and no lane is left beside it");
+        rejected_here.extend(
+            companions
+                .iter()
+                .map(|c| c.rejected(Reason::Priority, detail())),
         );
-        rejected_here.extend(spare.map(|c| c.rejected(Reason::Priority, detail.clone())));
 
+        let degraded = self.best.degraded.clone().filter(|_| self.remote.is_none());
         let mut warnings = host.warnings.clone();
-        warnings.extend(self.degraded.clone());
-        let own = host.offers[&first.transport.name].warnings.iter();
+        warnings.extend(degraded.clone());
+        let own = host.offers[transport].warnings.iter();
         warnings.extend(own.filter(|own| !host.warnings.contains(own)).cloned());
         warnings.extend(subnet_warning(&used, seat.tangled.map(|nic| all[nic])));
 
         let mut notes = vec![why(first, process, seat, &place)];
         if process.gpu.is_some() && !first.offer.gpu_memory {
-            let transport = &first.transport.name;
             notes.push(format!(
                 "GPU memory is preferred, but {transport} on {} cannot use it",
                 first.name()
@@ -85,14 +93,10 @@ impl<'a> Verdict<'a> {
         };
         Choice {
             lanes: lanes.into_iter().map(lane).collect(),
-            degraded: self.degraded.clone(),
+            degraded,
             nearness: nearness(first, &place),
             bandwidth: estimate(&used),
-            nearest: seat
-                .nearest
-                .iter()
-                .map(|&nic| self.usable[nic].clone())
-                .collect(),
+            nearest: Vec::from_iter(seat.nearest.iter().map(|&nic| self.usable[nic].clone())),
             usable: self.usable.clone(),
             ip_interfaces: sockets.iter().map(|c| c.used()).collect(),
             rejected_for_all: self.rejected.clone(),
@@ -100,26 +104,6 @@ impl<'a> Verdict<'a> {
             warnings,
             notes,
         }
-    }
-
-    /// The best lane that needs no registration, if there are `rma_bw` lanes and a slot is left.
-    pub(super) fn companion(
-        &self,
-        host: &Host,
-        process: &Process,
-        rank: usize,
-    ) -> Option<&'a Candidate<'a>> {
-        let Seat { lanes, limits, .. } = &self.seats[rank];
-        let place = host.layout.place(process, host.layout.gpu(process));
-        let nearest = self
-            .list
-            .companions
-            .iter()
-            .min_by_key(|c| place.distance(c.location));
-        let has_remote_memory = self.list.kept[0].offer.remote_memory;
-        nearest
-            .copied()
-            .filter(|_| limits.has_room_beside(lanes.len(), has_remote_memory))
     }
 }
 
@@ -152,16 +136,16 @@ fn passed_over(list: &Shortlist, seat: &Seat, place: &Place) -> Vec<Rejection> {
 }
 
 fn nearness(c: &Candidate, place: &Place) -> Nearness {
-    match c.fabric() {
-        Fabric::Memory | Fabric::Loopback => Nearness::Cpus,
-        _ => place.nearness(c.location),
+    match c.fabric().leaves_host() {
+        true => place.nearness(c.location),
+        false => Nearness::Cpus,
     }
 }
 
 /// Why `first` is the process's NIC.
 fn why(first: &Candidate, process: &Process, seat: &Seat, place: &Place) -> String {
     let (name, nearness) = (first.name(), nearness(first, place));
-    if matches!(first.fabric(), Fabric::Memory | Fabric::Loopback) {
+    if !first.fabric().leaves_host() {
         return format!("{} reaches only processes on this host", first.fabric());
     }
     let origin = match process.gpu {
@@ -175,10 +159,9 @@ fn why(first: &Candidate, process: &Process, seat: &Seat, place: &Place) -> Stri
         }
         Nearness::Unknown => format!("the locality of {name} is unknown"),
         Nearness::Remote | Nearness::Package => {
-            let part = if nearness == Nearness::Package {
-                "NUMA node"
-            } else {
-                "package"
+            let part = match nearness {
+                Nearness::Package => "NUMA node",
+                _ => "package",
             };
             let mut beside = first.location.map(|at| at.cpus.clone()).unwrap_or_default();
             if !process.allowed_cpus.is_empty() {
@@ -197,37 +180,6 @@ fn why(first: &Candidate, process: &Process, seat: &Seat, place: &Place) -> Stri
         why += &format!("; {rule} picks {name} of {count} equals");
     }
     why
-}
-
-impl Host<'_> {
-    /// Holds a choice to the requirements that depend on where the process runs.
-    pub(super) fn require_path(
-        &self,
-        process: &Process,
-        choice: &Choice,
-    ) -> Result<(), SelectError> {
-        let settings = &self.selector.settings;
-        let (name, nearness) = (&choice.nic().name, choice.nearness());
-        let cause = match process.gpu {
-            None if settings.gpu_direct => "the process has no GPU; name one".to_owned(),
-            Some(gpu) if settings.gpu_direct && nearness != Nearness::Switch => format!(
-                "no PCI switch joins GPU {gpu} and its nearest NIC, {name} ({nearness}), so traffic would pass through a CPU; use a GPU beside a NIC"
-            ),
-            _ if settings.local_nic && !nearness.is_local() => {
-                format!("{}; bind the process beside a NIC", choice.notes[0])
-            }
-            _ => return Ok(()),
-        };
-        let message = format!("{} is not met: {cause}", settings.cite("transport_require"));
-        let mut rejected = vec![Rejection::unoffered(
-            choice.transport(),
-            Some(name),
-            Reason::Requirement,
-            &cause,
-        )];
-        rejected.extend(choice.rejected().cloned());
-        Err(SelectError::new(Kind::Unmet, message, rejected))
-    }
 }
 
 fn subnet_warning(used: &[&Candidate], tangled: Option<&Candidate>) -> Option<String> {

@@ -68,7 +68,7 @@ impl Selector {
             let lists = in_force
                 .entry((&c.transport.name, c.fabric()))
                 .or_insert_with(|| judging(&lists, &c, &all));
-            match admit(lists, self.settings.family, machine, &mut c) {
+            match admit(lists, self.family, machine, &mut c) {
                 Ok(()) => host.candidates.push(c),
                 Err((reason, detail)) => host.rejected.push(c.rejected(reason, detail)),
             }

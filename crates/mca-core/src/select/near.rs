@@ -54,30 +54,16 @@ impl fmt::Display for Nearness {
 #[derive(Debug)]
 pub(super) struct Layout<'a> {
     machine: &'a Machine,
-    pub(super) numa: Vec<&'a CpuSet>,
+    numa: Vec<&'a CpuSet>,
     packages: Vec<&'a CpuSet>,
 }
 
 impl<'a> Layout<'a> {
     pub(super) fn new(machine: &'a Machine) -> Self {
-        // Memory without CPUs of its own (HBM, CXL, a GPU's) repeats or spans the real nodes.
-        let mut nodes: Vec<_> = machine.numa_nodes.iter().map(|node| &node.cpus).collect();
-        nodes.sort_by_key(|cpus| (cpus.len(), *cpus));
-        let mut numa: Vec<&CpuSet> = Vec::new();
-        for node in nodes {
-            if !node.is_empty() && !numa.iter().any(|narrower| narrower.overlaps(node)) {
-                numa.push(node);
-            }
-        }
-        let packages = machine
-            .packages
-            .iter()
-            .map(|package| &package.cpus)
-            .collect();
         Self {
             machine,
-            numa,
-            packages,
+            numa: machine.cpu_nodes(),
+            packages: machine.packages.iter().map(|it| &it.cpus).collect(),
         }
     }
 

@@ -1,14 +1,14 @@
 //! The plan of a host's processes. A [`Choice`] and the ports of a card are views of it.
 
 use std::ptr;
+use std::sync::Arc;
 
 use foldhash::HashSet;
 
 use super::candidate::Candidate;
-use super::choice::Choice;
+use super::choice::{Choice, NicUse, Rejection};
 use super::degraded::{Best, best};
 use super::error::{Kind, SelectError};
-use super::explain::Verdict;
 use super::host::Host;
 use super::lanes::LaneLimits;
 use super::port::{PlannedPort, Port, PortRole};
@@ -45,9 +45,16 @@ pub struct Plan<'a> {
     pub(crate) ranks: &'a [Process],
     /// What may be used within the host, and between hosts.
     eligible: Vec<&'a Candidate<'a>>,
-    verdict: Verdict<'a>,
-    /// The verdict for other hosts, if that is not the one in force.
-    remote: Option<Result<Verdict<'a>, SelectError>>,
+    /// Never empty.
+    pub(super) list: Shortlist<'a>,
+    pub(super) seats: Vec<Seat>,
+    pub(super) sockets: Vec<&'a Candidate<'a>>,
+    pub(super) usable: Arc<[NicUse]>,
+    pub(super) rejected: Arc<[Rejection]>,
+    /// The plan for other hosts, if this is one for peers on this host.
+    pub(super) remote: Option<Result<Box<Self>, SelectError>>,
+    /// It has no [`GROUP_LIMIT`], so as to list whatever a peer has taken from an introduction.
+    is_for_job: bool,
     pub(crate) best: Best,
 }
 
@@ -80,74 +87,62 @@ impl<'a> Plan<'a> {
         peers: Peers,
         objection: Option<Objection>,
     ) -> Result<Self, SelectError> {
-        let settings = &host.selector.settings;
         let [near, mut far] = [true, false].map(|this_host| {
             let mut list = Shortlist::quiet(host.candidates.iter().collect());
             list.rejected = Some(host.rejected.clone());
-            list.keep_reaching(settings, this_host);
+            list.keep_reaching(host.selector, this_host);
             list
         });
         let sockets =
             Shortlist::quiet(far.kept.iter().copied().filter(|c| c.is_socket()).collect());
         // A requirement is a promise about the network, and holds however small the job.
-        if let Some(setting) = far.keep_required(settings) {
+        if let Some(setting) = far.keep_required(host.selector) {
             let message = format!("no transport meets {setting}");
-            return Err(SelectError::new(
-                Kind::Unmet,
-                message,
-                far.rejected.unwrap_or_default(),
-            ));
+            let rejected = far.rejected.unwrap_or_default();
+            return Err(SelectError::new(Kind::Unmet, message, rejected));
         }
-        let stays = |c: &&Candidate| matches!(c.fabric(), Fabric::Memory | Fabric::Loopback);
-        let leaving = far.kept.iter().copied().filter(|c| !stays(c));
-        let eligible = near
-            .kept
-            .iter()
-            .copied()
-            .filter(stays)
-            .chain(leaving)
-            .collect();
+        let staying = near.kept.iter().filter(|c| !c.fabric().leaves_host());
+        let leaving = far.kept.iter().filter(|c| c.fabric().leaves_host());
+        let eligible: Vec<_> = staying.chain(leaving).copied().collect();
 
         let with_gpu = ranks.iter().any(|rank| rank.gpu.is_some());
         let top = far.clone().narrow(false, with_gpu);
         let best = best(host, &top);
         let sockets = sockets.narrow(false, false).equals().to_vec();
         let decide = |all, top, this_host: bool| {
-            let objection = objection.filter(|_| this_host == (peers == Peers::ThisHost));
-            let mut list = useful(all, top, objection, |list| list.narrow(this_host, with_gpu));
+            let objects = objection.filter(|_| this_host == (peers == Peers::ThisHost));
+            let mut list = useful(all, top, objects, |list| list.narrow(this_host, with_gpu));
             let rejected = list.rejected.take().unwrap_or_default();
             if list.kept.is_empty() {
-                let message = if this_host {
-                    "no transport is usable"
-                } else {
-                    "no transport can reach other hosts"
+                let message = match this_host {
+                    true => "no transport is usable",
+                    false => "no transport can reach other hosts",
                 };
                 return Err(SelectError::new(Kind::Unreachable, message, rejected));
             }
-            Ok(Verdict {
+            Ok(Self {
+                host,
+                ranks,
+                eligible: eligible.clone(),
                 seats: host.seats(&list, ranks),
                 usable: list.equals().iter().map(|c| c.used()).collect(),
                 rejected: rejected.into(),
-                degraded: best.degraded.clone().filter(|_| !this_host),
                 sockets: sockets.clone(),
                 list,
+                remote: None,
+                is_for_job: objection.is_some(),
+                best: best.clone(),
             })
         };
-        let local = || decide(near.clone(), near.clone().narrow(true, with_gpu), true);
         // The one fallback to this host.
-        let (verdict, remote) = match (peers, decide(far, top, false)) {
-            (Peers::ThisHost, remote) => (local()?, Some(remote)),
-            (Peers::AnyHost, Err(error)) => (local().map_err(|_| error.clone())?, Some(Err(error))),
-            (_, remote) => (remote?, None),
+        let local = || decide(near.clone(), near.clone().narrow(true, with_gpu), true);
+        let (mut plan, remote) = match (peers, decide(far, top, false)) {
+            (Peers::ThisHost, remote) => (local()?, remote),
+            (Peers::AnyHost, Err(error)) => (local().map_err(|_| error.clone())?, Err(error)),
+            (_, remote) => return remote,
         };
-        Ok(Self {
-            host,
-            ranks,
-            eligible,
-            verdict,
-            remote,
-            best,
-        })
+        plan.remote = Some(remote.map(Box::new));
+        Ok(plan)
     }
 
     /// Why other hosts are out of reach, if they are.
@@ -155,60 +150,35 @@ impl<'a> Plan<'a> {
         self.remote.as_ref()?.as_ref().err()
     }
 
-    /// What the process at this position should use.
-    ///
-    /// # Errors
-    /// If it is not placed as a requirement needs.
-    pub fn choice(&self, rank: usize) -> Result<Choice, SelectError> {
-        let (process, choose) = (&self.ranks[rank], |verdict: &Verdict| {
-            verdict.choice(self.host, &self.ranks[rank], rank)
-        });
-        let choice = choose(&self.verdict);
-        match &self.remote {
-            None => self.host.require_path(process, &choice)?,
-            Some(Ok(remote)) if self.host.selector.has_requirements() => {
-                self.host.require_path(process, &choose(remote))?
-            }
-            Some(_) => {}
-        }
-        Ok(choice)
-    }
-
-    /// As [`Self::choice`], wherever the process may come to run.
-    pub(crate) fn unplaced_choice(&self, rank: usize) -> Choice {
-        self.verdict.choice(self.host, &self.ranks[rank], rank)
-    }
-
     pub(crate) fn limits(&self, rank: usize) -> LaneLimits {
-        self.verdict.seats[rank].limits
+        self.seats[rank].limits
     }
 
     /// All that the process could open: what stays on this host, its lanes, and then what each
     /// further narrowing gives.
     pub(crate) fn ports(&self, rank: usize) -> Vec<PlannedPort> {
         let (process, mut left) = (&self.ranks[rank], self.eligible.clone());
-        let (mut list, mut seat) = (self.verdict.list.clone(), self.verdict.seats[rank].clone());
-        let companion = self.verdict.companion(self.host, process, rank);
-        let mut listed = arrange(&list, &seat, PortRole::Chosen);
-        listed.extend(companion.map(|c| (c, PortRole::Companion)));
-        for round in 1..2 * GROUP_LIMIT {
+        let limit = if self.is_for_job {
+            left.len()
+        } else {
+            GROUP_LIMIT
+        };
+        let mut listed = arrange(&self.list, &self.seats[rank], PortRole::Chosen);
+        let companion = self.seats[rank].companion;
+        listed.extend(companion.map(|at| (self.list.companions[at], PortRole::Companion)));
+        for round in 1..2 * limit {
             // The last places are kept for sockets, the likeliest thing to have in common.
             let taken: HashSet<_> = listed.iter().map(|&(c, _)| ptr::from_ref(c)).collect();
-            left.retain(|&c| {
-                !taken.contains(&ptr::from_ref(c)) && (c.native || round < GROUP_LIMIT)
-            });
-            list = Shortlist::quiet(left.clone()).narrow(false, process.gpu.is_some());
+            left.retain(|&c| !taken.contains(&ptr::from_ref(c)) && (c.native || round < limit));
+            let list = Shortlist::quiet(left.clone()).narrow(false, process.gpu.is_some());
             if list.kept.is_empty() {
                 break;
             }
-            seat = self.host.seats(&list, self.ranks).swap_remove(rank);
+            let seat = self.host.seats(&list, self.ranks).swap_remove(rank);
             listed.extend(arrange(&list, &seat, PortRole::Near));
         }
         listed.sort_by_key(|(c, _)| (c.fabric() != Fabric::Memory, c.fabric() != Fabric::Loopback));
-        listed
-            .into_iter()
-            .map(|(c, role)| c.planned(role))
-            .collect()
+        listed.iter().map(|(c, role)| c.planned(*role)).collect()
     }
 }
 

@@ -118,7 +118,7 @@ impl Port {
 
     /// Whether it can reach another host at all.
     pub fn leaves_host(&self) -> bool {
-        !matches!(self.fabric(), Fabric::Memory | Fabric::Loopback)
+        self.fabric().leaves_host()
     }
 
     /// Two ends must have this in common.

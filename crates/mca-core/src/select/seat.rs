@@ -17,6 +17,8 @@ pub(super) struct Seat {
     pub(super) lanes: Vec<usize>,
     /// A NIC that would have had a lane, but for sharing a subnet with one that has.
     pub(super) tangled: Option<usize>,
+    /// Among the shortlist's companions, the one that has a lane beside those.
+    pub(super) companion: Option<usize>,
     pub(super) limits: LaneLimits,
     /// What picked one of several equally near NICs, unless the local rank did.
     pub(super) rule: Option<&'static str>,
@@ -24,7 +26,7 @@ pub(super) struct Seat {
 
 impl Host<'_> {
     fn nearest(&self, list: &Shortlist, process: &Process, gpu: Option<&Location>) -> Vec<usize> {
-        let modulo = self.selector.settings.modulo;
+        let modulo = self.selector.modulo;
         let place = self.layout.place(process, gpu.filter(|_| !modulo));
         let key = |c: &&Candidate| match modulo {
             true => (!place.overlaps(c.location), None),
@@ -39,11 +41,8 @@ impl Host<'_> {
 
     /// Gives each a nearest NIC, with loads as even as that allows.
     pub(super) fn seats(&self, list: &Shortlist, ranks: &[Process]) -> Vec<Seat> {
-        if ranks.len() == 1 || self.selector.settings.modulo {
-            return ranks
-                .iter()
-                .map(|rank| self.seat_alone(list, rank))
-                .collect();
+        if ranks.len() == 1 || self.selector.modulo {
+            return Vec::from_iter(ranks.iter().map(|rank| self.seat_alone(list, rank)));
         }
         let nearest = |rank| self.nearest(list, rank, self.layout.gpu(rank));
         let nearest: Vec<_> = ranks.iter().map(nearest).collect();
@@ -70,7 +69,7 @@ impl Host<'_> {
         let mut share = process
             .local_size
             .map_or(0, |ranks| list.equals().len() / ranks.max(1) as usize);
-        if gpu.is_some() && !self.selector.settings.modulo {
+        if gpu.is_some() && !self.selector.modulo {
             let gpus = self.machine.gpus.iter().map(|gpu| &gpu.location);
             let rivals: Vec<_> = gpus
                 .filter(|at| self.nearest(list, process, Some(at)) == nearest)
@@ -104,9 +103,8 @@ impl Host<'_> {
         (first, share): (usize, usize),
         load: &mut [usize],
     ) -> Seat {
-        let (all, equals, settings) = (&list.kept, list.equals().len(), &self.selector.settings);
-        let mut limits = settings.limits;
-        if settings.takes_share {
+        let (all, equals, mut limits) = (&list.kept, list.equals().len(), self.selector.limits);
+        if self.selector.takes_share {
             let share = share.min(nearest.len()).min(limits.total.into()) as u8;
             (limits.rendezvous, limits.one_sided) =
                 (limits.rendezvous.max(share), limits.one_sided.max(share));
@@ -117,7 +115,8 @@ impl Host<'_> {
         let options: Vec<_> = nearest.iter().copied().chain(slower).collect();
         let card = |nic: usize| all[nic].pci().map(|pci| pci.card());
         let (mut lanes, mut tangled) = (vec![first], None);
-        while lanes.len() < limits.most_nics(all[first].offer.remote_memory) {
+        let has_remote_memory = all[first].offer.remote_memory;
+        while lanes.len() < limits.most_nics(has_remote_memory) {
             let is_tangled = |nic: usize| lanes.iter().any(|&lane| entangled(all[lane], all[nic]));
             let free = options.iter().copied().filter(|nic| !lanes.contains(nic));
             let next = free.min_by_key(|&nic| {
@@ -141,7 +140,10 @@ impl Host<'_> {
             load[next] += 1;
             lanes.push(next);
         }
+        let has_room = limits.has_room_beside(lanes.len(), has_remote_memory);
+        let companions = (0..list.companions.len()).filter(|_| has_room);
         Seat {
+            companion: companions.min_by_key(|&at| place.distance(list.companions[at].location)),
             nearest,
             lanes,
             tangled,

@@ -4,9 +4,9 @@ use mca_param::{Entry, Layer, Params};
 
 use super::choice::Rejection;
 use super::error::SelectError;
+use super::lanes::LaneLimits;
 use super::lists::{List, Scope};
-use super::settings::Settings;
-use crate::{Catalog, Loser, Loss, Member, Reason, TransportFramework};
+use crate::{Catalog, Family, Loser, TransportFramework};
 
 /// What the choice and its messages call a runtime's own sockets.
 pub(super) const SOCKETS: &str = "sockets";
@@ -17,7 +17,17 @@ const INTERFACES: &str = "transport_tcp_if";
 /// The selection parameters, read once for any number of hosts.
 #[derive(Debug, Clone)]
 pub struct Selector {
-    pub(crate) settings: Settings,
+    pub(crate) family: Option<Family>,
+    pub(crate) modulo: bool,
+    pub(crate) rdma: bool,
+    pub(crate) local_nic: bool,
+    pub(crate) gpu_direct: bool,
+    pub(crate) min_bandwidth: u64,
+    pub(crate) limits: LaneLimits,
+    /// No count of NICs is set, so a rank has a lane on each of its share.
+    pub(crate) takes_share: bool,
+    pub(crate) job_wide: Vec<(String, String)>,
+    params: Params,
     pub(super) lists: Vec<List>,
     /// Those that the `transport` list allows.
     pub(super) transports: Vec<Transport>,
@@ -53,27 +63,19 @@ impl Selector {
             lists.push(List::read(params, INTERFACES, Scope::Sockets)?);
         }
         let mut transports = Vec::new();
-        for Member {
-            name,
-            priority,
-            component,
-            ..
-        } in selected.chosen
-        {
-            for rule in component.lists() {
+        for member in selected.chosen {
+            let name = member.name;
+            for rule in member.component.lists() {
                 let stem = format!("transport_{name}_{}", rule.stem);
+                let scope = Scope::Own(name.clone(), rule.subject);
                 if stem != INTERFACES {
-                    lists.push(List::read(
-                        params,
-                        &stem,
-                        Scope::Own(name.clone(), rule.subject),
-                    )?);
+                    lists.push(List::read(params, &stem, scope)?);
                 }
             }
             transports.push(Transport {
                 priority_is_set: params.is_set(&format!("transport_{name}_priority")),
-                asked_for: component.asked_for(params),
-                priority,
+                asked_for: member.component.asked_for(params),
+                priority: member.priority,
                 name,
             });
         }
@@ -91,19 +93,37 @@ impl Selector {
                 )));
             }
         }
-        let ruled_out = selected.losers.iter().map(|loser| {
-            let reason = if loser.cause == Loss::Excluded {
-                Reason::Excluded
-            } else {
-                Reason::Library
-            };
-            Rejection::unoffered(&loser.name, None, reason, &loser.detail)
-        });
+        let ruled_out =
+            |it: &Loser| Rejection::unoffered(&it.name, None, it.cause.into(), &it.detail);
+        let required: Vec<String> = params.get("transport_require")?;
+        let requires = |word| required.iter().any(|required| required == word);
+        let mode: String = params.get("transport_rndv_mode")?;
+        let job_wide = params.job_wide();
         Ok(Self {
-            settings: Settings::read(params)?,
+            family: match &*params.get::<String>("transport_addr_family")? {
+                "ipv4" => Some(Family::Ipv4),
+                "ipv6" => Some(Family::Ipv6),
+                _ => None,
+            },
+            modulo: params.get::<String>("transport_nic_policy")? == "modulo",
+            rdma: requires("rdma"),
+            local_nic: requires("local_nic"),
+            gpu_direct: requires("gpu_direct"),
+            min_bandwidth: params.get("transport_min_bandwidth")?,
+            limits: LaneLimits {
+                total: params.get("transport_max_lanes")?,
+                rendezvous: params.get("transport_max_rndv_lanes")?,
+                one_sided: params.get("transport_max_rma_lanes")?,
+                rendezvous_copies: matches!(&*mode, "am" | "rkey_ptr"),
+                remote_memory: params.get("transport_remote_memory")?,
+            },
+            takes_share: !params.is_set("transport_max_rndv_lanes")
+                && !params.is_set("transport_max_rma_lanes"),
+            job_wide: job_wide.map(|(n, v)| (n.into(), v.into())).collect(),
+            params: params.clone(),
             lists,
             transports,
-            ruled_out: ruled_out.collect(),
+            ruled_out: selected.losers.iter().map(ruled_out).collect(),
             warnings: selected.review.warnings,
             notes: selected.review.notes,
         })
@@ -115,11 +135,9 @@ impl Selector {
     pub fn for_sockets(&self) -> Self {
         let mut selector = self.clone();
         // Sockets can never meet these, and they have one lane.
-        (selector.settings.rdma, selector.settings.gpu_direct) = (false, false);
-        selector.settings.limits.total = 1;
-        selector
-            .lists
-            .retain(|list| !matches!(list.scope, Scope::Own(..)));
+        (selector.rdma, selector.gpu_direct) = (false, false);
+        selector.limits.total = 1;
+        (selector.lists).retain(|list| !matches!(list.scope, Scope::Own(..)));
         selector.transports = vec![Transport {
             name: SOCKETS.to_owned(),
             ..Transport::default()
@@ -130,6 +148,14 @@ impl Selector {
 
     /// Whether `transport_require` or `transport_min_bandwidth` is set.
     pub fn has_requirements(&self) -> bool {
-        self.settings.requires_anything()
+        self.rdma || self.local_nic || self.gpu_direct || self.min_bandwidth > 0
+    }
+
+    /// A setting and its source, as `transport_require=rdma from environment`.
+    pub(super) fn cite(&self, name: &str) -> String {
+        match self.params.entry(name) {
+            Some(entry) => format!("{name}={} from {}", entry.text(), entry.source()),
+            None => name.to_owned(),
+        }
     }
 }

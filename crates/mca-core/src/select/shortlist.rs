@@ -7,7 +7,7 @@ use foldhash::{HashMap, HashSet};
 use super::candidate::Candidate;
 use super::choice::Rejection;
 use super::rank::{Rule, keep_best};
-use super::settings::Settings;
+use super::selector::Selector;
 use crate::machine::Fabric;
 use crate::words::{rate, speed};
 use crate::{Family, Reason};
@@ -53,7 +53,7 @@ impl<'a> Shortlist<'a> {
     }
 
     /// Drops what cannot reach the peers, in any address family that is allowed.
-    pub(super) fn keep_reaching(&mut self, settings: &Settings, this_host: bool) {
+    pub(super) fn keep_reaching(&mut self, selector: &Selector, this_host: bool) {
         self.reject(Reason::Scope, |c| match c.fabric() {
             _ if c.included => None,
             _ if c.merit.is_link_local => Some(
@@ -67,8 +67,8 @@ impl<'a> Shortlist<'a> {
             Fabric::Loopback => Some("loopback reaches only this host, unless an include list names it"),
             _ => None,
         });
-        if let Some(family) = settings.family {
-            let setting = settings.cite("transport_addr_family");
+        if let Some(family) = selector.family {
+            let setting = selector.cite("transport_addr_family");
             self.reject(Reason::Family, |c| {
                 let other = c.merit.family.filter(|&other| other != family)?;
                 Some(format!("{other} is ruled out by {setting}"))
@@ -77,22 +77,22 @@ impl<'a> Shortlist<'a> {
     }
 
     /// Drops what a requirement rules out. If nothing is left, gives the requirement.
-    pub(super) fn keep_required(&mut self, settings: &Settings) -> Option<String> {
-        if !settings.requires_anything() {
+    pub(super) fn keep_required(&mut self, selector: &Selector) -> Option<String> {
+        if !selector.has_requirements() {
             return None;
         }
-        let required = settings.cite("transport_require");
-        let needs_rdma = settings.rdma || settings.gpu_direct;
+        let required = selector.cite("transport_require");
+        let needs_rdma = selector.rdma || selector.gpu_direct;
         self.reject(Reason::Requirement, |c| {
             (needs_rdma && !c.fabric().is_rdma())
                 .then(|| format!("it does not use RDMA, as {required} needs"))
         });
-        if self.kept.is_empty() && (needs_rdma || settings.local_nic) {
+        if self.kept.is_empty() && (needs_rdma || selector.local_nic) {
             return Some(required);
         }
-        let least = settings.cite("transport_min_bandwidth");
+        let least = selector.cite("transport_min_bandwidth");
         self.reject(Reason::Requirement, |c| match c.merit.bandwidth() {
-            known if known.unwrap_or(0) >= settings.min_bandwidth => None,
+            known if known.unwrap_or(0) >= selector.min_bandwidth => None,
             Some(known) => Some(format!("{} is less than {least}", rate(known))),
             None => Some(format!(
                 "its speed is unknown, so it cannot be held to {least}"

@@ -1,5 +1,6 @@
 //! The crate as plugins and runtimes use it.
 
+mod balance;
 mod defaults;
 mod frameworks;
 mod ip;

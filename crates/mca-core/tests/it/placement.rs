@@ -1,8 +1,7 @@
 //! Which NIC and which lanes a process gets, alone and in a plan.
 
 use mca_core::machine::{Domain, Gid, GidKind, Machine, PortState, Process, RdmaPort};
-use mca_core::select::bindings;
-use mca_core::select::{Choice, MapBy, Nearness};
+use mca_core::select::{Choice, Nearness};
 use mca_core::{CpuSet, Reason};
 
 use crate::world::*;
@@ -180,13 +179,6 @@ fn a_cgroup_allowance_is_a_binding() {
             .message(),
         &["remote", "CPUs 0-15"],
     );
-
-    let ranks = bindings(&site.machine, &process.allowed_cpus, MapBy::Core, 6).unwrap();
-    assert!(
-        ranks
-            .iter()
-            .all(|rank| rank.cpus.len() == 1 && rank.cpus.is_subset(&process.allowed_cpus))
-    );
 }
 
 #[test]
@@ -230,33 +222,6 @@ fn the_nearest_nic_is_passed_over_while_it_is_down() {
     assert!(choose(&ash, "transport=tcp").is_err());
     ash.nics[0].state = PortState::Up;
     assert_eq!(chosen(&choose(&ash, "").unwrap()), "verbs rd0:1");
-}
-
-#[test]
-fn mappings_deal_ranks_out_in_turn() {
-    let ash = two_switches();
-    let map = |map_by, ranks| bindings(&ash, &CpuSet::default(), map_by, ranks);
-    let cpus = |map_by| {
-        Vec::from_iter(
-            map(map_by, 3)
-                .unwrap()
-                .iter()
-                .map(|rank| rank.cpus.to_string()),
-        )
-    };
-    assert_eq!(cpus(MapBy::Core), ["0", "1", "2"]);
-    assert_eq!(cpus(MapBy::Package), ["0-15", "16-31", "0-15"]);
-    assert_eq!(cpus(MapBy::None), ["", "", ""]);
-    assert_eq!(map(MapBy::Gpu, 6).unwrap()[5].gpu, "10:00.0".parse().ok());
-    assert!(
-        [0, 4097]
-            .iter()
-            .all(|&ranks| map(MapBy::Core, ranks).unwrap_err().is_usage())
-    );
-    assert_says(
-        bindings(&four_nics(), &CpuSet::default(), MapBy::Gpu, 1).unwrap_err(),
-        &["gpu", "none"],
-    );
 }
 
 #[test]

@@ -323,7 +323,7 @@ fn a_faster_port_that_goes_unused_is_named() {
     .unwrap();
     assert_says(
         choice.degraded().unwrap(),
-        &["RoCE at 400 Gb/s", "transport_nic_exclude"],
+        &["RoCE at 2 x 400 Gb/s", "transport_nic_exclude"],
     );
 }
 

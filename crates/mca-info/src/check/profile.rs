@@ -1,44 +1,35 @@
 //! What makes two hosts alike, and how to say that they are not.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use mca_core::Reason;
-use mca_core::machine::{Fabric, Nic};
-use mca_core::select::Choice;
 use mca_topo::Snapshot;
 
-use crate::{select, words};
+use super::port::{Findings, Port};
+use crate::select;
+use crate::words::{self, grouped};
+
+/// What a port counts for if no host knows its speed.
+const UNKNOWN_RATE: u64 = 10_000_000_000;
 
 /// A host without its name and addresses.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(super) struct Profile<'a> {
     /// `None` if nothing is usable.
-    pub(super) way: Option<Way<'a>>,
+    way: Option<Way<'a>>,
     ports: BTreeMap<&'a str, Port>,
     /// Each transport's library and its version, or why it has none.
     libraries: BTreeMap<&'a str, Result<&'a str, &'a str>>,
 }
 
-/// How a host reaches the others.
+/// How a host would reach others that lack nothing.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub(super) struct Way<'a> {
+struct Way<'a> {
     transport: &'a str,
     /// The transport, its driver and the fabric, in words.
-    pub(super) text: String,
-    pub(super) ports: Vec<&'a str>,
+    text: String,
     is_degraded: bool,
-    /// That of its fastest port.
-    bandwidth: Option<u64>,
-    mtus: BTreeSet<u32>,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
-struct Port {
-    fabric: Fabric,
-    trouble: Option<&'static str>,
-    bandwidth: Option<u64>,
-    /// `None` if the file holds no addresses.
-    families: Option<&'static str>,
 }
 
 /// One way in which a host is unlike the usual one.
@@ -52,7 +43,7 @@ impl<'a> Profile<'a> {
     /// Virtual interfaces come and go with containers, so only those in `used_anywhere` count.
     pub(super) fn new(
         host: &'a Snapshot,
-        choice: Option<&'a Choice>,
+        found: Option<Findings<'a>>,
         used_anywhere: &HashSet<&str>,
     ) -> Self {
         let machine = &host.machine;
@@ -69,19 +60,14 @@ impl<'a> Profile<'a> {
             Some((&**transport, missing.or(offers.library.as_deref().map(Ok))?))
         });
         Self {
-            way: choice.map(|choice| Way {
-                transport: choice.transport(),
-                is_degraded: choice.is_degraded(),
-                bandwidth: choice.usable()[0].bandwidth,
-                mtus: (choice.usable().iter())
-                    .filter_map(|nic| machine.nic(&nic.port)?.mtu)
-                    .collect(),
-                text: select::way(machine, choice),
-                ports: words::in_order(choice.usable().iter().map(|nic| &*nic.port)),
+            way: found.map(|Findings { alone, .. }| Way {
+                transport: alone.transport(),
+                text: select::way(machine, alone),
+                is_degraded: alone.is_degraded(),
             }),
-            ports: nics
-                .map(|nic| (&*nic.name, Port::new(nic, machine.addresses_known)))
-                .collect(),
+            ports: BTreeMap::from_iter(
+                nics.map(|nic| (&*nic.name, Port::new(nic, machine, found))),
+            ),
             libraries: libraries.collect(),
         }
     }
@@ -90,79 +76,55 @@ impl<'a> Profile<'a> {
         self.way.as_ref().is_some_and(|way| way.is_degraded)
     }
 
-    /// Greater for the better yardstick. A broken majority is no yardstick, and between groups of
-    /// one size the one in worse order is the odd one.
-    pub(super) fn standing(&self, hosts: usize) -> impl Ord + use<> {
-        let working = || self.ports.values().filter(|port| port.trouble.is_none());
-        let bandwidth: u128 = working()
-            .filter_map(|port| port.bandwidth)
-            .map(u128::from)
-            .sum();
-        let libraries = self.libraries.values().flatten().count();
-        (
-            self.way.is_some(),
-            !self.is_degraded(),
-            hosts,
-            working().count(),
-            bandwidth,
-            libraries,
-        )
+    /// What its usable ports carry together, as far as that can be held against `other`.
+    fn total(&self, other: &Self) -> u64 {
+        let carries = |(name, own): (&&str, &Port)| match other.ports.get(name) {
+            _ if !own.is_usable => 0,
+            // An interface that only one of them has may be a container's or a tunnel.
+            None if own.is_virtual && own.carries.is_none() => 0,
+            Some(twin) if own.is_cut_off(twin) => 0,
+            twin => (own.carries.or(twin.and_then(|it| it.carries))).unwrap_or(UNKNOWN_RATE),
+        };
+        self.ports.iter().map(carries).fold(0, u64::saturating_add)
     }
 
+    /// Each way in which it is unlike the yardstick. It is at fault if its usable ports carry less, or
+    /// if it alone is degraded; what differs in a port only explains that.
     pub(super) fn differences(&self, usual: &Self) -> Vec<Difference> {
+        let totals = [self.total(usual), usual.total(self)];
+        let is_degraded = self.is_degraded() && !usual.is_degraded();
+        let is_worse = is_degraded || totals[0] < totals[1];
         let mut differences = Vec::new();
         let mut add = |is_fault, text| differences.push(Difference { text, is_fault });
-        let needed = usual.way.as_ref().map_or(&[][..], |way| &way.ports);
-        let has_fewer = self.way.as_ref().map_or(0, |way| way.ports.len()) < needed.len();
-        let ways = self.way.as_ref().zip(usual.way.as_ref());
-        let is_as_good = ways.is_some_and(|(own, usual)| {
-            own.text == usual.text && own.bandwidth >= usual.bandwidth && !own.is_degraded
-        });
 
-        // Its trouble may keep even the usual host from using the best that both have.
-        let is_worse = self.is_degraded() && !usual.is_degraded();
-
-        let names: BTreeSet<&str> = self
-            .ports
-            .keys()
-            .chain(usual.ports.keys())
-            .copied()
-            .collect();
+        let names = self.ports.keys().chain(usual.ports.keys()).copied();
         for name in words::in_order(names) {
-            let is_needed = is_worse || needed.contains(&name);
+            // What degrades it may keep even the yardstick from the best that both have.
+            let explains = |port: &Port| is_degraded || is_worse && port.is_usable;
             match (self.ports.get(name), usual.ports.get(name)) {
                 (Some(own), Some(usual)) => own.compare(usual, |is_loss, text| {
-                    // A host may simply be cabled on another port.
-                    let is_replaced = own.trouble.is_some() && is_as_good && !has_fewer;
-                    add(
-                        is_loss && is_needed && !is_replaced,
-                        format!("{name} {text}"),
-                    );
+                    add(is_loss && explains(usual), format!("{name} {text}"));
                 }),
                 (None, Some(usual)) => {
-                    add(
-                        is_needed && has_fewer && usual.fabric.is_rdma(),
-                        format!("{name} is missing"),
-                    );
+                    add(is_worse && usual.is_usable, format!("{name} is missing"))
                 }
                 (own, None) => {
-                    let trouble =
-                        words::shown(own.and_then(|own| own.trouble).map(|it| format!(" ({it})")));
-                    add(false, format!("has {name}{trouble}, unlike the others"));
+                    let trouble = own.and_then(|own| own.trouble).map(|it| format!(" ({it})"));
+                    add(
+                        false,
+                        format!("has {name}{}, unlike the others", words::shown(trouble)),
+                    );
                 }
             }
         }
 
         for (&transport, own) in &self.libraries {
-            let is_needed = is_worse
-                || usual
-                    .way
-                    .as_ref()
-                    .is_some_and(|way| way.transport == transport);
+            let is_used = (usual.way.as_ref()).is_some_and(|way| way.transport == transport);
             match (own, usual.libraries.get(transport)) {
-                (Err(why), None | Some(Ok(_))) => {
-                    add(is_needed, format!("{transport} is unavailable: {why}"))
-                }
+                (Err(why), None | Some(Ok(_))) => add(
+                    is_degraded || is_used,
+                    format!("{transport} is unavailable: {why}"),
+                ),
                 (Ok(own), Some(Ok(usual))) if own != usual => {
                     add(false, format!("has {own}, not {usual}"))
                 }
@@ -170,71 +132,84 @@ impl<'a> Profile<'a> {
                 _ => {}
             }
         }
-        let Some((own, usual)) = ways else {
+        let Some((own, others)) = self.way.as_ref().zip(usual.way.as_ref()) else {
             return differences;
         };
-        let sizes = |way: &Way| Vec::from_iter(way.mtus.iter().map(u32::to_string)).join(" and ");
-        if own.text != usual.text {
-            add(true, format!("uses {}, not {}", own.text, usual.text));
-        } else if own.mtus != usual.mtus && !own.mtus.is_empty() && !usual.mtus.is_empty() {
-            let (ports, sizes) = (words::folded(&own.ports), [own, usual].map(sizes));
+        if own.text != others.text {
             add(
                 true,
-                format!("the MTU of {ports} is {}, not {}", sizes[0], sizes[1]),
+                format!("would use {}, and the others {}", own.text, others.text),
             );
         }
+        if is_worse && !differences.iter().any(|it| it.is_fault) {
+            let [own, others] = totals.map(|total| words::speed(Some(total)));
+            let text = match is_degraded {
+                true => "is degraded, unlike the others".to_owned(),
+                false => format!("its ports carry {own} together, not {others}"),
+            };
+            differences.push(Difference {
+                text,
+                is_fault: true,
+            });
+        }
+        differences.extend(self.odd_mtus(usual, is_worse || own.text != others.text));
         differences
+    }
+
+    /// Holds each port in use against its twin, or against the ports that it stands in for.
+    fn odd_mtus(
+        &self,
+        usual: &Self,
+        is_on_other_network: bool,
+    ) -> impl Iterator<Item = Difference> {
+        let sizes: BTreeSet<_> = usual.ports.values().filter_map(|port| port.mtu).collect();
+        let only = (sizes.first().copied()).filter(|_| sizes.len() == 1 && !is_on_other_network);
+        let odd = self.ports.iter().filter_map(|(&name, port)| {
+            let expected = usual.ports.get(name).and_then(|twin| twin.mtu).or(only)?;
+            Some(((port.mtu.filter(|&own| own != expected)?, expected), name))
+        });
+        grouped(odd).into_iter().map(|((own, expected), names)| {
+            let ports = words::folded(&words::in_order(names));
+            let text = format!("the MTU of {ports} is {own}, not {expected}");
+            Difference {
+                text,
+                is_fault: true,
+            }
+        })
     }
 }
 
-impl Port {
-    fn new(nic: &Nic, addresses_known: bool) -> Self {
-        let addresses = || nic.addresses.iter().map(|address| address.address());
-        let ipv4 = addresses().any(|address| address.is_ipv4());
-        let ipv6 = addresses().any(|address| {
-            matches!(address, std::net::IpAddr::V6(address) if !address.is_unicast_link_local())
-        });
-        let families = match (ipv4, ipv6) {
-            (true, true) => "IPv4 and IPv6",
-            (true, false) => "only IPv4",
-            (false, true) => "only IPv6",
-            (false, false) => "no address",
+/// Puts first the yardstick: the largest group that is in working order. Between groups of one size,
+/// the one in worse order is the odd one.
+pub(super) fn rank(groups: &mut [(Profile<'_>, Vec<usize>)]) {
+    let way = |profile: &Profile<'_>| profile.way.as_ref().map(|way| way.text.clone());
+    // The most that a host carries which uses each port.
+    let mut most = HashMap::new();
+    for (profile, _) in &*groups {
+        let total = profile.total(profile);
+        for (&name, _) in profile.ports.iter().filter(|(_, port)| port.is_usable) {
+            let most = most.entry((way(profile), name)).or_insert(0);
+            *most = total.max(*most);
+        }
+    }
+    groups.sort_by_cached_key(|(profile, hosts)| {
+        let (total, ports) = (profile.total(profile), || profile.ports.values());
+        let is_lost = |(&name, port): (&&str, &Port)| {
+            !port.is_usable && most.get(&(way(profile), name)) > Some(&total)
         };
-        let trouble = words::trouble(nic);
-        Self {
-            fabric: nic.fabric,
-            trouble,
-            bandwidth: nic.bandwidth.filter(|_| trouble.is_none()),
-            families: (addresses_known && trouble.is_none()).then_some(families),
-        }
-    }
-
-    /// Reports each difference, and whether it is for the worse.
-    fn compare(&self, usual: &Self, mut report: impl FnMut(bool, String)) {
-        if self.trouble != usual.trouble {
-            let text = format!("is {}", self.trouble.unwrap_or("up, unlike the others'"));
-            report(self.trouble.is_some(), text);
-        }
-        if self.fabric != usual.fabric {
-            report(true, format!("is {}, not {}", self.fabric, usual.fabric));
-        }
-        if self
-            .bandwidth
-            .zip(usual.bandwidth)
-            .is_some_and(|(own, usual)| own != usual)
-        {
-            let (own, others) = (words::speed(self.bandwidth), words::speed(usual.bandwidth));
-            report(
-                self.bandwidth < usual.bandwidth,
-                format!("runs at {own}, not {others}"),
-            );
-        }
-        if let Some((own, usual)) = self
-            .families
-            .zip(usual.families)
-            .filter(|(own, usual)| own != usual)
-        {
-            report(false, format!("has {own}, where the others have {usual}"));
-        }
-    }
+        let is_whole = !profile.ports.iter().any(is_lost);
+        let order = (
+            total,
+            Reverse(ports().filter(|port| port.is_stranded).count()),
+            ports().filter(|port| port.trouble.is_none()).count(),
+            profile.libraries.values().flatten().count(),
+            // Large frames are set on purpose, so it is the default that was overlooked.
+            ports()
+                .filter_map(|port| port.mtu)
+                .map(u64::from)
+                .sum::<u64>(),
+        );
+        let health = (profile.way.is_some(), !profile.is_degraded(), is_whole);
+        Reverse((health, hosts.len(), order))
+    });
 }

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use mca_core::job::{Check, check};
 use mca_core::machine::{Machine, Process};
 use mca_core::select::{Choice, Host, Peers, Plan, socket_offers};
-use mca_core::{Framework, Loss, Offers, Reason, TransportFramework};
+use mca_core::{Framework, Offers, TransportFramework};
 use mca_topo::{Detail, Snapshot, discover};
 
 use super::{Context, Origin, process, transports};
@@ -108,15 +108,10 @@ impl Context {
         }
         let selected = self.catalog.candidates::<TransportFramework>(&self.params);
         for loser in selected.map(|selected| selected.losers).unwrap_or_default() {
-            let reason = if loser.cause == Loss::Excluded {
-                Reason::Excluded
-            } else {
-                Reason::Library
-            };
             reports.push(Report {
                 transport: loser.name,
                 priority: None,
-                offers: Offers::none(reason, loser.detail),
+                offers: Offers::none(loser.cause.into(), loser.detail),
             });
         }
         reports

@@ -1,10 +1,9 @@
 //! Places processes on the machine, and refuses places that it does not have.
 
 use mca_core::machine::{Machine, PciAddress, Process};
-use mca_core::select::MapBy;
-use mca_core::select::bindings;
 use mca_core::{AcceleratorFramework, CpuSet};
 
+use super::bindings::{MapBy, bindings};
 use super::{Context, Origin};
 use crate::Error;
 use crate::guard::keeping_signals;
@@ -88,12 +87,8 @@ impl Context {
     /// # Errors
     /// If `ranks` is not from 1 to 4,096, or the machine has nothing of the kind to map by.
     pub fn bindings(&self, map_by: MapBy, ranks: u32) -> Result<Vec<Process>, Error> {
-        Ok(bindings(
-            &*self.full_machine()?,
-            &self.process.allowed_cpus,
-            map_by,
-            ranks,
-        )?)
+        let machine = self.full_machine()?;
+        bindings(&machine, &self.process.allowed_cpus, map_by, ranks)
     }
 
     pub(super) fn place(

@@ -1,5 +1,6 @@
 //! The crate as a runtime uses it.
 
+mod bindings;
 mod embedding;
 mod launchers;
 mod machines;

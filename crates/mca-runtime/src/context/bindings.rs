@@ -3,10 +3,10 @@
 use std::fmt;
 use std::str::FromStr;
 
-use super::error::SelectError;
-use super::near::Layout;
-use crate::CpuSet;
-use crate::machine::{Machine, Process};
+use mca_core::CpuSet;
+use mca_core::machine::{Machine, Process};
+
+use crate::Error;
 
 /// The most ranks that one node's plan may have.
 const RANK_LIMIT: u32 = 4096;
@@ -40,15 +40,15 @@ impl fmt::Display for MapBy {
 }
 
 impl FromStr for MapBy {
-    type Err = SelectError;
+    type Err = Error;
 
-    fn from_str(word: &str) -> Result<Self, SelectError> {
+    fn from_str(word: &str) -> Result<Self, Error> {
         let all = [Self::Core, Self::Numa, Self::Package, Self::Gpu, Self::None];
         let named = all
             .into_iter()
             .find(|map| map.to_string().eq_ignore_ascii_case(word));
         named.ok_or_else(|| {
-            SelectError::usage("ranks are mapped by core, numa, package, gpu or none")
+            Error::Usage("ranks are mapped by core, numa, package, gpu or none".into())
         })
     }
 }
@@ -56,17 +56,14 @@ impl FromStr for MapBy {
 /// Deals `ranks` ranks out over the part of `machine` that `allowed` leaves; empty allows all.
 ///
 /// With more ranks than places, the deal starts again from the first.
-///
-/// # Errors
-/// If `ranks` is not from 1 to 4,096, or the machine has nothing of that kind.
-pub fn bindings(
+pub(super) fn bindings(
     machine: &Machine,
     allowed: &CpuSet,
     map_by: MapBy,
     ranks: u32,
-) -> Result<Vec<Process>, SelectError> {
+) -> Result<Vec<Process>, Error> {
     if !(1..=RANK_LIMIT).contains(&ranks) {
-        return Err(SelectError::usage(format!(
+        return Err(Error::Usage(format!(
             "a plan is for 1 to {RANK_LIMIT} ranks of one node, not {ranks}"
         )));
     }
@@ -77,10 +74,10 @@ pub fn bindings(
             cpus.intersection(allowed)
         }
     };
-    let bound = |cpus: &CpuSet| Process {
-        cpus: within(cpus),
-        allowed_cpus: allowed.clone(),
-        ..Process::default()
+    let bound = |cpus: &CpuSet| {
+        let mut place = Process::default();
+        (place.cpus, place.allowed_cpus) = (within(cpus), allowed.clone());
+        place
     };
     let over = |parts: Vec<&CpuSet>| {
         let mut places: Vec<_> = parts
@@ -112,7 +109,7 @@ pub fn bindings(
             .map(bound)
             .filter(|core| !core.cpus.is_empty())
             .collect(),
-        MapBy::Numa => over(Layout::new(machine).numa),
+        MapBy::Numa => over(machine.cpu_nodes()),
         MapBy::Package => over(
             machine
                 .packages
@@ -123,9 +120,10 @@ pub fn bindings(
         MapBy::Gpu => {
             let gpus = machine.gpus.iter().filter(|gpu| gpu.location.pci.is_some());
             let mut gpus: Vec<_> = gpus
-                .map(|gpu| Process {
-                    gpu: gpu.location.pci,
-                    ..bound(&gpu.location.cpus)
+                .map(|gpu| {
+                    let mut place = bound(&gpu.location.cpus);
+                    place.gpu = gpu.location.pci;
+                    place
                 })
                 .collect();
             gpus.sort_by_key(|place| place.gpu);
@@ -134,13 +132,16 @@ pub fn bindings(
         MapBy::None => vec![bound(&CpuSet::default())],
     };
     if places.is_empty() {
-        return Err(SelectError::usage(format!(
+        return Err(Error::Usage(format!(
             "cannot map by {map_by}: the machine lists none; map by something else"
         )));
     }
-    let rank = |(local_rank, place): (u32, &Process)| Process {
-        local_rank,
-        ..place.clone()
+    let rank = |(local_rank, mut place): (u32, Process)| {
+        place.local_rank = local_rank;
+        place
     };
-    Ok((0..ranks).zip(places.iter().cycle()).map(rank).collect())
+    Ok((0..ranks)
+        .zip(places.into_iter().cycle())
+        .map(rank)
+        .collect())
 }
