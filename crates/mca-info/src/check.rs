@@ -65,6 +65,7 @@ pub(crate) fn run(args: &CheckArgs, common: &Common, out: &mut Output) -> Result
             &hosts[again],
         )
     })));
+    warnings.extend(leading_nowhere(&groups));
     if context.params().get("mca_strict")? {
         problems.extend(warnings);
     } else {
@@ -223,6 +224,23 @@ fn warnings(hosts: &[Snapshot], check: &Check) -> Vec<String> {
             .map(move |warning| (warning, host))
     });
     once_for_all(said)
+}
+
+/// The ports on which no host reaches another. None of the hosts is then the odd one.
+fn leading_nowhere(groups: &[Group<'_>]) -> Option<String> {
+    let is_shared = |&name: &&str| {
+        groups
+            .iter()
+            .all(|group| group.profile.stranded().any(|own| own == name))
+    };
+    let ports = words::in_order(groups[0].profile.stranded().filter(is_shared));
+    let has_pairs = groups.len() > 1 || groups[0].hosts.len() > 1;
+    (has_pairs && !ports.is_empty()).then(|| {
+        format!(
+            "{} joins no two of these hosts; check its addresses and routes, or list it in transport_nic_exclude",
+            words::folded(&ports)
+        )
+    })
 }
 
 /// Each distinct message, after the files that it concerns.

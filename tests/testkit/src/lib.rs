@@ -1,13 +1,15 @@
-//! What the workspace's tests share: skipping, outside data and network namespaces.
+//! What the workspace's tests share: skipping, outside data, network namespaces and a check of imports.
 //!
 //! It is not part of the stable interface.
 
+mod imports;
 mod netns;
 
 use std::io::Write;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 
+pub use imports::assert_no_import_circle;
 pub use netns::Namespace;
 
 /// Reports that a test lacks `what`: a loud skip for a user, a failure under `CI=true`.

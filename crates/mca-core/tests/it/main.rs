@@ -3,9 +3,11 @@
 mod balance;
 mod defaults;
 mod frameworks;
+mod imports;
 mod ip;
 mod jobs;
 mod lists;
+mod networks;
 mod placement;
 mod properties;
 mod ranking;

@@ -1,8 +1,8 @@
 //! Which NIC and which lanes a process gets, alone and in a plan.
 
+use mca_core::Reason;
 use mca_core::machine::{Domain, Gid, GidKind, Machine, PortState, Process, RdmaPort};
 use mca_core::select::{Choice, Nearness};
-use mca_core::{CpuSet, Reason};
 
 use crate::world::*;
 

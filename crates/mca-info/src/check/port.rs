@@ -23,7 +23,9 @@ pub(super) struct Port {
     /// It is usable, but its address joins it to no other host.
     pub(super) is_stranded: bool,
     line_rate: Option<u64>,
-    /// Its line rate, within its share of its card's PCI link.
+    /// Its line rate, within what its card's PCI link carries.
+    pub(super) peak: Option<u64>,
+    /// The same while the card's other usable ports are busy too.
     pub(super) carries: Option<u64>,
     /// That link, if it holds the port back.
     narrow_link: Option<u64>,
@@ -68,6 +70,7 @@ impl Port {
             is_stranded: joined.is_none()
                 && (found.zip(subnet)).is_some_and(|(it, own)| it.stranded.contains(&own)),
             line_rate,
+            peak: line_rate.into_iter().chain(link).min(),
             carries,
             narrow_link: link.filter(|_| carries != line_rate),
             mtu: joined.and(nic.mtu),

@@ -76,24 +76,31 @@ impl<'a> Profile<'a> {
         self.way.as_ref().is_some_and(|way| way.is_degraded)
     }
 
-    /// What its usable ports carry together, as far as that can be held against `other`.
-    fn total(&self, other: &Self) -> u64 {
-        let carries = |(name, own): (&&str, &Port)| match other.ports.get(name) {
+    /// The sum of a measure of its usable ports, as far as that can be held against `other`.
+    fn total(&self, other: &Self, measure: fn(&Port) -> Option<u64>) -> u64 {
+        let each = |(name, own): (&&str, &Port)| match other.ports.get(name) {
             _ if !own.is_usable => 0,
             // An interface that only one of them has may be a container's or a tunnel.
-            None if own.is_virtual && own.carries.is_none() => 0,
+            None if own.is_virtual && own.peak.is_none() => 0,
             Some(twin) if own.is_cut_off(twin) => 0,
-            twin => (own.carries.or(twin.and_then(|it| it.carries))).unwrap_or(UNKNOWN_RATE),
+            twin => (measure(own).or(twin.and_then(measure))).unwrap_or(UNKNOWN_RATE),
         };
-        self.ports.iter().map(carries).fold(0, u64::saturating_add)
+        self.ports.iter().map(each).fold(0, u64::saturating_add)
+    }
+
+    /// The usable ports with hardware beneath them that reach no other host.
+    pub(super) fn stranded(&self) -> impl Iterator<Item = &'a str> {
+        let ports = self.ports.iter();
+        ports.filter_map(|(&name, port)| (port.is_stranded && !port.is_virtual).then_some(name))
     }
 
     /// Each way in which it is unlike the yardstick. It is at fault if its usable ports carry less, or
     /// if it alone is degraded; what differs in a port only explains that.
     pub(super) fn differences(&self, usual: &Self) -> Vec<Difference> {
-        let totals = [self.total(usual), usual.total(self)];
+        let both = |measure| [self.total(usual, measure), usual.total(self, measure)];
+        let (totals, peaks) = (both(|port| port.carries), both(|port| port.peak));
         let is_degraded = self.is_degraded() && !usual.is_degraded();
-        let is_worse = is_degraded || totals[0] < totals[1];
+        let is_worse = is_degraded || totals[0] < totals[1] || peaks[0] < peaks[1];
         let mut differences = Vec::new();
         let mut add = |is_fault, text| differences.push(Difference { text, is_fault });
 
@@ -142,7 +149,8 @@ impl<'a> Profile<'a> {
             );
         }
         if is_worse && !differences.iter().any(|it| it.is_fault) {
-            let [own, others] = totals.map(|total| words::speed(Some(total)));
+            let less = if peaks[0] < peaks[1] { peaks } else { totals };
+            let [own, others] = less.map(|total| words::speed(Some(total)));
             let text = match is_degraded {
                 true => "is degraded, unlike the others".to_owned(),
                 false => format!("its ports carry {own} together, not {others}"),
@@ -186,21 +194,23 @@ pub(super) fn rank(groups: &mut [(Profile<'_>, Vec<usize>)]) {
     // The most that a host carries which uses each port.
     let mut most = HashMap::new();
     for (profile, _) in &*groups {
-        let total = profile.total(profile);
+        let total = profile.total(profile, |port| port.peak);
         for (&name, _) in profile.ports.iter().filter(|(_, port)| port.is_usable) {
             let most = most.entry((way(profile), name)).or_insert(0);
             *most = total.max(*most);
         }
     }
     groups.sort_by_cached_key(|(profile, hosts)| {
-        let (total, ports) = (profile.total(profile), || profile.ports.values());
+        let (total, ports) = (profile.total(profile, |port| port.peak), || {
+            profile.ports.values()
+        });
         let is_lost = |(&name, port): (&&str, &Port)| {
             !port.is_usable && most.get(&(way(profile), name)) > Some(&total)
         };
         let is_whole = !profile.ports.iter().any(is_lost);
         let order = (
-            total,
-            Reverse(ports().filter(|port| port.is_stranded).count()),
+            (total, profile.total(profile, |port| port.carries)),
+            Reverse(profile.stranded().count()),
             ports().filter(|port| port.trouble.is_none()).count(),
             profile.libraries.values().flatten().count(),
             // Large frames are set on purpose, so it is the default that was overlooked.

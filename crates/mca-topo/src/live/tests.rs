@@ -136,6 +136,18 @@ impl Host {
 }
 
 #[test]
+fn arp_ignore_is_the_greater_of_the_hosts_and_the_interfaces() {
+    let mut host = Host::new();
+    host.link("eth0", Some("veth")).addresses = vec!["10.0.0.1/24".parse().unwrap()];
+    assert_eq!(host.nic("eth0").arp_ignore, None);
+    for (all, own, expected) in [(0, 0, false), (1, 0, true), (0, 2, true), (3, 1, false)] {
+        host.write("proc/sys/net/ipv4/conf/all/arp_ignore", all);
+        host.write("proc/sys/net/ipv4/conf/eth0/arp_ignore", own);
+        assert_eq!(host.nic("eth0").arp_ignore, Some(expected));
+    }
+}
+
+#[test]
 fn an_interface_gets_its_place_and_speed() {
     let mut host = Host::new();
     host.interface("eth0", &host.card(1, 1, MELLANOX), 25_000);

@@ -73,21 +73,23 @@ fn tcp_uses_both_devices_from_two_lanes_on_in_every_mode() {
 }
 
 #[test]
-fn two_devices_on_one_subnet_each_carry_their_own_lane() {
-    let Some(switch) = Switch::new() else { return };
-    let hosts = [1, 3].map(|first| {
-        let host = Namespace::new().unwrap();
-        // Linux otherwise answers ARP for either address on either device.
-        host.run("echo 1 > /proc/sys/net/ipv4/conf/all/arp_ignore");
-        for (last, device) in (first..).zip(DEVICES) {
-            switch.plug(&host, device, &[&format!("10.30.0.{last}/24")]);
-        }
-        host
-    });
-    for rank in &mut spread(&hosts, &[("transport_max_lanes", "2")], 2) {
-        let warnings: Vec<String> = rank.ask(Order::Warnings);
-        let named = warnings.iter().filter(|text| text.contains("10.30.0.0/24"));
-        assert_eq!(named.count(), 1, "{warnings:?}");
+fn two_devices_on_one_subnet_each_carry_a_lane_only_with_arp_ignore() {
+    for arp_ignore in [1, 0] {
+        let Some(switch) = Switch::new() else { return };
+        let hosts = [1, 3].map(|first| {
+            let host = Namespace::new().unwrap();
+            for (last, device) in (first..).zip(DEVICES) {
+                switch.plug(&host, device, &[&format!("10.30.0.{last}/24")]);
+            }
+            host.run(&format!(
+                "echo {arp_ignore} | tee /proc/sys/net/ipv4/conf/*/arp_ignore"
+            ));
+            host
+        });
+        let mut ranks = spread(&hosts, &[], 1 + arp_ignore);
+        let warnings: Vec<String> = ranks[0].ask(Order::Warnings);
+        let named = warnings.iter().filter(|text| text.contains("arp_ignore=1"));
+        assert_eq!(named.count(), 1 - arp_ignore, "{warnings:?}");
     }
 }
 
