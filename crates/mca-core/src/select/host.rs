@@ -68,7 +68,7 @@ impl Selector {
             let lists = in_force
                 .entry((&c.transport.name, c.fabric()))
                 .or_insert_with(|| judging(&lists, &c, &all));
-            match admit(lists, self.settings.family, machine, &mut c) {
+            match admit(lists, self.family, machine, &mut c) {
                 Ok(()) => host.candidates.push(c),
                 Err((reason, detail)) => host.rejected.push(c.rejected(reason, detail)),
             }
@@ -214,7 +214,7 @@ fn admit(
     }
     c.merit.is_inner &= !c.included;
     match c.nic.and_then(|nic| port_fault(nic, c.fabric().is_rdma())) {
-        Some(fault) => Err(fault),
+        Some((reason, detail)) => Err((reason, detail.to_owned())),
         None if c.fabric() == Fabric::Unknown => {
             Err((Reason::NoDevice, "its link layer is unknown".to_owned()))
         }
@@ -223,16 +223,12 @@ fn admit(
 }
 
 /// What keeps any transport off this port, or off its RDMA device.
-pub(super) fn port_fault(nic: &Nic, for_rdma: bool) -> Option<(Reason, String)> {
-    let down = |detail: &str| Some((Reason::Down, detail.to_owned()));
-    match nic.state {
-        PortState::Down => down("the port is down; check its cable, switch port and `ip link`"),
-        PortState::Initializing => {
-            down("the port has a link but is not active; start a subnet manager")
-        }
-        PortState::Up | PortState::Unknown => {
-            let cause = nic.rdma.as_ref()?.unopenable.clone().filter(|_| for_rdma)?;
-            Some((Reason::CannotOpen, cause))
-        }
-    }
+pub(super) fn port_fault(nic: &Nic, for_rdma: bool) -> Option<(Reason, &str)> {
+    let detail = match nic.state {
+        PortState::Down => "the port is down; check its cable, switch port and `ip link`",
+        PortState::Initializing => "the port has a link but is not active; start a subnet manager",
+        _ if !for_rdma => return None,
+        _ => return Some((Reason::CannotOpen, nic.rdma.as_ref()?.unopenable.as_ref()?)),
+    };
+    Some((Reason::Down, detail))
 }

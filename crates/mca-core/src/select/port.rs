@@ -92,7 +92,7 @@ impl Port {
                 claim: Claim::Ordinary,
                 fabric: offer.fabric,
                 family: offer.address.map(Cidr::family),
-                rails: 0,
+                rails: 1,
                 ..self.merit
             },
             native: true,
@@ -118,7 +118,7 @@ impl Port {
 
     /// Whether it can reach another host at all.
     pub fn leaves_host(&self) -> bool {
-        !matches!(self.fabric(), Fabric::Memory | Fabric::Loopback)
+        self.fabric().leaves_host()
     }
 
     /// Two ends must have this in common.

@@ -6,10 +6,10 @@ use foldhash::{HashMap, HashSet};
 
 use super::candidate::Candidate;
 use super::choice::Rejection;
-use super::rank::{Claim, Rule, keep_best};
-use super::settings::Settings;
+use super::rank::{Rule, keep_best};
+use super::selector::Selector;
 use crate::machine::Fabric;
-use crate::words::rate;
+use crate::words::{rate, speed};
 use crate::{Family, Reason};
 
 /// The candidates that are left. None leaves without a reason.
@@ -53,7 +53,7 @@ impl<'a> Shortlist<'a> {
     }
 
     /// Drops what cannot reach the peers, in any address family that is allowed.
-    pub(super) fn keep_reaching(&mut self, settings: &Settings, this_host: bool) {
+    pub(super) fn keep_reaching(&mut self, selector: &Selector, this_host: bool) {
         self.reject(Reason::Scope, |c| match c.fabric() {
             _ if c.included => None,
             _ if c.merit.is_link_local => Some(
@@ -67,8 +67,8 @@ impl<'a> Shortlist<'a> {
             Fabric::Loopback => Some("loopback reaches only this host, unless an include list names it"),
             _ => None,
         });
-        if let Some(family) = settings.family {
-            let setting = settings.cite("transport_addr_family");
+        if let Some(family) = selector.family {
+            let setting = selector.cite("transport_addr_family");
             self.reject(Reason::Family, |c| {
                 let other = c.merit.family.filter(|&other| other != family)?;
                 let is_spared = settings.family_spares_rdma && c.fabric().is_rdma();
@@ -78,22 +78,22 @@ impl<'a> Shortlist<'a> {
     }
 
     /// Drops what a requirement rules out. If nothing is left, gives the requirement.
-    pub(super) fn keep_required(&mut self, settings: &Settings) -> Option<String> {
-        if !settings.requires_anything() {
+    pub(super) fn keep_required(&mut self, selector: &Selector) -> Option<String> {
+        if !selector.has_requirements() {
             return None;
         }
-        let required = settings.cite("transport_require");
-        let needs_rdma = settings.rdma || settings.gpu_direct;
+        let required = selector.cite("transport_require");
+        let needs_rdma = selector.rdma || selector.gpu_direct;
         self.reject(Reason::Requirement, |c| {
             (needs_rdma && !c.fabric().is_rdma())
                 .then(|| format!("it does not use RDMA, as {required} needs"))
         });
-        if self.kept.is_empty() && (needs_rdma || settings.local_nic) {
+        if self.kept.is_empty() && (needs_rdma || selector.local_nic) {
             return Some(required);
         }
-        let least = settings.cite("transport_min_bandwidth");
+        let least = selector.cite("transport_min_bandwidth");
         self.reject(Reason::Requirement, |c| match c.merit.bandwidth() {
-            known if known.unwrap_or(0) >= settings.min_bandwidth => None,
+            known if known.unwrap_or(0) >= selector.min_bandwidth => None,
             Some(known) => Some(format!("{} is less than {least}", rate(known))),
             None => Some(format!(
                 "its speed is unknown, so it cannot be held to {least}"
@@ -169,19 +169,12 @@ impl<'a> Shortlist<'a> {
 }
 
 pub(super) fn rejection(c: &Candidate, best: &Candidate, rule: Rule) -> Rejection {
-    let (own, top, name, winner) = (c.merit, best.merit, best.name(), &best.transport.name);
-    let speed = |rate: Option<u64>| rate.map_or("an unknown speed".to_owned(), self::rate);
+    let (own, top, name) = (c.merit, best.merit, best.name());
     let (reason, detail) = match rule {
-        Rule::Claim if top.claim == Claim::Asked => {
-            (Reason::Priority, format!("the settings ask for {winner}"))
-        }
-        Rule::Claim if best.is_socket() && !best.native => (
+        Rule::Plain(reason, words) => (reason, words.to_owned()),
+        Rule::Asked => (
             Reason::Priority,
-            format!("transport_{winner}_priority is set, and its own is not"),
-        ),
-        Rule::Claim => (
-            Reason::Priority,
-            "on plain Ethernet a native transport wins, unless this one is asked for".to_owned(),
+            format!("the settings ask for {}", best.transport.name),
         ),
         Rule::Fabric if c.nic.is_some_and(|nic| nic.fabric == top.fabric) => (
             Reason::Fabric,
@@ -191,44 +184,25 @@ pub(super) fn rejection(c: &Candidate, best: &Candidate, rule: Rule) -> Rejectio
             Reason::Fabric,
             format!("{} is better than {}", top.fabric, own.fabric),
         ),
-        Rule::Virtual => (
-            Reason::Fabric,
-            format!("it is virtual, and {name} is physical"),
-        ),
-        Rule::LinkLocal => (
-            Reason::Scope,
-            "an address of wider scope comes before a link-local one".to_owned(),
-        ),
-        Rule::Inner => (
-            Reason::Fabric,
-            format!("it has no hardware or gateway, unlike {name}"),
-        ),
-        Rule::Wireless => (Reason::Fabric, format!("it is wireless, and {name} is not")),
-        Rule::Rails if own.bandwidth() >= top.bandwidth() => (
-            Reason::Fabric,
-            format!(
-                "one network is used: that of {name} has {} ports, and its own {}",
-                top.rails, own.rails
-            ),
-        ),
-        Rule::Rails | Rule::Speed => (
-            Reason::Slower,
-            format!(
-                "at {} it is slower than {name}, at {}",
-                speed(own.bandwidth()),
-                speed(top.bandwidth())
-            ),
-        ),
+        Rule::Rails => {
+            let (most, own) = (top.rails, own.rails);
+            let detail =
+                format!("one network is used: that of {name} has {most} ports, and its own {own}");
+            (Reason::Fabric, detail)
+        }
+        Rule::Speed => {
+            let [own, top] = [own, top].map(|it| speed(it.bandwidth()));
+            (
+                Reason::Slower,
+                format!("at {own} it is slower than {name}, at {top}"),
+            )
+        }
         Rule::Priority => (
             Reason::Priority,
             format!(
                 "{} has a transport of priority {}, and {} at best {}",
                 top.fabric, top.priority, own.fabric, own.priority
             ),
-        ),
-        Rule::Family => (
-            Reason::Family,
-            "IPv4 comes before IPv6, unless a peer lacks it".to_owned(),
         ),
     };
     c.rejected(reason, detail)
