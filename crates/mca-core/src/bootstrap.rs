@@ -22,7 +22,10 @@ impl Framework for BootstrapFramework {
         let launcher = "The launcher to believe where the variables of two disagree: torchrun, openmpi, \
                         mvapich, hydra, flux, slurm, pals, pmi, pmix, or env for a plain RANK. auto takes \
                         the innermost, and warns";
+        let job = "A name that keeps this job apart from others in a folder or at MASTER_ADDR; empty \
+                   takes the launcher's";
         vec![
+            Param::new("job", Kind::Text, "", job).level(2),
             Param::new("timeout", Kind::Duration, "120s", help).level(2),
             Param::new("launcher", Kind::Text, "auto", launcher).level(2),
         ]
@@ -51,6 +54,14 @@ pub trait Exchange: Send {
         mine: &[u8],
         timeout: Duration,
     ) -> Result<Vec<Vec<u8>>, BootstrapError>;
+    /// Lets go of what only gathering needs. No round follows, but the membership lasts until it is dropped.
+    fn finish(&mut self) {}
+}
+
+/// The name that keeps the job apart from others: `bootstrap_job`, else the launcher's.
+pub fn job_name<'a>(launch: Option<&'a Launch>, params: &'a Params) -> Option<&'a str> {
+    let given = params.text("bootstrap_job").filter(|job| !job.is_empty());
+    given.or_else(|| launch?.job.as_deref())
 }
 
 /// Why a job could not be joined. The text names the cause and the remedy.

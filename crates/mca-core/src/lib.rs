@@ -25,7 +25,7 @@ pub mod words;
 
 pub use accelerator::{Accelerator, AcceleratorFramework};
 pub use bootstrap::{
-    Bootstrap, BootstrapError, BootstrapFramework, Exchange, Patience, missing_ranks,
+    Bootstrap, BootstrapError, BootstrapFramework, Exchange, Patience, job_name, missing_ranks,
 };
 pub use catalog::{Catalog, CatalogError, Listing, Origin, Unloaded};
 pub use choose::{Loser, Loss, Member, Selected};

@@ -49,7 +49,8 @@ struct Group<'a> {
 pub(crate) fn run(args: &CheckArgs, common: &Common, out: &mut Output) -> Result<(), Failure> {
     let hosts = read(&args.files, &common.name)?;
     // Replaying one of the hosts keeps the machine that runs the check out of it.
-    let context = common.builder().snapshot(hosts[0].clone()).build()?;
+    let builder = common.builder().snapshot(hosts[0].clone());
+    let context = builder.launch(Default::default()).build()?;
     let check = context.check(&hosts)?;
     let repeats = repeats(&args.files, &hosts);
     let groups = groups(&hosts, &check, &repeats);

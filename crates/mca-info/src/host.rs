@@ -1,6 +1,6 @@
 //! From the command line to a context.
 
-use mca_core::machine::Machine;
+use mca_core::machine::{Launch, Machine};
 use mca_runtime::{Choice, Context};
 
 use crate::cli::{Common, MachineArgs, ProcessArgs};
@@ -25,16 +25,13 @@ pub(crate) fn context(common: &Common, process: &ProcessArgs) -> Result<Context,
     Ok(builder.build()?)
 }
 
-/// The context of a command that concerns a whole host.
+/// The context of a command that concerns a whole host, whatever a launcher says of this process.
 pub(crate) fn whole(common: &Common, host: &MachineArgs) -> Result<Context, Failure> {
-    let host = host.clone();
-    context(
-        common,
-        &ProcessArgs {
-            host,
-            ..ProcessArgs::default()
-        },
-    )
+    let mut builder = common.builder().launch(Launch::default());
+    if let Some(file) = &host.machine {
+        builder = builder.machine_file(file);
+    }
+    Ok(builder.build()?)
 }
 
 /// This process's choice: of an address with `ip`, else of whatever the program can choose.

@@ -128,7 +128,9 @@ impl Context {
     /// As for [`Self::choose`].
     pub fn choose_for(&self, peers: Peers) -> Result<Choice, Error> {
         let choose = |host: &Host| host.choose(&self.process, peers);
-        self.reported(self.settle(&self.machine, choose, transports)?)
+        let choice = self.settle(&self.machine, choose, transports)?;
+        self.warn_if_unplaced(&choice)?;
+        self.reported(choice)
     }
 
     /// What this process should use when all its peers are on this host.
@@ -153,7 +155,9 @@ impl Context {
     /// # Errors
     /// If no address is usable, and on a warning under `mca_strict`.
     pub fn choose_ip(&self) -> Result<IpChoice, Error> {
-        self.choose_ip_for(&self.process)
+        let ip = self.choose_ip_for(&self.process)?;
+        self.warn_if_unplaced(ip.choice())?;
+        Ok(ip)
     }
 
     /// What [`Self::choose_ip`] gives another process of this host, such as one from [`Self::bindings`].

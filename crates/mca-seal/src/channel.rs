@@ -1,4 +1,4 @@
-//! A Noise session between rank 0 and another rank.
+//! A Noise session, and the handshake by which rank 0 and another rank make one.
 
 use snow::{Builder, HandshakeState, Keypair, TransportState};
 
@@ -21,10 +21,7 @@ fn builder(token: Option<&Token>) -> Result<Builder<'_>, snow::Error> {
 }
 
 fn explain(error: snow::Error) -> String {
-    match error {
-        snow::Error::Decrypt => "a message between the ranks was damaged on its way".to_owned(),
-        other => format!("cannot encrypt: {other}"),
-    }
+    format!("cannot encrypt: {error}")
 }
 
 /// Rank 0's end, with a key pair that is new for each job.
@@ -55,7 +52,7 @@ impl Leader {
         let (mut noise, mut reply) = (builder.build_responder().ok()?, [0; HANDSHAKE_LEN]);
         noise.read_message(request, &mut []).ok()?;
         noise.write_message(&[], &mut reply).ok()?;
-        Some((Channel(noise.into_transport_mode().ok()?), reply))
+        Some((noise.into_transport_mode().ok()?.into(), reply))
     }
 }
 
@@ -82,40 +79,80 @@ impl Follower {
     /// The channel, or `None` if the reply does not prove the token and the leader's key.
     pub fn finish(mut self, reply: &[u8]) -> Option<Channel> {
         self.0.read_message(reply, &mut []).ok()?;
-        self.0.into_transport_mode().ok().map(Channel)
+        self.0.into_transport_mode().ok().map(Channel::from)
     }
 }
 
+/// Why a message was refused.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum BadFrame {
+    /// It does not decrypt.
+    Damaged,
+    /// Its length does, and is 0 or over the limit.
+    Length,
+}
+
 /// Messages in both directions, which must be opened in the order in which they were sealed.
-pub struct Channel(TransportState);
+///
+/// On a stream, a frame is a message's sealed length and then the message in sealed pieces. So every read has a known size.
+pub struct Channel {
+    cipher: TransportState,
+    /// The length of the message that is arriving.
+    len: Option<usize>,
+}
+
+impl From<TransportState> for Channel {
+    fn from(cipher: TransportState) -> Self {
+        Self { cipher, len: None }
+    }
+}
 
 impl Channel {
-    /// How long a message of `len` bytes is once sealed.
-    pub const fn sealed_len(len: usize) -> usize {
-        len + len.div_ceil(PIECE) * TAG
+    /// The frame of a message that is not empty.
+    pub fn frame(&mut self, message: &[u8]) -> Result<Vec<u8>, String> {
+        let len = u32::try_from(message.len()).or(Err("cannot encrypt over 4 GiB at once"))?;
+        Ok([self.seal(&len.to_le_bytes())?, self.seal(message)?].concat())
     }
 
-    /// Encrypts a message.
-    pub fn seal(&mut self, plain: &[u8]) -> Result<Vec<u8>, String> {
-        let mut sealed = vec![0; Self::sealed_len(plain.len())];
+    /// How many bytes [`Self::unframe`] takes next.
+    pub fn wanted(&self) -> usize {
+        sealed_len(self.len.unwrap_or(size_of::<u32>()))
+    }
+
+    /// Takes the next part of a frame, and after its last gives the message, of at most `longest` bytes.
+    pub fn unframe(&mut self, part: &[u8], longest: usize) -> Result<Option<Vec<u8>>, BadFrame> {
+        let plain = self.open(part).ok_or(BadFrame::Damaged)?;
+        if self.len.take().is_some() {
+            return Ok(Some(plain));
+        }
+        let len = u32::from_le_bytes(plain.try_into().or(Err(BadFrame::Damaged))?) as usize;
+        if !(1..=longest).contains(&len) {
+            return Err(BadFrame::Length);
+        }
+        self.len = Some(len);
+        Ok(None)
+    }
+
+    pub(crate) fn seal(&mut self, plain: &[u8]) -> Result<Vec<u8>, String> {
+        let mut sealed = vec![0; sealed_len(plain.len())];
         for (plain, sealed) in plain.chunks(PIECE).zip(sealed.chunks_mut(PIECE + TAG)) {
-            self.0.write_message(plain, sealed).map_err(explain)?;
+            self.cipher.write_message(plain, sealed).map_err(explain)?;
         }
         Ok(sealed)
     }
 
-    /// Decrypts a message.
-    pub fn open(&mut self, sealed: &[u8]) -> Result<Vec<u8>, String> {
+    pub(crate) fn open(&mut self, sealed: &[u8]) -> Option<Vec<u8>> {
         let (mut plain, mut len) = (vec![0; sealed.len()], 0);
         for piece in sealed.chunks(PIECE + TAG) {
-            len += self
-                .0
-                .read_message(piece, &mut plain[len..])
-                .map_err(explain)?;
+            len += self.cipher.read_message(piece, &mut plain[len..]).ok()?;
         }
         plain.truncate(len);
-        Ok(plain)
+        Some(plain)
     }
+}
+
+fn sealed_len(len: usize) -> usize {
+    len + len.div_ceil(PIECE) * TAG
 }
 
 #[cfg(test)]
@@ -146,17 +183,28 @@ mod tests {
         assert!(leader.accept(&request).is_none());
     }
 
+    fn receive(channel: &mut Channel, frame: &[u8]) -> Result<Option<Vec<u8>>, BadFrame> {
+        let (len, rest) = frame.split_at(channel.wanted());
+        assert_eq!(channel.unframe(len, PIECE + 1)?, None);
+        assert_eq!(channel.wanted(), rest.len());
+        channel.unframe(rest, PIECE + 1)
+    }
+
     #[test]
-    fn messages_of_any_length_cross_and_damage_is_noticed() {
+    fn messages_up_to_the_limit_cross_and_damage_is_noticed() {
         let (mut a, mut b) = meet(None, None).unwrap();
-        for len in [0, 1, PIECE, PIECE + 1] {
+        for len in [1, PIECE, PIECE + 1] {
             let plain = vec![7; len];
-            let sealed = a.seal(&plain).unwrap();
-            assert!(!sealed.windows(8).any(|it| it == [7; 8]));
-            assert_eq!(b.open(&sealed).unwrap(), plain);
+            let frame = a.frame(&plain).unwrap();
+            assert!(!frame.windows(8).any(|it| it == [7; 8]));
+            assert_eq!(receive(&mut b, &frame), Ok(Some(plain)));
         }
-        let mut sealed = b.seal(b"card").unwrap();
-        sealed[0] ^= 1;
-        assert!(a.open(&sealed).unwrap_err().contains("damaged"));
+        for len in [0, PIECE + 2] {
+            let frame = a.frame(&vec![7; len]).unwrap();
+            assert_eq!(receive(&mut b, &frame), Err(BadFrame::Length));
+        }
+        let mut frame = b.frame(b"card").unwrap();
+        *frame.last_mut().unwrap() ^= 1;
+        assert_eq!(receive(&mut a, &frame), Err(BadFrame::Damaged));
     }
 }

@@ -23,7 +23,7 @@ impl JobKey {
 
     /// The key in such a message.
     pub fn receive(channel: &mut Channel, message: &[u8]) -> Option<Self> {
-        channel.open(message).ok()?.try_into().ok().map(Self)
+        channel.open(message)?.try_into().ok().map(Self)
     }
 
     /// Encrypts what a rank says in a round. It must say only one thing in each.

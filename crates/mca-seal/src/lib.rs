@@ -7,6 +7,6 @@ mod channel;
 mod job_key;
 mod token;
 
-pub use channel::{Channel, Follower, HANDSHAKE_LEN, Leader, PublicKey};
+pub use channel::{BadFrame, Channel, Follower, HANDSHAKE_LEN, Leader, PublicKey};
 pub use job_key::JobKey;
 pub use token::Token;

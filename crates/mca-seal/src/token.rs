@@ -11,6 +11,8 @@ use mca_sys::explain;
 
 const SHORTEST: usize = 16;
 const LONGEST_FILE: u64 = 64 << 10;
+const REMEDY: &str = "copy the other end's to this path with `scp -p`, or name a shared one in \
+                      transport_token_file. To make one: `(umask 077; head -c 32 /dev/urandom >FILE)`";
 
 /// A shared secret, which two ends prove to each other and never send.
 #[derive(Clone)]
@@ -39,12 +41,7 @@ impl Token {
         let path = path.as_ref();
         let refused = |why: String| format!("the key file {} {why}", path.display());
         let unreadable = |error: io::Error| match error.kind() {
-            ErrorKind::NotFound => refused(
-                "is not on this host; copy the listener's key file to this path with `scp -p`, or \
-                 name a shared one in transport_token_file. The first listener makes it, or else \
-                 `(umask 077; head -c 32 /dev/urandom >FILE)`"
-                    .into(),
-            ),
+            ErrorKind::NotFound => refused(format!("is not on this host; {REMEDY}")),
             _ => refused(format!("cannot be read: {}", explain(&error))),
         };
         // Opening a pipe would wait for its writer.
@@ -75,8 +72,7 @@ impl Token {
         read.map_err(unreadable)?;
         match trimmed(&bytes).len() {
             len @ ..SHORTEST => Err(refused(format!(
-                "holds {len} bytes, and a token needs at least {SHORTEST}; copy it again from the \
-                 listener's host, or delete it there so that the listener makes a new one"
+                "holds {len} bytes, and a token needs at least {SHORTEST}; {REMEDY}"
             ))),
             _ => Self::new(bytes),
         }

@@ -1,10 +1,11 @@
-//! What mca's engine and links share of the system. It is not part of the stable interface.
+//! What mca's engine, links and bootstraps share of the system. It is not part of the stable interface.
 
 mod claim;
 mod clock;
 mod copy;
 mod files;
 mod fork;
+mod socket;
 mod spare;
 
 pub use claim::{Claim, Claims};
@@ -12,4 +13,5 @@ pub use clock::monotonic;
 pub use copy::{copy, copy_shared};
 pub use files::{explain, lack_of_descriptors, note_shortage, sealed_file};
 pub use fork::{CloseOnFork, ForkGuard};
+pub use socket::{Socket, wait_for_input};
 pub use spare::{SpareDescriptor, is_out_of_descriptors};

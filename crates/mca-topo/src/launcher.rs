@@ -4,23 +4,24 @@
 //! use mca_topo::launcher::{Environment, launch};
 //!
 //! let own = Environment::new([("RANK", "1"), ("WORLD_SIZE", "2")], []);
-//! let found = launch(&own, [], "auto")?.launch.unwrap();
+//! let found = launch(&own, [], "auto", "host")?.launch.unwrap();
 //! assert_eq!((found.rank, found.size), (Some(1), Some(2)));
 //! # Ok::<(), mca_topo::Error>(())
 //! ```
 
 mod claim;
 mod environment;
+mod job;
+mod quirks;
 mod table;
 
-use std::cell::LazyCell;
 use std::cmp::Reverse;
 
 use mca_core::machine::Launch;
 
 use self::claim::Claim;
 pub use self::environment::Environment;
-use self::table::{Id, LAUNCHERS, Launcher, Tier};
+use self::table::{LAUNCHERS, Launcher};
 use crate::Error;
 
 /// What [`launch`] finds.
@@ -36,7 +37,8 @@ pub struct Launched {
 /// Reads the launchers' variables in `own`.
 ///
 /// A launcher's children inherit the variables of any launcher around it. `ancestors`, parent first, show which were set
-/// last; they are read only if need be. `believed` is the parameter `bootstrap_launcher`.
+/// last; they are read only under a launcher. `believed` is the parameter `bootstrap_launcher`, and `host` the
+/// [identity](mca_core::machine::Machine::host_id) of this host.
 ///
 /// # Errors
 /// If a variable holds nonsense, or two launchers disagree and nothing tells which is the inner one.
@@ -44,58 +46,64 @@ pub fn launch(
     own: &Environment,
     ancestors: impl IntoIterator<Item = Environment>,
     believed: &str,
+    host: &str,
 ) -> Result<Launched, Error> {
-    let believed = table::named(believed)?;
-    let ancestors = LazyCell::new(|| Vec::from_iter(ancestors));
-    let mut warnings = Vec::new();
-    let claims = claims(own, &mut warnings)?;
-    let is_copy = |claim: &&Claim| claims.iter().any(|other| other.explains(claim, own));
-    let mut rivals: Vec<_> = claims.iter().filter(|claim| !is_copy(claim)).collect();
-    if let Some(named) = claims.iter().find(|it| Some(it.launcher.key) == believed) {
-        rivals = vec![named];
+    let present = present(own);
+    let believed = table::named(believed)?.filter(|&key| present.iter().any(|it| it.key == key));
+    if present.is_empty() {
+        return Ok(Launched::default());
     }
-    let depth = |claim: &Claim| depth(claim, own, &ancestors);
-    if rivals.len() > 1 {
-        rivals.sort_by_cached_key(|claim| Reverse(depth(claim)));
+    let ancestors = Vec::from_iter(ancestors);
+    let (mut claims, mut warnings) = (Vec::new(), Vec::new());
+    for &launcher in &present {
+        match Claim::read(launcher, own, &ancestors) {
+            Ok(claim) => claims.push(claim),
+            Err(_) if believed.is_some_and(|key| key != launcher.key) => {}
+            // Names as plain as these may be anyone's.
+            Err(error) if launcher.is_plain && believed.is_none() && !claims.is_empty() => {
+                warnings.push(error.to_string());
+            }
+            Err(error) => return Err(error),
+        }
     }
-    let Some((inner, outer)) = rivals.split_first() else {
+    if claims.iter().any(|claim| claim.launch.rank.is_some()) {
+        claims.retain(|claim| claim.launch.rank.is_some());
+    }
+    let is_named = |claim: &&Claim| Some(claim.launcher.key) == believed;
+    let is_original = |claim: &&Claim| !claims.iter().any(|other| other.explains(claim, own));
+    let mut rivals = Vec::from_iter(claims.iter().filter(is_named));
+    if rivals.is_empty() {
+        rivals.extend(claims.iter().filter(is_original));
+    }
+    rivals.sort_by_key(|claim| Reverse(claim.depth()));
+    let Some((&inner, outer)) = rivals.split_first() else {
         return Ok(Launched::default());
     };
     for outer in outer {
-        if outer.place() == inner.place() || has_started_a_daemon(outer.launcher, &ancestors) {
-            continue;
-        }
-        let (key, other) = (inner.launcher.key, outer.launcher.key);
-        if depth(outer) == depth(inner) && outer.contradicts(inner) {
-            return Err(Error::Launchers {
-                problem: format!(
-                    "two launchers disagree, and nothing tells which is the inner one: {inner}, but \
-                     {outer}. Set bootstrap_launcher to {key} or {other}"
-                ),
-            });
-        }
-        warnings.push(format!(
-            "two launchers disagree: {inner}, but {outer}. The first is taken for the inner one; set \
-             bootstrap_launcher to {key} if that is right, or to {other} if not"
-        ));
+        warnings.extend(disagreement(inner, outer, &ancestors)?);
     }
 
     let mut launch = inner.launch.clone();
-    launch.job = inner.job(own, || &ancestors);
-    for other in claims
-        .iter()
-        .filter(|it| it.launcher.id != inner.launcher.id)
-    {
-        if inner.explains(other, own) || other.explains(inner, own) {
-            launch.size = launch.size.or(other.launch.size);
-            launch.local_rank = launch.local_rank.or(other.launch.local_rank);
-            if launch.local_rank == other.launch.local_rank {
-                launch.local_size = launch.local_size.or(other.launch.local_size);
-            }
-        } else {
-            launch.inherited.push(other.launcher.rank.to_owned());
+    let mut given = job::given(inner, own, &ancestors);
+    let mut outside = Vec::from_iter(present.iter().map(|launcher| launcher.rank));
+    outside.retain(|&rank| rank != inner.launcher.rank && own.has(rank));
+    let is_kin = |other: &&Claim| inner.explains(other, own) || other.explains(inner, own);
+    for kin in claims.iter().filter(is_kin) {
+        outside.retain(|&rank| rank != kin.launcher.rank);
+        if !inner.launcher.has_size_in_server {
+            launch.size = launch.size.or(kin.launch.size);
+        }
+        launch.local_rank = launch.local_rank.or(kin.launch.local_rank);
+        if launch.local_rank == kin.launch.local_rank {
+            launch.local_size = launch.local_size.or(kin.launch.local_size);
+        }
+        if inner.launcher.imitates(kin.launcher, own) {
+            given = given.or_else(|| job::given(kin, own, &ancestors));
         }
     }
+    launch.inherited = outside.into_iter().map(String::from).collect();
+    launch.job = job::name(inner, given, own, host);
+    launch.master = job::master(inner, own);
     let launch = Some(launch);
     Ok(Launched { launch, warnings })
 }
@@ -116,59 +124,47 @@ pub fn sign_of_other_ranks(own: &Environment) -> Option<String> {
     })
 }
 
-/// What each launcher says that has left variables here.
-fn claims(own: &Environment, warnings: &mut Vec<String>) -> Result<Vec<Claim>, Error> {
-    let mut claims: Vec<Claim> = Vec::new();
+/// The launchers that have left variables here, one for each rank variable.
+fn present(own: &Environment) -> Vec<&'static Launcher> {
+    let mut present: Vec<&Launcher> = Vec::new();
     for launcher in LAUNCHERS.iter().filter(|launcher| launcher.is_in(own)) {
-        if claims.iter().any(|it| it.launcher.rank == launcher.rank) {
-            continue;
-        }
-        match Claim::read(launcher, own) {
-            Ok(claim) => claims.push(claim),
-            // Names as plain as these may be anyone's.
-            Err(error) if launcher.id == Id::Plain && !claims.is_empty() => {
-                warnings.push(error.to_string());
-            }
-            Err(error) => return Err(error),
+        if present.iter().all(|it| it.rank != launcher.rank) {
+            present.push(launcher);
         }
     }
-    if claims.iter().any(|claim| claim.launch.rank.is_some()) {
-        claims.retain(|claim| claim.launch.rank.is_some());
+    present
+}
+
+/// The warning for an outer launcher that says something else. One that runs inside itself needs none.
+fn disagreement(
+    inner: &Claim,
+    outer: &Claim,
+    ancestors: &[Environment],
+) -> Result<Option<String>, Error> {
+    let (key, other) = (inner.launcher.key, outer.launcher.key);
+    if key == other
+        || outer.place() == inner.place()
+        || has_started_a_daemon(outer.launcher, ancestors)
+    {
+        return Ok(None);
     }
-    Ok(claims)
+    if outer.depth() == inner.depth() && outer.contradicts(inner) {
+        return Err(Error::Launchers {
+            problem: format!(
+                "two launchers disagree, and nothing tells which is the inner one: {inner}, but \
+                 {outer}. Set bootstrap_launcher to {key} or {other}"
+            ),
+        });
+    }
+    Ok(Some(format!(
+        "two launchers disagree: {inner}, but {outer}. The first is taken for the inner one; set \
+         bootstrap_launcher to {key} if that is right, or to {other} if not"
+    )))
 }
 
-/// How many ancestors already had this launcher's rank and size.
-fn age(claim: &Claim, own: &Environment, ancestors: &[Environment]) -> usize {
-    let size = claim.launcher.size.iter().find(|name| own.has(name));
-    let has_them = |ancestor: &&Environment| {
-        let mut names = size.into_iter().chain([&claim.launcher.rank]);
-        names.all(|name| ancestor.text(name) == own.text(name))
-    };
-    ancestors.iter().take_while(has_them).count()
-}
-
-/// In an allocation `mpirun` starts its daemons through the batch system, in place of ssh. That is still one launch.
+/// If so, the two are one launch.
 fn has_started_a_daemon(launcher: &Launcher, ancestors: &[Environment]) -> bool {
     const DAEMONS: [&str; 4] = ["orted", "prted", "hydra_pmi_proxy", "hydra_bstrap_proxy"];
     let task = ancestors.iter().take_while(|it| launcher.is_in(it)).last();
-    matches!(launcher.id, Id::Slurm | Id::Flux)
-        && task.is_some_and(|task| DAEMONS.contains(&task.program()))
-}
-
-/// Greater for the launcher that is further in.
-///
-/// Ancestors settle it, unless one daemon or script has set both launchers' variables. Custom then decides: torchrun
-/// starts no launcher, a launcher of one process starts the other, and batch systems and scripts are outside the rest.
-/// Of those two, the inner one has started more ranks.
-fn depth(claim: &Claim, own: &Environment, ancestors: &[Environment]) -> impl Ord + use<> {
-    let launcher = claim.launcher;
-    let among_outer = (claim.launch.size, launcher.id != Id::Plain);
-    (
-        Reverse(age(claim, own, ancestors)),
-        launcher.tier == Tier::Inner,
-        claim.launch.size != Some(1),
-        launcher.tier,
-        (launcher.tier == Tier::Outer).then_some(among_outer),
-    )
+    launcher.starts_daemons && task.is_some_and(|task| DAEMONS.contains(&task.program()))
 }

@@ -4,6 +4,7 @@ use std::fs::{self, DirBuilder, File};
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use tempfile::NamedTempFile;
 
@@ -59,11 +60,24 @@ impl Folder {
         })
     }
 
-    /// The names in a subfolder that are numbers.
-    pub(crate) fn numbers(&self, name: &str) -> io::Result<Vec<u32>> {
+    /// The names in a subfolder, or with `""` in this one.
+    pub(crate) fn names(&self, name: &str) -> io::Result<Vec<String>> {
         let entries = fs::read_dir(self.path.join(name))?;
         let names = entries.filter_map(|entry| entry.ok()?.file_name().into_string().ok());
+        Ok(names.collect())
+    }
+
+    /// Those that are numbers.
+    pub(crate) fn numbers(&self, name: &str) -> io::Result<Vec<u32>> {
+        let names = self.names(name)?.into_iter();
         Ok(names.filter_map(|name| name.parse().ok()).collect())
+    }
+
+    /// How long ago something of ours last changed.
+    pub(crate) fn age(&self, name: &str) -> Option<Duration> {
+        let found = fs::symlink_metadata(self.path.join(name)).ok()?;
+        let age = found.modified().ok()?.elapsed().ok();
+        age.filter(|_| found.uid() == self.owner)
     }
 
     /// Tidying is never worth failing a job for.

@@ -1,14 +1,19 @@
 //! The `dir` bootstrap: ranks meet in a folder that all of them can write.
 
+mod call;
 mod folder;
 mod meeting;
 mod seat;
+mod sweep;
 
 use std::path::Path;
 
 use mca_core::machine::Launch;
 use mca_core::param::{Kind, Param, Params};
-use mca_core::{Bootstrap, BootstrapError, BootstrapFramework, Component, Description, Exchange};
+use mca_core::{
+    Bootstrap, BootstrapError, BootstrapFramework, Component, Description, Exchange, Log, job_name,
+    log,
+};
 
 /// The `dir` component of the `bootstrap` framework.
 #[derive(Debug, Clone, Copy, Default)]
@@ -19,13 +24,10 @@ mca_core::register!(BootstrapFramework, Dir);
 impl Component for Dir {
     fn describe(&self) -> Description {
         let path = "A folder that every rank can write";
-        let job = "A name that keeps this job apart from others in the folder; empty takes the \
-                   launcher's, if rank and size are the launcher's too";
         let number = |name, help| Param::new(name, Kind::int(-1..=i32::MAX.into()), "-1", help);
         // Above the others, since it applies only when someone has named a folder.
         Description::new("dir", env!("CARGO_PKG_VERSION"), 60, "A shared folder")
             .param(Param::new("path", Kind::Text, "", path).level(1))
-            .param(Param::new("job", Kind::Text, "", job).level(2))
             .param(number("rank", "This process's rank; -1 takes the launcher's").level(2))
             .param(
                 number(
@@ -55,17 +57,24 @@ impl Bootstrap for Dir {
         let (rank, size) = (given("rank"), given("size"));
         // Ranks that are numbered by hand may come from several of a launcher's jobs.
         let launchers = launch.filter(|_| rank.is_none() && size.is_none());
-        let job = params
-            .text("bootstrap_dir_job")
-            .filter(|job| !job.is_empty());
-        let job = job.or(launchers.and_then(|launch| launch.job.as_deref()));
+        let job = job_name(launchers, params);
+        let master = launchers.filter(|launch| launch.job.as_deref() == job);
+        let master = master.and_then(|launch| launch.master.as_ref());
         let unknown = |name| {
             let why = format!(
                 "no launcher has told this process the job's {name}: set bootstrap_dir_{name}"
             );
             match launchers {
                 // A launcher that gives no size has a server, which another component can ask.
-                Some(launch) if launch.size.is_none() => BootstrapError::Unavailable(why),
+                Some(launch) if launch.size.is_none() => {
+                    let log = Log::component(params, "bootstrap", "dir");
+                    log!(
+                        log,
+                        WARN,
+                        "the folder {path} (bootstrap_dir_path) is not used, since {why}"
+                    );
+                    BootstrapError::Unavailable(why)
+                }
                 _ => BootstrapError::Failed(why),
             }
         };
@@ -84,6 +93,7 @@ impl Bootstrap for Dir {
         Ok(Box::new(meeting::Meeting::new(
             Path::new(path),
             job,
+            master,
             rank,
             size,
         )?))

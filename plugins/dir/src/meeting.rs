@@ -2,29 +2,35 @@
 //!
 //! | File | Written by | Holds |
 //! |---|---|---|
-//! | `mca1-call` | rank 0, until all have answered | the job's random name |
-//! | `mca1-call.RANK` | each rank, until then | its [`Seat`] |
+//! | `CALL` | rank 0, until all have answered the [`call`] | the job's random name |
+//! | `CALL.RANK` | each rank, until then | its [`Seat`] |
 //! | `mca1-JOB-ROUND/RANK` | each rank | its entry, with a random number of its own |
 //! | `mca1-JOB-ROUND.all` | rank 0 | every entry |
 //!
-//! Where the job has a name, `call` is followed by a checksum of it, so jobs never hear each other.
-//!
 //! Rank 0 reads only under the name that it has just made up. The others follow whichever call they
 //! find, and believe only an answer that holds their own number. So nothing left by an earlier job
-//! is taken for this one's. A round costs two reads per rank, and its last reader removes it.
+//! is taken for this one's. A later round costs two reads per rank, and its last reader removes it.
 
-use std::collections::BTreeMap;
 use std::io;
 use std::path::Path;
 use std::time::Duration;
 
 use mca_core::{BootstrapError, Exchange, Patience, missing_ranks};
+use serde::{Deserialize, Serialize};
 
+use crate::call::{self, Caller};
 use crate::folder::{Folder, is_gone};
 use crate::seat::Seat;
+use crate::sweep::{room, sweep};
 
-/// A rank's random number, the job size that it believes, and its data.
-type Entry = (u64, u32, Vec<u8>);
+#[derive(Serialize, Deserialize)]
+struct Entry {
+    /// The rank's own random number.
+    nonce: u64,
+    /// The job's size, as that rank believes.
+    size: u32,
+    data: Vec<u8>,
+}
 
 #[derive(Debug)]
 pub(crate) struct Meeting {
@@ -36,7 +42,7 @@ pub(crate) struct Meeting {
     rank: u32,
     size: u32,
     nonce: u64,
-    /// Rank 0's nonce, as far as it is known.
+    /// Rank 0's name for the job, as far as it is known.
     job: Option<u64>,
     round: u64,
 }
@@ -45,6 +51,7 @@ impl Meeting {
     pub(crate) fn new(
         path: &Path,
         name: Option<&str>,
+        master: Option<&(String, String)>,
         rank: u32,
         size: u32,
     ) -> Result<Self, BootstrapError> {
@@ -52,11 +59,13 @@ impl Meeting {
             .map_err(|error| BootstrapError::Failed(format!("no random numbers: {error}")))?;
         Ok(Self {
             folder: Folder::open(path).map_err(|error| unusable(path, &error))?,
-            name: name.map(String::from),
-            call: match name {
-                Some(name) => format!("mca1-call-{:08x}", crc32fast::hash(name.as_bytes())),
-                None => "mca1-call".to_owned(),
+            name: match (name, master) {
+                (name, Some((host, port))) => {
+                    Some(format!("{:?} at {host}:{port}", name.unwrap_or_default()))
+                }
+                (name, None) => name.map(|name| format!("{name:?}")),
             },
+            call: call::name(name, master),
             seat: None,
             rank,
             size,
@@ -67,12 +76,7 @@ impl Meeting {
     }
 
     fn room(&self, job: u64) -> String {
-        format!("mca1-{job:016x}-{}", self.round)
-    }
-
-    fn called(&self) -> io::Result<Option<u64>> {
-        let bytes = self.folder.read(&self.call)?;
-        Ok(bytes.and_then(|bytes| Some(u64::from_le_bytes(bytes.try_into().ok()?))))
+        room(job, self.round)
     }
 
     fn check_seat(&self) -> io::Result<()> {
@@ -80,8 +84,12 @@ impl Meeting {
     }
 
     fn gather(&mut self, mine: &[u8], timeout: Duration) -> io::Result<Option<Vec<Entry>>> {
-        let entry =
-            postcard::to_stdvec(&(self.nonce, self.size, mine)).map_err(io::Error::other)?;
+        let entry = Entry {
+            nonce: self.nonce,
+            size: self.size,
+            data: mine.to_vec(),
+        };
+        let entry = postcard::to_stdvec(&entry).map_err(io::Error::other)?;
         if self.round == 0 {
             let name = format!("{}.{}", self.call, self.rank);
             self.seat = Some(Seat::take(self.folder.path.join(name), self.rank)?);
@@ -100,44 +108,61 @@ impl Meeting {
             .write(&format!("{}/{}", self.room(job), self.rank), entry)
     }
 
-    fn lead(&self, entry: &[u8], patience: &mut Patience) -> io::Result<Option<Vec<Entry>>> {
-        let room = self.room(self.nonce);
-        self.folder.make(&room)?;
-        self.post(self.nonce, entry)?;
-        if self.round == 0 {
-            let abandoned = self.called()?;
-            self.folder.write(&self.call, &self.nonce.to_le_bytes())?;
-            if let Some(job) = abandoned {
-                self.folder.remove_with_content(&self.room(job));
+    fn lead(&mut self, entry: &[u8], patience: &mut Patience) -> io::Result<Option<Vec<Entry>>> {
+        let mut caller = (self.round == 0).then(|| Caller::new(&self.call));
+        if caller.is_some() {
+            if let Some(abandoned) = call::read(&self.folder, &self.call)? {
+                self.folder.remove_with_content(&self.room(abandoned));
             }
-        }
-        let mut entries = BTreeMap::new();
-        loop {
-            for rank in self.folder.numbers(&room)? {
-                if rank < self.size
-                    && !entries.contains_key(&rank)
-                    && let Some(bytes) = self.folder.read(&format!("{room}/{rank}"))?
-                {
-                    entries.insert(
-                        rank,
-                        postcard::from_bytes(&bytes).map_err(io::Error::other)?,
-                    );
-                }
-            }
-            self.check_seat()?;
-            if entries.len() == self.size as usize {
-                break;
-            } else if !wait(patience) {
+            let _ = sweep(&self.folder);
+            if self.collect(&mut caller, entry, patience)?.is_none() {
                 return Ok(None);
             }
+            // A rank may have died during that long wait. It misses a second call, which its successor can answer.
+            self.folder.remove_with_content(&self.room(self.nonce));
+            self.job = Some(self.nonce.wrapping_add(1));
         }
-        if self.round == 0 {
-            self.folder.remove(&self.call);
+        let Some(entries) = self.collect(&mut caller, entry, patience)? else {
+            return Ok(None);
+        };
+        if let Some(caller) = caller {
+            caller.withdraw(&self.folder);
         }
-        let entries: Vec<Entry> = entries.into_values().collect();
         let answer = postcard::to_stdvec(&entries).map_err(io::Error::other)?;
+        let room = self.room(self.job.unwrap_or(self.nonce));
         self.folder.write(&format!("{room}.all"), &answer)?;
         Ok(Some(entries))
+    }
+
+    /// Entries are read only once all are there, so that each is its rank's latest.
+    fn collect(
+        &self,
+        caller: &mut Option<Caller>,
+        entry: &[u8],
+        patience: &mut Patience,
+    ) -> io::Result<Option<Vec<Entry>>> {
+        let job = self.job.unwrap_or(self.nonce);
+        let room = self.room(job);
+        self.folder.make(&room)?;
+        self.post(job, entry)?;
+        let read = |rank| {
+            let bytes = self.folder.read(&format!("{room}/{rank}"))?;
+            let entry = bytes.map(|bytes| postcard::from_bytes(&bytes));
+            entry.transpose().map_err(io::Error::other)
+        };
+        loop {
+            if let Some(caller) = caller {
+                caller.call(&self.folder, job)?;
+            }
+            let entries = match missing_ranks(self.folder.numbers(&room)?, self.size) {
+                None => (0..self.size).map(read).collect::<io::Result<_>>()?,
+                Some(_) => None,
+            };
+            self.check_seat()?;
+            if entries.is_some() || !wait(patience) {
+                return Ok(entries);
+            }
+        }
     }
 
     fn follow(&mut self, entry: &[u8], patience: &mut Patience) -> io::Result<Option<Vec<Entry>>> {
@@ -148,7 +173,7 @@ impl Meeting {
         loop {
             // Read before the answer, since the next job may call once this one is answered.
             let called = if self.round == 0 {
-                self.called()?
+                call::read(&self.folder, &self.call)?
             } else {
                 None
             };
@@ -175,7 +200,7 @@ impl Meeting {
         let Some(job) = self.job else { return Ok(None) };
         let bytes = self.folder.read(&format!("{}.all", self.room(job)))?;
         let entries = bytes.and_then(|bytes| postcard::from_bytes::<Vec<Entry>>(&bytes).ok());
-        let is_mine = |entry: &Entry| entry.0 == self.nonce;
+        let is_mine = |entry: &Entry| entry.nonce == self.nonce;
         Ok(entries.filter(|entries| entries.get(self.rank as usize).is_some_and(is_mine)))
     }
 
@@ -195,7 +220,7 @@ impl Meeting {
             .and_then(Result::ok)
             .and_then(|it| missing_ranks(it, self.size));
         let job = self.name.as_ref().map(|name| {
-            format!(". This rank's job is named {name:?}; if theirs is not, set bootstrap_dir_job")
+            format!(". This rank's job is named {name}; if theirs is not, set bootstrap_job")
         });
         BootstrapError::Failed(format!(
             "rank {} waited {timeout:?} (bootstrap_timeout) in {} for {}. Check that all {} ranks \
@@ -230,14 +255,14 @@ impl Exchange for Meeting {
         self.leave();
         self.round += 1;
         let size = entries.len();
-        if let Some(odd) = entries.iter().position(|entry| entry.1 as usize != size) {
+        if let Some(odd) = entries.iter().position(|entry| entry.size as usize != size) {
             return Err(BootstrapError::Failed(format!(
                 "rank 0 was told that the job has {size} ranks, and rank {odd} that it has {}: \
                  give all the same bootstrap_dir_size",
-                entries[odd].1
+                entries[odd].size
             )));
         }
-        Ok(entries.into_iter().map(|entry| entry.2).collect())
+        Ok(entries.into_iter().map(|entry| entry.data).collect())
     }
 }
 

@@ -19,27 +19,39 @@ pub(crate) struct Seat {
 
 impl Seat {
     pub(crate) fn take(path: PathBuf, rank: u32) -> io::Result<Self> {
+        Self::lock(path, rank)?.or_else(|mut held| {
+            held.write_all(b"!")?;
+            Err(contested(rank))
+        })
+    }
+
+    /// Rank 0's seat under another name, unless that is another job's.
+    pub(crate) fn take_if_free(path: PathBuf) -> io::Result<Option<Self>> {
+        Ok(Self::lock(path, 0)?.ok())
+    }
+
+    /// The inner error is the file, which another process holds.
+    fn lock(path: PathBuf, rank: u32) -> io::Result<Result<Self, File>> {
         let mut options = File::options();
         options.append(true).create(true).mode(0o600);
         options.custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK);
         loop {
-            let mut file = options.open(&path)?;
+            let file = options.open(&path)?;
             let status = file.metadata()?;
             // Any other failure is a file system without locks, where only names keep jobs apart.
             if let Err(TryLockError::WouldBlock) = file.try_lock() {
-                file.write_all(b"!")?;
-                return Err(contested(rank));
+                return Ok(Err(file));
             }
             // Its last holder may have removed it meanwhile.
             match fs::symlink_metadata(&path) {
                 Ok(now) if now.ino() == status.ino() => {
                     let (len, _lock) = (status.len(), file);
-                    return Ok(Self {
+                    return Ok(Ok(Self {
                         path,
                         rank,
                         len,
                         _lock,
-                    });
+                    }));
                 }
                 Err(error) if !is_gone(&error) => return Err(error),
                 _ => {}
@@ -66,6 +78,6 @@ impl Drop for Seat {
 fn contested(rank: u32) -> io::Error {
     io::Error::other(format!(
         "two processes are starting there as rank {rank}. Give each process a rank of its own, and \
-         each job its own folder or its own bootstrap_dir_job"
+         each job its own folder or its own bootstrap_job"
     ))
 }

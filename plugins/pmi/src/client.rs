@@ -1,13 +1,12 @@
 //! PMI-1's wire protocol: one line of `name=value` words for each request, and one for each reply.
 
-use std::net::{TcpStream, ToSocketAddrs};
+use std::io::{self, ErrorKind};
+use std::net::ToSocketAddrs;
 use std::os::fd::OwnedFd;
 use std::time::Duration;
 
 use mca_core::Patience;
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::io::Errno;
-use rustix::net::{RecvFlags, SendFlags, recv, send};
+use mca_sys::Socket;
 
 /// Slurm reads a request in one piece of at most this.
 const LONGEST_REQUEST: usize = 1024;
@@ -18,8 +17,7 @@ const PUT_OVERHEAD: usize = 128;
 pub(crate) struct Client {
     pub(crate) rank: u32,
     pub(crate) size: u32,
-    socket: OwnedFd,
-    input: Vec<u8>,
+    socket: Socket,
     store: String,
     /// How many bytes fit in one value.
     piece: usize,
@@ -50,18 +48,16 @@ impl Client {
         size: u32,
         patience: &mut Patience,
     ) -> Result<Self, String> {
-        Self::over(socket, rank, size).init(patience)
+        Self::over(socket.into(), rank, size).init(patience)
     }
 
     /// At the address of `PMI_PORT`, where the server tells rank and size.
     pub(crate) fn dial(address: &str, id: u32, patience: &mut Patience) -> Result<Self, String> {
-        let unreachable =
-            |error| format!("cannot reach the launcher at PMI_PORT={address}: {error}");
-        let mut stream = Err(std::io::ErrorKind::AddrNotAvailable.into());
-        for address in address.to_socket_addrs().map_err(unreachable)? {
-            stream = stream.or_else(|_| TcpStream::connect_timeout(&address, patience.timeout()));
-        }
-        let mut client = Self::over(stream.map_err(unreachable)?.into(), id, 0);
+        let socket = address
+            .to_socket_addrs()
+            .and_then(|addresses| Socket::connect(addresses, patience.timeout()))
+            .map_err(|error| format!("cannot reach the launcher at PMI_PORT={address}: {error}"))?;
+        let mut client = Self::over(socket, id, 0);
         client.ask(&format!("initack pmiid={id}"), "initack", patience)?;
         client.size = client.reply("set", patience)?.parse("size")?;
         client.rank = client.reply("set", patience)?.parse("rank")?;
@@ -69,12 +65,11 @@ impl Client {
         client.init(patience)
     }
 
-    fn over(socket: OwnedFd, rank: u32, size: u32) -> Self {
+    fn over(socket: Socket, rank: u32, size: u32) -> Self {
         Self {
             rank,
             size,
             socket,
-            input: Vec::new(),
             store: String::new(),
             piece: 0,
             process: std::process::id(),
@@ -162,41 +157,17 @@ impl Client {
             return Err("a forked child cannot use its parent's PMI socket".to_owned());
         }
         self.fault.clone().map_or(Ok(()), Err)?;
-        let line = format!("cmd={request}\n");
-        let mut rest = line.as_bytes();
-        let mut converse = || {
-            while !rest.is_empty() {
-                let flags = SendFlags::NOSIGNAL | SendFlags::DONTWAIT;
-                match send(&self.socket, rest, flags) {
-                    Ok(sent) => rest = &rest[sent..],
-                    Err(error) => self.wait(error, PollFlags::OUT, expected, patience)?,
-                }
-            }
-            self.reply(expected, patience)
-        };
-        converse().inspect_err(|why| self.fault = Some(why.clone()))
+        self.socket
+            .write(format!("cmd={request}\n").as_bytes(), patience)
+            .map_err(|error| self.explain(&error, expected, patience))
+            .and_then(|()| self.reply(expected, patience))
+            .inspect_err(|why| self.fault = Some(why.clone()))
     }
 
     fn reply(&mut self, expected: &str, patience: &mut Patience) -> Result<Reply, String> {
-        let len = loop {
-            match self.input.iter().position(|&byte| byte == b'\n') {
-                Some(end) => break end + 1,
-                None if self.input.len() > LONGEST_REPLY => break LONGEST_REQUEST,
-                None => {}
-            }
-            let mut bytes = [0; 2 * LONGEST_REQUEST];
-            match recv(&self.socket, &mut bytes[..], RecvFlags::DONTWAIT) {
-                Ok((0, _)) => self.wait(Errno::PIPE, PollFlags::IN, expected, patience)?,
-                Ok((len, _)) => self.input.extend(&bytes[..len]),
-                Err(error) => self.wait(error, PollFlags::IN, expected, patience)?,
-            }
-        };
-        let reply = Reply(
-            String::from_utf8_lossy(&self.input[..len])
-                .trim()
-                .to_owned(),
-        );
-        self.input.drain(..len);
+        let line = self.socket.read_line(LONGEST_REPLY, patience);
+        let line = line.map_err(|error| self.explain(&error, expected, patience))?;
+        let reply = Reply(String::from_utf8_lossy(&line).trim().to_owned());
         if reply.word("cmd") == Some(expected) && reply.word("rc").is_none_or(|code| code == "0") {
             return Ok(reply);
         }
@@ -207,37 +178,22 @@ impl Client {
         ))
     }
 
-    /// Waits for the socket, if `error` says no more than that.
-    fn wait(
-        &self,
-        error: Errno,
-        ready: PollFlags,
-        expected: &str,
-        patience: &mut Patience,
-    ) -> Result<(), String> {
-        if !matches!(error, Errno::AGAIN | Errno::INTR) {
-            return Err(format!(
-                "the launcher has closed its PMI socket ({error}): the job is ending, or an earlier \
-                 program of this rank has used it, as only one can"
-            ));
-        }
-        let Some(pause) = patience.pause() else {
-            let what = match expected {
-                "barrier_out" => {
-                    "the other ranks to join through PMI. Check that every rank runs this program and gets this far"
-                }
-                _ => {
-                    "an answer from the launcher's PMI server. Check that nothing else in this rank uses it"
-                }
-            };
-            let (rank, timeout) = (self.rank, patience.timeout());
-            return Err(format!(
-                "rank {rank} waited {timeout:?} (bootstrap_timeout) for {what}"
-            ));
+    fn explain(&self, error: &io::Error, expected: &str, patience: &Patience) -> String {
+        let what = match (error.kind(), expected) {
+            (ErrorKind::TimedOut, "barrier_out") => {
+                "the other ranks to join through PMI. Check that every rank runs this program and gets this far"
+            }
+            (ErrorKind::TimedOut, _) => {
+                "an answer from the launcher's PMI server. Check that nothing else in this rank uses it"
+            }
+            _ => {
+                return format!(
+                    "the launcher has closed its PMI socket ({error}): the job is ending, or an earlier \
+                     program of this rank has used it, as only one can"
+                );
+            }
         };
-        let pause = Timespec::try_from(pause).unwrap_or_default();
-        // Whatever went wrong shows in the next call on the socket.
-        let _ = poll(&mut [PollFd::new(&self.socket, ready)], Some(&pause));
-        Ok(())
+        let (rank, timeout) = (self.rank, patience.timeout());
+        format!("rank {rank} waited {timeout:?} (bootstrap_timeout) for {what}")
     }
 }

@@ -143,19 +143,31 @@ unsafe extern "C" fn fence_ended(status: Status, fence: *mut c_void) {
     let _ = fence.ended.send(status);
 }
 
+/// A rank and its bytes, if those are what it has published.
+type Answer = (u32, Status, Option<Vec<u8>>);
+
 /// A lookup that may be answered after we have stopped waiting.
 struct Question {
     proc: Proc,
     key: CString,
-    found: Sender<u32>,
+    answers: Sender<Answer>,
 }
 
-unsafe extern "C" fn answered(status: Status, _: *mut Value, question: *mut c_void) {
-    // SAFETY: `Client::publishers` gave up this box, and libpmix calls back once.
+unsafe extern "C" fn answered(status: Status, value: *mut Value, question: *mut c_void) {
+    // SAFETY: `Client::ask` gave up this box, and libpmix calls back once.
     let question = unsafe { Box::from_raw(question.cast::<Question>()) };
-    if status == SUCCESS {
-        let _ = question.found.send(question.proc.rank);
-    }
+    // SAFETY: on success it is null or a value that libpmix keeps until we return, and its kind is checked.
+    let bytes = unsafe {
+        let value = if status == SUCCESS {
+            value.as_ref()
+        } else {
+            None
+        };
+        let value = value.filter(|value| value.kind == BYTE_OBJECT);
+        let bytes = value.map(|value| value.data.bytes).filter(|it| it.len > 0);
+        bytes.map(|it| std::slice::from_raw_parts(it.start, it.len).to_vec())
+    };
+    let _ = question.answers.send((question.proc.rank, status, bytes));
 }
 
 fn wait<T>(answers: &Receiver<T>, patience: &mut Patience) -> Option<T> {
@@ -198,36 +210,49 @@ impl Client {
         self.me.rank
     }
 
+    /// The library has had it since it connected, so this does not wait.
     pub(crate) fn job_size(&self) -> Result<u32, String> {
-        // SAFETY: `get` has checked the kind.
-        let read = |data: &Data| unsafe { data.uint32 };
-        self.get(RANK_WILDCARD, c"pmix.job.size", UINT32, read)
-            .map_err(|why| format!("{why}, asked for the job's size"))
+        let (proc, key, mut found) = (self.proc(RANK_WILDCARD), c"pmix.job.size", ptr::null_mut());
+        // SAFETY: the arguments outlive the call.
+        let status = unsafe { (self.api.get)(&proc, key.as_ptr(), ptr::null(), 0, &raw mut found) };
+        self.api.check(status, "tell the job's size")?;
+        // SAFETY: on success it is null or a value that is ours to free, and its kind is checked.
+        unsafe {
+            let value = found.as_ref().filter(|value| value.kind == UINT32);
+            let size = value.map(|value| value.data.uint32);
+            libc::free(found.cast());
+            size.ok_or_else(|| "PMIx gave the job's size as the wrong type".to_owned())
+        }
+    }
+
+    /// A blocking `PMIx_Get` would wait for ever for a rank that has left.
+    fn ask(&self, rank: u32, key: &CStr, answers: Sender<Answer>) {
+        let question = Box::into_raw(Box::new(Question {
+            proc: self.proc(rank),
+            key: key.to_owned(),
+            answers,
+        }));
+        // SAFETY: the arguments live in the box, which only the callback frees. There is no
+        // callback unless the call succeeds, so then we stand in for it.
+        unsafe {
+            let (proc, key) = (&raw const (*question).proc, (*question).key.as_ptr());
+            let status = (self.api.get_nb)(proc, key, ptr::null(), 0, answered, question.cast());
+            if status != SUCCESS {
+                answered(status, ptr::null_mut(), question.cast());
+            }
+        }
     }
 
     /// Those of the first `size` ranks whose `key` the servers can produce within `timeout`.
     pub(crate) fn publishers(&self, size: u32, key: &CStr, timeout: Duration) -> Vec<u32> {
-        let (found, answers) = mpsc::channel();
+        let (sender, answers) = mpsc::channel();
         for rank in (0..size).filter(|&rank| rank != self.rank()) {
-            let question = Box::into_raw(Box::new(Question {
-                proc: self.proc(rank),
-                key: key.to_owned(),
-                found: found.clone(),
-            }));
-            // SAFETY: the arguments live in the box, which only the callback frees. There is no
-            // callback unless the call succeeds, so then we stand in for it.
-            unsafe {
-                let (proc, key) = (&raw const (*question).proc, (*question).key.as_ptr());
-                let status =
-                    (self.api.get_nb)(proc, key, ptr::null(), 0, answered, question.cast());
-                if status != SUCCESS {
-                    answered(status, ptr::null_mut(), question.cast());
-                }
-            }
+            self.ask(rank, key, sender.clone());
         }
-        drop(found);
+        drop(sender);
         let mut patience = Patience::new(timeout);
         let others = std::iter::from_fn(|| wait(&answers, &mut patience));
+        let others = others.filter_map(|(rank, _, bytes)| bytes.map(|_| rank));
         others.chain([self.rank()]).collect()
     }
 
@@ -247,7 +272,7 @@ impl Client {
 
     /// Waits for all ranks and their data. Not every server honours `PMIX_TIMEOUT`, so we count.
     /// False if the time ran out.
-    pub(crate) fn fence(&self, timeout: Duration) -> Result<bool, String> {
+    pub(crate) fn fence(&self, patience: &mut Patience) -> Result<bool, String> {
         const COLLECT_DATA: &[u8] = b"pmix.collect";
         let mut collect = Info {
             key: [0; 512],
@@ -272,7 +297,7 @@ impl Client {
             // SAFETY: with any other status there is no callback, so we stand in for it.
             unsafe { fence_ended(status, fence.cast()) };
         }
-        match wait(&end, &mut Patience::new(timeout)) {
+        match wait(&end, patience) {
             Some(OPERATION_SUCCEEDED) => Ok(true),
             Some(status) => {
                 let doing = "gather the ranks, so one has probably died";
@@ -282,45 +307,26 @@ impl Client {
         }
     }
 
-    pub(crate) fn bytes(&self, rank: u32, key: &CStr) -> Result<Vec<u8>, String> {
-        // SAFETY: `get` has checked the kind, and frees the value only afterwards.
-        let read = |data: &Data| unsafe {
-            match data.bytes {
-                Bytes { len: 0, .. } => Vec::new(),
-                Bytes { start, len } => std::slice::from_raw_parts(start, len).to_vec(),
-            }
+    /// What `rank` has published, or `None` if the time ran out.
+    pub(crate) fn bytes(
+        &self,
+        rank: u32,
+        key: &CStr,
+        patience: &mut Patience,
+    ) -> Result<Option<Vec<u8>>, String> {
+        let (sender, answers) = mpsc::channel();
+        self.ask(rank, key, sender);
+        let Some((_, status, bytes)) = wait(&answers, patience) else {
+            return Ok(None);
         };
-        self.get(rank, key, BYTE_OBJECT, read)
-            .map_err(|why| format!("{why}, asked for rank {rank}'s card"))
+        let doing = format!("produce rank {rank}'s card, so it has probably left the job");
+        self.api.check(status, &doing)?;
+        let bytes = bytes.ok_or_else(|| format!("PMIx gave rank {rank}'s card as the wrong type"));
+        bytes.map(Some)
     }
 
     fn proc(&self, rank: u32) -> Proc {
         Proc { rank, ..self.me }
-    }
-
-    fn get<T>(
-        &self,
-        rank: u32,
-        key: &CStr,
-        kind: u16,
-        read: impl Fn(&Data) -> T,
-    ) -> Result<T, String> {
-        let (proc, mut found) = (self.proc(rank), ptr::null_mut());
-        // SAFETY: the arguments outlive the call.
-        let status = unsafe { (self.api.get)(&proc, key.as_ptr(), ptr::null(), 0, &raw mut found) };
-        self.api.check(status, "answer")?;
-        // SAFETY: on success it is null or a value that is ours to free.
-        let value = unsafe { found.as_ref() }.filter(|value| value.kind == kind);
-        let value = value.ok_or("PMIx gave a value of the wrong type")?;
-        let result = read(&value.data);
-        // SAFETY: what `PMIX_VALUE_RELEASE` does, which older libraries have only as a macro.
-        unsafe {
-            if kind == BYTE_OBJECT {
-                libc::free(value.data.bytes.start.cast());
-            }
-            libc::free(found.cast());
-        }
-        Ok(result)
     }
 }
 

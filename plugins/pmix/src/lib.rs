@@ -9,7 +9,7 @@ use std::time::Duration;
 use mca_core::machine::Launch;
 use mca_core::param::{Kind, Param, Params};
 use mca_core::{
-    Bootstrap, BootstrapError, BootstrapFramework, Component, Description, Exchange, Log, log,
+    Bootstrap, BootstrapError, BootstrapFramework, Component, Description, Exchange, Patience,
     missing_ranks,
 };
 
@@ -45,15 +45,12 @@ impl Bootstrap for Pmix {
         if let Some(launch) = launch
             && let Some(theirs) = launch.size.filter(|&theirs| theirs != size)
         {
-            let name = &launch.launcher;
-            let why = format!(
-                "{name} gives a size of {theirs}, but the PMIx server's job has {size} ranks"
-            );
-            // Declining a job of one leads to no error that would tell of this.
-            if theirs == 1 {
-                log!(Log::component(params, "bootstrap", "pmix"), WARN, "{why}");
-            }
-            return Err(BootstrapError::Unavailable(why));
+            // Declining could make a job of one of this rank, while the others wait for it.
+            return Err(BootstrapError::Failed(format!(
+                "{} gives a size of {theirs}, but the PMIx server's job has {size} ranks; set \
+                 bootstrap_launcher to pmix if that is the job, or bootstrap to ^pmix if not",
+                launch.launcher
+            )));
         }
         Ok(Box::new(member))
     }
@@ -122,11 +119,19 @@ impl Exchange for Member {
         let gather = || {
             // The extra byte is for servers that drop an empty value.
             self.client.publish(&key, &[mine, &[0]].concat())?;
-            if !self.client.fence(timeout)? {
+            if !self.client.fence(&mut Patience::new(timeout))? {
                 return Err(self.timed_out(round, &key, timeout));
             }
+            // Some servers end a fence without the ranks that have left.
+            let mut patience = Patience::new(timeout);
             let fetch = |rank| {
-                let mut bytes = self.client.bytes(rank, &key)?;
+                let mut bytes = self.client.bytes(rank, &key, &mut patience)?.ok_or_else(|| {
+                    format!(
+                        "rank {} waited {timeout:?} (bootstrap_timeout) for rank {rank}'s card from \
+                         PMIx. Check that it runs this program, and has not left the job",
+                        self.rank()
+                    )
+                })?;
                 bytes.pop();
                 Ok(bytes)
             };

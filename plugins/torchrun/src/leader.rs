@@ -1,19 +1,18 @@
 //! The part of rank 0.
 
 mod door;
+mod listener;
+mod notice;
 
 use std::collections::BTreeMap;
 use std::os::fd::AsFd;
 use std::time::Duration;
 
 use mca_core::{Patience, missing_ranks};
-use rustix::event::PollFlags;
+use mca_sys::wait_for_input;
 
 use self::door::Door;
 use crate::protocol::{Connection, Entry, Job, Verdict};
-use crate::socket::wait;
-
-const LONGEST_ENTRY: u32 = 1 << 20;
 
 pub(crate) fn gather(
     job: &Job,
@@ -53,42 +52,42 @@ fn admit(
     patience: &mut Patience,
 ) -> Result<(), String> {
     let mut door = Door::open(job, patience)?;
-    let mut admitted = BTreeMap::new();
+    let mut admitted: BTreeMap<u32, Connection> = BTreeMap::new();
     let mut admit_all = || {
         while cards.len() < job.size as usize {
-            let expected = job.size as usize - cards.len();
-            let Some((peer, (name, size, rank, card))) =
-                door.next(expected, LONGEST_ENTRY, patience)?
-            else {
-                let at = door.address();
+            let Some((peer, entry)) = door.next(job.size as usize - cards.len(), patience)? else {
+                let at = door.listener.address();
                 let mut why = timed_out(job, cards, patience);
                 why += &format!(", each with a rank of its own, and can reach {at}");
-                if door.has_refused_a_token() {
+                if door.has_refused_a_token {
                     why += ". A caller was refused for having another token (transport_token_file)";
                 }
                 return Err(why);
             };
-            if name != job.name {
+            if entry.job != job.name {
                 let why = format!(
-                    "another job's rank 0 is at {}; give each job a port of its own",
-                    job.master()
+                    "another job's rank 0 is at {}: its job is named {:?}, and this one {:?}. Give each \
+                     job a port of its own or, if they are one, all ranks the same bootstrap_job",
+                    job.master(),
+                    job.name,
+                    entry.job
                 );
                 tell(&mut [peer], &Err(why), Duration::ZERO);
-            } else if size != job.size || rank >= size || cards.insert(rank, card).is_some() {
+                continue;
+            }
+            // A rank that has died meanwhile may be started again.
+            let is_taken = admitted
+                .get_mut(&entry.rank)
+                .is_some_and(Connection::is_waiting);
+            if let Err(why) = check(job, &entry, is_taken) {
                 peers.push(peer);
-                return Err(match size == job.size {
-                    true => format!(
-                        "two processes claim rank {rank} at {}; give each its own RANK, and each job its own port",
-                        job.master()
-                    ),
-                    false => format!(
-                        "rank 0 was told that the job has {} ranks, and rank {rank} that it has {size}; give \
-                         all the same WORLD_SIZE, and each job its own MASTER_PORT",
-                        job.size
-                    ),
-                });
-            } else {
-                admitted.insert(rank, peer);
+                return Err(why);
+            }
+            admitted.insert(entry.rank, peer);
+            cards.insert(entry.rank, entry.data);
+            if cards.len() == job.size as usize {
+                admitted.retain(|_, peer| peer.is_waiting());
+                cards.retain(|rank, _| *rank == 0 || admitted.contains_key(rank));
             }
         }
         Ok(())
@@ -96,6 +95,24 @@ fn admit(
     let outcome = admit_all();
     peers.extend(admitted.into_values());
     outcome
+}
+
+fn check(job: &Job, entry: &Entry, is_taken: bool) -> Result<(), String> {
+    let Entry { rank, size, .. } = *entry;
+    if size != job.size {
+        Err(format!(
+            "rank 0 was told that the job has {} ranks, and rank {rank} that it has {size}; give all the \
+             same WORLD_SIZE, and each job its own MASTER_PORT",
+            job.size
+        ))
+    } else if is_taken || !(1..size).contains(&rank) {
+        Err(format!(
+            "two processes claim rank {rank} at {}; give each its own RANK, and each job its own port",
+            job.master()
+        ))
+    } else {
+        Ok(())
+    }
 }
 
 /// A later round.
@@ -108,15 +125,10 @@ fn hear(
     let mut awaited: Vec<_> = (1..).zip(peers).collect();
     loop {
         for (rank, peer) in &mut awaited {
-            let lost = |cause: &dyn std::fmt::Display| {
-                format!("rank 0 lost rank {rank} while the job was starting: {cause}")
-            };
-            if let Some(entry) = peer
-                .try_receive(LONGEST_ENTRY)
-                .map_err(|error| lost(&error))?
-            {
-                let entry: Entry = postcard::from_bytes(&entry).map_err(|error| lost(&error))?;
-                cards.insert(*rank, entry.3);
+            let lost =
+                |error| format!("rank 0 lost rank {rank} while the job was starting: {error}");
+            if let Some(entry) = peer.try_entry().map_err(lost)? {
+                cards.insert(*rank, entry.data);
             }
         }
         awaited.retain(|(rank, _)| !cards.contains_key(rank));
@@ -124,7 +136,7 @@ fn hear(
             return Ok(());
         }
         let sockets = awaited.iter().map(|(_, peer)| peer.as_fd());
-        wait(sockets, PollFlags::IN, patience).map_err(|_| timed_out(job, cards, patience))?;
+        wait_for_input(sockets, patience).map_err(|_| timed_out(job, cards, patience))?;
     }
 }
 

@@ -6,7 +6,6 @@
 mod follower;
 mod leader;
 mod protocol;
-mod socket;
 mod store;
 
 use std::time::Duration;
@@ -15,6 +14,7 @@ use mca_core::machine::Launch;
 use mca_core::param::Params;
 use mca_core::{
     Bootstrap, BootstrapError, BootstrapFramework, Component, Description, Exchange, Patience,
+    job_name,
 };
 use mca_seal::Token;
 
@@ -52,11 +52,9 @@ impl Bootstrap for Torchrun {
         else {
             return unavailable("MASTER_ADDR is set, but not both RANK and WORLD_SIZE");
         };
-        if launch.inherits("RANK") && size > 1 {
+        if launch.inherits("RANK") && text("TORCHELASTIC_RUN_ID").is_some() && size > 1 {
             let name = &launch.launcher;
-            return unavailable(&format!(
-                "MASTER_ADDR goes with a RANK that is not {name}'s"
-            ));
+            return unavailable(&format!("MASTER_ADDR is that of a torchrun outside {name}"));
         }
         let port = text("MASTER_PORT").unwrap_or_default();
         let port = match port.parse() {
@@ -79,11 +77,9 @@ impl Bootstrap for Torchrun {
             port,
             has_store: text("TORCHELASTIC_USE_AGENT_STORE")
                 .is_some_and(|it| it.eq_ignore_ascii_case("true")),
-            // Where there is a `RANK`, the launcher's name for the job holds the address, which ranks may spell differently.
-            name: match text("RANK") {
-                Some(_) => text("TORCHELASTIC_RUN_ID").unwrap_or_default(),
-                None => launch.job.clone().unwrap_or_default(),
-            },
+            name: job_name(Some(launch), params)
+                .unwrap_or_default()
+                .to_owned(),
             token: token
                 .map(Token::from_file)
                 .transpose()
@@ -123,5 +119,10 @@ impl Exchange for Member {
             _ => follower::gather(job, &mut self.peers, mine, patience),
         };
         gathered.map_err(BootstrapError::Failed)
+    }
+
+    /// The transports need the descriptors.
+    fn finish(&mut self) {
+        self.peers.clear();
     }
 }

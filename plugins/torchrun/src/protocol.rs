@@ -5,7 +5,7 @@
 //! | the store's opening | | so that a store would answer too |
 //! | | `GREETING`, its call, its public key | zeros for a key that is in the store |
 //! | Noise's request | Noise's reply, or zeros for a wrong token | |
-//! | an `Entry` | a `Verdict` | in each round, sealed, after their sealed length |
+//! | an `Entry` | a `Verdict` | in each round, as frames of the channel |
 
 use std::io;
 use std::net::{SocketAddr, ToSocketAddrs};
@@ -13,21 +13,38 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
 use mca_core::Patience;
-use mca_seal::{Channel, PublicKey, Token};
+use mca_seal::{BadFrame, Channel, PublicKey, Token};
+use mca_sys::Socket;
+use serde::{Deserialize, Serialize};
 
-use crate::socket::Socket;
 use crate::store::{self, Store};
 
 pub(crate) const GREETING: [u8; 4] = *b"mca1";
 /// How long to wait for an answer from a port that may be a stranger's.
 pub(crate) const PROMPT: Duration = Duration::from_secs(5);
+/// Long enough for the kernel to send a lost SYN twice more. Callers try again.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
 
 /// A random number that tells rank 0's listener from a later one on the same port.
 pub(crate) type Call = [u8; 8];
+
 /// What rank 0 leaves in the store.
-pub(crate) type Notice = (SocketAddr, Call, PublicKey);
-/// The job's name, its size, the rank and its data.
-pub(crate) type Entry = (String, u32, u32, Vec<u8>);
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Notice {
+    pub(crate) address: SocketAddr,
+    pub(crate) call: Call,
+    pub(crate) key: PublicKey,
+}
+
+/// What a rank says in a round.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Entry {
+    pub(crate) job: String,
+    pub(crate) size: u32,
+    pub(crate) rank: u32,
+    pub(crate) data: Vec<u8>,
+}
+
 /// Every rank's data, or why the job cannot start.
 pub(crate) type Verdict = Result<Vec<Vec<u8>>, String>;
 
@@ -69,7 +86,7 @@ pub(crate) fn call(
     addresses: impl IntoIterator<Item = SocketAddr>,
     patience: &mut Patience,
 ) -> io::Result<Answer> {
-    let mut socket = Socket::connect(addresses, patience)?;
+    let mut socket = Socket::connect(addresses, patience.timeout().min(CONNECT_TIMEOUT))?;
     socket.write(&store::opening(), patience)?;
     match socket.read_array(patience)? {
         store::PONG => Ok(Answer::Store(Store(socket))),
@@ -87,42 +104,45 @@ pub(crate) fn call(
 pub(crate) struct Connection {
     socket: Socket,
     channel: Channel,
-    /// The length of the message that is arriving.
-    len: Option<usize>,
 }
 
 impl Connection {
     pub(crate) fn new(socket: Socket, channel: Channel) -> Self {
-        Self {
-            socket,
-            channel,
-            len: None,
-        }
+        Self { socket, channel }
     }
 
     pub(crate) fn send(&mut self, message: &[u8], patience: &mut Patience) -> io::Result<()> {
-        let len = u32::try_from(message.len()).map_err(io::Error::other)?;
-        let mut seal = |bytes| self.channel.seal(bytes).map_err(io::Error::other);
-        let len = len.to_le_bytes();
-        let sealed = [seal(&len)?, seal(message)?].concat();
-        self.socket.write(&sealed, patience)
+        let frame = self.channel.frame(message).map_err(io::Error::other)?;
+        self.socket.write(&frame, patience)
     }
 
     /// The next message, if it has all come and is at most `longest`.
-    pub(crate) fn try_receive(&mut self, longest: u32) -> io::Result<Option<Vec<u8>>> {
-        loop {
-            let len = self.len.unwrap_or(size_of::<u32>());
-            let Some(sealed) = self.socket.try_read(Channel::sealed_len(len))? else {
-                return Ok(None);
-            };
-            let plain = self.channel.open(&sealed).map_err(io::Error::other)?;
-            if self.len.take().is_some() {
-                return Ok(Some(plain));
+    pub(crate) fn try_receive(&mut self, longest: usize) -> io::Result<Option<Vec<u8>>> {
+        while let Some(part) = self.socket.try_read(self.channel.wanted())? {
+            match self.channel.unframe(&part, longest) {
+                Ok(None) => {}
+                Ok(message) => return Ok(message),
+                Err(BadFrame::Damaged) => {
+                    return Err(io::Error::other("a message was damaged on its way"));
+                }
+                Err(BadFrame::Length) => return Err(io::Error::other("its card is too long")),
             }
-            let len = plain.try_into().map(u32::from_le_bytes).ok();
-            let len = len.filter(|&len| len <= longest);
-            self.len = Some(len.ok_or_else(|| io::Error::other("its card is too long"))? as usize);
         }
+        Ok(None)
+    }
+
+    /// At rank 0, the follower's entry, if it has all come.
+    pub(crate) fn try_entry(&mut self) -> io::Result<Option<Entry>> {
+        const LONGEST: usize = 1 << 20;
+        let entry = self
+            .try_receive(LONGEST)?
+            .map(|it| postcard::from_bytes(&it));
+        entry.transpose().map_err(io::Error::other)
+    }
+
+    /// Whether a follower that has sent its entry is still waiting, as it does in silence.
+    pub(crate) fn is_waiting(&mut self) -> bool {
+        matches!(self.try_entry(), Ok(None))
     }
 }
 

@@ -3,8 +3,7 @@
 use std::io;
 
 use mca_core::Patience;
-
-use crate::socket::Socket;
+use mca_sys::Socket;
 
 const VALIDATE: u8 = 0;
 const SET: u8 = 1;

@@ -39,8 +39,10 @@ pub struct Launch {
     pub local_rank: Option<u32>,
     /// How many ranks its host has.
     pub local_size: Option<u32>,
-    /// A name that all ranks of the job have, and no other job.
+    /// A name that all ranks of the job have, and as far as can be told no other job.
     pub job: Option<String>,
+    /// Rank 0's host and port as this rank spells them, where it takes those too to tell the job from others.
+    pub master: Option<(String, String)>,
     /// The rank variables that launchers further out have left, such as `PMIX_RANK`.
     pub inherited: Vec<String>,
 }

@@ -54,6 +54,9 @@ impl<'a> Picks<'a> {
             true => context.choose_ip().map(Choice::from).map_err(Failure::from),
             false => choose(context, &selector, &offers, context.process()),
         };
+        if let Ok(choice) = &choice {
+            context.warn_if_unplaced(choice)?;
+        }
         Ok(Self {
             process: context.process(),
             is_placed: args.cpus.is_some(),

@@ -100,3 +100,17 @@ fn the_picture_does_not_replace_the_machine_file() {
     ran.exits(2).complains("machine file");
     assert_eq!(fs::read_to_string(file).unwrap(), cluster_host(1).to_json());
 }
+
+#[test]
+fn a_wrong_rank_stops_only_the_commands_that_need_one() {
+    let run = |command: &str| {
+        let mut program = mca_info();
+        program.envs([("RANK", "3"), ("WORLD_SIZE", "2")]);
+        let program = program.current_dir(example_machine().parent().unwrap());
+        program.run(&format!("{command} example-machine.json"))
+    };
+    for command in ["check", "devices --machine", "plan --ranks 2 --machine"] {
+        run(command).exits(0);
+    }
+    run("select --machine").exits(2).complains("RANK=");
+}

@@ -138,3 +138,24 @@ fn rank_and_world_size_alone_are_a_job() {
     );
     all_pass([0, 1].map(|rank| start_rank(&format!("RANK={rank} {common}"))));
 }
+
+#[test]
+fn ranks_of_two_batch_jobs_do_not_meet_in_a_folder() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().display();
+    let ranks = [0, 1].map(|rank| {
+        start_rank(&format!(
+            "RANK={rank} WORLD_SIZE=2 SLURM_JOB_ID=7{rank} MCA_bootstrap_dir_path={path} \
+             MCA_bootstrap_timeout=500ms"
+        ))
+    });
+    for rank in ranks {
+        fails_with(rank, "job is named \"7");
+    }
+}
+
+#[test]
+fn a_folder_is_not_passed_over_in_silence() {
+    let rank = start_rank("PALS_RANKID=1 MCA_bootstrap_dir_path=/nonexistent");
+    fails_with(rank, "/nonexistent (bootstrap_dir_path) is not used");
+}

@@ -42,7 +42,12 @@ fn json(command: &mut Command) -> Value {
 
 /// Starts one rank of a short `verify`, with variables written as `NAME=value NAME=value`.
 fn start_rank(variables: &str) -> Child {
-    let mut command = mca_perf("--json verify --size 8");
+    start_rank_by(Command::new(PROGRAM), variables)
+}
+
+/// As that, where `command` ends in this program.
+fn start_rank_by(mut command: Command, variables: &str) -> Child {
+    clean(&mut command).args(["--json", "verify", "--size", "8"]);
     command.env("MCA_bootstrap_timeout", "30s");
     command.envs(
         variables

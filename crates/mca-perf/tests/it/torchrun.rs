@@ -3,15 +3,16 @@
 use std::collections::BTreeMap;
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
-use std::process::Child;
+use std::process::{Child, Command};
 use std::sync::atomic::{AtomicU8, Ordering};
 use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use mca_testkit::Namespace;
 use tempfile::NamedTempFile;
 
-use crate::{all_pass, fails_with, shows_a_card, start_rank};
+use crate::{PROGRAM, all_pass, fails_with, shows_a_card, start_rank, start_rank_by};
 
 /// Where a job meets: a free port, on a loopback address that no other test has.
 struct Master(String, u16);
@@ -27,11 +28,16 @@ impl Master {
         Self(host, free.port())
     }
 
-    fn rank(&self, rank: u32, size: u32, more: &str) -> Child {
+    /// The local size keeps rank 0 on loopback.
+    fn variables(&self, rank: u32, size: u32) -> String {
         let Self(host, port) = self;
-        start_rank(&format!(
-            "RANK={rank} WORLD_SIZE={size} MASTER_ADDR={host} MASTER_PORT={port} {more}"
-        ))
+        format!(
+            "RANK={rank} WORLD_SIZE={size} LOCAL_WORLD_SIZE={size} MASTER_ADDR={host} MASTER_PORT={port}"
+        )
+    }
+
+    fn rank(&self, rank: u32, size: u32, more: &str) -> Child {
+        start_rank(&format!("{} {more}", self.variables(rank, size)))
     }
 
     fn listen(&self) -> TcpListener {
@@ -107,7 +113,7 @@ fn only_ranks_with_the_token_get_in() {
     }
     fails_with(
         master.rank(1, 2, "MCA_transport_token_file=/nonexistent"),
-        "key file /nonexistent",
+        "key file /nonexistent is not on this host",
     );
     all_pass([leader, master.rank(1, 2, &ours)]);
 }
@@ -143,6 +149,88 @@ fn slips_are_named() {
     }
     let _taken = master.listen();
     fails_with(master.rank(0, 2, brief), "which is in use");
+}
+
+#[test]
+fn a_wrappers_rank_keeps_slurms_jobs_apart_and_an_exported_one_does_no_harm() {
+    let master = Master::new();
+    let task = |job, rank| {
+        format!(
+            "SLURM_JOB_ID={job} SLURM_STEP_ID=0 SLURM_NTASKS=2 SLURM_PROCID={rank} SLURM_NODEID=0 \
+             SLURM_STEP_TASKS_PER_NODE=2"
+        )
+    };
+    let leader = master.rank(0, 2, &task(7, 0));
+    fails_with(master.rank(1, 2, &task(8, 1)), "the same bootstrap_job");
+    all_pass([leader, master.rank(0, 2, &task(7, 1))]);
+    all_pass([0, 1].map(|rank| {
+        master.rank(
+            rank,
+            2,
+            &format!("{} MCA_bootstrap_job=one", task(rank, rank)),
+        )
+    }));
+}
+
+#[test]
+fn a_rank_that_dies_before_all_have_come_may_start_again() {
+    // The successor comes before the last rank, or after it.
+    for (dying, order) in [(1, [1, 2]), (1, [2, 1]), (0, [0, 2])] {
+        let master = Master::new();
+        let mut ranks = BTreeMap::from([0, 1].map(|rank| (rank, master.rank(rank, 3, ""))));
+        drop(master.call());
+        thread::sleep(Duration::from_millis(500));
+        let mut dead = ranks.remove(&dying).unwrap();
+        dead.kill().unwrap();
+        dead.wait().unwrap();
+        for rank in order {
+            ranks.insert(rank, master.rank(rank, 3, ""));
+            thread::sleep(Duration::from_millis(200));
+        }
+        all_pass(ranks.into_values());
+    }
+}
+
+#[test]
+fn rank_0_gives_its_descriptors_back_for_the_transports() {
+    let master = Master::new();
+    let mut limited = Command::new("sh");
+    limited.args(["-c", "ulimit -n 40 && exec \"$0\" \"$@\"", PROGRAM]);
+    let leader = start_rank_by(limited, &master.variables(0, 20));
+    all_pass(std::iter::once(leader).chain((1..20).map(|rank| master.rank(rank, 20, ""))));
+}
+
+#[test]
+fn two_hosts_meet_however_they_spell_rank_0s_and_two_jobs_of_one_host_do_not() {
+    let Some(hosts) = Namespace::new().zip(Namespace::new()).map(<[_; 2]>::from) else {
+        return;
+    };
+    // Two NICs, so that only joining tells each rank its own.
+    for net in 0..2 {
+        let link = format!("eth{net}");
+        hosts[0].join(&link, &hosts[1], &link);
+        for (host, number) in hosts.iter().zip(1..) {
+            host.address(&link, &format!("10.9.{net}.{number}/24"));
+        }
+    }
+    let start = |more: &str| {
+        [(0, "localhost"), (1, "10.9.0.1")].map(|(rank, master)| {
+            let variables = format!(
+                "RANK={rank} WORLD_SIZE=2 MASTER_ADDR={master} MASTER_PORT=29500 MCA_mca_strict=true \
+                 MCA_transport_nic_include=eth0,eth1 {more}"
+            );
+            start_rank_by(hosts[rank].command(PROGRAM), &variables)
+        })
+    };
+    let folder = tempfile::tempdir().unwrap();
+    let in_folder = format!("MCA_bootstrap_dir_path={}", folder.path().display());
+    all_pass(start(""));
+    all_pass(start(&in_folder));
+    for rank in start(&format!(
+        "{in_folder} LOCAL_WORLD_SIZE=2 MCA_bootstrap_timeout=500ms"
+    )) {
+        fails_with(rank, "if theirs is not, set bootstrap_job");
+    }
 }
 
 type Stored = Arc<Mutex<BTreeMap<Vec<u8>, Vec<u8>>>>;
@@ -189,7 +277,7 @@ fn a_store_holds_only_a_notice_and_that_of_a_killed_start_does_no_harm() {
         }
     });
     let lens = || Vec::from_iter(stored.lock().unwrap().values().map(Vec::len));
-    let mut killed = master.rank(0, 2, "LOCAL_WORLD_SIZE=2");
+    let mut killed = master.rank(0, 2, "");
     while lens().is_empty() {
         assert_eq!(killed.try_wait().unwrap(), None);
         thread::sleep(Duration::from_millis(5));
@@ -199,10 +287,9 @@ fn a_store_holds_only_a_notice_and_that_of_a_killed_start_does_no_harm() {
     assert!(matches!(lens()[..], [1..=64]), "{:?}", lens());
     // At the second start nothing says that there is a store, as when the program has made it.
     for more in ["TORCHELASTIC_USE_AGENT_STORE=True", ""] {
-        let more = format!("LOCAL_WORLD_SIZE=2 {more}");
-        let follower = master.rank(1, 2, &more);
+        let follower = master.rank(1, 2, more);
         thread::sleep(Duration::from_millis(100));
-        all_pass([master.rank(0, 2, &more), follower]);
+        all_pass([master.rank(0, 2, more), follower]);
         assert_eq!(lens(), [0]);
     }
 }

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use mca_core::machine::{Launch, Machine, Nic, PortState};
+use mca_core::machine::{Launch, Machine};
 use mca_core::param::Params;
+use mca_core::select::Choice;
 use mca_core::{BootstrapError, BootstrapFramework, Exchange};
 use mca_topo::launcher::{self, Environment};
 
@@ -12,30 +13,16 @@ use crate::Error;
 use crate::guard::keeping_signals;
 
 /// What the launcher's variables say of this process.
-pub(super) fn launch(params: &Params, warnings: &mut Vec<String>) -> Result<Option<Launch>, Error> {
+pub(super) fn launch(
+    params: &Params,
+    machine: &Machine,
+    warnings: &mut Vec<String>,
+) -> Result<Option<Launch>, Error> {
     let believed = params.text("bootstrap_launcher").unwrap_or("auto");
-    let found = launcher::launch(&Environment::current(), Environment::ancestors(), believed)?;
+    let (own, ancestors) = (Environment::current(), Environment::ancestors());
+    let found = launcher::launch(&own, ancestors, believed, &machine.host_id)?;
     warnings.extend(found.warnings);
     Ok(found.launch)
-}
-
-/// The warning for a launcher that tells nothing but the rank, on a host with a choice of ports.
-///
-/// A PMIx server knows more, but PRRTE's counts a rank that has asked and left as gone from the job.
-pub(super) fn unplaced(launch: &Launch, machine: &Machine) -> Option<String> {
-    let leads_out = |nic: &&Nic| {
-        let has_address = nic.addresses.iter().any(|at| !at.address().is_loopback());
-        nic.state != PortState::Down && (has_address || nic.rdma.is_some())
-    };
-    let has_choice = machine.nics.iter().filter(leads_out).count() > 1;
-    let has_only_rank = launch.rank.is_some() && launch.size.or(launch.local_rank).is_none();
-    (has_choice && has_only_rank).then(|| {
-        format!(
-            "{} gives no local rank, so ranks that choose without joining a job may all take one NIC; \
-             give each its GPU or its local rank",
-            launch.launcher
-        )
-    })
 }
 
 /// The job of a process that no launcher started.
@@ -56,6 +43,27 @@ impl Exchange for Alone {
 }
 
 impl Context {
+    /// Warns if only the local rank could have picked this process's NIC, and the launcher has not told it.
+    ///
+    /// [`Self::choose`] and its like do so themselves. A job that joins needs no local rank.
+    ///
+    /// # Errors
+    /// On that warning under `mca_strict`.
+    pub fn warn_if_unplaced(&self, choice: &Choice) -> Result<(), Error> {
+        let process = self.process();
+        let is_guess = process.rank_unknown && process.gpu.is_none() && choice.nearest().len() > 1;
+        let is_alone = |launch: &Launch| launch.local_size.or(launch.size) == Some(1);
+        // A PMIx server knows it, but PRRTE's counts a rank that has asked and left as gone from the job.
+        match self.launch() {
+            Some(launch) if is_guess && launch.rank.is_some() && !is_alone(launch) => self.warn(&format!(
+                "{} gives no local rank, so ranks that choose without joining a job may all take one NIC; \
+                 give each its GPU or its local rank",
+                launch.launcher
+            )),
+            _ => Ok(()),
+        }
+    }
+
     pub(crate) fn bootstrap(&self) -> Result<Box<dyn Exchange>, Error> {
         let mut joined = None;
         let selected = self

@@ -227,7 +227,7 @@ impl Builder {
         };
         let launch = match self.launch {
             Some(launch) => Some(launch),
-            None => bootstrap::launch(&params, &mut warnings)?,
+            None => bootstrap::launch(&params, &snapshot.machine, &mut warnings)?,
         };
         let mut process = snapshot.process;
         process.rank_unknown |= process == Process::default();
@@ -239,9 +239,6 @@ impl Builder {
         }
         if let Some(launch) = &launch {
             process.local_size = launch.local_size;
-            if self.local_rank.is_none() && self.gpu.is_none() {
-                warnings.extend(bootstrap::unplaced(launch, &snapshot.machine));
-            }
         }
         // A local rank that was given may count other processes than the launcher's.
         process.local_size = process.local_size.filter(|&size| size > process.local_rank);

@@ -88,6 +88,9 @@ impl Context {
                 break lineup;
             }
         };
+        if among.is_none() {
+            self.warn_if_unplaced(&lineup.choice)?;
+        }
         self.reported(lineup.choice.clone())?;
 
         open.sort_by_key(|(opened, _)| {

@@ -106,6 +106,7 @@ impl Context {
             .meet(&mut *exchange)?
             .or_else(|_| self.meet(&mut *exchange)?)?;
         let (rank, size) = (exchange.rank(), exchange.size());
+        exchange.finish();
         endpoint.exchange = Some(exchange);
         Ok(Job {
             rank,

@@ -10,13 +10,14 @@
 //! | | `ADDED` or `REFUSED` | |
 //!
 //! Noise's first message could be a replay, so it earns nothing but the second. Each later message
-//! is its encrypted length, then its kind and content in encrypted pieces. Every read thus has a
-//! known size, and a stranger is never given more room than one key takes.
+//! is its kind and content, in a [`Channel`]'s frame. Every read thus has a known size, and a
+//! stranger is never given more room than one key takes.
 
 use mca_core::job::Card;
 use mca_core::job::route;
 use mca_msg::Peer;
-use snow::{HandshakeState, TransportState};
+use mca_seal::{BadFrame, Channel};
+use snow::HandshakeState;
 
 use super::token::Token;
 use crate::Error;
@@ -25,10 +26,8 @@ use crate::Error;
 pub(super) const GREETING: &[u8] = b"mca connect 1\r\n\r\n";
 const ANY_VERSION: &[u8] = b"mca connect ";
 const NOISE: &str = "Noise_NNpsk0_25519_ChaChaPoly_BLAKE2s";
-const TAG: usize = 16;
 /// The length of both of Noise's messages.
-pub(super) const KEY: usize = 32 + TAG;
-const PIECE: usize = u16::MAX as usize - TAG;
+pub(super) const KEY: usize = mca_seal::HANDSHAKE_LEN;
 const LONGEST_MESSAGE: usize = 1 + (256 << 10);
 
 const CARD: u8 = 1;
@@ -66,10 +65,7 @@ pub(super) enum Fault {
 
 impl From<snow::Error> for Fault {
     fn from(error: snow::Error) -> Self {
-        match error {
-            snow::Error::Decrypt => Self::Damaged,
-            other => Self::System(format!("cannot encrypt: {other}")),
-        }
+        Self::System(format!("cannot encrypt: {error}"))
     }
 }
 
@@ -88,8 +84,7 @@ pub(super) enum Trust {
 enum Stage {
     Greeting(Box<HandshakeState>),
     Key(Box<HandshakeState>),
-    Length(TransportState),
-    Message(TransportState, usize),
+    Frame(Channel),
     Ended,
 }
 
@@ -134,11 +129,10 @@ impl Session {
 
     /// The most that [`Self::receive`] takes now.
     pub(super) fn wanted(&self) -> usize {
-        let whole = match self.stage {
+        let whole = match &self.stage {
             Stage::Greeting(_) => GREETING.len(),
             Stage::Key(_) => KEY,
-            Stage::Length(_) => size_of::<u32>() + TAG,
-            Stage::Message(_, len) => len + len.div_ceil(PIECE) * TAG,
+            Stage::Frame(channel) => channel.wanted(),
             Stage::Ended => 0,
         };
         whole - self.input.len()
@@ -166,27 +160,21 @@ impl Session {
                 self.trust = Trust::Greeted;
                 Stage::Key(noise)
             }
-            Stage::Key(noise) => Stage::Length(self.take_key(*noise, &input, local.card)?),
-            Stage::Length(mut cipher) => {
-                let mut len = [0; size_of::<u32>()];
-                cipher.read_message(&input, &mut len)?;
+            Stage::Key(noise) => Stage::Frame(self.take_key(*noise, &input, local.card)?),
+            Stage::Frame(mut channel) => {
+                let message = channel.unframe(&input, LONGEST_MESSAGE);
+                if message == Err(BadFrame::Damaged) {
+                    return Err(Fault::Damaged);
+                }
                 self.trust = Trust::Proven;
-                match u32::from_le_bytes(len) as usize {
-                    len @ 1..=LONGEST_MESSAGE => Stage::Message(cipher, len),
-                    _ => return Err(Fault::Refused("its card is over 256 KiB".into())),
-                }
-            }
-            Stage::Message(mut cipher, len) => {
-                let mut message = vec![0; len];
-                for (sealed, plain) in input.chunks(PIECE + TAG).zip(message.chunks_mut(PIECE)) {
-                    cipher.read_message(sealed, plain)?;
-                }
-                let outcome = self.answer(&mut cipher, &message, local);
+                let message =
+                    message.map_err(|_| Fault::Refused("its card is over 256 KiB".into()))?;
+                let outcome = message.map_or(Ok(None), |it| self.answer(&mut channel, &it, local));
                 if let Err(Fault::Refused(why)) = &outcome {
-                    self.send(&mut cipher, REFUSED, why.as_bytes())?;
+                    self.send(&mut channel, REFUSED, why.as_bytes())?;
                 }
                 match outcome? {
-                    None => Stage::Length(cipher),
+                    None => Stage::Frame(channel),
                     peer => return Ok(peer),
                 }
             }
@@ -200,7 +188,7 @@ impl Session {
         mut noise: HandshakeState,
         key: &[u8],
         card: &Card,
-    ) -> Result<TransportState, Fault> {
+    ) -> Result<Channel, Fault> {
         if noise.read_message(key, &mut []).is_err() {
             if !self.is_connector {
                 self.output.extend([0; KEY]);
@@ -211,16 +199,16 @@ impl Session {
         if !self.is_connector {
             write_key(&mut noise, &mut self.output)?;
         }
-        let mut cipher = noise.into_transport_mode()?;
+        let mut channel = Channel::from(noise.into_transport_mode()?);
         if self.is_connector {
-            self.send(&mut cipher, CARD, &card.to_bytes())?;
+            self.send(&mut channel, CARD, &card.to_bytes())?;
         }
-        Ok(cipher)
+        Ok(channel)
     }
 
     fn answer(
         &mut self,
-        cipher: &mut TransportState,
+        channel: &mut Channel,
         message: &[u8],
         local: &mut Local<'_>,
     ) -> Result<Option<Peer>, Fault> {
@@ -230,16 +218,16 @@ impl Session {
                 let card = usable(bytes, local.card).map_err(refused)?;
                 if self.is_connector {
                     self.peer = Some((local.admit)(&card).map_err(refused)?);
-                    self.send(cipher, ADDED, &[])?;
+                    self.send(channel, ADDED, &[])?;
                 } else {
                     self.their_card = Some(card);
-                    self.send(cipher, CARD, &local.card.to_bytes())?;
+                    self.send(channel, CARD, &local.card.to_bytes())?;
                 }
                 Ok(None)
             }
             ([ADDED], Some(card), _) => {
                 let peer = (local.admit)(&card).map_err(refused)?;
-                self.send(cipher, ADDED, &[])?;
+                self.send(channel, ADDED, &[])?;
                 Ok(Some(peer))
             }
             ([ADDED], None, Some(peer)) => Ok(Some(peer)),
@@ -251,14 +239,9 @@ impl Session {
         }
     }
 
-    fn send(&mut self, cipher: &mut TransportState, kind: u8, content: &[u8]) -> Result<(), Fault> {
-        let message = [&[kind], content].concat();
-        let len = (message.len() as u32).to_le_bytes();
-        for piece in [&len[..]].into_iter().chain(message.chunks(PIECE)) {
-            let mut sealed = vec![0; piece.len() + TAG];
-            cipher.write_message(piece, &mut sealed)?;
-            self.output.append(&mut sealed);
-        }
+    fn send(&mut self, channel: &mut Channel, kind: u8, content: &[u8]) -> Result<(), Fault> {
+        let frame = channel.frame(&[&[kind], content].concat());
+        self.output.extend(frame.map_err(Fault::System)?);
         Ok(())
     }
 }

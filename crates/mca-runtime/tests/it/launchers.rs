@@ -66,12 +66,24 @@ fn a_job_of_one_among_signs_of_more_is_not_silent() {
 }
 
 #[test]
-fn a_local_rank_that_nobody_knows_is_not_silent() {
-    with_variables("PMIX_RANK=3", |builder| {
-        let builder = builder.machine_file(mca_testkit::root().join("config/example-machine.json"));
-        has_warned(&builder.clone().build().unwrap(), "gives no local rank");
-        let unlaunched = builder.clone().launch(Default::default());
-        assert!(unlaunched.build().unwrap().warnings().is_empty());
-        assert!(builder.local_rank(1).build().unwrap().warnings().is_empty());
+fn a_local_rank_that_nobody_knows_is_not_silent_where_it_decides() {
+    with_variables("RANK=3 WORLD_SIZE=4", |builder| {
+        let file = mca_testkit::root().join("config/example-machine.json");
+        let builder = builder.machine_file(file).set("transport_nic_include", "");
+        let context = builder.clone().build().unwrap();
+        assert!(context.warnings().is_empty());
+        let choice = context.choose().unwrap();
+        assert!(choice.nearest().len() > 1);
+        let is_warned = |it: &Context| it.warnings().join("").contains("gives no local rank");
+        assert!(is_warned(&context));
+        for builder in [
+            builder.clone().launch(Default::default()),
+            builder.clone().local_rank(1),
+            builder.set("transport_nic_include", &choice.nic().name),
+        ] {
+            let context = builder.build().unwrap();
+            context.choose().unwrap();
+            assert!(!is_warned(&context));
+        }
     });
 }

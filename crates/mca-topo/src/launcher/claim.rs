@@ -1,38 +1,47 @@
 //! What one launcher's variables say.
 
+use std::cmp::{Ordering, Reverse};
 use std::fmt;
 
 use mca_core::machine::Launch;
 
 use super::environment::Environment;
-use super::table::{Id, Launcher};
+use super::table::{Launcher, Tier};
 use crate::Error;
 
 #[derive(Debug)]
 pub(super) struct Claim {
     pub(super) launcher: &'static Launcher,
     pub(super) launch: Launch,
+    /// How many ancestors already had this rank, size and job.
+    age: usize,
 }
 
 impl Claim {
-    pub(super) fn read(launcher: &'static Launcher, own: &Environment) -> Result<Self, Error> {
-        let size = launcher.size.iter().find(|name| own.has(name));
+    pub(super) fn read(
+        launcher: &'static Launcher,
+        own: &Environment,
+        ancestors: &[Environment],
+    ) -> Result<Self, Error> {
+        let size = launcher.size_in(own);
         let mut launch = Launch::default();
         launch.launcher = launcher.name.to_owned();
-        (launch.rank, launch.size) = position(own, Some(launcher.rank), size.copied())?;
+        (launch.rank, launch.size) = position(own, Some(launcher.rank), size)?;
         (launch.local_rank, launch.local_size) =
             position(own, launcher.local_rank, launcher.local_size)?;
-        match launcher.id {
-            Id::Slurm => launch.local_size = slurm_local_size(own)?,
-            Id::Torchrun | Id::Plain if launch.local_rank == Some(0) => {
-                launch.local_rank = true_local_rank(launcher, &launch, own).or(Some(0));
-            }
-            _ => {}
-        }
+        (launcher.amend)(&mut launch, own)?;
         if launch.size == Some(1) && launch.local_rank.unwrap_or(0) == 0 {
             (launch.local_rank, launch.local_size) = (Some(0), launch.local_size.or(Some(1)));
         }
-        Ok(Self { launcher, launch })
+        let has_them = |ancestor: &&Environment| {
+            let mut names = launcher.job.iter().chain(&size).chain([&launcher.rank]);
+            names.all(|name| ancestor.text(name) == own.text(name))
+        };
+        Ok(Self {
+            launcher,
+            launch,
+            age: ancestors.iter().take_while(has_them).count(),
+        })
     }
 
     pub(super) fn place(&self) -> (Option<u32>, Option<u32>) {
@@ -48,43 +57,39 @@ impl Claim {
     /// Agreement is not enough, since rank 0 of an inner job agrees with rank 0 of an outer one.
     pub(super) fn explains(&self, other: &Self, own: &Environment) -> bool {
         let (mine, theirs) = (&self.launch, &other.launch);
-        let is_imitated = self.launcher.imitates.contains(&other.launcher.id);
-        let may_have_set = match (other.launcher.id, own.text("PMIX_NAMESPACE")) {
-            (Id::Plain, _) => {
-                self.launcher.id != Id::Plain && (mine.size.is_some() || theirs.size != Some(1))
-            }
-            (Id::Pmix, Some(job)) => {
-                is_imitated && job.starts_with("slurm.") == (self.launcher.id == Id::Slurm)
-            }
-            _ => is_imitated,
-        };
         let has_sizes = mine.size.is_some() && theirs.size.is_some();
+        let may_have_set = match other.launcher.is_plain {
+            true => !self.launcher.is_plain && (has_sizes || theirs.size != Some(1)),
+            false => self.launcher.imitates(other.launcher, own),
+        };
+        let is_in_time = match other.age.cmp(&self.age) {
+            Ordering::Greater => false,
+            Ordering::Equal => true,
+            // A wrapper's copy, unless it may be a launcher whose size is not seen.
+            Ordering::Less => other.launcher.is_plain || has_sizes,
+        };
         may_have_set
+            && is_in_time
             && !self.contradicts(other)
             && (has_sizes || !differ(mine.local_size, theirs.local_size))
     }
 
-    /// A name that all ranks of the job have, and no other job.
-    pub(super) fn job<'a>(
-        &self,
-        own: &Environment,
-        ancestors: impl FnOnce() -> &'a [Environment],
-    ) -> Option<String> {
-        let mut parts: Vec<_> = self
-            .launcher
-            .job
-            .iter()
-            .filter_map(|it| own.text(it))
-            .collect();
-        // Hydra names its job in no variable, but every proxy is told where the one mpiexec listens.
-        if matches!(self.launcher.id, Id::Hydra | Id::HydraByPort) {
-            parts.extend(
-                ancestors()
-                    .iter()
-                    .find_map(|it| it.argument("--control-port")),
-            );
-        }
-        (!parts.is_empty()).then(|| parts.join(":"))
+    /// Greater for the launcher that is further in.
+    ///
+    /// A plain job of one is only a default, which hooks and wrappers set anywhere. Otherwise ancestors settle it, unless
+    /// one daemon or script has set both launchers' variables. Custom then decides: torchrun starts no launcher, a launcher
+    /// of one process starts the other, and batch systems and scripts are outside the rest. Of those two, the inner one
+    /// has started more ranks.
+    pub(super) fn depth(&self) -> impl Ord + use<> {
+        let (Launcher { tier, is_plain, .. }, size) = (self.launcher, self.launch.size);
+        (
+            !is_plain || size != Some(1),
+            Reverse(self.age),
+            *tier == Tier::Inner,
+            size != Some(1),
+            *tier,
+            (*tier == Tier::Outer).then_some((size, !is_plain)),
+        )
     }
 }
 
@@ -118,34 +123,4 @@ fn position(
         }
         _ => Ok(values),
     }
-}
-
-/// `LOCAL_RANK` doubles as a GPU's number, so it is 0 on every rank that sees only its own GPU. Where hosts have equally
-/// many ranks, in blocks, the rank tells the true one.
-fn true_local_rank(launcher: &Launcher, launch: &Launch, own: &Environment) -> Option<u32> {
-    let (rank, size, here) = (launch.rank?, launch.size?, launch.local_size?);
-    let hosts = own.number("GROUP_WORLD_SIZE").ok()?.unwrap_or(size / here);
-    // Others than torchrun may deal ranks round the hosts, which makes the first few local rank 0.
-    let may_be_dealt = launcher.id != Id::Torchrun && rank < hosts;
-    (hosts.checked_mul(here) == Some(size) && !may_be_dealt).then_some(rank % here)
-}
-
-/// This node's entry in a list such as `2(x3),1`.
-fn slurm_local_size(own: &Environment) -> Result<Option<u32>, Error> {
-    const LIST: &str = "SLURM_STEP_TASKS_PER_NODE";
-    let (Some(list), Some(mut node)) = (own.text(LIST), own.number("SLURM_NODEID")?) else {
-        return Ok(None);
-    };
-    for run in list.split(',') {
-        let repeated = run.strip_suffix(')').and_then(|run| run.split_once("(x"));
-        let (tasks, nodes) = repeated.unwrap_or((run, "1"));
-        let (Ok(tasks), Ok(nodes)) = (tasks.parse(), nodes.parse::<u32>()) else {
-            return Err(own.error(LIST, "is not a list of task counts like 2(x3),1"));
-        };
-        if node < nodes {
-            return Ok(Some(tasks));
-        }
-        node -= nodes;
-    }
-    Ok(None)
 }

@@ -1,23 +1,10 @@
 //! The launchers, and the variables that each sets.
 
-use super::environment::Environment;
-use crate::Error;
+use mca_core::machine::Launch;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Id {
-    Torchrun,
-    OpenMpi,
-    Mvapich,
-    Hydra,
-    HydraByPort,
-    Flux,
-    Slurm,
-    Pals,
-    Pmi,
-    Pmix,
-    /// torch's variables without torchrun: from Kubeflow, DeepSpeed, a container's hook or a script.
-    Plain,
-}
+use super::environment::Environment;
+use super::quirks;
+use crate::Error;
 
 /// Where a launcher usually is, when one starts another.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -29,187 +16,195 @@ pub(super) enum Tier {
 
 #[derive(Debug)]
 pub(super) struct Launcher {
-    pub(super) id: Id,
-    pub(super) name: &'static str,
-    /// Its value of `bootstrap_launcher`.
+    /// Its value of `bootstrap_launcher`. A launcher with two sets of variables has two rows.
     pub(super) key: &'static str,
+    pub(super) name: &'static str,
     pub(super) tier: Tier,
     /// What tells it from others that set the same rank variable.
-    mark: Option<&'static str>,
+    is_marked: fn(&Environment) -> bool,
     pub(super) rank: &'static str,
     /// The first that is set counts.
     pub(super) size: &'static [&'static str],
     pub(super) local_rank: Option<&'static str>,
     pub(super) local_size: Option<&'static str>,
-    /// Together they tell its job from any other.
+    /// Completes or corrects what those say.
+    pub(super) amend: fn(&mut Launch, &Environment) -> Result<(), Error>,
+    /// Together they name its job.
     pub(super) job: &'static [&'static str],
-    /// The launchers whose variables it may set too, for programs that know only those.
-    pub(super) imitates: &'static [Id],
+    /// An option of its daemon whose value does so.
+    pub(super) job_option: Option<&'static str>,
+    /// The keys of the launchers whose variables it may set too, for programs that know only those.
+    imitates: &'static [&'static str],
+    /// Its server tells the size, so no other launcher's variable stands in for that.
+    pub(super) has_size_in_server: bool,
+    /// In its allocations `mpirun` starts daemons through it, in place of ssh.
+    pub(super) starts_daemons: bool,
+    /// Its ranks are started apart, and belong together by `MASTER_ADDR` and `MASTER_PORT`.
+    pub(super) has_master: bool,
+    /// Its variables are torch's without torchrun: from Kubeflow, DeepSpeed, a container's hook or a script.
+    pub(super) is_plain: bool,
 }
 
+const USUAL: Launcher = Launcher {
+    key: "",
+    name: "",
+    tier: Tier::Middle,
+    is_marked: |_| true,
+    rank: "",
+    size: &[],
+    local_rank: None,
+    local_size: None,
+    amend: |_, _| Ok(()),
+    job: &[],
+    job_option: None,
+    imitates: &[],
+    has_size_in_server: false,
+    starts_daemons: false,
+    has_master: false,
+    is_plain: false,
+};
+
 const TORCHRUN: Launcher = Launcher {
-    id: Id::Torchrun,
-    name: "torchrun",
     key: "torchrun",
+    name: "torchrun",
     tier: Tier::Inner,
-    mark: Some("TORCHELASTIC_RUN_ID"),
+    is_marked: |own| own.has("TORCHELASTIC_RUN_ID"),
     rank: "RANK",
     size: &["WORLD_SIZE"],
     local_rank: Some("LOCAL_RANK"),
     local_size: Some("LOCAL_WORLD_SIZE"),
-    job: &["TORCHELASTIC_RUN_ID", "MASTER_ADDR", "MASTER_PORT"],
-    imitates: &[],
+    amend: quirks::true_local_rank,
+    job: &["TORCHELASTIC_RUN_ID"],
+    has_master: true,
+    ..USUAL
 };
 
 const HYDRA: Launcher = Launcher {
-    id: Id::Hydra,
-    name: "Hydra",
     key: "hydra",
-    tier: Tier::Middle,
-    mark: Some("MPI_LOCALRANKID"),
+    name: "Hydra",
+    is_marked: |own| own.has("MPI_LOCALRANKID"),
     rank: "PMI_RANK",
     size: &["PMI_SIZE"],
     local_rank: Some("MPI_LOCALRANKID"),
     local_size: Some("MPI_LOCALNRANKS"),
-    job: &[],
-    imitates: &[],
+    // Every proxy is told where the one mpiexec listens.
+    job_option: Some("--control-port"),
+    ..USUAL
 };
 
 /// Of two with the same rank variable, the first that is there counts.
 pub(super) const LAUNCHERS: &[Launcher] = &[
     TORCHRUN,
     Launcher {
-        id: Id::OpenMpi,
-        name: "Open MPI",
         key: "openmpi",
-        tier: Tier::Middle,
-        mark: None,
+        name: "Open MPI",
         rank: "OMPI_COMM_WORLD_RANK",
         size: &["OMPI_COMM_WORLD_SIZE"],
         local_rank: Some("OMPI_COMM_WORLD_LOCAL_RANK"),
         local_size: Some("OMPI_COMM_WORLD_LOCAL_SIZE"),
-        job: &["PMIX_NAMESPACE"],
-        imitates: &[Id::Pmix],
+        imitates: &["pmix"],
+        ..USUAL
     },
     Launcher {
-        id: Id::Mvapich,
-        name: "MVAPICH",
         key: "mvapich",
-        tier: Tier::Middle,
-        mark: None,
+        name: "MVAPICH",
         rank: "MV2_COMM_WORLD_RANK",
         size: &["MV2_COMM_WORLD_SIZE"],
         local_rank: Some("MV2_COMM_WORLD_LOCAL_RANK"),
         local_size: Some("MV2_COMM_WORLD_LOCAL_SIZE"),
         job: &["MPIRUN_ID"],
-        imitates: &[Id::Hydra, Id::HydraByPort, Id::Pmi],
+        imitates: &["hydra", "pmi"],
+        ..USUAL
     },
     HYDRA,
+    // With -pmi-port.
     Launcher {
-        id: Id::HydraByPort,
-        mark: None,
+        is_marked: |own| own.has("PMI_ID") && (own.has("MPI_LOCALRANKID") || own.has("PMI_PORT")),
         rank: "PMI_ID",
         size: &[],
+        has_size_in_server: true,
         ..HYDRA
     },
     Launcher {
-        id: Id::Flux,
-        name: "Flux",
         key: "flux",
-        tier: Tier::Middle,
-        mark: None,
+        name: "Flux",
         rank: "FLUX_TASK_RANK",
         size: &["FLUX_JOB_SIZE"],
         local_rank: Some("FLUX_TASK_LOCAL_ID"),
-        local_size: None,
         job: &["FLUX_JOB_ID"],
-        imitates: &[Id::Hydra, Id::Pals, Id::Pmi, Id::Pmix],
+        imitates: &["hydra", "pals", "pmi", "pmix"],
+        starts_daemons: true,
+        ..USUAL
     },
     Launcher {
-        id: Id::Slurm,
-        name: "Slurm",
         key: "slurm",
+        name: "Slurm",
         tier: Tier::Outer,
-        mark: None,
+        is_marked: quirks::is_slurm_task,
         rank: "SLURM_PROCID",
         size: &["SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"],
         local_rank: Some("SLURM_LOCALID"),
-        local_size: None,
+        amend: quirks::slurm_local_size,
         job: &["SLURM_JOB_ID", "SLURM_STEP_ID"],
-        imitates: &[Id::Pals, Id::Pmi, Id::Pmix],
+        imitates: &["pals", "pmi", "pmix"],
+        starts_daemons: true,
+        ..USUAL
     },
     Launcher {
-        id: Id::Pals,
-        name: "PALS",
         key: "pals",
-        tier: Tier::Middle,
-        mark: None,
+        name: "PALS",
         rank: "PALS_RANKID",
-        size: &[],
         local_rank: Some("PALS_LOCAL_RANKID"),
         local_size: Some("PALS_LOCAL_SIZE"),
         job: &["PALS_APID"],
-        imitates: &[Id::Hydra, Id::Pmi, Id::Pmix],
+        imitates: &["hydra", "pmi", "pmix"],
+        ..USUAL
     },
     Launcher {
-        id: Id::Pmi,
-        name: "PMI",
         key: "pmi",
-        mark: None,
+        name: "PMI",
+        rank: "PMI_RANK",
+        size: &["PMI_SIZE"],
         local_rank: Some("PMI_LOCAL_RANK"),
         local_size: Some("PMI_LOCAL_SIZE"),
         job: &["PMI_JOBID"],
-        ..HYDRA
+        ..USUAL
     },
     Launcher {
-        id: Id::Pmix,
-        name: "PMIx",
         key: "pmix",
-        tier: Tier::Middle,
-        mark: None,
+        name: "PMIx",
         rank: "PMIX_RANK",
-        size: &[],
-        local_rank: None,
-        local_size: None,
         job: &["PMIX_NAMESPACE"],
-        imitates: &[],
+        has_size_in_server: true,
+        ..USUAL
     },
     Launcher {
-        id: Id::Plain,
-        name: "the environment",
         key: "env",
+        name: "the environment",
         tier: Tier::Outer,
-        mark: None,
+        // RANK alone could be anyone's.
+        is_marked: |own| own.has("LOCAL_RANK") || own.has("WORLD_SIZE"),
+        is_plain: true,
         ..TORCHRUN
     },
 ];
 
-/// Slurm numbers its batch, extern and interactive steps from here up.
-const FIRST_SPECIAL_STEP: u32 = 0xffff_fff0;
-
 impl Launcher {
     /// Whether it has left its variables in `own`.
     pub(super) fn is_in(&self, own: &Environment) -> bool {
-        let has_rank = own.has(self.rank);
-        let has_local_rank = self.local_rank.is_some_and(|name| own.has(name));
-        match self.id {
-            Id::Slurm if !is_slurm_task(own) => false,
-            // Either could be anyone's, alone.
-            Id::HydraByPort => has_rank && (has_local_rank || own.has("PMI_PORT")),
-            Id::Plain => has_local_rank || has_rank && own.has("WORLD_SIZE"),
-            _ => (has_rank || has_local_rank) && self.mark.is_none_or(|name| own.has(name)),
-        }
+        let mut ranks = self.local_rank.into_iter().chain([self.rank]);
+        ranks.any(|name| own.has(name)) && (self.is_marked)(own)
     }
-}
 
-/// A batch script and `salloc`'s shell have rank 0 too, yet no other rank is running.
-fn is_slurm_task(own: &Environment) -> bool {
-    let nonzero = |name| own.text(name).is_some_and(|text| text != "0");
-    match own.text("SLURM_STEP_ID").or(own.text("SLURM_STEPID")) {
-        Some(step) => step.parse().is_ok_and(|id: u32| id < FIRST_SPECIAL_STEP),
-        None => ["SLURM_STEP_NUM_TASKS", "SLURM_PROCID", "SLURM_LOCALID"]
-            .into_iter()
-            .any(nonzero),
+    pub(super) fn size_in(&self, own: &Environment) -> Option<&'static str> {
+        self.size.iter().copied().find(|name| own.has(name))
+    }
+
+    /// Whether it may have set `other`'s variables in `own`. Slurm's PMIx server signs its namespaces.
+    pub(super) fn imitates(&self, other: &Self, own: &Environment) -> bool {
+        let namespace = own.text("PMIX_NAMESPACE").filter(|_| other.key == "pmix");
+        self.imitates.contains(&other.key)
+            && namespace.is_none_or(|it| it.starts_with("slurm.") == (self.key == "slurm"))
     }
 }
 

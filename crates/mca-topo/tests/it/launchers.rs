@@ -24,7 +24,7 @@ fn environment(words: &str) -> Environment {
 /// `lineage` is the process, and after each `<` the parent of the one before.
 fn find(lineage: &str, believed: &str) -> Result<Launched, Error> {
     let mut lineage = lineage.split('<').map(environment);
-    launch(&lineage.next().unwrap(), lineage, believed)
+    launch(&lineage.next().unwrap(), lineage, believed, "here")
 }
 
 /// The launch as `launcher rank/size local_rank/local_size`, and a `!` for each warning.
@@ -115,13 +115,50 @@ fn ancestors_tell_the_inner_launcher() {
         (MPIRUN, FLUX, ["Open MPI", "Flux"]),
         (MPIRUN_ONE, SRUN, ["Open MPI", "Slurm"]),
         (TORCHRUN, HYDRA, ["torchrun", "Hydra"]),
-        (RANK_ONE, MPIRUN, ["the environment", "Open MPI"]),
+        (
+            "RANK=1 WORLD_SIZE=2",
+            MPIRUN,
+            ["the environment", "Open MPI"],
+        ),
     ] {
         for (outer, inner) in [(b, named[0]), (a, named[1])] {
             let place = read(&format!("{a} {b} < sh {a} {b} < {outer} < init"), "auto");
             assert!(place.starts_with(inner) && place.ends_with('!'), "{place}");
         }
     }
+}
+
+#[test]
+fn rank_0_finds_the_launcher_that_the_others_find() {
+    let prterun = "PMIX_RANK=@ PMIX_NAMESPACE=prterun-n1-9@1";
+    let by_port = "PMI_ID=@ PMI_PORT=n1:1 MPI_LOCALRANKID=@ MPI_LOCALNRANKS=2";
+    let stale = "RANK=0 LOCAL_RANK=0 WORLD_SIZE=4";
+    for (outer, inner, expected) in [
+        (MPIRUN_ONE, prterun, "PMIx @/- -/-!"),
+        (stale, prterun, "PMIx @/- -/-!"),
+        (stale, by_port, "Hydra @/- @/2!"),
+        (HYDRA, by_port, "Hydra @/- @/2"),
+    ] {
+        for rank in ["0", "1"] {
+            let [inner, expected] = [inner, expected].map(|it| it.replace('@', rank));
+            check(&[(&format!("{outer} {inner} < {outer}"), &expected)]);
+        }
+    }
+    let nested = format!("{HYDRA} {} < {HYDRA}", by_port.replace('@', "1"));
+    assert_eq!(read(&nested, "hydra"), "Hydra 1/- 1/2");
+    // On another host, whose daemon sets both, the size is still the server's to tell.
+    check(&[("RANK=0 WORLD_SIZE=4 PMIX_RANK=0", "PMIx 0/- -/-")]);
+}
+
+#[test]
+fn a_wrappers_copy_is_one_and_its_job_of_one_is_no_job() {
+    let wrapped = |copy, outer| format!("{copy} {outer} < sh {outer}");
+    check(&[
+        (&wrapped("RANK=6 WORLD_SIZE=7", SRUN), "Slurm 6/7 0/1"),
+        (&wrapped("PMI_RANK=6 PMI_SIZE=7", SRUN), "Slurm 6/7 0/1"),
+        (&wrapped(RANK_ONE, MPIRUN), "Open MPI 5/8 1/4!"),
+        (&wrapped(RANK_ONE, "PMIX_RANK=0"), "PMIx 0/- -/-!"),
+    ]);
 }
 
 #[test]
@@ -190,6 +227,11 @@ fn the_user_decides_where_nothing_else_does() {
     assert_eq!(read(&both, "hydra"), "Hydra 0/4 0/2");
     assert_eq!(read(&both, "OpenMPI"), "Open MPI 5/8 1/4");
     assert_eq!(read(SRUN, "hydra"), "Slurm 6/7 0/1");
+    let broken = format!("{MPIRUN} {SRUN} SLURM_NTASKS=2");
+    assert_eq!(read(&broken, "openmpi"), "Open MPI 5/8 1/4");
+    for believed in ["auto", "slurm", "hydra"] {
+        assert!(find(&broken, believed).is_err(), "{believed}");
+    }
     let error = find(SRUN, "srun").unwrap_err().to_string();
     assert!(
         error.contains("bootstrap_launcher") && error.contains("slurm"),
@@ -224,19 +266,33 @@ fn a_local_rank_that_is_0_everywhere_is_worked_out() {
 }
 
 #[test]
-fn a_job_has_its_own_launchers_name() {
+fn a_job_is_named_by_its_launcher_else_by_its_batch_job_and_host() {
     for (lineage, job) in [
         (SRUN.to_owned(), Some("7:0")),
         (format!("{SRUN} {MPIRUN}"), Some("42")),
+        (format!("{SRUN} RANK=6 WORLD_SIZE=7"), Some("7:0")),
+        (format!("{TORCHRUN} MASTER_ADDR=n1 MASTER_PORT=9"), None),
+        (format!("{SRUN} {TORCHRUN}"), Some("7")),
         (
-            format!("{TORCHRUN} MASTER_ADDR=n1 MASTER_PORT=9"),
-            Some("none:n1:9"),
+            format!("{SRUN} {TORCHRUN} TORCHELASTIC_RUN_ID=x"),
+            Some("x"),
         ),
+        (
+            format!("{SRUN} {TORCHRUN} TORCHELASTIC_USE_AGENT_STORE=True"),
+            None,
+        ),
+        (format!("{TORCHRUN} LOCAL_WORLD_SIZE=4"), Some("here")),
+        (
+            format!("{TORCHRUN} LOCAL_WORLD_SIZE=4 TORCHELASTIC_RUN_ID=x"),
+            Some("x:here"),
+        ),
+        (format!("{MPIRUN} OMPI_COMM_WORLD_LOCAL_SIZE=8"), Some("42")),
+        ("RANK=0 WORLD_SIZE=2 PBS_JOBID=5.a".to_owned(), Some("5.a")),
         (
             format!("{HYDRA} < hydra_pmi_proxy --control-port n1:4"),
             Some("n1:4"),
         ),
-        (format!("{SRUN} {HYDRA}"), None),
+        (format!("{SRUN} {HYDRA}"), Some("7")),
     ] {
         let launch = find(&lineage, "auto").unwrap().launch.unwrap();
         assert_eq!(launch.job.as_deref(), job, "{lineage}");

@@ -5,12 +5,12 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use mca_bootstrap_dir::Dir;
 use mca_core::machine::Launch;
 use mca_core::param::{Registry, Sources};
-use mca_core::{Bootstrap, BootstrapError, Component, Exchange};
+use mca_core::{Bootstrap, BootstrapError, BootstrapFramework, Component, Exchange, Framework};
 use rustix::process::{Pid, Signal, kill_process};
 
 const LONG: Duration = Duration::from_secs(30);
@@ -18,6 +18,7 @@ const SHORT: Duration = Duration::from_millis(30);
 
 fn join(sources: Sources, launch: Option<&Launch>) -> Result<Box<dyn Exchange>, BootstrapError> {
     let mut registry = Registry::new();
+    registry.add("bootstrap", None, BootstrapFramework::params());
     registry.add("bootstrap", Some("dir"), Dir.describe().params);
     Dir.join(launch, &sources.resolve(&registry).unwrap())
 }
@@ -197,7 +198,7 @@ fn named_jobs_share_a_folder_without_mixing() {
                 let mut sources = in_folder(path);
                 match rank {
                     0 => launch.job = Some(job.to_owned()),
-                    _ => sources = sources.set("bootstrap_dir_job", job),
+                    _ => sources = sources.set("bootstrap_job", job),
                 }
                 let mut member = join(sources, Some(&launch)).unwrap();
                 let all = member.all_gather(job.as_bytes(), LONG).unwrap();
@@ -238,4 +239,76 @@ fn two_live_claimants_of_a_rank_are_both_refused() {
         }
     }
     run_job(folder.path(), &[1, 2, 0]);
+}
+
+/// A rank of two that is told of rank 0's host and port.
+fn with_master(path: &Path, rank: u32, host: &str, port: &str) -> Box<dyn Exchange> {
+    let mut launch = Launch::default();
+    (launch.rank, launch.size) = (Some(rank), Some(2));
+    launch.master = Some((host.to_owned(), port.to_owned()));
+    join(in_folder(path), Some(&launch)).unwrap()
+}
+
+#[test]
+fn the_masters_host_may_be_spelled_differently_but_not_be_another() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path();
+    thread::scope(|scope| {
+        // Each rank 0 first finds only other jobs' ranks.
+        for (job, rank, host, port) in [
+            ("a", 1, "192.0.2.1", "1"),
+            ("b", 1, "127.0.0.1", "2"),
+            ("c", 0, "localhost", "1"),
+            ("a", 0, "192.0.2.1", "1"),
+            ("b", 0, "localhost", "2"),
+            ("c", 1, "127.0.0.2", "1"),
+        ] {
+            scope.spawn(move || {
+                let all = with_master(path, rank, host, port).all_gather(job.as_bytes(), LONG);
+                assert_eq!(all.unwrap(), [job.as_bytes(); 2]);
+            });
+            thread::sleep(SHORT);
+        }
+    });
+    assert_eq!(everything_in(path), [] as [PathBuf; 0]);
+}
+
+#[test]
+fn a_later_job_clears_away_failed_jobs_of_any_name() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path();
+    for port in ["1", "2", "3"] {
+        let mut member = with_master(path, 0, "192.0.2.1", port);
+        member.all_gather(b"", SHORT).unwrap_err();
+    }
+    let long_ago = SystemTime::now() - Duration::from_secs(25 * 3600);
+    for name in ["mca1-call-0badcafe.0", "notes"] {
+        let file = fs::File::create(path.join(name)).unwrap();
+        file.set_modified(long_ago).unwrap();
+    }
+    run_job(path, &[1, 0]);
+    assert_eq!(everything_in(path), [path.join("notes")]);
+}
+
+#[test]
+fn a_rank_that_has_gone_is_replaced_by_its_successor() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path();
+    let has_entry = |rank| everything_in(path).iter().any(|it| it.ends_with(rank));
+    thread::scope(|scope| {
+        let start = |rank| {
+            scope.spawn(move || {
+                let all = member(path, rank, 3).all_gather(b"live", LONG);
+                assert_eq!(all.unwrap(), [b"live"; 3]);
+            })
+        };
+        let leader = start(0);
+        while !has_entry("1") {
+            assert!(!leader.is_finished());
+            member(path, 1, 3).all_gather(b"dead", SHORT).unwrap_err();
+        }
+        start(2);
+        thread::sleep(10 * SHORT);
+        start(1);
+    });
 }

@@ -134,3 +134,47 @@ fn the_server_of_an_outer_launcher_is_left_alone() {
         assert!(matches!(joined, Err(BootstrapError::Unavailable(_))));
     });
 }
+
+#[test]
+fn a_size_that_is_not_the_servers_is_no_job_of_one() {
+    under_mpirun(2, || {
+        let mut launch = Launch::default();
+        launch.size = Some(1);
+        let error = Pmix.join(Some(&launch), &params(Sources::none())).err();
+        assert!(matches!(error, Some(BootstrapError::Failed(why)) if why.contains("has 2 ranks")));
+    });
+}
+
+/// What another user of libpmix in the process might do.
+#[allow(unsafe_code)]
+fn fence_with_no_card() {
+    /// A `pmix_info_t`: key, flags, and the value's type and content.
+    #[repr(C)]
+    struct Info([u8; 512], u64, [u16; 4], [u8; 24]);
+    type Fence = unsafe extern "C" fn(*const u8, usize, &Info, usize) -> i32;
+    let mut collect = Info([0; 512], 0, [1, 0, 0, 0], [1; 24]);
+    collect.0[..12].copy_from_slice(b"pmix.collect");
+    // SAFETY: those are the types of `pmix.h`, and the caller has initialized the library.
+    unsafe {
+        let library = libloading::Library::new("libpmix.so.2").unwrap();
+        let fence = library.get::<Fence>(b"PMIx_Fence").unwrap();
+        assert_eq!(fence(std::ptr::null(), 0, &collect, 1), 0);
+    }
+}
+
+#[test]
+fn a_fence_that_ends_without_a_card_does_not_outlast_the_timeout() {
+    const LINGER: Duration = Duration::from_secs(4);
+    under_mpirun(2, || {
+        let mut member = join(Sources::none()).unwrap();
+        member.all_gather(b"", Duration::from_secs(30)).unwrap();
+        if member.rank() == 1 {
+            fence_with_no_card();
+            return std::thread::sleep(LINGER);
+        }
+        let start = Instant::now();
+        let error = member.all_gather(b"", LINGER / 4).unwrap_err();
+        assert!(error.to_string().contains("rank 1's card"), "{error}");
+        assert!(start.elapsed() < LINGER);
+    });
+}

@@ -34,7 +34,7 @@ fn the_first_listener_makes_a_private_file_that_connectors_need() {
     assert_eq!(connect(at_home(2, home.path())), Ok(0));
     assert_eq!(connect(End::with(3, named, 0)), Ok(0));
     let wanted = elsewhere.path().join(".config/mca/token");
-    let words = [wanted.to_str().unwrap(), "copy the listener's"];
+    let words = [wanted.to_str().unwrap(), "copy the other end's"];
     assert_says(connect(at_home(4, elsewhere.path())), &words);
     assert!(!wanted.exists());
     assert_says(connect(End::new(5)), &["HOME", "transport_token_file"]);
