@@ -91,7 +91,7 @@ pub fn interfaces_among(
     keep: impl Fn(&Offer) -> bool,
 ) -> Result<Vec<NicUse>, SelectError> {
     let (mut selector, mut offers) = (selector.for_sockets(), socket_offers(machine));
-    (selector.settings.local_nic, selector.settings.min_bandwidth) = (false, 0);
+    (selector.local_nic, selector.min_bandwidth) = (false, 0);
     offers.values_mut().for_each(|all| all.offers.retain(&keep));
     let choice = selector.host(machine, &offers)?.choose(process, peers)?;
     let mut all = choice.usable().to_vec();

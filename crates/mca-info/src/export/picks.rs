@@ -61,12 +61,16 @@ impl<'a> Picks<'a> {
     /// This rank's choice among all transports.
     pub(super) fn choice(&self) -> Result<&Choice, Stop> {
         let choice = self.choice.get_or_init(|| {
-            if !self.context.has_only_sockets() {
-                return self.choose(&self.offers, self.process);
-            }
-            let sockets = self.selector.for_sockets();
-            let peers = self.context.peers(Peers::AnyHost);
-            Ok(choose_ip(&sockets, self.machine, self.process, peers)?.into())
+            let choice = if self.context.has_only_sockets() {
+                let sockets = self.selector.for_sockets();
+                let peers = self.context.peers(Peers::AnyHost);
+                choose_ip(&sockets, self.machine, self.process, peers)?.into()
+            } else {
+                self.choose(&self.offers, self.process)?
+            };
+            let placed = self.context.warn_if_unplaced(&choice);
+            placed.map_err(|strict| Stop::Wrong(strict.to_string()))?;
+            Ok(choice)
         });
         choice.as_ref().map_err(Stop::clone)
     }
