@@ -4,7 +4,6 @@ use std::net::IpAddr;
 
 use mca_param::{Layer, Params};
 
-use super::selector::Selector;
 use crate::list::{Filter, Subject};
 use crate::machine::{Cidr, Fabric, Machine, Nic};
 use crate::{Family, ListError, ListSubject, Offer, Review};
@@ -133,26 +132,6 @@ impl List {
             )),
             _ => Err(verdict.to_string()),
         }
-    }
-}
-
-impl Selector {
-    /// Why the lists keep RDMA off this port, if they do, whether or not any transport could use it.
-    pub fn exclusion(&self, machine: &Machine, nic: &Nic) -> Option<String> {
-        let on_rdma = |list: &&List| matches!(list.scope, Scope::Ports | Scope::RdmaPorts);
-        let lists = Vec::from_iter(self.lists.iter().filter(on_rdma));
-        let ports = Vec::from_iter(machine.nics.iter().map(port_subject));
-        let offer = Offer::new(nic, &nic.name, nic.fabric);
-        let in_force = lists.iter().map(|list| list.yielding(&lists, &ports));
-        let mut in_force = in_force.filter(|list| list.review(machine, &ports).is_ok());
-        in_force.find_map(|list| list.judge(machine, None, &offer, Some(nic)).err())
-    }
-
-    /// The term of an include list that asks for `subject`, if one does.
-    pub fn term_for(&self, subject: &Subject) -> Option<&str> {
-        let lists = self.lists.iter().filter(|list| list.names_ports());
-        let mut verdicts = lists.map(|list| list.filter.judge(subject));
-        verdicts.find(|verdict| verdict.is_included())?.term()
     }
 }
 

@@ -5,8 +5,10 @@ use mca_param::{Entry, Layer, Params};
 use super::choice::Rejection;
 use super::error::SelectError;
 use super::lanes::LaneLimits;
-use super::lists::{List, Scope};
-use crate::{Catalog, Family, Loser, TransportFramework};
+use super::lists::{List, Scope, port_subject};
+use crate::list::Subject;
+use crate::machine::{Machine, Nic};
+use crate::{Catalog, Family, Loser, Offer, TransportFramework};
 
 /// What the choice and its messages call a runtime's own sockets.
 pub(super) const SOCKETS: &str = "sockets";
@@ -155,6 +157,24 @@ impl Selector {
     /// Whether `transport_require` or `transport_min_bandwidth` is set.
     pub fn has_requirements(&self) -> bool {
         self.rdma || self.local_nic || self.gpu_direct || self.min_bandwidth > 0
+    }
+
+    /// Why the lists keep RDMA off this port, if they do, whether or not any transport could use it.
+    pub fn exclusion(&self, machine: &Machine, nic: &Nic) -> Option<String> {
+        let on_rdma = |list: &&List| matches!(list.scope, Scope::Ports | Scope::RdmaPorts);
+        let lists = Vec::from_iter(self.lists.iter().filter(on_rdma));
+        let ports = Vec::from_iter(machine.nics.iter().map(port_subject));
+        let offer = Offer::new(nic, &nic.name, nic.fabric);
+        let in_force = lists.iter().map(|list| list.yielding(&lists, &ports));
+        let mut in_force = in_force.filter(|list| list.review(machine, &ports).is_ok());
+        in_force.find_map(|list| list.judge(machine, None, &offer, Some(nic)).err())
+    }
+
+    /// The term of an include list that asks for `subject`, if one does.
+    pub fn term_for(&self, subject: &Subject) -> Option<&str> {
+        let lists = self.lists.iter().filter(|list| list.names_ports());
+        let mut verdicts = lists.map(|list| list.filter.judge(subject));
+        verdicts.find(|verdict| verdict.is_included())?.term()
     }
 
     /// A setting and its source, as `transport_require=rdma from environment`.
