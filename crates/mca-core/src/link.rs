@@ -116,6 +116,22 @@ pub trait Link: Send {
     /// If the peer has not been drained, a link may have to wait for that, or to fail other peers.
     fn remove_peer(&mut self, peer: PeerIndex);
 
+    /// Learns again of a peer that was removed, so that a path that has failed can be used anew. False
+    /// means that it cannot.
+    ///
+    /// Both ends give the same `salt`, a new one each time, and go by their ids with it XORed in. So
+    /// nothing of an earlier connection is heard. Keys that the peer exported before can still be
+    /// imported. Neither end sends until both have done this.
+    fn renew_peer(
+        &mut self,
+        _peer: PeerIndex,
+        _identity: Identity,
+        _address: &[u8],
+        _salt: u64,
+    ) -> bool {
+        false
+    }
+
     /// Copies a frame for delivery, once and in order. False means no room: poll and try again.
     ///
     /// A link may hold frames back until the next [`Self::flush`] or [`Self::poll`], but not the
