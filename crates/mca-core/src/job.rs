@@ -9,6 +9,7 @@ mod classes;
 mod lineup;
 mod pairs;
 mod route;
+mod standby;
 mod survey;
 
 pub use agree::{AgreeError, Agreement, agree};

@@ -1,6 +1,7 @@
 //! Logging that obeys the `verbose` parameters.
 
-use std::sync::Arc;
+use std::fmt;
+use std::sync::{Arc, OnceLock};
 
 use mca_param::Params;
 use tracing::Level;
@@ -21,6 +22,7 @@ use tracing::Level;
 pub struct Log {
     name: Arc<str>,
     verbosity: i32,
+    speaker: Arc<OnceLock<String>>,
 }
 
 impl Log {
@@ -35,6 +37,7 @@ impl Log {
             verbosity: params
                 .get(&format!("{framework}_base_verbose"))
                 .unwrap_or(0),
+            speaker: params.speaker().clone(),
         }
     }
 
@@ -42,9 +45,11 @@ impl Log {
     pub fn component(params: &Params, framework: &str, component: &str) -> Self {
         let own = format!("{framework}_{component}_verbose");
         let verbosity = params.get(&own).ok().filter(|_| params.is_set(&own));
+        let base = Self::framework(params, framework);
         Self {
             name: format!("{framework}/{component}").into(),
-            verbosity: verbosity.unwrap_or_else(|| Self::framework(params, framework).verbosity),
+            verbosity: verbosity.unwrap_or(base.verbosity),
+            ..base
         }
     }
 
@@ -61,6 +66,13 @@ impl Log {
     /// `framework` or `framework/component`.
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    /// What its lines begin with: the host and rank, in a job, and its name.
+    pub fn prefix(&self) -> impl fmt::Display {
+        let parts = [self.speaker.get().map_or("", String::as_str), &self.name];
+        let parts = parts.into_iter().filter(|part| !part.is_empty());
+        fmt::from_fn(move |f| parts.clone().try_for_each(|part| write!(f, "{part}: ")))
     }
 
     /// Whether events of `level` are wanted.
@@ -83,7 +95,7 @@ macro_rules! log {
         let log: &$crate::Log = &$log;
         let level = $crate::__private::tracing::Level::$level;
         if log.enabled(level) {
-            match ::std::format_args!("{}{}{}", log.name(), if log.name().is_empty() { "" } else { ": " }, ::std::format_args!($($message)+)) {
+            match ::std::format_args!("{}{}", log.prefix(), ::std::format_args!($($message)+)) {
                 message if $crate::stderr::takes(level) => {
                     $crate::stderr::print_once(level, message)
                 }

@@ -23,6 +23,7 @@ pub enum Mode {
 #[allow(missing_docs)]
 pub struct Settings {
     pub id: u64,
+    pub host: String,
     pub log: Log,
     pub eager_limit: Option<usize>,
     pub eager_window: usize,
@@ -36,12 +37,19 @@ pub struct Settings {
     pub close_timeout: Duration,
 }
 
+/// Says whether a link's port is down.
+pub type PortCheck = Box<dyn Fn() -> bool + Send>;
+
 /// An open link.
 pub struct LinkSpec {
     /// The link.
     pub link: Box<dyn Link>,
     /// Its transport and NIC, for messages.
     pub name: String,
+    /// The NIC alone.
+    pub nic: String,
+    /// Asked when something has failed, to tell which end is at fault.
+    pub is_down: PortCheck,
     /// Whether a poll costs next to nothing.
     pub cheap_to_poll: bool,
 }
@@ -53,7 +61,7 @@ pub struct PeerSpec<'a> {
     pub identity: Identity,
     /// Its host, for messages.
     pub host: &'a str,
-    /// The same at both ends; the first carries ordered frames. None for the endpoint itself.
+    /// The same at both ends; the best first, and at most 32. None for the endpoint itself.
     pub lanes: Vec<LaneSpec<'a>>,
     /// A link that carries nothing and reports the peer's death, and the peer's address on it.
     pub watch: Option<(usize, &'a [u8])>,
@@ -66,10 +74,14 @@ pub struct LaneSpec<'a> {
     pub link: usize,
     /// The address of the peer's link.
     pub address: &'a [u8],
+    /// The peer's NIC, for messages.
+    pub nic: &'a str,
     /// Bits per second, if known.
     pub bandwidth: Option<u64>,
     /// Whether it carries large messages in frames.
     pub frames: bool,
     /// Whether it carries puts and gets.
     pub memory: bool,
+    /// Whether it is used only when those before it have failed.
+    pub is_standby: bool,
 }

@@ -5,12 +5,18 @@
 
 mod aside;
 mod attach;
+mod blame;
 mod close;
 mod collect;
+mod deal;
 mod emulation;
+mod failover;
 mod failure;
 mod inbound;
 mod liveness;
+mod observe;
+mod pieces;
+mod probes;
 mod progress;
 mod pump;
 mod receive;
@@ -20,6 +26,7 @@ mod retraction;
 mod rma;
 mod send;
 mod stall;
+mod stream;
 mod submit;
 mod tidy;
 mod waits;
@@ -36,12 +43,19 @@ use crate::config::{LinkSpec, PeerSpec, Settings};
 use crate::error::{Cause, TransferError};
 use crate::message::{Peer, Request};
 use crate::state::State;
-use crate::state::peer::{Lane, PeerState};
+use crate::state::bond::Bond;
+use crate::state::lane::Lane;
+use crate::state::peer::PeerState;
+use crate::state::port::Port;
 
 /// For how many spins after its last use a costly link is still polled on each.
 const WARM: u32 = 512;
 /// How long the completions and last frames of a peer that is leaving are waited for.
 const GRACE: Duration = Duration::from_millis(500);
+/// What lanes of unknown rate start from, in bits per second.
+const ASSUMED_RATE: u64 = 10_000_000_000;
+/// Unacknowledged frames may take up twice the eager window, or twice this.
+const LEAST_REPLAY: usize = 1 << 20;
 
 struct LinkSlot {
     link: Box<dyn Link>,
@@ -53,6 +67,14 @@ struct LinkSlot {
     peers: usize,
     /// For how many more spins it counts as busy.
     warmth: u32,
+}
+
+impl LinkSlot {
+    /// Has it polled on each spin, since `lane` is about to be used.
+    fn wake(&mut self, lane: &mut Lane) {
+        self.peers += usize::from(!std::mem::replace(&mut lane.is_polled, true));
+        self.warmth = WARM;
+    }
 }
 
 /// Tagged messages and remote memory over a set of links.
@@ -77,6 +99,7 @@ pub struct Engine {
     keeps_garbage: bool,
     /// Where a region's bytes are copied to, for a link that would borrow them.
     staging: Vec<u8>,
+    observing: Option<observe::Observing>,
 }
 
 /// What became of an operation on a borrowed slice, as it was asked for.
@@ -100,21 +123,30 @@ impl Engine {
         process: ForkGuard,
         now: Duration,
     ) -> Self {
-        let names = links.iter().map(|spec| spec.name.clone()).collect();
         let slot = |spec: LinkSpec| {
             let abilities = spec.link.abilities();
-            LinkSlot {
+            let slot = LinkSlot {
                 link: spec.link,
                 abilities,
                 cheap_to_poll: spec.cheap_to_poll,
                 needs_flush: abilities.holds_frames || !spec.cheap_to_poll,
                 peers: 0,
                 warmth: 0,
-            }
+            };
+            let port = Port {
+                name: spec.name,
+                nic: spec.nic,
+                reports_death: abilities.reports_death,
+                was_judged: false,
+                check: spec.is_down,
+                checked: None,
+            };
+            (slot, port)
         };
+        let (links, ports) = links.into_iter().map(slot).unzip();
         Self {
-            links: links.into_iter().map(slot).collect(),
-            state: State::new(settings, names),
+            links,
+            state: State::new(settings, ports),
             process,
             stopwatch: Stopwatch::start(now),
             next_tick: Duration::ZERO,
@@ -125,6 +157,7 @@ impl Engine {
             armed_for_scans: None,
             keeps_garbage: false,
             staging: Vec::new(),
+            observing: None,
         }
     }
 
@@ -187,12 +220,14 @@ impl Engine {
             why: "it has used every peer number",
         })?;
         let mut them = PeerState::new(spec, settings);
+        let best = spec.lanes.iter().filter_map(|lane| lane.bandwidth).max();
+        let best = best.filter(|&rate| rate > 0).unwrap_or(ASSUMED_RATE);
         let added = spec.lanes.iter().try_for_each(|lane| {
             let slot = &mut self.links[lane.link];
             slot.link.add_peer(peer, spec.identity, lane.address)?;
-            slot.peers += 1;
+            slot.peers += usize::from(!lane.is_standby);
             self.has_cheap_link |= slot.cheap_to_poll;
-            (them.lanes).push(Lane::new(lane, slot.link.remote_memory().is_some()));
+            (them.lanes).push(Lane::new(lane, slot.link.remote_memory().is_some(), best));
             Ok::<_, mca_core::link::LinkError>(())
         });
         them.watch = spec.watch.and_then(|(link, address)| {
@@ -204,10 +239,17 @@ impl Engine {
             };
             (them.links().any(|known| known == link) || add()).then_some(link)
         });
-        if let Some(lane) = them.lanes.first() {
-            let link = self.links[lane.link].abilities;
-            them.eager_limit =
-                (settings.eager_limit.unwrap_or(link.eager_limit)).min(link.max_body);
+        let abilities = them
+            .lanes
+            .iter()
+            .map(|lane| self.links[lane.link].abilities);
+        if let (Some(first), Some(max_body)) = (
+            abilities.clone().next(),
+            abilities.map(|it| it.max_body).min(),
+        ) {
+            them.eager_limit = (settings.eager_limit.unwrap_or(first.eager_limit)).min(max_body);
+            let limit = 2 * settings.eager_window.max(LEAST_REPLAY);
+            them.bond = (them.lanes.len() > 1).then(|| Box::new(Bond::new(spec, max_body, limit)));
         }
         log!(
             settings.log,
@@ -230,13 +272,6 @@ impl Engine {
             Ok(()) => Ok(peer),
             Err(_) => self.failure(peer).map_or(Ok(peer), Err),
         }
-    }
-
-    /// For each lane to `peer`: its link, and the bytes of data sent and received on it.
-    pub fn lanes(&self, peer: Peer) -> Vec<(usize, u64, u64)> {
-        let departed = || Some(self.state.departed.get(peer)?.traffic.clone());
-        let present = self.state.peers.get(peer).map(PeerState::traffic);
-        present.or_else(departed).unwrap_or_default()
     }
 
     /// What a caller sleeps on.

@@ -108,6 +108,16 @@ pub enum TransferError {
         /// Its host, and what was seen.
         detail: Arc<str>,
     },
+    /// A lane failed under an atomic, or a signal, that its card was carrying. The peer lives.
+    #[error(
+        "a lane to peer {peer} failed under this atomic or signal, which was applied once or not at \
+         all; read the word to learn which"
+    )]
+    #[non_exhaustive]
+    InDoubt {
+        /// The target.
+        peer: Peer,
+    },
     /// No peer has this number.
     #[error("there is no peer {0}; add its card first")]
     UnknownPeer(Peer),

@@ -1,7 +1,7 @@
 //! Requests, tag matching, rendezvous, striping and flow control over any link.
 //!
 //! Programs use this through `mca-runtime`, which exports the same types. The modules [`config`],
-//! [`engine`] and [`wire`] are what it and the simulation are built from, and may change in any
+//! [`engine`], [`traffic`] and [`wire`] are what it and the simulation are built from, and may change in any
 //! release.
 
 mod buffer;
@@ -17,6 +17,7 @@ mod op;
 mod region;
 mod requests;
 mod state;
+pub mod traffic;
 pub mod wire;
 
 pub use buffer::Buffer;
@@ -26,3 +27,4 @@ pub use error::{Cause, TransferError};
 pub use message::{CommId, Match, Message, Peer, Request, Status};
 pub use op::{Block, Op};
 pub use region::{Key, Region, RemoteRegion};
+pub use traffic::LaneState;

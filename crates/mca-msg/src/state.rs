@@ -1,8 +1,13 @@
 //! All that an engine knows, apart from its links. A link reports into this while it is borrowed.
 
+pub(crate) mod bond;
 pub(crate) mod departed;
+pub(crate) mod lane;
+pub(crate) mod pace;
 pub(crate) mod peer;
+pub(crate) mod port;
 pub(crate) mod regions;
+mod replay;
 pub(crate) mod strangers;
 pub(crate) mod transfer;
 pub(crate) mod waits;
@@ -18,6 +23,7 @@ use slab::Slab;
 
 use self::departed::Departed;
 use self::peer::PeerState;
+use self::port::Port;
 use self::regions::{Regions, STALE};
 use self::strangers::Strangers;
 use self::transfer::{InFlight, Operation, Rendezvous, Work};
@@ -34,7 +40,9 @@ use crate::wire;
 
 pub(crate) struct State {
     pub(crate) settings: Settings,
-    pub(crate) link_names: Vec<String>,
+    /// One for each link, and which of them is reporting.
+    pub(crate) ports: Vec<Port>,
+    pub(crate) polled_link: usize,
     /// The running time at the last tick, and of the last and the next scan.
     pub(crate) now: Duration,
     pub(crate) scanned: Duration,
@@ -75,10 +83,12 @@ pub(crate) struct State {
     pub(crate) busy: Vec<Peer>,
     /// Peers that are leaving or have failed, and have not been torn down.
     pub(crate) dying: Vec<Peer>,
+    /// The lanes whose links are letting go of them.
+    pub(crate) cutting: Vec<(Peer, usize)>,
     pub(crate) flushes: Vec<Flush>,
     pub(crate) counters: Vec<Counter>,
     pub(crate) closing: Option<Closing>,
-    /// Whether there may be any `dying`, `counters` or `closing`, which each poll looks at.
+    /// Whether there may be any `dying`, `cutting`, `counters` or `closing`, which each poll looks at.
     pub(crate) has_chores: bool,
     pub(crate) blocked: Option<Blocked>,
     /// Why nothing new can start.
@@ -92,13 +102,20 @@ pub(crate) struct State {
     pub(crate) is_probing: bool,
     /// Whether data has moved since a close last looked.
     pub(crate) has_moved: bool,
+    /// Whether the next scan has something to look at in a peer with several lanes.
+    pub(crate) has_questions: bool,
+    /// The failed links that have been warned of, with the host unless the fault is here.
+    pub(crate) blamed: Vec<(usize, Option<Arc<str>>)>,
+    /// The lane that failed last, and the warning.
+    pub(crate) degraded: Option<(Peer, usize, String)>,
 }
 
 impl State {
-    pub(crate) fn new(settings: Settings, link_names: Vec<String>) -> Self {
+    pub(crate) fn new(settings: Settings, ports: Vec<Port>) -> Self {
         let (mailbox, mail) = Mailbox::new();
         Self {
-            link_names,
+            ports,
+            polled_link: 0,
             now: Duration::ZERO,
             scanned: Duration::ZERO,
             next_scan: Duration::ZERO,
@@ -126,6 +143,7 @@ impl State {
             work: VecDeque::new(),
             busy: Vec::new(),
             dying: Vec::new(),
+            cutting: Vec::new(),
             flushes: Vec::new(),
             counters: Vec::new(),
             closing: None,
@@ -136,6 +154,9 @@ impl State {
             may_gain_peers: false,
             is_probing: false,
             has_moved: false,
+            has_questions: false,
+            blamed: Vec::new(),
+            degraded: None,
             settings,
         }
     }
@@ -160,6 +181,12 @@ impl State {
         let exposed = self.regions.exposed.get(&key.region);
         let exposed = exposed.filter(|it| key.owner == self.settings.id && !it.is_withdrawn);
         exposed.map(|exposed| &exposed.memory).ok_or(STALE)
+    }
+
+    /// The other end of a request.
+    #[inline]
+    pub(crate) fn peer_of(&self, index: u32) -> Peer {
+        self.requests[index].status.peer
     }
 
     /// The peer's state, noted as having something to send.

@@ -15,7 +15,7 @@ pub const RTS: u8 = 2;
 pub const CTS: u8 = 3;
 /// Name: the receive. Word: an offset. Body: that part of the message. On any lane.
 pub const DATA: u8 = 4;
-/// Name: the receive. Word: how many bytes have been put into it.
+/// Name: the receive. Word: an offset. Body: how many bytes have been put there.
 pub const PUT_DONE: u8 = 5;
 /// Name: the send, all of which has arrived.
 pub const FIN: u8 = 6;
@@ -53,6 +53,24 @@ pub const STALL: u8 = 20;
 pub const WATCH: u8 = 21;
 /// Name: a get's ticket. Word: an offset. Body: that part of what it asked for.
 pub const GOT: u8 = 22;
+/// Name: a lane that is doubted or cut. Word: flags. Body: what a link has said of it.
+pub const LANE: u8 = 23;
+/// Word: how far the stream has come. This and the rest pass only between ends with several lanes,
+/// and like `DATA` and `WATCH` are no part of the stream.
+pub const ACK: u8 = 24;
+/// Word: the place in the stream of the next frame on this lane.
+pub const RESUME: u8 = 25;
+/// Name: a bit for each lane that has lately failed to answer. Body: padding.
+pub const PROBE: u8 = 26;
+/// Word: as for `ACK`. Body: the lanes that have been heard, have been proven, and are down.
+pub const ECHO: u8 = 27;
+
+/// Of a lane: the sender's link has let go of its connection, and is ready for a new one.
+pub(crate) const LANE_CUT: u64 = 1;
+pub(crate) const RENEWED: u64 = 1 << 1;
+/// Of a lane: the sender's port is down, or the receiver's.
+pub(crate) const MY_PORT: u64 = 1 << 2;
+pub(crate) const YOUR_PORT: u64 = 1 << 3;
 
 /// Why a send is refused.
 pub(crate) const RETRACTED: u64 = 0;

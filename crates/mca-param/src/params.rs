@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use serde::de::DeserializeOwned;
 
@@ -32,6 +32,7 @@ struct Resolved {
     warnings: Vec<Problem>,
     inactive: Vec<Setting>,
     scene: Scene,
+    speaker: Arc<OnceLock<String>>,
 }
 
 /// One parameter with its value.
@@ -116,6 +117,7 @@ impl Params {
             warnings,
             inactive,
             scene,
+            speaker: Arc::default(),
         }))
     }
 
@@ -124,6 +126,13 @@ impl Params {
     /// Unstable.
     pub fn user_folder(&self) -> Option<&Path> {
         self.0.scene.user_folder.as_deref()
+    }
+
+    /// Whose they are, for log lines: the host and the rank, once those are known.
+    ///
+    /// Unstable.
+    pub fn speaker(&self) -> &Arc<OnceLock<String>> {
+        &self.0.speaker
     }
 
     /// The name given to [`Sources::application`](crate::Sources::application).

@@ -5,6 +5,7 @@ mod borrow;
 #[cfg(feature = "connect")]
 mod connect;
 pub(crate) mod job;
+pub(crate) mod lanes;
 #[cfg(feature = "connect")]
 pub(crate) mod meetings;
 mod memory;
@@ -13,6 +14,7 @@ mod requests;
 pub(crate) mod routes;
 pub(crate) mod scope;
 pub(crate) mod settings;
+pub(crate) mod stats;
 mod wait;
 
 use std::fmt;

@@ -68,7 +68,7 @@ pub use clock::Clock;
 pub use context::{Builder, Context, Report};
 pub use endpoint::Endpoint;
 pub use endpoint::job::Job;
-pub use endpoint::peers::LaneUse;
+pub use endpoint::lanes::LaneUse;
 pub use endpoint::scope::{Scope, Scoped};
 pub use error::Error;
 #[cfg(feature = "connect")]
@@ -86,8 +86,8 @@ pub use mca_core::{
     param,
 };
 pub use mca_msg::{
-    Block, Buffer, Cause, CommId, Completion, Event, Key, Match, Message, Op, Output, Peer, Pod,
-    Region, RemoteRegion, Request, Status, TransferError,
+    Block, Buffer, Cause, CommId, Completion, Event, Key, LaneState, Match, Message, Op, Output,
+    Peer, Pod, Region, RemoteRegion, Request, Status, TransferError,
 };
 pub use mca_topo::{Error as MachineError, Snapshot};
 pub use shared::{Driver, Handle, Pending, Turn};

@@ -13,5 +13,5 @@ mod snapshot;
 mod xml;
 
 pub use error::Error;
-pub use live::{Detail, discover, this_process};
+pub use live::{Detail, discover, is_down, this_process};
 pub use snapshot::Snapshot;

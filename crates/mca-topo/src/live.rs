@@ -22,7 +22,7 @@ mod tests;
 
 use std::path::Path;
 
-use mca_core::machine::{Machine, Nic, PortState, Process};
+use mca_core::machine::{Fabric, Machine, Nic, PortState, Process};
 use mca_core::{Log, log};
 
 use crate::error::Error;
@@ -62,6 +62,15 @@ pub fn discover(detail: Detail) -> Result<Machine, Error> {
 /// The calling thread's binding and its cgroup's CPUs. The GPU and local rank are the caller's to fill.
 pub fn this_process(machine: &Machine) -> Process {
     cpus::process(Path::new("/"), &machine.cpus)
+}
+
+/// Whether a port that was discovered earlier is now down, or gone.
+pub fn is_down(nic: &Nic) -> bool {
+    let has_no_carrier = |index: u32| netlink::is_up(index).is_ok_and(|is_up| !is_up);
+    match &nic.rdma {
+        Some(port) if nic.fabric != Fabric::Roce => rdma::is_down(Path::new("/"), port),
+        _ => nic.index.is_some_and(has_no_carrier),
+    }
 }
 
 fn sysfs_outline(root: &Path) -> Outline {

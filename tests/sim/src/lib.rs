@@ -21,6 +21,7 @@
 mod cluster;
 mod link;
 mod net;
+mod outage;
 mod plan;
 mod provider;
 

@@ -11,7 +11,7 @@ use mca_core::link::{
 
 use mca_msg::wire;
 
-use crate::net::{Body, Deed, Frame, Net, Shared};
+use crate::net::{Body, Deed, Frame, NEVER, Net, Shared};
 use crate::plan::{Kind, Memory};
 
 pub(crate) struct SimulatedLink {
@@ -43,11 +43,23 @@ impl SimulatedLink {
             end.was_refused = true;
             return false;
         }
-        if end.removed || net.ends[self.lane][peer][self.node].removed {
+        let (salt, is_out) = (end.salt(), end.is_out);
+        net.frames_sent[self.lane] += 1;
+        if end.removed || !is_out && net.ends[self.lane][peer][self.node].has_ended(salt) {
             return true;
         }
         net.pace = Duration::ZERO;
-        let (due, held) = (net.later(self.lane), self.kind.abilities.holds_frames);
+        let mut due = net.later(self.lane, self.node, peer);
+        let held = self.kind.abilities.holds_frames;
+        if let Some(rate) = self.kind.rate.filter(|_| due != NEVER) {
+            let len = match &body {
+                Body::Copied(bytes) => bytes.len(),
+                Body::Lent { from, .. } => from.len(),
+            };
+            let end = &mut net.ends[self.lane][self.node][peer];
+            due = due.max(end.busy_until) + Duration::from_secs_f64(len as f64 / rate as f64);
+            end.busy_until = due;
+        }
         if let Some((liar, odds)) = net.liar {
             net.seen.extend([wire::split(head).1, head[1]]);
             while liar == self.node && net.random.u8(..) < odds {
@@ -56,6 +68,7 @@ impl SimulatedLink {
                     let twin = Frame {
                         due,
                         held,
+                        salt,
                         head,
                         body,
                     };
@@ -69,6 +82,7 @@ impl SimulatedLink {
         let frame = Frame {
             due,
             held,
+            salt,
             head,
             body,
         };
@@ -78,15 +92,17 @@ impl SimulatedLink {
 
     fn receive(&self, net: &mut Net, peer: usize, sink: &mut dyn Sink) {
         for _ in 0..net.random.u8(1..8) {
-            let due = net.later(self.lane);
-            let end = &mut net.ends[self.lane][peer][self.node];
-            let Some(frame) = end
-                .frames
-                .front_mut()
-                .filter(|f| !f.held && f.due <= net.now)
-            else {
+            let due = net.later(self.lane, peer, self.node);
+            let back = net.later(self.lane, self.node, peer);
+            let (own, next) = (
+                &net.ends[self.lane][self.node][peer],
+                &net.ends[self.lane][peer],
+            );
+            if !(next[self.node].frames.front()).is_some_and(|frame| net.can_read(own, frame)) {
                 return;
-            };
+            }
+            let end = &mut net.ends[self.lane][peer][self.node];
+            let frame = &mut end.frames[0];
             net.pace = Duration::ZERO;
             match &mut frame.body {
                 Body::Copied(bytes) => sink.frame(peer as PeerIndex, frame.head, bytes),
@@ -109,7 +125,7 @@ impl SimulatedLink {
                     unsafe { into.start().copy_from(from.start(), from.len()) };
                     sink.placed(peer as PeerIndex, frame.head, from.len());
                     let nowhere = Target::new(0, 0, 0);
-                    end.deeds.push((due, Deed::Report(0), nowhere, token));
+                    end.deeds.push((back, Deed::Report(0), nowhere, token));
                 }
             }
             end.frames.pop_front();
@@ -118,7 +134,7 @@ impl SimulatedLink {
 
     fn start(&mut self, deed: Deed, at: Target, token: u64) -> Outcome {
         let net = &mut *self.net.lock();
-        let due = net.later(self.lane);
+        let due = net.later(self.lane, self.node, at.peer as usize);
         let end = &mut net.ends[self.lane][self.node][at.peer as usize];
         assert!(
             end.drained.is_none(),
@@ -132,7 +148,7 @@ impl SimulatedLink {
             end.was_refused = true;
             return Outcome::Full;
         }
-        if self.kind.memory == Memory::Delayed {
+        if self.kind.memory == Memory::Delayed || due == NEVER {
             end.deeds.push((due, deed, at, token));
             return Outcome::Started;
         }
@@ -144,7 +160,8 @@ impl SimulatedLink {
     }
 
     fn fail(&self, net: &mut Net, peer: usize) {
-        if !net.ends[self.lane][peer][self.node].removed {
+        let salt = net.ends[self.lane][self.node][peer].salt();
+        if !net.ends[self.lane][peer][self.node].has_ended(salt) {
             assert!(net.liar.is_some(), "reached for memory that is not lent");
             net.ends[self.lane][self.node][peer].broken = true;
         }
@@ -186,6 +203,17 @@ impl Link for SimulatedLink {
         net.remove(self.lane, self.node, peer as usize);
     }
 
+    fn renew_peer(&mut self, peer: PeerIndex, _: Identity, _: &[u8], salt: u64) -> bool {
+        let end = &mut self.net.lock().ends[self.lane][self.node][peer as usize];
+        assert!(end.removed && salt != 0 && !end.salts.contains(&salt));
+        if self.kind.renews {
+            end.salts.push(salt);
+            (end.removed, end.broken, end.has_reported) = Default::default();
+            (end.drained, end.has_timed_out) = Default::default();
+        }
+        self.kind.renews
+    }
+
     fn send(&mut self, peer: PeerIndex, head: Head, body: &[u8]) -> bool {
         assert!(body.len() <= self.kind.abilities.max_body);
         self.push(peer, head, Body::Copied(body.to_vec()))
@@ -209,6 +237,12 @@ impl Link for SimulatedLink {
         frames.iter().any(|frame| frame.held)
     }
 
+    fn settled(&mut self, peer: PeerIndex) -> bool {
+        let net = self.net.lock();
+        let mut frames = net.ends[self.lane][self.node][peer as usize].frames.iter();
+        frames.all(|frame| !frame.held && frame.due <= net.now)
+    }
+
     fn poll(&mut self, sink: &mut dyn Sink) {
         let net = &mut *self.net.lock();
         net.now += Duration::from_micros(1);
@@ -229,7 +263,12 @@ impl Link for SimulatedLink {
                     (Deed::Report(value), _) => sink.done(token, value),
                     (_, None) => self.fail(net, peer),
                     (_, Some(value)) => {
-                        let report = (net.later(self.lane), Deed::Report(value), at, token);
+                        let report = (
+                            net.later(self.lane, peer, self.node),
+                            Deed::Report(value),
+                            at,
+                            token,
+                        );
                         net.ends[self.lane][self.node][peer].deeds.push(report);
                     }
                 }
@@ -238,8 +277,13 @@ impl Link for SimulatedLink {
                 self.receive(net, peer, sink);
             }
             if net.has_failed(self.lane, self.node, peer) {
-                net.ends[self.lane][self.node][peer].has_reported = true;
-                sink.failed(peer as PeerIndex, LinkError::hang_up("cut"));
+                let end = &mut net.ends[self.lane][self.node][peer];
+                end.has_reported = true;
+                let error = match end.has_timed_out {
+                    true => LinkError::new("timed out"),
+                    false => LinkError::hang_up("cut"),
+                };
+                sink.failed(peer as PeerIndex, error);
             }
         }
     }

@@ -17,6 +17,9 @@ use crate::plan::{Kind, Plan};
 /// When a node whose frames are damaged is cut off, since it can keep a request open for ever.
 const LIAR_LIFE: Duration = Duration::from_millis(100);
 
+/// When what a lane has swallowed is due.
+pub(crate) const NEVER: Duration = Duration::MAX;
+
 pub(crate) enum Body {
     Copied(Vec<u8>),
     Lent {
@@ -29,6 +32,8 @@ pub(crate) enum Body {
 pub(crate) struct Frame {
     pub(crate) due: Duration,
     pub(crate) held: bool,
+    /// That of the connection that it was sent on.
+    pub(crate) salt: u64,
     pub(crate) head: Head,
     pub(crate) body: Body,
 }
@@ -55,6 +60,29 @@ pub(crate) struct End {
     pub(crate) has_reported: bool,
     /// When its link will have let go of the peer's buffers, once that has been asked.
     pub(crate) drained: Option<Duration>,
+    /// Those of its connections so far, after the first.
+    pub(crate) salts: Vec<u64>,
+    /// Puts and atomics that were on their way when it let go, and may yet land.
+    pub(crate) strays: Vec<(u64, Deed, Target, Vec<u8>)>,
+    /// Whether nothing gets through from here, and whether its failure is an error of its own.
+    pub(crate) is_out: bool,
+    pub(crate) has_timed_out: bool,
+    /// When its frames will have left, on a lane with a rate.
+    pub(crate) busy_until: Duration,
+}
+
+impl End {
+    pub(crate) fn salt(&self) -> u64 {
+        self.salts.last().copied().unwrap_or(0)
+    }
+
+    /// Whether it has let go of that connection.
+    pub(crate) fn has_ended(&self, salt: u64) -> bool {
+        match salt == self.salt() {
+            true => self.removed,
+            false => salt == 0 || self.salts.contains(&salt),
+        }
+    }
 }
 
 /// The simulated network.
@@ -66,6 +94,8 @@ pub struct Net {
     pub(crate) nodes: usize,
     /// A node whose frames are damaged, and how many in 256.
     pub liar: Option<(usize, u8)>,
+    /// How many frames each lane has been given.
+    pub frames_sent: Vec<u64>,
     pub(crate) kinds: Vec<Kind>,
     pub(crate) random: Rng,
     /// By lane, node and peer.
@@ -85,6 +115,7 @@ impl Shared {
         Self(Arc::new(Mutex::new(Net {
             now: Duration::ZERO,
             liar: None,
+            frames_sent: vec![0; kinds.len()],
             pace: Duration::ZERO,
             nodes,
             random: Rng::with_seed(seed),
@@ -120,8 +151,12 @@ impl Net {
         self.ends[watch][peer][node].broken = true;
     }
 
-    pub(crate) fn later(&mut self, lane: usize) -> Duration {
-        self.now + Duration::from_micros(self.random.u64(..=self.kinds[lane].delay))
+    /// When something that `from` sends now gets to `to`.
+    pub(crate) fn later(&mut self, lane: usize, from: usize, to: usize) -> Duration {
+        match self.ends[lane][from][to].is_out {
+            true => NEVER,
+            false => self.now + Duration::from_micros(self.random.u64(..=self.kinds[lane].delay)),
+        }
     }
 
     pub(crate) fn remove(&mut self, lane: usize, node: usize, peer: usize) {
@@ -129,10 +164,32 @@ impl Net {
         let stays = |frame: &Frame| !frame.held && matches!(frame.body, Body::Copied(_));
         let kept = end.frames.iter().take_while(|frame| stays(frame)).count();
         end.frames.truncate(kept);
-        end.deeds.clear();
+        let salt = end.salt();
+        for (_, deed, at, _) in end.deeds.drain(..).filter(|deed| deed.0 == NEVER) {
+            let bytes = match deed {
+                // SAFETY: it is lent until this returns.
+                Deed::Put(from) => unsafe { std::slice::from_raw_parts(from.start(), from.len()) },
+                Deed::Atomic(_) => &[],
+                _ => continue,
+            };
+            end.strays.push((salt, deed, at, bytes.to_vec()));
+        }
         end.imported.clear();
         end.removed = true;
-        self.ends[lane][peer][node].frames.clear();
+        for frame in &mut self.ends[lane][peer][node].frames {
+            if let Body::Lent { into, .. } = &mut frame.body {
+                *into = None;
+            }
+        }
+        self.discard(lane, peer, node);
+    }
+
+    /// Drops the frames that reach an end which has let go of their connection.
+    pub(crate) fn discard(&mut self, lane: usize, from: usize, to: usize) {
+        let mut frames = std::mem::take(&mut self.ends[lane][from][to].frames);
+        let receiver = &self.ends[lane][to][from];
+        frames.retain(|frame| frame.due == NEVER || !receiver.has_ended(frame.salt));
+        self.ends[lane][from][to].frames = frames;
     }
 
     /// Ends all of a node's connections, as its death does.
@@ -151,6 +208,7 @@ impl Net {
         let frame = Frame {
             due,
             held: false,
+            salt: 0,
             head,
             body,
         };
@@ -164,8 +222,13 @@ impl Net {
 
     pub(crate) fn has_failed(&self, lane: usize, node: usize, peer: usize) -> bool {
         let (own, other) = (&self.ends[lane][node][peer], &self.ends[lane][peer][node]);
-        let is_gone = !own.removed && other.removed && other.frames.is_empty();
+        let is_read = other.frames.iter().all(|frame| frame.salt != own.salt());
+        let is_gone = !own.removed && other.has_ended(own.salt()) && is_read && !other.is_out;
         !own.has_reported && (own.broken || is_gone && self.kinds[lane].abilities.reports_death)
+    }
+
+    pub(crate) fn can_read(&self, reader: &End, frame: &Frame) -> bool {
+        !frame.held && frame.due <= self.now && frame.salt == reader.salt() && !reader.removed
     }
 
     /// Whether a node's descriptors would be readable.
@@ -177,7 +240,7 @@ impl Net {
             let held = own.frames.iter().find(|frame| frame.held);
             let has_room = own.frames.len().max(own.deeds.len()) < self.kinds[lane].room;
             self.has_failed(lane, node, peer)
-                || (other.frames.front()).is_some_and(|f| !f.held && f.due <= self.now)
+                || (other.frames.front()).is_some_and(|f| self.can_read(own, f))
                 || held.is_some_and(|frame| frame.due <= self.now)
                 || own.deeds.iter().any(|deed| deed.0 <= self.now)
                 || own.was_refused && has_room && !own.removed
@@ -209,14 +272,19 @@ impl Net {
             + registered.filter(|found| found.0 == node).count()
     }
 
-    /// `None` if the target is gone, or is not what the key covers.
+    /// `None` if the target has let go of the connection, or is not what the key covers.
     pub(crate) fn perform(&self, lane: usize, node: usize, deed: Deed, at: Target) -> Option<u64> {
+        let salt = self.ends[lane][node][at.peer as usize].salt();
+        let is_gone = self.ends[lane][at.peer as usize][node].has_ended(salt);
+        self.apply(deed, at, is_gone)
+    }
+
+    pub(crate) fn apply(&self, deed: Deed, at: Target, is_gone: bool) -> Option<u64> {
         let len = match deed {
             Deed::Report(value) => return Some(value),
             Deed::Put(span) | Deed::Get(span) => span.len(),
             Deed::Atomic(_) => 8,
         };
-        let is_gone = self.ends[lane][at.peer as usize][node].removed;
         let (_, whole) = self.registered[at.key as usize].filter(|_| !is_gone)?;
         let there = whole.part(at.offset as usize, len)?.start();
         // SAFETY: one side is registered, and the other is lent until the deed is reported.
@@ -245,9 +313,9 @@ impl Net {
             _ => recent[random.usize(..recent.len())],
         };
         match (random.u8(..7), body) {
-            (0, _) => kind = random.u8(..=wire::GOT + 1),
+            (0, _) => kind = random.u8(..=wire::ECHO + 1),
             (1, _) => name = other & wire::NAME_MASK,
-            (2, _) => (kind, name) = (random.u8(1..=wire::GOT), other & wire::NAME_MASK),
+            (2, _) => (kind, name) = (random.u8(1..=wire::ECHO), other & wire::NAME_MASK),
             (3, Body::Copied(bytes)) => bytes.resize(random.usize(..bytes.len() + 30), 1),
             (4, Body::Copied(bytes)) if !bytes.is_empty() => {
                 let at = random.usize(..bytes.len().min(40));

@@ -32,6 +32,10 @@ pub struct Kind {
     pub refusals: u8,
     /// For how long they go on using a failed peer's buffers.
     pub drain: Duration,
+    /// Whether they can meet a removed peer anew.
+    pub renews: bool,
+    /// The most bytes of frames that they carry in a second, whatever they state.
+    pub rate: Option<u64>,
 }
 
 impl Kind {
@@ -46,6 +50,8 @@ impl Kind {
             memory: Memory::Absent,
             refusals: 0,
             drain: Duration::ZERO,
+            renews: true,
+            rate: None,
         }
     }
 }
@@ -110,6 +116,7 @@ impl Plan {
                 ),
                 refusals: pick(random, &[0, 0, 60, 255]),
                 drain: Duration::from_millis(pick(random, &[0, 0, 30])),
+                ..Kind::plain()
             }
         });
         let plan = Self {

@@ -5,6 +5,7 @@ use foldhash::HashMap;
 use super::card::{Card, PORT_LIMIT};
 use super::pairs::in_order;
 use super::route::lanes;
+use super::standby::{is_plain, standbys};
 use crate::Family;
 use crate::link::Identity;
 use crate::machine::{Fabric, Process};
@@ -203,18 +204,18 @@ impl<'a> Needs<'a> {
             let (first, second) = in_order(own, peer);
             let here = usize::from(!std::ptr::eq(first, own));
             let (mut best, mut taken) = lanes(first, second, family, |_| true);
+            let standbys = standbys(first, second, family, &taken);
             // A library or a device can still fail to open at either end, so one plain lane stands by.
-            let is_plain = |port: &Port| port.native && !port.fabric().is_rdma();
             if best.first().is_some_and(|am| !is_plain(am.ends[here])) {
                 taken.extend(lanes(first, second, family, is_plain).1.first());
             }
-            for (pair, _) in taken {
+            best.extend(taken.iter().map(|&(pair, _)| pair));
+            (best.iter()).for_each(|pair| all[pair.index[here]].is_useful = true);
+            for pair in taken.iter().map(|(pair, _)| pair).chain(&standbys) {
                 all[pair.index[here]].has_lane = true;
-                best.push(pair);
             }
-            for pair in best {
+            for pair in best.into_iter().chain(standbys) {
                 let need = &mut all[pair.index[here]];
-                need.is_useful = true;
                 need.is_exact |= is_remote
                     && need.port.address.is_some_and(|at| {
                         let is_clash = |&held: &_| at.contains(held) && peer.holds(held);
@@ -222,7 +223,7 @@ impl<'a> Needs<'a> {
                     });
             }
         }
-        all.retain(|need| need.is_useful);
+        all.retain(|need| need.is_useful || need.has_lane);
         Self { own, all, remote }
     }
 
@@ -233,7 +234,8 @@ impl<'a> Needs<'a> {
         ranks: &'h [Process],
     ) -> Result<Plan<'h>, SelectError> {
         let objection = |port: &Port| {
-            if self.all.is_empty() || self.all.iter().any(|need| need.is_met_by(port)) {
+            if self.all.is_empty() || (self.all.iter()).any(|it| it.is_useful && it.is_met_by(port))
+            {
                 return None;
             }
             let address = port.address.map(|at| at.address());

@@ -3,6 +3,7 @@
 use super::agree::{self, AgreeError};
 use super::card::Card;
 use super::pairs::{Pair, in_order, pairs, rank};
+use super::standby::standbys;
 use crate::Family;
 use crate::select::Role;
 use crate::select::port::{Port, PortRole, Watch};
@@ -14,6 +15,8 @@ use crate::words::way;
 pub struct Route {
     /// The `am` lane first. Both ends have the same pairs in the same order, with the same flags.
     pub lanes: Vec<RouteLane>,
+    /// What to use if all of those fail, the best first.
+    pub standbys: Vec<RouteLane>,
     /// Where to hear of the peer's death, if the first lane cannot tell. It carries nothing, and is
     /// the same pair at both ends.
     pub watch: Option<RouteLane>,
@@ -21,7 +24,7 @@ pub struct Route {
     pub degraded: Option<String>,
 }
 
-/// One port of each card. No port is in two of a route's `lanes`.
+/// One port of each card. No port is in two of a route's `lanes` and `standbys`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct RouteLane {
@@ -61,7 +64,9 @@ pub fn route(mine: &Card, theirs: &Card, family: Option<Family>) -> Result<Route
         am_bw,
         rma_bw,
     };
+    let standbys = standbys(first, second, family, &taken).into_iter();
     Ok(Route {
+        standbys: standbys.map(|pair| lane((pair, [false; 2]))).collect(),
         watch: watch(first, second, family, am).map(|pair| lane((pair, [false; 2]))),
         degraded: degraded([first, second], am),
         lanes: taken.into_iter().map(lane).collect(),

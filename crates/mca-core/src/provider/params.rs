@@ -79,6 +79,13 @@ pub(super) fn declared() -> Vec<Param> {
         count("max_rndv_lanes", 0, "2", "The most NICs that one large message is striped over; unless it is set, a rank takes all of its share"),
         count("max_rma_lanes", 0, "2", "The most NICs that one put or get is striped over"),
         Param::new(
+            "max_standby_lanes",
+            Kind::int(0..=8),
+            "3",
+            "The most tcp paths that a pair keeps for when its lanes fail; none under mca_strict unless it is set",
+        )
+        .level(2),
+        Param::new(
             "rndv_mode",
             Kind::one_of(&["auto", "am", "get", "put", "rkey_ptr"]),
             "auto",

@@ -10,6 +10,7 @@ pub(crate) struct LaneLimits {
     pub(crate) total: u8,
     pub(crate) rendezvous: u8,
     pub(crate) one_sided: u8,
+    pub(crate) standby: u8,
     /// The rendezvous mode makes no use of `rma_bw` lanes.
     pub(crate) rendezvous_copies: bool,
     pub(crate) remote_memory: bool,
@@ -22,6 +23,7 @@ impl LaneLimits {
             total: self.total.min(other.total),
             rendezvous: self.rendezvous.min(other.rendezvous),
             one_sided: self.one_sided.min(other.one_sided),
+            standby: self.standby.min(other.standby),
             rendezvous_copies: self.rendezvous_copies || other.rendezvous_copies,
             remote_memory: self.remote_memory || other.remote_memory,
         }

@@ -42,6 +42,11 @@ impl Settings {
                 total: params.get("transport_max_lanes")?,
                 rendezvous: params.get("transport_max_rndv_lanes")?,
                 one_sided: params.get("transport_max_rma_lanes")?,
+                // A strict job would rather fail than slow down.
+                standby: match params.get("mca_strict")? {
+                    true if !params.is_set("transport_max_standby_lanes") => 0,
+                    _ => params.get("transport_max_standby_lanes")?,
+                },
                 rendezvous_copies: matches!(&*mode, "am" | "rkey_ptr"),
                 remote_memory: params.get("transport_remote_memory")?,
             },

@@ -85,7 +85,7 @@ impl Engine {
         }
         let attachment = self.state.remove_attachment(index);
         let (peer, region) = (attachment.handle.peer, attachment.region);
-        for (_, link, key) in attachment.keys {
+        for (_, link, key) in attachment.keys.into_iter().chain(attachment.shelved) {
             self.release_rkey(link, peer, key);
         }
         (self.state).control(peer, wire::head(wire::DETACH, region, 0), Vec::new());
@@ -116,11 +116,17 @@ impl Engine {
             (&mut state.regions.attachments[index], body.split_first()?);
         attachment.handle.len = isize::try_from(len).ok()? as usize;
         for LaneKey { lane, key } in LaneKey::read(keys) {
-            let link = state.peers[peer].lanes.get(lane)?.link;
-            let memory = self.links[link].link.remote_memory();
-            if let Some(Ok(key)) = memory.map(|memory| memory.import(peer, key)) {
-                attachment.keys.push((lane, link, key));
+            let own = state.peers[peer].lanes.get(lane)?;
+            let memory = self.links[own.link].link.remote_memory();
+            if let Some(Ok(key)) = memory
+                .filter(|_| own.is_good())
+                .map(|it| it.import(peer, key))
+            {
+                attachment.keys.push((lane, own.link, key));
             }
+        }
+        if state.peers[peer].bond.is_some() {
+            attachment.offered = keys.into();
         }
         (attachment.state, attachment.rights) = (AttachState::Ready, rights);
         if !state.answer_waiters(index, None) {
@@ -128,9 +134,49 @@ impl Engine {
         }
         Some(())
     }
+
+    /// Has a lane that is good again reach the peer's regions.
+    pub(super) fn restore_keys(&mut self, peer: Peer, lane: usize) {
+        let link = self.state.peers[peer].lanes[lane].link;
+        let mut memory = self.links[link].link.remote_memory();
+        for attachment in self.state.regions.attached_at(peer) {
+            let shelved = attachment
+                .shelved
+                .extract_if(.., |key| key.0 == lane)
+                .next();
+            let anew = || {
+                let offered = LaneKey::read(&attachment.offered).find(|key| key.lane == lane)?;
+                Some((lane, link, memory.as_mut()?.import(peer, offered.key).ok()?))
+            };
+            let key = shelved.or_else(anew);
+            attachment.keys.extend(key);
+            attachment.keys.sort_unstable();
+        }
+    }
 }
 
 impl State {
+    /// Keeps new operations off a lane.
+    pub(super) fn shelve_keys(&mut self, peer: Peer, lane: usize) {
+        for attachment in self.regions.attached_at(peer) {
+            let keys = attachment.keys.extract_if(.., |key| key.0 == lane);
+            attachment.shelved.extend(keys);
+        }
+    }
+
+    /// Drops the keys that a lane's link has forgotten along with the peer.
+    pub(super) fn forget_keys(&mut self, peer: Peer, lane: usize) {
+        for attachment in self.regions.attached_at(peer) {
+            attachment.shelved.retain(|key| key.0 != lane);
+        }
+        let link = self.peers[peer].lanes[lane].link;
+        for (_, slot) in self.requests.pending() {
+            if slot.status.peer == peer && matches!(slot.stage, Stage::Sending | Stage::Receiving) {
+                (self.rendezvous[slot.detail].imported).retain(|key| key.0 != link);
+            }
+        }
+    }
+
     fn new_attachment(&mut self, peer: Peer, region: u64, own: Option<Arc<Memory>>) -> usize {
         let regions = &mut self.regions;
         let handle = RemoteRegion {
@@ -152,6 +198,8 @@ impl State {
             },
             rights: own.as_ref().map_or(0, |memory| memory.rights()),
             keys: Vec::new(),
+            shelved: Vec::new(),
+            offered: Box::default(),
             own,
             operations: 0,
             waiters: Vec::new(),

@@ -52,7 +52,11 @@ impl Engine {
         for (peer, them) in state.peers.iter_mut() {
             them.is_clear = false;
             let has_sent = them.credit < state.settings.eager_window || !them.sends.is_empty();
-            let has_moved = them.lanes.iter().any(|lane| lane.sent + lane.received > 0);
+            let has_moved = match &them.bond {
+                Some(bond) => !bond.replay.is_empty() && them.volume() > 0,
+                None => (them.lanes.iter())
+                    .any(|it| it.counts.bytes_sent + it.counts.bytes_received > 0),
+            };
             if has_sent || has_moved || them.sending + them.receiving + them.operations > 0 {
                 peers.push(peer);
             }
@@ -161,10 +165,29 @@ impl Engine {
         !is_waiting
             && them.sending == them.retracted
             && !them.has_backlog()
-            && them
-                .lanes
-                .iter()
-                .all(|lane| self.links[lane.link].link.settled(peer))
+            && self.has_delivered(peer)
+    }
+
+    /// Whether dropping the links now would lose nothing sent to `peer`.
+    fn has_delivered(&mut self, peer: Peer) -> bool {
+        let (now, them) = (self.state.now, &mut self.state.peers[peer]);
+        let slot = self.links.get_mut(them.link).filter(|_| !them.is_self);
+        let (Some(slot), bond) = (slot, them.bond.as_deref_mut()) else {
+            return true;
+        };
+        // Data outside the stream has been answered by a FIN.
+        let Some(bond) = bond.filter(|bond| !bond.replay.is_empty()) else {
+            return them.bond.is_some() || slot.link.settled(peer);
+        };
+        if slot.abilities.reports_death {
+            return slot.link.settled(peer);
+        }
+        // A library's word is less sure than a kernel's, and does only for a peer that is not polling.
+        let is_away = (bond.round).is_some_and(|it| !it.is_answered && now >= it.began + GRACE);
+        let is_delivered = slot.link.settled(peer) && is_away;
+        bond.probe(them.lead);
+        self.pump_probes(peer);
+        is_delivered
     }
 
     /// Whether its links are gone.
@@ -175,6 +198,7 @@ impl Engine {
     /// Drops the links at once, after which nothing uses a lent slice. Requests end with `error`.
     pub fn end(&mut self, error: TransferError) {
         self.links.clear();
+        self.show_for_the_last_time();
         let state = &mut self.state;
         (state.refusal, state.has_detours, state.has_chores) = (Some(error.clone()), true, false);
         (state.peers, state.posted, state.unexpected, state.aside) = Default::default();
@@ -187,6 +211,7 @@ impl Engine {
         (state.busy, state.dying, state.flushes, state.counters) = Default::default();
         (state.closing, state.blocked, state.wildcards, state.others) = Default::default();
         (state.regions.attachments, state.regions.attached) = Default::default();
+        (state.cutting, state.has_questions) = Default::default();
         for region in Vec::from_iter(state.regions.exposed.keys().copied()) {
             self.drop_region(region);
         }
@@ -202,6 +227,7 @@ impl Engine {
     pub fn disown(&mut self) {
         if self.state.refusal != Some(TransferError::Forked) {
             std::mem::forget(std::mem::take(&mut self.links));
+            self.observing = None;
             self.end(TransferError::Forked);
             self.state.requests.fail_finished(&TransferError::Forked);
             self.state.departed = Default::default();

@@ -1,6 +1,6 @@
 //! Puts, gets and atomics in frames, for links that cannot do them. The target's polls apply them.
 //!
-//! They travel in order on the first lane. Puts and atomics are answered in order, and a get by its
+//! They travel in order on the lead lane. Puts and atomics are answered in order, and a get by its
 //! ticket.
 
 #![allow(unsafe_code)]
@@ -20,17 +20,17 @@ const MAX_UNANSWERED: usize = 1024;
 
 impl Engine {
     pub(super) fn pump_emulation(&mut self, peer: Peer, budget: &mut Budget) -> bool {
-        let link = self.state.peers[peer].link;
+        let lead = self.state.peers[peer].lead;
         let mut moved = false;
         while let Some(&value) = self.state.emulation(peer).values.front()
-            && self.transmit(link, peer, wire::head(wire::ANSWER, 0, value), &[])
+            && self.transmit(peer, wire::head(wire::ANSWER, 0, value), &[])
         {
             self.state.emulation(peer).values.pop_front();
             moved = true;
         }
         moved |= !self.state.emulation(peer).unsent.is_empty() && self.send_asks(peer, budget);
         while let Some(&transfer) = self.state.emulation(peer).bytes.front()
-            && let Some(rest) = self.advance(link, peer, transfer, budget)
+            && let Some(rest) = self.advance(peer, lead, transfer, budget)
         {
             let bytes = &mut self.state.emulation(peer).bytes;
             match rest {
@@ -43,7 +43,7 @@ impl Engine {
     }
 
     pub(super) fn send_asks(&mut self, peer: Peer, budget: &mut Budget) -> bool {
-        let link = self.state.peers[peer].link;
+        let max_body = self.max_body(peer);
         let mut moved = false;
         while let emulation = self.state.emulation(peer)
             && emulation.unanswered.len() + emulation.gets.len() < MAX_UNANSWERED
@@ -55,7 +55,7 @@ impl Engine {
             && !budget.is_spent()
         {
             let (offset, ticket) = (step.offset as u64, emulation.gets.vacant_key() as u64);
-            let (piece, rest) = cut(step.span, self.links[link].abilities.max_body);
+            let (piece, rest) = cut(step.span, max_body);
             let get = [step.span.len() as u64, ticket].map(u64::to_le_bytes);
             let (kind, word, body): (_, _, &[u8]) = match step.action {
                 Action::Put => {
@@ -66,7 +66,7 @@ impl Engine {
                 Action::Get => (wire::GET, offset, get.as_flattened()),
                 Action::Atomic(operation) => (wire::ATOMIC, offset, &wire::write_atomic(operation)),
             };
-            if !self.transmit(link, peer, wire::head(kind, region, word), body) {
+            if !self.transmit(peer, wire::head(kind, region, word), body) {
                 break;
             }
             moved = true;

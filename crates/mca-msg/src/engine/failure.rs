@@ -3,6 +3,7 @@
 
 use std::fmt::Display;
 
+use mca_core::link::LinkError;
 use mca_core::log;
 
 use super::{Engine, GRACE};
@@ -13,6 +14,7 @@ use crate::state::State;
 use crate::state::departed::Departure;
 use crate::state::peer::Life;
 use crate::state::transfer::Owner;
+use crate::state::waits::Phase;
 use crate::wire;
 
 /// Each peer that ends costs a look at every request. Past so many, the rest wait for the next call.
@@ -73,7 +75,9 @@ impl Engine {
             return;
         };
         (them.links()).for_each(|link| self.links[link].link.remove_peer(peer));
-        (them.lanes.iter()).for_each(|lane| self.links[lane.link].peers -= 1);
+        for lane in them.lanes.iter().filter(|lane| lane.is_polled) {
+            self.links[lane.link].peers -= 1;
+        }
         state.others -= usize::from(!them.is_self);
         state.busy.retain(|&other| other != peer);
         state.flights.retain(|_, flight| flight.peer != peer);
@@ -97,7 +101,8 @@ impl Engine {
             id: them.id,
             is_loss: error.cause() != Some(Cause::Closed) || them.held_announcements > 0,
             error,
-            traffic: them.traffic(),
+            traffic: them.traffic(peer),
+            has_talked: them.has_talked,
             lost_operations: them.operations > 0,
         };
         if let Some(id) = self
@@ -144,6 +149,34 @@ impl Engine {
 }
 
 impl State {
+    /// Acts on the word of the link that is being polled, that it has lost a peer.
+    pub(super) fn on_link_failed(&mut self, peer: Peer, error: &LinkError) {
+        let link = self.polled_link;
+        let Some(them) = self.peers.get(peer) else {
+            return;
+        };
+        let port = &mut self.ports[link];
+        let mut detail = format!("over {}: {error}", port.name);
+        // Once either has said goodbye, there is nothing left for another lane to carry.
+        let has_parted = !(them.is_alive() || them.is_suspect())
+            || (self.closing.as_ref()).is_some_and(|it| it.phase != Phase::Finishing);
+        match them.lane_on(link) {
+            None => self.on_watch_failed(peer, &detail, error.is_hang_up()),
+            Some(lane) if them.bond.is_some() && !has_parted => {
+                self.on_lane_failed(peer, lane, error);
+            }
+            Some(lane) if lane == them.lead => {
+                if !error.is_hang_up() && port.is_down(self.now) {
+                    let (nic, host) = (&port.nic, &self.settings.host);
+                    detail += &format!("; {nic} of host {host} is down");
+                }
+                self.fail_peer(peer, Cause::Lost, &detail);
+            }
+            // Its last frames, and perhaps its goodbye, may still be on the lead lane.
+            Some(_) => self.begin_leaving(peer, Cause::Lost, &detail, false),
+        }
+    }
+
     /// Fails a peer. Its requests end when the engine next runs what is pending.
     #[cold]
     pub(super) fn fail_peer(&mut self, peer: Peer, cause: Cause, detail: &dyn Display) {
@@ -198,7 +231,8 @@ impl State {
             // Its word on each message came before its goodbye. Only the link knows of puts.
             let mut flights = self.flights.iter().map(|(_, flight)| flight);
             let is_done = error.cause() == Some(Cause::Closed)
-                && !flights.any(|it| it.peer == peer && matches!(it.owner, Owner::Operation(_)));
+                && !flights
+                    .any(|it| it.peer == peer && matches!(it.piece.owner, Owner::Operation(_)));
             if is_done || self.now >= *until {
                 them.life = Life::Failed(error.clone());
                 (them.is_listening, them.is_open) = (false, false);

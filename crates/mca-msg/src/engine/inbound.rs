@@ -18,7 +18,6 @@ const SHORT: usize = 16;
 /// The sink for one poll of one link.
 pub(super) struct Inbound<'a> {
     state: &'a mut State,
-    link: usize,
     /// Whether the link reported anything.
     pub(super) stirred: bool,
 }
@@ -26,16 +25,25 @@ pub(super) struct Inbound<'a> {
 impl<'a> Inbound<'a> {
     #[inline(always)]
     pub(super) fn new(state: &'a mut State, link: usize) -> Self {
+        state.polled_link = link;
         Self {
             state,
-            link,
             stirred: false,
         }
     }
 
+    /// As [`State::hears`], of a bulk frame or part of a frame.
     fn hears(&mut self, peer: Peer) -> bool {
         self.stirred = true;
-        self.state.hears(peer)
+        if !self.state.hears(peer) {
+            return false;
+        }
+        let them = &mut self.state.peers[peer];
+        if let Some(lane) = them.lane_on(self.state.polled_link) {
+            them.lanes[lane].has_moved = true;
+            them.bond.iter_mut().for_each(|bond| bond.hear(lane));
+        }
+        true
     }
 }
 
@@ -58,7 +66,7 @@ unsafe impl Sink for Inbound<'_> {
     fn early_frame(&mut self, sender: u64, head: Head, body: &[u8]) {
         self.stirred = true;
         if !self.state.by_id.contains_key(&sender) {
-            (self.state.strangers).hold(sender, (self.link, head, body.into()));
+            (self.state.strangers).hold(sender, (self.state.polled_link, head, body.into()));
         }
     }
 
@@ -66,7 +74,11 @@ unsafe impl Sink for Inbound<'_> {
         if !self.hears(peer) {
             return None;
         }
-        let place = self.state.place(peer, head, len);
+        // With several lanes, only a message's data may pass outside the stream.
+        let is_allowed = head[0] as u8 == wire::DATA || self.state.peers[peer].bond.is_none();
+        let place = is_allowed
+            .then(|| self.state.place(peer, head, len))
+            .flatten();
         if place.is_none() {
             let detail = "it sent data that was not asked for";
             self.state.fail_peer(peer, Cause::Protocol, &detail);
@@ -74,9 +86,9 @@ unsafe impl Sink for Inbound<'_> {
         place
     }
 
-    fn placed(&mut self, peer: Peer, head: Head, _len: usize) {
+    fn placed(&mut self, peer: Peer, head: Head, len: usize) {
         if self.hears(peer) {
-            self.state.placed(peer, head);
+            self.state.placed(peer, head, len);
         }
     }
 
@@ -89,27 +101,16 @@ unsafe impl Sink for Inbound<'_> {
     fn done(&mut self, token: u64, value: u64) {
         self.stirred = true;
         if let Some(flight) = self.state.flights.try_remove(token as usize)
-            && self.hears(flight.peer)
+            && self.state.hears(flight.peer)
         {
-            self.state.piece_done(flight.owner, value);
+            self.state.peers[flight.peer].lanes[flight.lane].flights -= 1;
+            self.state.land(&flight, value);
         }
     }
 
     fn failed(&mut self, peer: Peer, error: LinkError) {
         self.stirred = true;
-        let Some(them) = self.state.peers.get(peer) else {
-            return;
-        };
-        let detail = format!("{}: {error}", self.state.link_names[self.link]);
-        if them.link == self.link {
-            self.state.fail_peer(peer, Cause::Lost, &detail);
-        } else if them.watch_only() == Some(self.link) {
-            self.state
-                .on_watch_failed(peer, &detail, error.is_hang_up());
-        } else {
-            // Its last frames, and perhaps its goodbye, may still be on the first lane.
-            self.state.begin_leaving(peer, Cause::Lost, &detail, false);
-        }
+        self.state.on_link_failed(peer, &error);
     }
 }
 
@@ -132,16 +133,29 @@ impl State {
     #[inline(never)]
     fn on_frame(&mut self, peer: Peer, first: u64, word: u64, body: &[u8]) {
         let (kind, name, _) = wire::split([first, word]);
-        if kind == wire::EAGER {
-            let status = Status {
-                comm: CommId(name as u32),
-                ..Status::new(peer, word, body.len())
-            };
-            if !self.on_expected(status, body) && self.hears(peer) {
-                self.peers[peer].eager_received += body.len() as u64;
-                self.on_eager(status, body);
+        let status = Status {
+            comm: CommId(name as u32),
+            ..Status::new(peer, word, body.len())
+        };
+        if kind == wire::EAGER && self.on_expected(status, body) || !self.hears(peer) {
+            return;
+        }
+        let (them, head) = (&mut self.peers[peer], [first, word]);
+        let is_due = match them.bond {
+            Some(_) => self.admit(peer, head, body),
+            None if kind == wire::EAGER => {
+                them.eager.bytes_received += body.len() as u64;
+                them.eager.messages_received += 1;
+                Some(true)
             }
-        } else if self.hears(peer) && self.handle_control(peer, [first, word], body).is_none() {
+            None => Some(true),
+        };
+        let is_allowed = match is_due {
+            Some(true) if kind == wire::EAGER => return self.on_eager(status, body),
+            Some(true) => self.handle_control(peer, head, body).is_some(),
+            is_due => is_due.is_some(),
+        };
+        if !is_allowed {
             let detail = format!("it sent a bad frame of kind {kind}");
             self.fail_peer(peer, Cause::Protocol, &detail);
         }
@@ -161,12 +175,11 @@ impl State {
                 let into = self.place(peer, head, body.len())?;
                 // SAFETY: `place` gives `body.len()` writable bytes of a receive or a get.
                 unsafe { copy(body.as_ptr(), into.start(), body.len()) };
-                self.placed(peer, head);
+                self.placed(peer, head, body.len());
             }
             wire::PUT_DONE => {
-                let index = self.requests.named(name, peer, Stage::Receiving)?;
-                self.expect(index, usize::try_from(word).ok()?)?;
-                self.placed(peer, head);
+                let (offset, len) = (word.try_into().ok()?, wire::take_len(&mut &*body)?);
+                self.on_put_done(peer, name, offset, len)?;
             }
             wire::FIN => self.on_fin(self.requests.named(name, peer, Stage::Sending)?, body)?,
             wire::RETRACT => self.on_retract(peer, name),
@@ -185,9 +198,9 @@ impl State {
             wire::STALL => self.on_stall(peer, name, word, body)?,
             wire::WATCH => {}
             wire::BYE => self.begin_leaving(peer, Cause::Closed, &"it said goodbye", false),
-            wire::ATTACH | wire::ATTACHED | wire::REVOKE | wire::DETACH => {
+            wire::ATTACH | wire::ATTACHED | wire::REVOKE | wire::DETACH | wire::LANE => {
                 let body = body.get(..body.len().min(wire::LaneKey::ROOM))?.to_vec();
-                self.work.push_back(Work::Region { peer, head, body });
+                self.work.push_back(Work::Frame { peer, head, body });
             }
             _ => self.on_emulated(peer, head, body)?,
         }
@@ -205,10 +218,10 @@ impl State {
         }
     }
 
-    fn placed(&mut self, peer: Peer, head: Head) {
+    fn placed(&mut self, peer: Peer, head: Head, len: usize) {
         match wire::split(head) {
             (wire::GOT, ticket, _) => self.placed_got(peer, ticket),
-            (_, name, _) => self.placed_data(peer, name),
+            (_, name, offset) => self.placed_data(peer, name, offset as usize, len),
         }
     }
 

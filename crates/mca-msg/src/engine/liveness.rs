@@ -75,6 +75,8 @@ impl Scan {
 impl Engine {
     /// Looks at every peer.
     pub(super) fn scan(&mut self) {
+        self.scan_lanes();
+        self.show_if_due();
         let state = &mut self.state;
         let elapsed = state.now - std::mem::replace(&mut state.scanned, state.now);
         (state.next_scan, state.is_probing) = (state.now + state.scan_interval(), false);
@@ -111,6 +113,28 @@ impl Engine {
         state.search_for_cycle();
         state.tidy();
     }
+
+    fn scan_lanes(&mut self) {
+        let mut bonded = Vec::new();
+        for (peer, them) in self.state.peers.iter_mut() {
+            match (&them.bond, them.lanes.first_mut()) {
+                _ if !them.is_open => {}
+                (None, Some(lane)) => drop(lane.scan(!them.leaving.is_empty())),
+                (None, None) => {}
+                (Some(_), _) => bonded.push(peer),
+            }
+        }
+        self.state.has_questions = false;
+        for peer in bonded {
+            if self.state.peers[peer].is_suspect() && self.is_within_reach(peer) {
+                self.state.clear_suspicion(peer);
+            }
+            if self.state.peers[peer].is_alive() {
+                let goes_on = self.examine(peer);
+                self.state.has_questions |= goes_on;
+            }
+        }
+    }
 }
 
 impl State {
@@ -133,22 +157,8 @@ impl State {
         let (has, them) = (|flag| flags & flag != 0, &mut self.peers[peer]);
         them.must_answer |= has(wire::ATTENDED);
         self.has_moved |= has(wire::ARRIVING);
-        if has(wire::STILL_HERE)
-            && matches!(
-                them.life,
-                Life::Leaving {
-                    is_suspect: true,
-                    ..
-                }
-            )
-        {
-            them.life = Life::Alive;
-            self.dying.retain(|&other| other != peer);
-            log!(
-                self.settings.log,
-                INFO,
-                "peer {peer} lives, though its watch is cut"
-            );
+        if has(wire::STILL_HERE) {
+            self.clear_suspicion(peer);
         }
         if has(wire::ANSWER_ME) {
             self.ping(
@@ -173,9 +183,26 @@ impl State {
         );
         self.peers[peer].must_answer = true;
         if is_hang_up {
-            let detail = format!("watched {detail} (see transport_watch)");
-            self.begin_leaving(peer, Cause::Lost, &detail, true);
-            self.ping(peer, wire::ANSWER_ME | wire::SUSPECT);
+            self.suspect(peer, &format!("watched {detail} (see transport_watch)"));
+        }
+    }
+
+    /// Fails a peer soon, unless it shows that it lives.
+    pub(super) fn suspect(&mut self, peer: Peer, detail: &str) {
+        self.begin_leaving(peer, Cause::Lost, &detail, true);
+        self.ping(peer, wire::ANSWER_ME | wire::SUSPECT);
+    }
+
+    pub(super) fn clear_suspicion(&mut self, peer: Peer) {
+        if self.peers[peer].is_suspect() {
+            self.peers[peer].life = Life::Alive;
+            self.dying.retain(|&other| other != peer);
+            let log = &self.settings.log;
+            log!(
+                log,
+                INFO,
+                "peer {peer} lives, though a connection has closed"
+            );
         }
     }
 }

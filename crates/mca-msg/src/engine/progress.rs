@@ -131,7 +131,9 @@ impl Engine {
         state.requests.len() > 0
             || !state.busy.is_empty()
             || state.has_chores
+            || state.has_questions
             || state.is_oversized()
+            || self.is_observed_at_intervals()
     }
 
     /// Whether the sleep that [`Self::arm`] allowed is still right, after calls made meanwhile.
@@ -157,7 +159,7 @@ impl Engine {
             deadline.map(|deadline| deadline.saturating_sub(state.now)),
             (!state.counters.is_empty()).then_some(COUNTER_NAP),
             state.closing.is_some().then_some(CLOSE_NAP),
-            (!state.dying.is_empty()).then_some(DRAIN_NAP),
+            (state.dying.len() + state.cutting.len() > 0).then_some(DRAIN_NAP),
         ];
         Some(naps.into_iter().flatten().fold(limit, Duration::min))
     }

@@ -2,13 +2,13 @@
 
 #![allow(unsafe_code)]
 
-use mca_core::link::{Outcome, Span, Target};
+use mca_core::link::{Head, Outcome, Target};
 use mca_sys::copy_shared;
 
 use super::{Engine, WARM};
 use crate::buffer::bytes_of;
+use crate::error::Cause;
 use crate::message::Peer;
-use crate::state::State;
 use crate::state::transfer::{InFlight, Owner, Transfer, Verb, Work, cut};
 use crate::wire::{self, LaneKey, Stripe};
 
@@ -47,6 +47,10 @@ impl Engine {
     #[inline(never)]
     fn run_all_pending(&mut self) -> bool {
         let (mut moved, mut budget, mut at) = (self.do_work(), Budget::default(), 0);
+        if !self.state.cutting.is_empty() {
+            self.tend_cuts();
+            moved |= self.do_work();
+        }
         while let Some(&peer) = self.state.busy.get(at) {
             moved |= self.state.peers[peer].is_listening && self.pump(peer, &mut budget);
             at += 1;
@@ -60,8 +64,8 @@ impl Engine {
             debug_assert!(self.state.work.is_empty());
             moved |= self.reap_failed_peers() | self.state.check_counters() | self.advance_close();
             let state = &mut self.state;
-            state.has_chores =
-                !(state.dying.is_empty() && state.counters.is_empty()) || state.closing.is_some();
+            state.has_chores = state.dying.len() + state.cutting.len() + state.counters.len() > 0
+                || state.closing.is_some();
         }
         self.has_news |= moved;
         moved
@@ -79,7 +83,7 @@ impl Engine {
                     index,
                     their_name,
                     keys,
-                } => self.fetch(index, their_name, &keys),
+                } => self.fetch(index, their_name, keys),
                 Work::Supply {
                     index,
                     offset,
@@ -93,13 +97,30 @@ impl Engine {
                 Work::Settle(Owner::Message(index)) => self.settle_message(index),
                 Work::Settle(Owner::Operation(index)) => self.settle_operation(index),
                 Work::Settle(Owner::Answer(peer, region)) => self.settle_user(peer, region),
-                Work::Region { peer, head, body } => self.on_region_frame(peer, head, &body),
+                Work::Deal(peer) => self.deal(peer),
+                Work::Frame { peer, head, body } => self.on_late_frame(peer, head, &body),
             }
         }
         true
     }
 
+    fn on_late_frame(&mut self, peer: Peer, head: Head, body: &[u8]) {
+        match wire::split(head) {
+            _ if !self.state.peers[peer].is_listening => {}
+            (wire::LANE, lane, flags) => {
+                if self.on_lane(peer, lane, flags, body).is_none() {
+                    let detail = "it gave up a lane out of turn";
+                    self.state.fail_peer(peer, Cause::Protocol, &detail);
+                }
+            }
+            _ => self.on_region_frame(peer, head, body),
+        }
+    }
+
     fn pump(&mut self, peer: Peer, budget: &mut Budget) -> bool {
+        if self.state.peers[peer].bond.is_some() {
+            self.pump_probes(peer);
+        }
         // Controls go before a long copy, so that the peer can work meanwhile, and again after it.
         let mut moved = self.pump_controls(peer);
         if !self.state.peers[peer].leaving.is_empty() {
@@ -107,11 +128,12 @@ impl Engine {
         }
         // A link that is never empty could not say that these sends have left.
         let them = &self.state.peers[peer];
+        let (lead, lanes) = (them.lead, them.lanes.len());
         if them.leaving.is_empty() {
             moved |= !them.is_clear && self.pump_sends(peer, budget);
-            moved |= self.pump_first_lane(peer, budget);
+            moved |= self.pump_lead(peer, lead, budget);
         }
-        for lane in 1..self.state.peers[peer].lanes.len() {
+        for lane in (0..lanes).filter(|&lane| lane != lead) {
             moved |= self.pump_lane(peer, lane, budget);
         }
         if self.do_work() {
@@ -121,13 +143,13 @@ impl Engine {
         moved
     }
 
-    fn pump_first_lane(&mut self, peer: Peer, budget: &mut Budget) -> bool {
+    fn pump_lead(&mut self, peer: Peer, lead: usize, budget: &mut Budget) -> bool {
         let Some(emulation) = &self.state.peers[peer].emulation else {
-            return self.pump_lane(peer, 0, budget);
+            return self.pump_lane(peer, lead, budget);
         };
         let moved = match emulation.goes_first {
-            true => self.pump_emulation(peer, budget) | self.pump_lane(peer, 0, budget),
-            false => self.pump_lane(peer, 0, budget) | self.pump_emulation(peer, budget),
+            true => self.pump_emulation(peer, budget) | self.pump_lane(peer, lead, budget),
+            false => self.pump_lane(peer, lead, budget) | self.pump_emulation(peer, budget),
         };
         self.state.emulation(peer).goes_first ^= moved;
         moved
@@ -140,15 +162,21 @@ impl Engine {
     }
 
     fn send_controls(&mut self, peer: Peer) -> bool {
+        let mut moved = self.pump_stream(peer);
         let them = &mut self.state.peers[peer];
-        let (link, mut moved) = (them.link, false);
-        if let Some(watch) = them.watch.filter(|_| std::mem::take(&mut them.owes_watch)) {
+        let is_cut = |link| {
+            them.lane_on(link)
+                .is_some_and(|lane| them.lanes[lane].is_cut())
+        };
+        let watch = them.watch.filter(|&link| them.owes_watch && !is_cut(link));
+        them.owes_watch = false;
+        if let Some(watch) = watch {
             let watch = &mut self.links[watch].link;
             watch.send(peer, wire::head(wire::WATCH, 0, 0), &[]);
             watch.flush();
         }
         while let Some((head, body)) = self.state.peers[peer].controls.pop_front() {
-            let is_sent = self.transmit(link, peer, head, &body);
+            let is_sent = self.transmit(peer, head, &body);
             let them = &mut self.state.peers[peer];
             // Counted only now, so that a peer which does not read cannot pile up answers.
             match wire::split(head) {
@@ -165,7 +193,7 @@ impl Engine {
             moved = true;
         }
         if let Some(flags) = self.state.peers[peer].ping
-            && self.transmit(link, peer, self.state.ping_head(peer, flags), &[])
+            && self.transmit(peer, self.state.ping_head(peer, flags), &[])
         {
             (self.state.peers[peer].ping, moved) = (None, true);
         }
@@ -175,8 +203,8 @@ impl Engine {
     fn pump_lane(&mut self, peer: Peer, lane: usize, budget: &mut Budget) -> bool {
         let mut moved = false;
         while let Some(own) = self.state.peers[peer].lanes.get(lane)
-            && let (link, Some(&transfer)) = (own.link, own.transfers.front())
-            && let Some(rest) = self.advance(link, peer, transfer, budget)
+            && let Some(&transfer) = own.transfers.front().filter(|_| !own.is_cut())
+            && let Some(rest) = self.advance(peer, lane, transfer, budget)
         {
             let transfers = &mut self.state.peers[peer].lanes[lane].transfers;
             match rest {
@@ -192,27 +220,33 @@ impl Engine {
     #[inline(always)]
     pub(super) fn advance(
         &mut self,
-        link: usize,
         peer: Peer,
+        lane: usize,
         transfer: Transfer,
         budget: &mut Budget,
     ) -> Option<Option<Transfer>> {
         if budget.is_spent() {
             return None;
         }
+        let own = &mut self.state.peers[peer].lanes[lane];
+        let link = own.link;
+        if !own.is_polled {
+            self.links[link].wake(own);
+        }
         let (len, outcome) = self.start_piece(link, peer, transfer);
-        let (owner, rest) = (transfer.owner, transfer.after(len));
+        let (piece, rest) = (transfer.before(len), transfer.after(len));
         if outcome == Outcome::Full {
             return None;
         }
         if rest.is_some() {
-            *self.state.pending_of(owner) += 1;
+            *self.state.pending_of(piece.owner) += 1;
         }
+        let flight = InFlight { peer, lane, piece };
         if let Outcome::Done(value) = outcome {
-            self.state.piece_done(owner, value);
+            self.state.land(&flight, value);
             budget.spend(len);
         } else {
-            self.state.flights.insert(InFlight { peer, owner });
+            self.state.take_off(flight);
             budget.spend(0);
         }
         Some(rest)
@@ -271,9 +305,12 @@ impl Engine {
             Verb::Data(name) => (wire::head(wire::DATA, name, transfer.at), false),
             _ => return (0, Outcome::Full),
         };
+        // Nothing would ask for an answer again, so with several lanes it is part of the stream.
+        let is_ordered = is_answer
+            && (transfer.span.len() <= SHORT_ANSWER || self.state.peers[peer].bond.is_some());
         let slot = &mut self.links[link];
         let abilities = slot.abilities;
-        if abilities.bulk && !(is_answer && transfer.span.len() <= SHORT_ANSWER) {
+        if abilities.bulk && !is_ordered {
             let span = cut(transfer.span, abilities.max_bulk.max(abilities.max_body)).0;
             // SAFETY: as in `start_piece`.
             let is_sent = unsafe { slot.link.send_bulk(peer, head, span, token) };
@@ -292,15 +329,20 @@ impl Engine {
             usize::MAX
         };
         let mut span = cut(transfer.span, most.min(abilities.max_body)).0;
-        if is_answer {
+        let is_sent = if is_answer {
+            span = cut(span, self.max_body(peer)).0;
             // A region may be written at any time, so the link cannot be given a reference to it.
-            self.staging.resize(self.staging.len().max(span.len()), 0);
+            let mut staging = std::mem::take(&mut self.staging);
+            staging.resize(staging.len().max(span.len()), 0);
             // SAFETY: the span is readable, and the staging buffer is as long.
-            unsafe { copy_shared(span.start(), self.staging.as_mut_ptr(), span.len()) };
-            span = Span::new(self.staging.as_mut_ptr(), span.len());
-        }
-        // SAFETY: it is the staging buffer, or part of a send that has not finished.
-        let is_sent = slot.link.send(peer, head, unsafe { bytes_of(span) });
+            unsafe { copy_shared(span.start(), staging.as_mut_ptr(), span.len()) };
+            let is_sent = self.transmit(peer, head, &staging[..span.len()]);
+            self.staging = staging;
+            is_sent
+        } else {
+            // SAFETY: it is part of a send that has not finished.
+            slot.link.send(peer, head, unsafe { bytes_of(span) })
+        };
         (
             span.len(),
             if is_sent {
@@ -337,38 +379,5 @@ impl Engine {
         }
         self.state.busy.truncate(kept);
         moved
-    }
-}
-
-impl State {
-    #[inline(always)]
-    fn pending_of(&mut self, owner: Owner) -> &mut usize {
-        match owner {
-            Owner::Message(index) => &mut self.rendezvous_of(index).pending,
-            Owner::Operation(index) => &mut self.operations[index].pending,
-            Owner::Answer(peer, region) => {
-                let exposed = self.regions.exposed.get_mut(&region);
-                let user = exposed.and_then(|exposed| exposed.users.get_mut(&peer));
-                &mut user
-                    .expect("a region is kept while an answer uses it")
-                    .pending
-            }
-        }
-    }
-
-    /// One pending piece of `owner` has ended, with the value that an atomic found.
-    #[inline]
-    pub(super) fn piece_done(&mut self, owner: Owner, value: u64) {
-        if let Owner::Operation(index) = owner
-            && let Some(found) = &mut self.operations[index].value
-        {
-            *found = value;
-        }
-        self.has_moved |= !matches!(owner, Owner::Answer(..));
-        let pending = self.pending_of(owner);
-        *pending -= 1;
-        if *pending == 0 {
-            self.work.push_back(Work::Settle(owner));
-        }
     }
 }

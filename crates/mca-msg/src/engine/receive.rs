@@ -208,7 +208,7 @@ impl State {
             return false;
         };
         let owed = them.owed_bytes + bytes.len() + EAGER_OVERHEAD;
-        if !them.is_open || owed > self.settings.eager_window / 4 {
+        if !them.is_open || them.bond.is_some() || owed > self.settings.eager_window / 4 {
             return false;
         }
         self.requests.make_ready_if(
@@ -219,7 +219,8 @@ impl State {
                     return false;
                 }
                 (them.owed_bytes, them.was_heard) = (owed, true);
-                them.eager_received += bytes.len() as u64;
+                them.eager.bytes_received += bytes.len() as u64;
+                them.eager.messages_received += 1;
                 match slot.wanted.source() {
                     Some(_) => them.awaited -= 1,
                     None => self.wildcards -= 1,

@@ -162,7 +162,6 @@ impl Engine {
     pub(super) fn on_region_frame(&mut self, peer: Peer, head: Head, body: &[u8]) {
         let (kind, region, len) = wire::split(head);
         match kind {
-            _ if !self.state.peers[peer].is_listening => {}
             wire::ATTACH if self.state.peers[peer].owed_attachments == MAX_ASKED => {
                 let detail = "it asked for regions without reading the answers";
                 self.state.fail_peer(peer, Cause::Protocol, &detail);
@@ -202,7 +201,8 @@ impl Engine {
         let is_mapped = matches!(access, Access::Region(_));
         let mut body =
             vec![exposed.memory.rights() | if is_mapped { wire::NATIVE_ATOMIC } else { 0 }];
-        for lane in them.memory_lanes(most) {
+        let lanes = (0..them.lanes.len()).filter(|&lane| them.lanes[lane].memory);
+        for lane in lanes.take(most).filter(|&lane| !them.lanes[lane].is_cut()) {
             let link = them.lanes[lane].link;
             let Some(memory) = self.links[link].link.remote_memory() else {
                 continue;

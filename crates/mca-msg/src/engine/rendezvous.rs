@@ -1,7 +1,7 @@
 //! Messages that wait for their receive before they move.
 //!
-//! The sender sends an RTS. The receiver cuts the message into a stripe for each lane, reads the
-//! stripes that it can, and asks for the others with a CTS each. When all have arrived it sends FIN.
+//! The sender sends an RTS, and moves the stripes that the receiver asks for. When all have
+//! arrived the receiver sends FIN.
 
 #![allow(unsafe_code)]
 
@@ -11,33 +11,17 @@ use super::Engine;
 use crate::config::Mode;
 use crate::matcher::{Arrival, Body};
 use crate::message::{CommId, Peer, Status};
-use crate::requests::{Slot, Stage};
+use crate::requests::Stage;
 use crate::state::State;
-use crate::state::peer::{Lane, PerLane};
 use crate::state::transfer::{Owner, Rendezvous, Transfer, Verb, Work};
 use crate::wire::{self, LaneKey, Stripe};
 
-/// From this size on, both ends of a link that copies on the CPU take half. Below it, frames are
-/// faster there than a system call at each end.
-const SHARED_COPY: usize = 128 << 10;
+/// An honest receiver leaves far fewer pieces of one message unfinished.
+const MAX_PENDING: usize = 1 << 12;
 
 impl Engine {
-    /// The lanes that carry a peer's large messages without copying them through frames.
-    fn zero_copy_lanes(&self, peer: Peer, len: usize) -> PerLane<usize> {
-        let (state, settings) = (&self.state.peers[peer], &self.state.settings);
-        let mut lanes = state.memory_lanes(settings.max_rndv_lanes);
-        lanes.retain(|&mut lane| {
-            let link = self.links[state.lanes[lane].link].abilities;
-            match settings.rndv_mode {
-                Mode::Auto => !link.copies_on_cpu || (!link.bulk && len >= SHARED_COPY),
-                mode => mode != Mode::Frames,
-            }
-        });
-        lanes
-    }
-
     /// Registers part of a request's span on a lane, and makes the peer's key to it.
-    fn export_rkey(
+    pub(super) fn export_rkey(
         &mut self,
         index: u32,
         lane: usize,
@@ -56,7 +40,7 @@ impl Engine {
         (!key.is_empty() && key.len() < LaneKey::ROOM - 32).then_some(key)
     }
 
-    fn import_rkey(&mut self, index: u32, by: LaneKey<'_>) -> Option<Imported> {
+    pub(super) fn import_rkey(&mut self, index: u32, by: LaneKey<'_>) -> Option<Imported> {
         let slot = &self.state.requests[index];
         let peer = slot.status.peer;
         let link = self.state.peers[peer].lanes[by.lane].link;
@@ -85,113 +69,47 @@ impl Engine {
             self.state.begin_rendezvous(index, true);
             let mut body = wire::words(&[len as u64, comm.0.into()]);
             if len > 0 && self.state.settings.rndv_mode != Mode::Put {
-                let lanes = self.zero_copy_lanes(peer, len);
-                for (lane, ..) in self.state.peers[peer].stripe(&lanes, len) {
+                for lane in self.zero_copy_lanes(peer, len) {
                     if let Some(key) = &self.export_rkey(index, lane, span, Access::Read) {
                         LaneKey { lane, key }.write(&mut body);
                     }
                 }
             }
-            let rendezvous = self.state.rendezvous_of(index);
-            (rendezvous.body, rendezvous.missing) = (body, len);
+            self.state.rendezvous_of(index).body = body;
         }
         let body = std::mem::take(&mut self.state.rendezvous_of(index).body);
         let head = wire::head(wire::RTS, self.state.requests.name(index), tag);
-        if !self.transmit(self.state.peers[peer].link, peer, head, &body) {
+        if !self.transmit(peer, head, &body) {
             self.state.rendezvous_of(index).body = body;
             return false;
         }
-        self.state.peers[peer].announcements -= 1;
+        let them = &mut self.state.peers[peer];
+        them.announcements -= 1;
+        them.eager.messages_sent += 1;
         self.state.requests[index].stage = Stage::Sending;
         true
     }
 
-    /// Sets a matched message moving.
-    pub(super) fn fetch(&mut self, index: u32, their_name: u64, keys: &[u8]) {
-        let Slot {
-            matched, status, ..
-        } = self.state.requests[index];
-        if let Err(error) = self.state.usable(status.peer) {
-            return self.state.finish_receive(index, Some(error));
-        }
-        self.state.fit(index, matched, status);
-        self.state.requests[index].stage = Stage::Receiving;
-        let rendezvous = self.state.begin_rendezvous(index, false);
-        (rendezvous.their_name, rendezvous.pending) = (their_name, 1);
-        let slot = &self.state.requests[index];
-        let (peer, len) = (slot.status.peer, slot.status.len.min(slot.span.len()));
-        let mut lanes = self.zero_copy_lanes(peer, len);
-        let zero_copy = !lanes.is_empty();
-        let state = &self.state.peers[peer];
-        if !zero_copy {
-            // Left to choose, a link may do better with frames on a lane kept for its remote memory.
-            let settings = &self.state.settings;
-            let carries =
-                |lane: &Lane| lane.frames || lane.memory && settings.rndv_mode == Mode::Auto;
-            lanes.extend((0..state.lanes.len()).filter(|&lane| carries(&state.lanes[lane])));
-            lanes.truncate(settings.max_rndv_lanes);
-        }
-        if lanes.is_empty() {
-            lanes.push(0);
-        }
-        let mut read = PerLane::from_elem(0, state.lanes.len());
-        for (lane, offset, len) in state.stripe(&lanes, len) {
-            let state = &mut self.state.peers[peer].lanes[lane];
-            state.received += len as u64;
-            let splits_copy = self.links[state.link].abilities.copies_on_cpu && len >= SHARED_COPY;
-            let mode = self.state.settings.rndv_mode;
-            let offered = LaneKey::read(keys).find(|key| zero_copy && key.lane == lane);
-            let key = offered.and_then(|key| self.import_rkey(index, key));
-            if let Some(key) = key {
-                let splits_copy = splits_copy && mode == Mode::Auto;
-                read[lane] = if splits_copy { len / 2 } else { len };
-                self.queue_transfer(index, lane, offset, read[lane], Verb::Get(key));
-            }
-            if read[lane] < len {
-                let by_put = zero_copy && (key.is_some() || mode == Mode::Put);
-                self.ask(index, lane, offset + read[lane], len - read[lane], by_put);
-            }
-        }
-        // A FIN with no body says that nothing was read.
-        if read.iter().any(|&len| len > 0) {
-            let read = read.into_iter().flat_map(|len| (len as u64).to_le_bytes());
-            self.state.rendezvous_of(index).body = read.take(LaneKey::ROOM).collect();
-        }
-        self.state.piece_done(Owner::Message(index), 0);
-    }
-
-    fn ask(&mut self, index: u32, lane: usize, offset: usize, len: usize, by_put: bool) {
-        let span = self.state.requests[index].span.part(offset, len);
-        let key =
-            (span.filter(|_| by_put)).and_then(|s| self.export_rkey(index, lane, s, Access::Write));
-        let key = key.as_deref().unwrap_or_default();
-        let by = LaneKey { lane, key };
-        let name = self.state.requests.name(index);
-        let rendezvous = self.state.rendezvous_of(index);
-        rendezvous.missing += len;
-        let head = wire::head(wire::CTS, rendezvous.their_name, name);
-        let peer = self.state.requests[index].status.peer;
-        (self.state).control(peer, head, Stripe { offset, len, by }.write());
-    }
-
-    /// Moves a stripe that the receiver asked for.
+    /// Moves a stripe that the receiver asked for. If its lane is cut, that will ask again.
     pub(super) fn supply(&mut self, index: u32, stripe: Stripe<'_>) {
         let Stripe { offset, len, by } = stripe;
-        let peer = self.state.requests[index].status.peer;
-        self.state.peers[peer].lanes[by.lane].sent += len as u64;
-        let key = (!by.key.is_empty()).then(|| self.import_rkey(index, by));
-        let rendezvous = self.state.rendezvous_of(index);
-        let verb = if let Some(key) = key.flatten() {
-            rendezvous.wrote += len;
-            Verb::Put(key)
-        } else {
-            Verb::Data(rendezvous.their_name)
-        };
-        self.queue_transfer(index, by.lane, offset, len, verb);
+        if !self.state.peers[self.state.peer_of(index)].lanes[by.lane].is_cut() {
+            let key = (!by.key.is_empty()).then(|| self.import_rkey(index, by));
+            let in_frames = Verb::Data(self.state.rendezvous_of(index).their_name);
+            let verb = key.flatten().map_or(in_frames, Verb::Put);
+            self.queue_transfer(index, by.lane, offset, len, verb);
+        }
         self.state.piece_done(Owner::Message(index), 0);
     }
 
-    fn queue_transfer(&mut self, index: u32, lane: usize, offset: usize, len: usize, verb: Verb) {
+    pub(super) fn queue_transfer(
+        &mut self,
+        index: u32,
+        lane: usize,
+        offset: usize,
+        len: usize,
+        verb: Verb,
+    ) {
         let slot = &self.state.requests[index];
         if let (peer, Some(span)) = (slot.status.peer, slot.span.part(offset, len)) {
             self.state.rendezvous_of(index).pending += 1;
@@ -226,7 +144,7 @@ impl Engine {
         if rendezvous.pending > 0 {
             return;
         }
-        if stage == Stage::Receiving && rendezvous.missing == 0 {
+        if stage == Stage::Receiving {
             let read = std::mem::take(&mut rendezvous.body);
             (self.state).control(peer, wire::head(wire::FIN, name, 0), read);
             self.end_rendezvous(index);
@@ -240,9 +158,6 @@ impl Engine {
         } else if rendezvous.is_answered {
             self.end_rendezvous(index);
             self.state.requests.finish(index);
-        } else if rendezvous.wrote > 0 {
-            let wrote = std::mem::take(&mut rendezvous.wrote) as u64;
-            (self.state).control(peer, wire::head(wire::PUT_DONE, name, wrote), Vec::new());
         }
     }
 
@@ -289,7 +204,7 @@ impl Engine {
 }
 
 impl State {
-    fn begin_rendezvous(&mut self, index: u32, is_send: bool) -> &mut Rendezvous {
+    pub(super) fn begin_rendezvous(&mut self, index: u32, is_send: bool) -> &mut Rendezvous {
         let slot = &mut self.requests[index];
         *self.peers[slot.status.peer].rendezvous(is_send) += 1;
         slot.detail = self.rendezvous.insert(Rendezvous {
@@ -327,6 +242,7 @@ impl State {
         );
         them.their_announcements = them.their_announcements.checked_sub(1)?;
         them.held_announcements += 1;
+        them.eager.messages_received += u64::from(them.bond.is_none());
         if let Some(index) = self.take_posted(&status) {
             let serial = self.requests.next_serial();
             self.last_arrival = serial;
@@ -364,12 +280,13 @@ impl State {
         slot.span.part(offset, len)?;
         let lanes = self.peers[slot.status.peer].lanes.len();
         let rendezvous = self.rendezvous_of(index);
-        rendezvous.stripes += 1;
-        if len == 0 || by.lane >= lanes || rendezvous.stripes > lanes {
+        // With one lane, a message is one stripe.
+        let is_again = std::mem::replace(&mut rendezvous.is_asked, true) && lanes == 1;
+        if len == 0 || by.lane >= lanes || is_again || rendezvous.pending >= MAX_PENDING {
             return None;
         }
         rendezvous.their_name = their_name & wire::NAME_MASK;
-        self.expect(index, len)?;
+        rendezvous.pending += 1;
         let (lane, key) = (by.lane, by.key.to_vec());
         self.work.push_back(Work::Supply {
             index,
@@ -384,37 +301,12 @@ impl State {
     pub(super) fn on_fin(&mut self, index: u32, mut read: &[u8]) -> Option<()> {
         let status = self.requests[index].status;
         for lane in &mut self.peers[status.peer].lanes {
-            lane.sent += wire::take_len(&mut read).unwrap_or(0).min(status.len) as u64;
+            lane.counts.bytes_sent += wire::take_len(&mut read).unwrap_or(0).min(status.len) as u64;
         }
-        self.rendezvous_of(index).is_answered = true;
-        self.expect(index, 0)?;
+        let rendezvous = self.rendezvous_of(index);
+        rendezvous.is_answered = true;
+        rendezvous.pending += 1;
         self.piece_done(Owner::Message(index), 0);
         Some(())
-    }
-
-    /// Takes `len` off what is missing, as one more pending piece.
-    pub(super) fn expect(&mut self, index: u32, len: usize) -> Option<()> {
-        let rendezvous = self.rendezvous_of(index);
-        rendezvous.missing = rendezvous.missing.checked_sub(len)?;
-        rendezvous.pending += 1;
-        Some(())
-    }
-
-    pub(super) fn place_data(
-        &mut self,
-        peer: Peer,
-        name: u64,
-        offset: usize,
-        len: usize,
-    ) -> Option<Span> {
-        let index = self.requests.named(name, peer, Stage::Receiving)?;
-        let span = self.requests[index].span.part(offset, len)?;
-        self.expect(index, len).map(|()| span)
-    }
-
-    pub(super) fn placed_data(&mut self, peer: Peer, name: u64) {
-        if let Some(index) = self.requests.named(name, peer, Stage::Receiving) {
-            self.piece_done(Owner::Message(index), 0);
-        }
     }
 }

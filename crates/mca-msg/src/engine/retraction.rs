@@ -91,7 +91,7 @@ impl State {
             _ => self.peers[peer].error(peer, Cause::Closed, &"it closed without receiving this"),
         };
         let rendezvous = self.rendezvous_of(index);
-        if rendezvous.stripes > 0 || std::mem::replace(&mut rendezvous.is_answered, true) {
+        if rendezvous.is_asked || std::mem::replace(&mut rendezvous.is_answered, true) {
             return None;
         }
         self.requests.set_error(index, error);

@@ -15,8 +15,8 @@ use crate::op::Block;
 use crate::region::RemoteRegion;
 use crate::requests::Stage;
 use crate::state::State;
-use crate::state::peer::PerLane;
-use crate::state::transfer::{Action, InFlight, Operation, Owner, Step};
+use crate::state::pace::{MIN_STRIPE, PerLane};
+use crate::state::transfer::{Action, InFlight, Operation, Owner, Step, Transfer, Verb};
 use crate::wire;
 
 /// Below this, an operation takes one lane.
@@ -278,17 +278,13 @@ impl Engine {
     #[inline(never)]
     fn queue(&mut self, index: usize, step: Step, outcome: Outcome) {
         let remote = self.state.operations[index].remote;
-        let (peer, owner) = (remote.peer, Owner::Operation(index));
-        if outcome == Outcome::Started {
-            self.state.operations[index].pending += 1;
-            self.state.flights.insert(InFlight { peer, owner });
-            return;
-        }
-        let Some((first, ..)) = self.native(remote, step) else {
-            self.state.count(peer, 0, step.action, step.span.len());
+        let (peer, len) = (remote.peer, step.span.len());
+        let Some((first, _, key)) = self.native(remote, step) else {
+            (self.state).count(peer, self.state.peers[peer].lead, step.action, len);
             let is_first = self.state.emulate(index, step);
             // Frames keep their order, so the counter can follow without a round trip.
-            if let Some(counter) = self.state.operations[index].counter.take() {
+            let operation = &mut self.state.operations[index];
+            if let Some(counter) = operation.counter.take_if(|_| operation.pending == 1) {
                 (self.state).emulate(index, Step::atomic(Atomic::Add(1), counter));
             }
             if is_first {
@@ -297,24 +293,44 @@ impl Engine {
             }
             return;
         };
+        if outcome == Outcome::Started {
+            self.state.operations[index].pending += 1;
+            self.state.peers[peer].lanes[first]
+                .pace
+                .ask(len, self.state.now);
+            let (lane, piece) = (first, step.transfer(index, key));
+            return self.state.take_off(InFlight { peer, lane, piece });
+        }
         let keys = self.state.regions.attachments[remote.index].keys.clone();
-        let lanes: PerLane<usize> = keys.iter().map(|&(lane, ..)| lane).collect();
-        let stripes = match step.action {
-            Action::Atomic(_) => PerLane::from_elem((first, 0, 0), 1),
-            _ => self.state.peers[peer].stripe(&lanes, step.span.len()),
-        };
-        for (lane, skip, len) in stripes {
+        let lanes = keys.iter().map(|&(lane, ..)| lane);
+        let lanes: PerLane<usize> = lanes.take((len / MIN_STRIPE).max(1)).collect();
+        let mut skip = 0;
+        for (lane, len) in self.state.peers[peer].shares(&lanes, len) {
             let key = keys.iter().find(|key| key.0 == lane);
             if let (Some(&(.., key)), Some(span)) = (key, step.span.part(skip, len)) {
                 self.state.count(peer, lane, step.action, len);
                 self.state.operations[index].pending += 1;
-                let transfer =
-                    Step::new(step.action, span, step.offset + skip).transfer(index, key);
-                self.state.backlog(peer).lanes[lane]
-                    .transfers
-                    .push_back(transfer);
+                let (now, stripe) = (
+                    self.state.now,
+                    Step::new(step.action, span, step.offset + skip),
+                );
+                let own = &mut self.state.backlog(peer).lanes[lane];
+                own.pace.ask(len, now);
+                own.transfers.push_back(stripe.transfer(index, key));
             }
+            skip += len;
         }
+    }
+
+    /// Adds to an operation a piece that a lane has failed to do.
+    pub(super) fn redo(&mut self, index: usize, piece: Transfer) {
+        let action = match piece.verb {
+            Verb::Atomic(_, operation) => Action::Atomic(operation),
+            Verb::Get(_) => Action::Get,
+            _ => Action::Put,
+        };
+        let step = Step::new(action, piece.span, piece.at as usize);
+        self.queue(index, step, Outcome::Full);
     }
 
     /// Goes on to an operation's counter, or ends it.
@@ -332,7 +348,10 @@ impl Engine {
                 outcome => return self.queue(index, step, outcome),
             }
         }
-        self.state.end_operation(index, None);
+        let peer = remote.peer;
+        let is_in_doubt = self.state.operations[index].is_in_doubt;
+        let error = is_in_doubt.then_some(TransferError::InDoubt { peer });
+        self.state.end_operation(index, error.as_ref());
         self.state.regions.attachments[remote.index].operations -= 1;
         self.drop_if_closed(remote.index);
     }
@@ -359,8 +378,8 @@ impl State {
     fn count(&mut self, peer: Peer, lane: usize, action: Action, len: usize) {
         let lane = &mut self.peers[peer].lanes[lane];
         match action {
-            Action::Get => lane.received += len as u64,
-            _ => lane.sent += len as u64,
+            Action::Get => lane.counts.bytes_received += len as u64,
+            _ => lane.counts.bytes_sent += len as u64,
         }
     }
 
@@ -388,6 +407,7 @@ impl State {
             counter,
             pending: 0,
             value: None,
+            is_in_doubt: false,
         })
     }
 

@@ -105,7 +105,9 @@ impl Engine {
 
     #[inline]
     fn holds(&self, peer: Peer) -> bool {
-        self.links[self.state.peers[peer].link].link.holds(peer)
+        let them = &self.state.peers[peer];
+        self.links[them.link].link.holds(peer)
+            || (them.bond.as_ref()).is_some_and(|bond| bond.replay.is_behind())
     }
 
     /// Finds out whether the peer's eager sends have left. Returns whether that has finished any.
@@ -116,9 +118,10 @@ impl Engine {
     }
 
     fn ask_link(&mut self, peer: Peer) -> bool {
+        let them = &self.state.peers[peer];
+        let has_left = them.is_listening && them.controls.is_empty() && !self.holds(peer);
         let (them, requests) = (&mut self.state.peers[peer], &mut self.state.requests);
-        if them.is_listening && them.controls.is_empty() && !self.links[them.link].link.holds(peer)
-        {
+        if has_left {
             them.unconfirmed.clear();
             return !them.leaving.is_empty() && self.state.finish_leaving(peer);
         }
@@ -145,11 +148,19 @@ impl Engine {
         let slot = &mut self.links[them.link];
         let head = wire::head(wire::EAGER, status.comm.0.into(), status.tag);
         slot.warmth = WARM;
-        if !slot.link.send(status.peer, head, bytes) {
+        let is_taken = match &mut them.bond {
+            None => slot.link.send(status.peer, head, bytes),
+            Some(bond) => {
+                self.state.has_questions = true;
+                bond.send(&mut *slot.link, status.peer, head, bytes)
+            }
+        };
+        if !is_taken {
             return Eager::Refused;
         }
         them.credit -= bytes.len() + EAGER_OVERHEAD;
-        them.eager_sent += bytes.len() as u64;
+        them.eager.bytes_sent += bytes.len() as u64;
+        them.eager.messages_sent += 1;
         if !slot.needs_flush {
             return Eager::Gone;
         }
@@ -157,12 +168,24 @@ impl Engine {
         Eager::Taken
     }
 
-    /// Hands a frame to a link. False means no room.
-    pub(super) fn transmit(&mut self, link: usize, peer: Peer, head: Head, body: &[u8]) -> bool {
-        let slot = &mut self.links[link];
+    /// Hands an ordered frame to the peer's lead lane. False means no room.
+    pub(super) fn transmit(&mut self, peer: Peer, head: Head, body: &[u8]) -> bool {
+        let them = &mut self.state.peers[peer];
+        let slot = &mut self.links[them.link];
         slot.warmth = WARM;
         self.unflushed = true;
-        slot.link.send(peer, head, body)
+        let Some(bond) = &mut them.bond else {
+            return slot.link.send(peer, head, body);
+        };
+        self.state.has_questions = true;
+        bond.send(&mut *slot.link, peer, head, body)
+    }
+
+    /// The longest body of an ordered frame to `peer`.
+    pub(super) fn max_body(&self, peer: Peer) -> usize {
+        let them = &self.state.peers[peer];
+        let own = self.links[them.link].abilities.max_body;
+        them.bond.as_ref().map_or(own, |bond| bond.max_body)
     }
 
     /// Inlined, so that the fast path beside it can keep its arguments in registers.
@@ -249,7 +272,10 @@ impl State {
     }
 
     fn finish_leaving(&mut self, peer: Peer) -> bool {
-        let mut leaving = std::mem::take(&mut self.peers[peer].leaving);
+        let them = &mut self.peers[peer];
+        // With several lanes, only an acknowledgement shows that frames get through.
+        them.lanes[them.lead].has_moved |= them.bond.is_none();
+        let mut leaving = std::mem::take(&mut them.leaving);
         for index in leaving.drain(..) {
             match self.requests[index].stage {
                 Stage::Leaving => self.requests.finish(index),

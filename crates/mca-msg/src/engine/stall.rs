@@ -63,7 +63,7 @@ impl State {
             Stage::Queued => self.is_starved(slot.status.peer),
             Stage::Sending => {
                 let rendezvous = self.rendezvous_of(request.index);
-                rendezvous.stripes == 0 && !rendezvous.is_answered
+                !rendezvous.is_asked && !rendezvous.is_answered
             }
             _ => false,
         };

@@ -137,7 +137,7 @@ impl Engine {
             Stage::Sending => {
                 let (peer, name) = (slot.status.peer, self.state.requests.name(index));
                 let rendezvous = self.state.rendezvous_of(index);
-                if rendezvous.stripes == 0 && rendezvous.retraction.replace(error).is_none() {
+                if !rendezvous.is_asked && rendezvous.retraction.replace(error).is_none() {
                     self.state.peers[peer].retracted += 1;
                     (self.state).control(peer, wire::head(wire::RETRACT, name, 0), Vec::new());
                 }

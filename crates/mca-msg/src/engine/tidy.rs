@@ -41,7 +41,8 @@ impl State {
                 them.unconfirmed,
                 them.leaving,
                 them.controls,
-                them.unasked
+                them.unasked,
+                them.undealt
             );
             them.lanes.iter_mut().for_each(|lane| {
                 trim!(lane.transfers);

@@ -8,6 +8,7 @@ use foldhash::HashMap;
 use crate::completion::Event;
 use crate::error::{Cause, TransferError};
 use crate::message::Peer;
+use crate::traffic::LaneTraffic;
 
 /// How many are kept, beyond the most peers that there have been at once.
 const KEPT: usize = 1024;
@@ -17,7 +18,8 @@ pub(crate) struct Departure {
     pub(crate) error: TransferError,
     /// Whether a message of its may be missing.
     pub(crate) is_loss: bool,
-    pub(crate) traffic: Vec<(usize, u64, u64)>,
+    pub(crate) traffic: Vec<LaneTraffic>,
+    pub(crate) has_talked: bool,
     /// Whether puts, gets or atomics to it were unfinished.
     pub(crate) lost_operations: bool,
 }
@@ -84,6 +86,10 @@ impl Departed {
             detail: "it left so many peers ago that the cause is no longer kept".into(),
         };
         (self.get(peer)).map_or_else(forgotten, |departure| departure.error.clone())
+    }
+
+    pub(crate) fn that_talked(&self) -> impl Iterator<Item = Peer> {
+        (self.by_peer.iter()).filter_map(|(&peer, it)| it.has_talked.then_some(peer))
     }
 
     pub(crate) fn latest(&self) -> Option<Peer> {

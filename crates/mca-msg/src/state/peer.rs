@@ -2,47 +2,22 @@
 
 use std::collections::VecDeque;
 use std::fmt::Display;
+use std::sync::Arc;
 use std::time::Duration;
 
 use mca_core::link::Head;
-use smallvec::SmallVec;
 
-use super::transfer::{Emulation, Transfer};
-use crate::config::{LaneSpec, PeerSpec, Settings};
+use super::bond::{Bond, Path};
+use super::lane::Lane;
+use super::pace::{PerLane, shares};
+use super::transfer::{Emulation, Wanted};
+use crate::config::{PeerSpec, Settings};
 use crate::error::{Cause, TransferError};
 use crate::message::{Peer, Request};
+use crate::traffic::{Counts, LaneState, LaneTraffic};
 
 /// What an eager message costs in credit beyond its length: about what holding one costs.
 pub(crate) const EAGER_OVERHEAD: usize = 128;
-/// Below this, a second lane costs more than it saves.
-const MIN_STRIPE: usize = 32 << 10;
-
-/// Something for each of a peer's few lanes.
-pub(crate) type PerLane<T> = SmallVec<[T; 4]>;
-
-pub(crate) struct Lane {
-    pub(crate) link: usize,
-    bandwidth: Option<u64>,
-    pub(crate) frames: bool,
-    pub(crate) memory: bool,
-    pub(crate) transfers: VecDeque<Transfer>,
-    pub(crate) sent: u64,
-    pub(crate) received: u64,
-}
-
-impl Lane {
-    pub(crate) fn new(spec: &LaneSpec<'_>, link_has_memory: bool) -> Self {
-        Self {
-            link: spec.link,
-            bandwidth: spec.bandwidth.filter(|&bandwidth| bandwidth > 0),
-            frames: spec.frames,
-            memory: spec.memory && link_has_memory,
-            transfers: VecDeque::new(),
-            sent: 0,
-            received: 0,
-        }
-    }
-}
 
 #[derive(Default)]
 pub(crate) enum Life {
@@ -52,7 +27,7 @@ pub(crate) enum Life {
     Leaving {
         error: TransferError,
         until: Duration,
-        /// Only the watch says so, and an answer from the peer would disprove it.
+        /// Only a hang-up beside the lead lane says so, and an answer from the peer would disprove it.
         is_suspect: bool,
     },
     Failed(TransferError),
@@ -82,9 +57,14 @@ pub(crate) struct PeerState {
     /// Whether it is in the engine's list of busy peers.
     pub(crate) is_busy: bool,
 
-    /// The link of the first lane.
+    /// The lane that carries ordered frames to it, and that lane's link.
+    pub(crate) lead: usize,
     pub(crate) link: usize,
     pub(crate) lanes: Vec<Lane>,
+    /// There if it has several lanes.
+    pub(crate) bond: Option<Box<Bond>>,
+    /// What its lanes have yet to be asked for, in order.
+    pub(crate) undealt: VecDeque<Wanted>,
     /// The link that reports its death, and whether the connection there has yet to be opened.
     pub(crate) watch: Option<usize>,
     pub(crate) owes_watch: bool,
@@ -101,8 +81,8 @@ pub(crate) struct PeerState {
     /// What has been matched and not yet given back to it.
     pub(crate) owed_bytes: usize,
     pub(crate) owed_announcements: usize,
-    pub(crate) eager_sent: u64,
-    pub(crate) eager_received: u64,
+    /// The messages and eager bytes of the lead lane, which are quicker counted here.
+    pub(crate) eager: Counts,
 
     /// Sends that wait for room or credit, in order.
     pub(crate) sends: VecDeque<u32>,
@@ -144,7 +124,7 @@ pub(crate) struct PeerState {
     pub(crate) is_cut_off: bool,
     pub(crate) is_reported: bool,
     pub(crate) id: u64,
-    pub(crate) host: Box<str>,
+    pub(crate) host: Arc<str>,
 }
 
 impl PeerState {
@@ -183,6 +163,10 @@ impl PeerState {
         matches!(self.life, Life::Alive)
     }
 
+    pub(crate) fn is_suspect(&self) -> bool {
+        matches!(self.life, Life::Leaving { is_suspect, .. } if is_suspect)
+    }
+
     pub(crate) fn failure(&self) -> Option<TransferError> {
         match &self.life {
             Life::Failed(error) => Some(error.clone()),
@@ -197,7 +181,10 @@ impl PeerState {
 
     #[inline]
     pub(crate) fn has_controls(&self) -> bool {
-        !self.controls.is_empty() || self.ping.is_some() || self.owes_watch
+        !self.controls.is_empty()
+            || self.ping.is_some()
+            || self.owes_watch
+            || self.bond.as_ref().is_some_and(|bond| bond.is_urgent())
     }
 
     #[inline]
@@ -228,49 +215,85 @@ impl PeerState {
 
     /// Every link that knows it.
     pub(crate) fn links(&self) -> impl Iterator<Item = usize> {
-        (self.lanes.iter().map(|lane| lane.link)).chain(self.watch_only())
+        let is_removed =
+            |lane: usize| (self.bond.as_ref()).is_some_and(|it| it.paths[lane].is_removed);
+        let known = (0..self.lanes.len()).filter(move |&lane| !is_removed(lane));
+        (known.map(|lane| self.lanes[lane].link)).chain(self.watch_only())
     }
 
-    pub(crate) fn traffic(&self) -> Vec<(usize, u64, u64)> {
-        let lanes = self.lanes.iter();
-        let mut traffic: Vec<_> = lanes.map(|l| (l.link, l.sent, l.received)).collect();
-        if let Some((_, sent, received)) = traffic.first_mut() {
-            *sent += self.eager_sent;
-            *received += self.eager_received;
-        }
-        traffic
+    #[inline]
+    pub(crate) fn lane_on(&self, link: usize) -> Option<usize> {
+        self.lanes.iter().position(|lane| lane.link == link)
     }
 
-    /// The first `most` lanes that carry puts and gets.
-    pub(crate) fn memory_lanes(&self, most: usize) -> PerLane<usize> {
-        let lanes = (0..self.lanes.len()).filter(|&lane| self.lanes[lane].memory);
-        lanes.take(most).collect()
+    /// One of its several lanes.
+    pub(crate) fn path(&mut self, lane: usize) -> Option<(&mut Lane, &mut Path)> {
+        let path = self.bond.as_mut()?.paths.get_mut(lane)?;
+        Some((&mut self.lanes[lane], path))
     }
 
-    /// Cuts `len` bytes over some of `lanes`, by their bandwidth: lane, offset and length of each.
-    pub(crate) fn stripe(&self, lanes: &[usize], len: usize) -> PerLane<(usize, usize, usize)> {
-        if let &[lane] = lanes {
-            return PerLane::from_iter((len > 0).then_some((lane, 0, len)));
-        }
-
-        let known = |&lane: &usize| self.lanes[lane].bandwidth;
-        let best = lanes.iter().filter_map(known).max().unwrap_or(1);
-        let weighted = lanes
+    /// Grows with each message and byte.
+    pub(crate) fn volume(&self) -> u64 {
+        let all = self
+            .lanes
             .iter()
-            .map(|lane| (*lane, known(lane).unwrap_or(best)));
-        // A lane far slower than the best adds little, and its stated rate is rarely its real one.
-        let weighted: PerLane<_> = weighted
-            .filter(|&(_, weight)| weight >= best / 4)
-            .take((len / MIN_STRIPE).max(1))
-            .collect();
-        let total: u128 = weighted.iter().map(|&(_, weight)| u128::from(weight)).sum();
-        let (mut weight_so_far, mut start) = (0, 0);
-        let stripes = weighted.into_iter().map(|(lane, weight)| {
-            weight_so_far += u128::from(weight);
-            let end = (len as u128 * weight_so_far / total) as usize;
-            let offset = std::mem::replace(&mut start, end);
-            (lane, offset, end - offset)
+            .map(|lane| lane.counts)
+            .chain([self.eager]);
+        all.map(|it| it.bytes_sent + it.bytes_received + it.messages_sent + it.messages_received)
+            .sum()
+    }
+
+    pub(crate) fn traffic(&self, peer: Peer) -> Vec<LaneTraffic> {
+        let mut lanes = Vec::from_iter(self.lanes.iter().enumerate());
+        lanes.sort_by_key(|&(at, _)| at != self.lead);
+        lanes.retain(|&(at, it)| {
+            at == self.lead || !it.is_standby || it.counts != Counts::default()
         });
-        stripes.filter(|&(_, _, len)| len > 0).collect()
+        let describe = |(at, lane): (usize, &Lane)| {
+            let mut counts = lane.counts;
+            if at == self.lead {
+                counts += self.eager;
+            }
+            LaneTraffic {
+                peer,
+                host: self.host.clone(),
+                nic: lane.nic.clone(),
+                link: lane.link,
+                state: match lane.is_good() {
+                    false => LaneState::Failed,
+                    true if lane.is_standby && at != self.lead => LaneState::Standby,
+                    true => LaneState::Active,
+                },
+                counts,
+            }
+        };
+        lanes.into_iter().map(describe).collect()
+    }
+
+    /// The first `most` good lanes that suit.
+    #[inline]
+    pub(crate) fn good_lanes(&self, most: usize, suits: impl Fn(&Lane) -> bool) -> PerLane<usize> {
+        let lanes = self.lanes.iter().enumerate();
+        let lanes = lanes.filter(|(_, lane)| lane.is_good() && suits(lane));
+        lanes.map(|(at, _)| at).take(most).collect()
+    }
+
+    /// Cuts `len` bytes over `lanes`, by how fast they deliver: those that get any, and how many.
+    #[inline]
+    pub(crate) fn shares(&mut self, lanes: &[usize], len: usize) -> PerLane<(usize, usize)> {
+        if let &[lane] = lanes {
+            return PerLane::from_elem((lane, len), 1);
+        }
+        let paces: PerLane<_> = lanes.iter().map(|&lane| &self.lanes[lane].pace).collect();
+        let shares = shares(&paces, len);
+        drop(paces);
+        let mut shares: PerLane<_> = lanes.iter().copied().zip(shares).collect();
+        shares.retain(|&mut (lane, share)| {
+            if share == 0 {
+                self.lanes[lane].pace.pass_over();
+            }
+            share > 0
+        });
+        shares
     }
 }

@@ -25,6 +25,14 @@ pub(crate) struct Regions {
 }
 
 impl Regions {
+    pub(crate) fn attached_at(&mut self, peer: Peer) -> impl Iterator<Item = &mut Attachment> {
+        let all = self
+            .attachments
+            .iter_mut()
+            .map(|(_, attachment)| attachment);
+        all.filter(move |attachment| attachment.handle.peer == peer)
+    }
+
     /// Scattered, so that a damaged or foreign name is unlikely to be a live one.
     pub(crate) fn new_name(&mut self, id: u64) -> u64 {
         self.serial += 1;
@@ -64,8 +72,12 @@ pub(crate) struct Attachment {
     pub(crate) state: AttachState,
     /// What its owner allows, as on the wire.
     pub(crate) rights: u8,
-    /// The lanes that reach it without its owner's help: lane, link and key.
+    /// The good lanes that reach it without its owner's help: lane, link and key.
     pub(crate) keys: Vec<(usize, usize, Imported)>,
+    /// The same for doubted lanes.
+    pub(crate) shelved: Vec<(usize, usize, Imported)>,
+    /// The keys as they came, if the peer has several lanes.
+    pub(crate) offered: Box<[u8]>,
     /// The memory itself, if it is this endpoint's.
     pub(crate) own: Option<Arc<Memory>>,
     pub(crate) operations: usize,

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 
 use mca_core::link::{Atomic, Head, Imported, Registered, Span};
 use slab::Slab;
+use smallvec::SmallVec;
 
 use crate::error::TransferError;
 use crate::message::Peer;
@@ -24,7 +25,9 @@ pub(crate) enum Work {
         key: Vec<u8>,
     },
     Settle(Owner),
-    Region {
+    Deal(Peer),
+    /// A frame about a region or a lane.
+    Frame {
         peer: Peer,
         head: Head,
         body: Vec<u8>,
@@ -45,7 +48,8 @@ pub(crate) enum Owner {
 /// A piece that a link has started. Its index is the token.
 pub(crate) struct InFlight {
     pub(crate) peer: Peer,
-    pub(crate) owner: Owner,
+    pub(crate) lane: usize,
+    pub(crate) piece: Transfer,
 }
 
 #[derive(Clone, Copy)]
@@ -70,6 +74,13 @@ pub(crate) struct Transfer {
 }
 
 impl Transfer {
+    /// Its first `len` bytes.
+    #[inline]
+    pub(crate) fn before(self, len: usize) -> Self {
+        let span = cut(self.span, len).0;
+        Self { span, ..self }
+    }
+
     /// What is left after the first `len` bytes.
     #[inline]
     pub(crate) fn after(self, len: usize) -> Option<Self> {
@@ -92,14 +103,14 @@ pub(crate) struct Rendezvous {
     pub(crate) is_send: bool,
     /// The other end's name for its request.
     pub(crate) their_name: u64,
-    /// Work, transfers and pieces that still use the span.
+    /// Work, transfers, pieces, parts and what is undealt.
     pub(crate) pending: usize,
-    /// Receiver: bytes asked for that have not come. Sender: bytes not yet asked for.
-    pub(crate) missing: usize,
-    /// Sender: bytes put and not yet reported.
-    pub(crate) wrote: usize,
-    /// Sender: how many stripes have been asked for; at most one for each lane.
-    pub(crate) stripes: usize,
+    /// Receiver: the stripes that it has asked for, and that have not come whole.
+    pub(crate) parts: SmallVec<[Part; 2]>,
+    /// Receiver: the keys in the RTS.
+    pub(crate) keys: Vec<u8>,
+    /// Sender: whether a stripe has been asked for.
+    pub(crate) is_asked: bool,
     /// Sender: whether the receiver is done with it, by FIN or by refusal.
     pub(crate) is_answered: bool,
     /// Sender: how it ends if the receiver gives it back, once that has been asked.
@@ -108,6 +119,46 @@ pub(crate) struct Rendezvous {
     pub(crate) body: Vec<u8>,
     pub(crate) registered: Vec<(usize, Registered)>,
     pub(crate) imported: Vec<(usize, Imported)>,
+}
+
+/// A stretch of a receive that no lane has been given.
+#[derive(Clone, Copy)]
+pub(crate) struct Wanted {
+    pub(crate) index: u32,
+    pub(crate) offset: usize,
+    pub(crate) len: usize,
+}
+
+/// A stripe that the sender has been asked for.
+#[derive(Clone, Copy)]
+pub(crate) struct Part {
+    pub(crate) lane: usize,
+    pub(crate) offset: usize,
+    pub(crate) len: usize,
+    /// Bytes that have not begun to come, and frames whose bytes are still coming.
+    pub(crate) missing: usize,
+    pub(crate) arriving: usize,
+    /// How many bytes at its start are known to be in place.
+    pub(crate) secured: usize,
+}
+
+impl Part {
+    pub(crate) fn new(lane: usize, offset: usize, len: usize) -> Self {
+        Self {
+            lane,
+            offset,
+            len,
+            missing: len,
+            arriving: 0,
+            secured: 0,
+        }
+    }
+
+    /// What the receive `index` would lack if its lane failed now.
+    pub(crate) fn rest(self, index: u32) -> Wanted {
+        let (offset, len) = (self.offset + self.secured, self.len - self.secured);
+        Wanted { index, offset, len }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -172,6 +223,8 @@ pub(crate) struct Operation {
     pub(crate) pending: usize,
     /// What it found, if it is an atomic.
     pub(crate) value: Option<u64>,
+    /// Whether a lane failed under its atomic.
+    pub(crate) is_in_doubt: bool,
 }
 
 /// One peer's puts, gets and atomics that travel in frames, in both directions.
@@ -185,7 +238,7 @@ pub(crate) struct Emulation {
     /// The answers that the peer is owed.
     pub(crate) values: VecDeque<u64>,
     pub(crate) bytes: VecDeque<Transfer>,
-    /// It takes turns with the first lane's transfers.
+    /// It takes turns with the lead lane's transfers.
     pub(crate) goes_first: bool,
 }
 

@@ -260,6 +260,9 @@ impl Builder {
             has_warned_degraded: Default::default(),
             id: super::links::random_identity()?.id,
         };
+        if let Some(rank) = context.launch.as_ref().and_then(|launch| launch.rank) {
+            context.sign_logs(Some(rank));
+        }
         for warning in warnings {
             context.warn(&warning)?;
         }

@@ -2,8 +2,10 @@
 
 use mca_core::job::{Agreement, Card, Lineup};
 use mca_core::link::{Identity, Link, LinkError};
+use mca_core::machine::Nic;
 use mca_core::select::{Host, Peers, PlannedPort};
 use mca_core::{Log, Opening, log};
+use mca_msg::config::PortCheck;
 
 use super::{Context, Origin, locked, transports};
 use crate::Error;
@@ -48,6 +50,28 @@ impl Context {
         links.into_iter().next().ok_or_else(none)
     }
 
+    /// Which of these introductions is its own.
+    pub(crate) fn place_among(&self, cards: &[Card]) -> Option<usize> {
+        cards.iter().position(|card| card.identity().id == self.id)
+    }
+
+    /// Has its log lines say which process they come from, from now on.
+    pub(crate) fn sign_logs(&self, rank: Option<u32>) {
+        let host = &self.machine.name;
+        self.params.speaker().get_or_init(|| match rank {
+            Some(rank) => format!("rank {rank} on {host}"),
+            None => format!("process {} on {host}", std::process::id()),
+        });
+    }
+
+    /// Tells whether the port of this name is down. Nothing is known of a machine that was described.
+    pub(crate) fn port_check(&self, name: &str) -> PortCheck {
+        let is_named = |nic: &&Nic| nic.name == name || nic.interface.as_deref() == Some(name);
+        let nic = self.machine.nics.iter().find(is_named);
+        let nic = nic.filter(|_| self.origin != Origin::Given).cloned();
+        Box::new(move || nic.as_ref().is_some_and(mca_topo::is_down))
+    }
+
     /// Opens links for the job that has these introductions, or for peers not known yet.
     ///
     /// The links are in the order of the card's ports.
@@ -62,7 +86,7 @@ impl Context {
             ));
         }
         let among = job.map(|(cards, agreement)| {
-            let rank = cards.iter().position(|card| card.identity().id == self.id);
+            let rank = self.place_among(cards);
             let absent =
                 || Error::Usage("the introductions must include this context's own".into());
             rank.map(|rank| (cards, rank, agreement.family))

@@ -11,6 +11,7 @@ use mca_sys::ForkGuard;
 
 use super::alarm::Alarm;
 use super::routes::Routes;
+use super::stats::Stats;
 use super::{Endpoint, settings};
 use crate::clock::{Clock, System};
 use crate::context::random_identity;
@@ -48,17 +49,22 @@ impl Context {
     }
 
     fn open_for(&self, job: Option<(&[Card], Agreement)>) -> Result<Endpoint, Error> {
+        let place = job.and_then(|(cards, _)| self.place_among(cards));
+        let rank = (place.map(|place| place as Peer)).or(self.launch().and_then(|it| it.rank));
+        self.sign_logs(rank);
         let (card, links) = self.open_links(random_identity()?, job)?;
         let spec = |(link, port): (Box<dyn Link>, &mca_core::select::Port)| LinkSpec {
             link,
             name: match port.fabric() {
-                Fabric::Memory => format!("over {}", port.transport),
-                _ => format!("over {} on {}", port.transport, port.nic),
+                Fabric::Memory => port.transport.clone(),
+                _ => format!("{} on {}", port.transport, port.nic),
             },
+            nic: port.nic.clone(),
+            is_down: self.port_check(&port.nic),
             cheap_to_poll: port.fabric() == Fabric::Memory,
         };
         let links = links.into_iter().zip(card.ports()).map(spec).collect();
-        let settings = settings::read(self.params(), card.identity().id)?;
+        let settings = settings::read(self.params(), &card)?;
         let (alarm, process) = (Alarm::new().and_then(|alarm| Ok((alarm, ForkGuard::new()?))))
             .map_err(|error| {
                 LinkError::new(format!(
@@ -66,14 +72,23 @@ impl Context {
                     mca_sys::explain(&error)
                 ))
             })?;
+        let log = settings.log.clone();
+        let mut engine = Engine::new(links, settings, process.clone(), System.now());
+        if let Some(mut stats) = Stats::new(self.params(), &card, rank)? {
+            let interval = stats.interval;
+            engine.observe(
+                interval,
+                Box::new(move |lanes, last| stats.write(lanes, last)),
+            );
+        }
         Ok(Endpoint {
             routes: Routes {
-                log: settings.log.clone(),
+                log,
                 strict: self.params().get("mca_strict")?,
                 degraded: None,
                 has_warned: self.has_warned_degraded.clone(),
             },
-            engine: Engine::new(links, settings, process.clone(), System.now()),
+            engine,
             process,
             clock: Box::new(System),
             spin_time: self.params().get("transport_spin_time")?,

@@ -1,29 +1,12 @@
 //! Adding and dropping peers, by their cards.
 
-use std::net::IpAddr;
-
 use mca_core::Family;
 use mca_core::job::{Agreement, Card, agree};
 use mca_msg::{Event, Peer, TransferError};
 
 use super::Endpoint;
+use super::lanes::LaneUse;
 use crate::error::Error;
-
-/// One way to a peer, and what it has carried.
-#[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct LaneUse {
-    /// The transport.
-    pub transport: String,
-    /// This end's device.
-    pub nic: String,
-    /// This end's address, where peers are reached by IP.
-    pub address: Option<IpAddr>,
-    /// Bytes of messages and puts sent on it.
-    pub bytes_sent: u64,
-    /// Bytes of messages and gets received on it.
-    pub bytes_received: u64,
-}
 
 impl Endpoint {
     /// What a peer needs to reach this endpoint. It holds a secret: show it only to the job.
@@ -109,23 +92,16 @@ impl Endpoint {
         self.engine().next_event()
     }
 
-    /// The lanes to `peer`. The first carries small messages.
+    /// The lanes to `peer`, with their counters. The first carries small messages. A standby is
+    /// listed once it has been used.
     pub fn lanes(&self, peer: Peer) -> Vec<LaneUse> {
-        let describe = |(link, bytes_sent, bytes_received): (usize, u64, u64)| {
-            let port = &self.card.ports()[link];
-            LaneUse {
-                transport: port.transport.clone(),
-                nic: port.nic.clone(),
-                address: port.address.map(|cidr| cidr.address()),
-                bytes_sent,
-                bytes_received,
-            }
-        };
-        self.engine.lanes(peer).into_iter().map(describe).collect()
+        let lanes = self.engine.lanes(peer);
+        Vec::from_iter(lanes.iter().map(|lane| LaneUse::new(&self.card, lane)))
     }
 
-    /// The cause and remedy, if the way to some peer is slower than this host allows.
+    /// The cause and remedy, if the way to some peer is slower than this host allows, or a lane has
+    /// failed and not come back.
     pub fn degraded(&self) -> Option<&str> {
-        self.routes.degraded.as_deref()
+        self.engine.degraded().or(self.routes.degraded.as_deref())
     }
 }

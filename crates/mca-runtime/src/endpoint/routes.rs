@@ -49,12 +49,15 @@ impl Routes {
             }
         }
         let address = |port: usize| &card.ports()[port].link[..];
-        let lanes = route.lanes.iter().map(|lane| LaneSpec {
+        let lanes = route.lanes.iter().chain(&route.standbys).enumerate();
+        let lanes = lanes.map(|(at, lane)| LaneSpec {
             link: lane.local,
             address: address(lane.remote),
+            nic: &card.ports()[lane.remote].nic,
             bandwidth: lane.bandwidth,
             frames: lane.am_bw,
             memory: lane.rma_bw,
+            is_standby: at >= route.lanes.len(),
         });
         Ok(engine.add_peer(&PeerSpec {
             identity: card.identity(),

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use mca_core::Log;
+use mca_core::job::Card;
 use mca_core::param::{Error, Kind, Param, Params};
 use mca_msg::config::{Mode, Settings};
 
@@ -61,7 +62,7 @@ pub(crate) fn params() -> Vec<Param> {
     ]
 }
 
-pub(super) fn read(params: &Params, id: u64) -> Result<Settings, Error> {
+pub(super) fn read(params: &Params, card: &Card) -> Result<Settings, Error> {
     let peer_timeout: Duration = params.get("transport_peer_timeout")?;
     // Unless one is set, a route has a lane on each NIC of the rank's share, and all are used.
     let limits = ["transport_max_rndv_lanes", "transport_max_rma_lanes"];
@@ -70,7 +71,8 @@ pub(super) fn read(params: &Params, id: u64) -> Result<Settings, Error> {
         false => [Ok(usize::MAX), Ok(usize::MAX)],
     };
     Ok(Settings {
-        id,
+        id: card.identity().id,
+        host: card.host().to_owned(),
         log: Log::framework(params, "transport"),
         eager_limit: Some(params.get("transport_eager_limit")?).filter(|&limit| limit > 0),
         eager_window: params.get("transport_eager_window")?,

@@ -17,7 +17,7 @@ use super::lock::Lock;
 use super::machine::{Key, Machine, Shared, Users};
 use super::pending::Pending;
 use crate::endpoint::Endpoint;
-use crate::endpoint::peers::LaneUse;
+use crate::endpoint::lanes::LaneUse;
 use crate::error::Error;
 
 /// An endpoint for many tasks and threads. A call starts its operation at once, and never waits for

@@ -134,6 +134,12 @@ pub(super) fn links() -> io::Result<Vec<Link>> {
     Ok(links.into_values().collect())
 }
 
+/// Whether an interface is there, and has a carrier.
+pub(super) fn is_up(index: u32) -> io::Result<bool> {
+    let links = Socket::open(None)?.dump(&LINKS, link)?;
+    Ok(links.iter().any(|link| link.index == index && link.is_up))
+}
+
 struct Address {
     index: u32,
     cidr: Cidr,

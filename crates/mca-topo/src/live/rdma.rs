@@ -5,7 +5,7 @@ use std::io::ErrorKind;
 use std::net::{IpAddr, Ipv6Addr};
 use std::path::{Path, PathBuf};
 
-use mca_core::machine::{Fabric, Gid, GidKind, Nic, PortState};
+use mca_core::machine::{Fabric, Gid, GidKind, Nic, PortState, RdmaPort};
 
 use super::interfaces::Interface;
 use super::{purpose, sysfs};
@@ -34,6 +34,12 @@ pub(super) fn join_ports(root: &Path, mut interfaces: Vec<Interface<'_>>) -> Vec
     }
     nics.extend(interfaces.into_iter().map(|interface| interface.nic));
     nics
+}
+
+pub(super) fn is_down(root: &Path, port: &RdmaPort) -> bool {
+    let folder = format!("sys/class/infiniband/{}/ports/{}", port.device, port.port);
+    let state = code(root.join(folder).join("state"));
+    state.is_none_or(|number| port_state(&number) != PortState::Up)
 }
 
 struct Device {

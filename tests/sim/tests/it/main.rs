@@ -1,6 +1,7 @@
 //! The engine on the simulated network. `SIMULATION_SEEDS` asks for a longer search.
 
 mod closing;
+mod failover;
 mod forged;
 mod liveness;
 mod memory;

@@ -2,6 +2,7 @@
 
 mod memory;
 mod messages;
+mod outages;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -29,6 +30,8 @@ enum Fault {
     Closes,
     IsRemoved,
     Lies,
+    /// It happens to lanes, and to no node.
+    Outages,
 }
 
 #[derive(Clone, Copy)]
@@ -52,8 +55,23 @@ struct Run {
 }
 
 impl Run {
+    fn new(cluster: Arc<Cluster>, mut random: Rng, fault: Fault) -> Self {
+        let mut run = Self {
+            regions: Regions::new(&cluster, &mut random),
+            messages: Messages::new(random.bool()),
+            cluster,
+            random,
+            fault,
+            nodes: NODES,
+            calls: Default::default(),
+            frozen: None,
+        };
+        (0..NODES * NODES).for_each(|pair| run.attach(pair / NODES, pair % NODES));
+        run
+    }
+
     fn may_fail(&self, node: usize, peer: usize) -> bool {
-        self.fault != Fault::None && (node == VICTIM || peer == VICTIM)
+        !matches!(self.fault, Fault::None | Fault::Outages) && (node == VICTIM || peer == VICTIM)
     }
 
     fn size(&mut self) -> usize {
@@ -70,6 +88,7 @@ impl Run {
     fn excuse(&self, node: usize, peer: usize, error: &TransferError) {
         let is_fair = match error {
             TransferError::PeerFailed { .. } => self.may_fail(node, peer),
+            TransferError::InDoubt { .. } if self.fault == Fault::Outages => true,
             TransferError::BadKey { .. } if self.regions.is_withdrawn(peer) => true,
             _ => self.fault == Fault::Lies && self.may_fail(node, peer),
         };
@@ -114,7 +133,7 @@ impl Run {
 
     fn strike(&mut self) {
         match self.fault {
-            Fault::None | Fault::Lies => return,
+            Fault::None | Fault::Lies | Fault::Outages => return,
             Fault::IsRemoved => return self.cluster.on(0, |it| it.remove_peer(VICTIM as Peer)),
             Fault::Dies => {
                 self.cluster.net().cut_off(VICTIM);
@@ -197,21 +216,10 @@ fn run(seed: u64, faults: &[Fault]) {
         .set("close_timeout", "10s");
     plan.settings
         .push(("transport_base_verbose".into(), "-1".into()));
+    let liar = (fault == Fault::Lies).then(|| (VICTIM, [4, 15, 60][random.usize(..3)]));
     let cluster = Cluster::new(&plan, seed);
-    if fault == Fault::Lies {
-        cluster.net().liar = Some((VICTIM, [4, 15, 60][random.usize(..3)]));
-    }
-    let mut run = Run {
-        regions: Regions::new(&cluster, &mut random),
-        messages: Messages::new(random.bool()),
-        cluster,
-        random,
-        fault,
-        nodes: NODES,
-        calls: Default::default(),
-        frozen: None,
-    };
-    (0..NODES * NODES).for_each(|pair| run.attach(pair / NODES, pair % NODES));
+    cluster.net().liar = liar;
+    let mut run = Run::new(cluster, random, fault);
     let moment = run.random.usize(..400);
     for step in 0..400 {
         run.act();

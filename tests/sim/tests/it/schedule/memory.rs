@@ -1,6 +1,7 @@
 //! A random run's regions, and the operations on them.
 
 use fastrand::Rng;
+use mca_runtime::TransferError;
 use mca_runtime::{Atomic, Block, Buffer, Completion, Key, Op, Peer, Region, RemoteRegion};
 use mca_sim::Cluster;
 
@@ -173,6 +174,16 @@ impl Run {
             self.excuse(node, target, error);
         }
         let cell = &mut self.regions.cells[node][target];
+        let region = self.regions.regions[target].as_ref();
+        if let (Err(TransferError::InDoubt { .. }), Some(region), Access::Copy | Access::Add) =
+            (&done.result, region.filter(|_| !cell.is_spoilt), access)
+        {
+            // It was applied once or not at all, and the words stay as they are now.
+            let [signals, sum] = [0, 8].map(|at| region.load(node * CELL + LONGEST + at).unwrap());
+            assert!(cell.signals - signals <= 1 && [0, 3].contains(&(sum - cell.sum)));
+            (cell.signals, cell.sum, cell.is_busy) = (signals, sum, false);
+            return self.inspect(node, target);
+        }
         if matches!(access, Access::Copy | Access::Add) {
             (cell.is_busy, cell.is_spoilt) = (false, cell.is_spoilt || done.result.is_err());
         }

@@ -1,0 +1,263 @@
+//! What becomes of a lane that fails, of the work that was on it, and of one that comes back.
+//!
+//! A doubted lane only gets nothing new. One that is cut is taken from its link at both ends, each of
+//! which says so in the stream. Only then is its work done again elsewhere, so that nothing of the
+//! first try can land late.
+
+use std::time::Duration;
+
+use mca_core::link::LinkError;
+
+use super::{Engine, GRACE};
+use crate::error::Cause;
+use crate::message::Peer;
+use crate::requests::Stage;
+use crate::state::State;
+use crate::state::bond::{Cut, Path};
+use crate::state::lane::Standing;
+use crate::state::peer::Life;
+use crate::state::transfer::{Owner, Verb, Wanted, Work};
+use crate::wire;
+
+/// A lane that has worked for this long is not held to its earlier failures.
+const FORGOTTEN: Duration = Duration::from_secs(300);
+/// After a hang-up, how long another lane may take to connect, even if its first packet is lost.
+const SECOND_OPINION: Duration = Duration::from_secs(2);
+/// A peer that reads has no more frames waiting than this.
+const MAX_QUEUED: usize = 1 << 20;
+
+impl Engine {
+    /// Takes each lane that is being cut from its link, once that has let go.
+    pub(super) fn tend_cuts(&mut self) {
+        for (peer, lane) in std::mem::take(&mut self.state.cutting) {
+            let Some(them) = self.state.peers.get(peer).filter(|them| them.is_listening) else {
+                continue;
+            };
+            match self.links[them.lanes[lane].link].link.drain_peer(peer) {
+                true => self.part(peer, lane),
+                false => self.state.cutting.push((peer, lane)),
+            }
+        }
+    }
+
+    fn part(&mut self, peer: Peer, lane: usize) {
+        let them = &mut self.state.peers[peer];
+        let (link, Some(bond)) = (them.lanes[lane].link, them.bond.as_deref_mut()) else {
+            return;
+        };
+        let (path, own) = (&mut bond.paths[lane], &mut self.links[link].link);
+        own.remove_peer(peer);
+        path.cuts += 1;
+        let salt = path.cuts.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        path.is_removed = !own.renew_peer(peer, bond.identity, &path.address, salt);
+        (path.place, path.was_heard, path.is_probed) = (0, false, false);
+        (path.inward, path.outward, path.strikes) = (false, false, 0);
+        let has_failed_again = false;
+        let before = path.cut.replace(Cut::Parted { has_failed_again });
+        let flags = wire::LANE_CUT | if path.is_removed { 0 } else { wire::RENEWED };
+        for mask in [&mut bond.probes, &mut bond.echoes, &mut bond.heard] {
+            *mask &= !(1 << lane);
+        }
+        self.state.forget_keys(peer, lane);
+        self.state.tell_of_lane(peer, lane, flags);
+        if let Some(Cut::Draining { theirs: Some(it) }) = before {
+            self.conclude(peer, lane, it);
+        }
+    }
+
+    /// Acts on the peer's word of a lane. `None` if that is not allowed.
+    pub(super) fn on_lane(&mut self, peer: Peer, lane: u64, flags: u64, text: &[u8]) -> Option<()> {
+        let (lane, has) = (usize::try_from(lane).ok()?, |flag| flags & flag != 0);
+        let state = &mut self.state;
+        (state.peers[peer].controls.len() < MAX_QUEUED).then_some(())?;
+        let (own, path) = state.peers[peer].path(lane)?;
+        let is_down = has(wire::YOUR_PORT) || state.ports[own.link].is_down(state.now);
+        path.is_down = [is_down, has(wire::MY_PORT)];
+        if !text.is_empty() && path.error.is_none() {
+            path.error = Some(format!("the peer says: {}", String::from_utf8_lossy(text)));
+        }
+        let theirs = Some(has(wire::RENEWED));
+        match path.cut {
+            None if has(wire::LANE_CUT) => state.cut(peer, lane, theirs),
+            None if own.is_good() => state.doubt(peer, lane),
+            _ if !has(wire::LANE_CUT) => {}
+            Some(Cut::Draining { theirs: None }) => path.cut = Some(Cut::Draining { theirs }),
+            Some(Cut::Parted { .. }) => self.conclude(peer, lane, has(wire::RENEWED)),
+            _ => return None,
+        }
+        // It was the peer itself that hung up.
+        if has(wire::LANE_CUT) {
+            self.state.clear_suspicion(peer);
+        }
+        Some(())
+    }
+
+    /// Ends a cut, now that neither end's link has the old connection.
+    fn conclude(&mut self, peer: Peer, lane: usize, is_renewed: bool) {
+        self.salvage(peer, lane);
+        let Some((own, path)) = self.state.peers[peer].path(lane) else {
+            return;
+        };
+        let has_failed_again = true;
+        let is_broken = path.cut == Some(Cut::Parted { has_failed_again });
+        path.cut = (path.is_removed || !is_renewed).then_some(Cut::Gone);
+        if path.cut.is_none() {
+            own.standing = Standing::Doubted;
+        }
+        let (is_broken, owes_warning) = (is_broken && path.cut.is_none(), path.owes_warning);
+        if owes_warning {
+            self.state.report_failover(peer, lane);
+        }
+        if is_broken {
+            self.state.cut(peer, lane, None);
+        }
+    }
+
+    /// Has the other lanes do what was left on this one.
+    fn salvage(&mut self, peer: Peer, lane: usize) {
+        let state = &mut self.state;
+        let own = &mut state.peers[peer].lanes[lane];
+        own.pace.reset();
+        own.flights = 0;
+        let mut pieces = Vec::from_iter(own.transfers.drain(..).map(|piece| (piece, false)));
+        state.flights.retain(|_, flight| {
+            let is_lost = (flight.peer, flight.lane) == (peer, lane);
+            pieces.extend(is_lost.then_some((flight.piece, true)));
+            !is_lost
+        });
+        let mut wanted = Vec::new();
+        let receives = state.requests.pending();
+        for (index, slot) in receives.filter(|(_, it)| it.stage == Stage::Receiving) {
+            if slot.status.peer == peer {
+                let parts = &mut state.rendezvous[slot.detail].parts;
+                let lost = parts.iter().filter(|part| part.lane == lane);
+                wanted.extend(lost.map(|part| part.rest(index)));
+                parts.retain(|part| part.lane != lane);
+            }
+        }
+        for (piece, has_started) in pieces {
+            match (piece.owner, piece.verb) {
+                (Owner::Message(index), Verb::Get(_)) => {
+                    let (offset, len) = (piece.at as usize, piece.span.len());
+                    wanted.push(Wanted { index, offset, len });
+                    continue;
+                }
+                (Owner::Operation(index), Verb::Atomic(..)) if has_started => {
+                    self.state.operations[index].is_in_doubt = true;
+                }
+                (Owner::Operation(index), _) => self.redo(index, piece),
+                // Its receiver asks again.
+                _ => {}
+            }
+            self.state.piece_done(piece.owner, 0);
+        }
+        let undealt = &mut self.state.peers[peer].undealt;
+        wanted.into_iter().for_each(|it| undealt.push_front(it));
+        self.state.work.push_back(Work::Deal(peer));
+    }
+
+    /// Trusts a lane again.
+    pub(super) fn restore(&mut self, peer: Peer, lane: usize) {
+        if let Some((own, path)) = self.state.peers[peer].path(lane) {
+            own.standing = Standing::Good;
+            (path.is_down, path.error) = Default::default();
+        }
+        self.restore_keys(peer, lane);
+        self.state.report_recovery(peer, lane);
+    }
+}
+
+impl Path {
+    fn note_failure(&mut self, now: Duration) {
+        let is_recent = now < self.failed_at + FORGOTTEN;
+        self.failures = self.failures.saturating_mul(is_recent.into()) + 1;
+    }
+}
+
+impl State {
+    /// Gives a lane nothing new, and says so.
+    pub(super) fn doubt(&mut self, peer: Peer, lane: usize) {
+        self.demote(peer, lane, Standing::Doubted);
+        self.report_failover(peer, lane);
+    }
+
+    /// Starts to give a lane's connection up. If the peer has, `theirs` says whether it renews it.
+    pub(super) fn cut(&mut self, peer: Peer, lane: usize, theirs: Option<bool>) {
+        if let Some((own, path)) = self.peers[peer].path(lane) {
+            path.cut = Some(Cut::Draining { theirs });
+            path.owes_warning |= own.is_good();
+        }
+        self.demote(peer, lane, Standing::Cut);
+        self.cutting.push((peer, lane));
+        self.has_chores = true;
+        if self.peers[peer].lanes.iter().all(|lane| lane.is_cut()) {
+            let detail = self.describe_loss(peer);
+            self.fail_peer(peer, Cause::Lost, &detail);
+        }
+    }
+
+    fn demote(&mut self, peer: Peer, lane: usize, standing: Standing) {
+        if let Some((own, path)) = self.peers[peer].path(lane) {
+            if std::mem::replace(&mut own.standing, standing) == Standing::Good {
+                path.note_failure(self.now);
+            }
+            (path.passes, path.failed_at) = (0, self.now);
+        }
+        self.shelve_keys(peer, lane);
+        self.choose_lead(peer);
+        self.work.push_back(Work::Deal(peer));
+        self.has_questions = true;
+    }
+
+    /// Tells the peer that a lane is doubted or cut, and what is known of the cause.
+    pub(super) fn tell_of_lane(&mut self, peer: Peer, lane: usize, mut flags: u64) {
+        let Some((_, path)) = self.peers[peer].path(lane) else {
+            return;
+        };
+        for (is_down, flag) in path
+            .is_down
+            .into_iter()
+            .zip([wire::MY_PORT, wire::YOUR_PORT])
+        {
+            flags |= flag * u64::from(is_down);
+        }
+        let text = path.error.as_deref().unwrap_or_default();
+        let text = text[..text.floor_char_boundary(wire::LaneKey::ROOM)].into();
+        self.control(peer, wire::head(wire::LANE, lane as u64, flags), text);
+    }
+
+    /// Acts on a link's word that it has lost a peer with several lanes.
+    pub(super) fn on_lane_failed(&mut self, peer: Peer, lane: usize, error: &LinkError) {
+        let them = &mut self.peers[peer];
+        let (was_lead, watch) = (them.lead == lane, them.watch);
+        let Some((own, path)) = them.path(lane) else {
+            return;
+        };
+        match &mut path.cut {
+            Some(Cut::Parted { has_failed_again }) => return *has_failed_again = true,
+            Some(_) => return,
+            None => {}
+        }
+        let (link, is_down) = (own.link, self.ports[own.link].is_down(self.now));
+        let is_watch = watch == Some(link) && path.cuts == 0;
+        let was_trusted = was_lead || is_watch || path.was_heard;
+        (path.error, path.is_down[0]) = (Some(error.to_string()), is_down);
+        self.cut(peer, lane, None);
+
+        let them = &mut self.peers[peer];
+        let mut left = them.lanes.iter().filter(|lane| !lane.is_cut());
+        let has_witness = left.any(|lane| self.ports[lane.link].reports_death);
+        them.must_answer |= is_watch && !has_witness;
+        if error.is_hang_up() && was_trusted && them.is_alive() {
+            // It has died, unless another lane says otherwise.
+            if let Some(bond) = them.bond.as_deref_mut() {
+                let left = (0..them.lanes.len()).filter(|&lane| !them.lanes[lane].is_cut());
+                left.for_each(|lane| bond.probe(lane));
+            }
+            self.suspect(peer, &format!("over {}: {error}", self.ports[link].name));
+        }
+        if let Life::Leaving { until, .. } = &mut self.peers[peer].life {
+            *until = self.now + if has_witness { SECOND_OPINION } else { GRACE };
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! Random calls, while lanes stall, break and come back.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+use mca_sim::{Cluster, Plan};
+
+use super::{Fault, NODES, Run};
+use crate::{SECOND, search};
+
+const PAIRS: [[usize; 2]; NODES] = [[0, 1], [0, 2], [1, 2]];
+
+struct Outages {
+    plan: Plan,
+    /// The lane that is left alone, but for a short stall of all.
+    spared: usize,
+}
+
+impl Outages {
+    fn set_all(&self, cluster: &Cluster, works: bool) {
+        for lane in 0..self.plan.lanes.len() {
+            (PAIRS.iter()).for_each(|&pair| cluster.net().set_cable(lane, pair, works));
+        }
+    }
+
+    fn strike(&mut self, cluster: &Cluster, random: &mut Rng) {
+        let lanes = self.plan.lanes.len();
+        let lane = (self.spared + random.usize(1..lanes)) % lanes;
+        let mut pair = PAIRS[random.usize(..NODES)];
+        random.shuffle(&mut pair);
+        let ([node, peer], time) = (pair, Duration::from_millis(random.u64(..4000)));
+        match random.u8(..16) {
+            0..4 => cluster.net().set_cable(lane, pair, false),
+            4 => cluster.net().block(lane, node, peer),
+            5..7 => cluster.net().set_cable(lane, pair, true),
+            7..9 => {
+                // Without a second link that reports deaths, a reset is one unless the peer answers.
+                let is_reset = self.plan.lanes[lane].abilities.reports_death && random.bool();
+                cluster.net().break_connection(lane, node, peer, is_reset);
+            }
+            9..13 => cluster.run_for(time),
+            13 => cluster.on(node, |_| cluster.run_for(time)),
+            14 => {
+                self.set_all(cluster, false);
+                cluster.run_for(time / 4);
+                self.set_all(cluster, true);
+                cluster.run_for(SECOND / 2);
+            }
+            _ if self.plan.lanes.iter().all(|kind| kind.renews) => {
+                self.set_all(cluster, true);
+                cluster.run_for(2 * SECOND);
+                self.spared = lane;
+            }
+            _ => {}
+        }
+    }
+}
+
+fn run(seed: u64) {
+    let mut random = Rng::with_seed(!seed);
+    let mut plans = (seed << 8..).map(Plan::random);
+    let mut plan = plans.find(|plan| plan.lanes.len() > 1).unwrap();
+    plan.patience = 1000 * SECOND;
+    for kind in &mut plan.lanes {
+        kind.renews = random.u8(..8) > 0;
+    }
+    let spared = random.usize(..plan.lanes.len());
+    let cluster = Cluster::new(&plan.clone().set("base_verbose", -1), seed);
+    let mut outages = Outages { plan, spared };
+    let mut run = Run::new(cluster, random, Fault::Outages);
+    for _ in 0..400 {
+        if run.random.u8(..12) == 0 {
+            outages.strike(&run.cluster, &mut run.random);
+        }
+        run.act();
+    }
+    run.finish();
+}
+
+#[test]
+fn nothing_is_lost_doubled_or_reordered_while_one_lane_is_left() {
+    search(40, run);
+}
