@@ -241,6 +241,7 @@ impl Link for SimulatedLink {
         let net = self.net.lock();
         let mut frames = net.ends[self.lane][self.node][peer as usize].frames.iter();
         frames.all(|frame| !frame.held && frame.due <= net.now)
+            && !net.ends[self.lane][peer as usize][self.node].is_out
     }
 
     fn poll(&mut self, sink: &mut dyn Sink) {

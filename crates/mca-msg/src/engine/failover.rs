@@ -14,7 +14,7 @@ use crate::message::Peer;
 use crate::requests::Stage;
 use crate::state::State;
 use crate::state::bond::{Cut, Path};
-use crate::state::lane::Standing;
+use crate::state::lane::{Lane, Standing};
 use crate::state::peer::Life;
 use crate::state::transfer::{Owner, Verb, Wanted, Work};
 use crate::wire;
@@ -229,7 +229,7 @@ impl State {
     /// Acts on a link's word that it has lost a peer with several lanes.
     pub(super) fn on_lane_failed(&mut self, peer: Peer, lane: usize, error: &LinkError) {
         let them = &mut self.peers[peer];
-        let (was_lead, watch) = (them.lead == lane, them.watch);
+        let (lead, watch) = (them.lead, them.watch);
         let Some((own, path)) = them.path(lane) else {
             return;
         };
@@ -240,15 +240,21 @@ impl State {
         }
         let (link, is_down) = (own.link, self.ports[own.link].is_down(self.now));
         let is_watch = watch == Some(link) && path.cuts == 0;
-        let was_trusted = was_lead || is_watch || path.was_heard;
+        let was_trusted = lane == lead || is_watch || path.was_heard;
         (path.error, path.is_down[0]) = (Some(error.to_string()), is_down);
         self.cut(peer, lane, None);
 
         let them = &mut self.peers[peer];
-        let mut left = them.lanes.iter().filter(|lane| !lane.is_cut());
-        let has_witness = left.any(|lane| self.ports[lane.link].reports_death);
+        let reports_death = |lane: &Lane| !lane.is_cut() && self.ports[lane.link].reports_death;
+        let has_witness = them.lanes.iter().any(reports_death);
         them.must_answer |= is_watch && !has_witness;
-        if error.is_hang_up() && was_trusted && them.is_alive() {
+        // A connection that is open would hang up too.
+        let paths = them.bond.iter().flat_map(|bond| &bond.paths);
+        let is_watched = (them.lanes.iter().zip(paths).enumerate()).any(|(at, (own, path))| {
+            let is_open = at == lead || path.was_heard || own.counts.bytes_sent > 0;
+            is_open && (own.is_good() || path.passes > 0) && reports_death(own)
+        });
+        if error.is_hang_up() && was_trusted && !is_watched && them.is_alive() {
             // It has died, unless another lane says otherwise.
             if let Some(bond) = them.bond.as_deref_mut() {
                 let left = (0..them.lanes.len()).filter(|&lane| !them.lanes[lane].is_cut());

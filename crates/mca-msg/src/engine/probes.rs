@@ -140,9 +140,8 @@ impl Engine {
     /// Whether a probe that the peer has yet to answer has reached its kernel, so that it lives.
     pub(super) fn is_within_reach(&mut self, peer: Peer) -> bool {
         (0..self.state.peers[peer].lanes.len()).any(|lane| {
-            let is_out = (self.state.peers[peer].bond.as_ref())
-                .is_some_and(|bond| bond.paths[lane].is_probed && bond.probes & 1 << lane == 0);
-            is_out && self.has_reached_host(peer, lane)
+            let bond = self.state.peers[peer].bond.as_ref();
+            bond.is_some_and(|it| it.paths[lane].is_probed) && self.has_reached_host(peer, lane)
         })
     }
 

@@ -9,9 +9,10 @@ pub(crate) type PerLane<T> = SmallVec<[T; 4]>;
 
 /// Below this, a second lane costs more than it saves.
 pub(crate) const MIN_STRIPE: usize = 32 << 10;
-/// For how many seconds of measurement the stated rate counts, and how many are remembered.
+/// The stated rate counts as so many seconds of measurement, and fades away over ten times as many.
 const PRIOR: f64 = 0.004;
-const MEMORY: f64 = 0.5;
+/// How many seconds of measurement are remembered.
+const MEMORY: f64 = 0.3;
 /// A lane is asked for this many seconds' worth at once. A longer wait is mostly the peer's doing.
 const HORIZON: f64 = 0.1;
 /// What a lane that has yet to show its rate is asked for.
@@ -46,8 +47,8 @@ impl Pace {
             stated,
             backlog: 0,
             delivered: 0,
-            bytes: stated * PRIOR,
-            seconds: PRIOR,
+            bytes: 0.0,
+            seconds: 0.0,
             counted: Duration::ZERO,
         }
     }
@@ -58,7 +59,8 @@ impl Pace {
     }
 
     fn rate(&self) -> f64 {
-        self.bytes / self.seconds
+        let prior = (PRIOR - self.seconds / 10.0).max(0.0);
+        ((self.bytes + self.stated * prior) / (self.seconds + prior)).max(1.0)
     }
 
     #[inline]
@@ -86,7 +88,7 @@ impl Pace {
         let plausible = HORIZON.max(4.0 * len as f64 / self.rate());
         self.seconds += busy.as_secs_f64().min(plausible);
         let kept = (MEMORY / self.seconds).min(1.0);
-        (self.bytes, self.seconds) = ((self.bytes * kept).max(1.0), self.seconds * kept);
+        (self.bytes, self.seconds) = (self.bytes * kept, self.seconds * kept);
     }
 
     /// How much of `share` to ask for now. The rest waits until more is known of the lanes.

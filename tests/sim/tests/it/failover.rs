@@ -247,7 +247,7 @@ fn a_throttled_lane_adds_what_it_can_whichever_it_is() {
             cluster.on(0, |it| it.release(send));
             LEN as f64 / (cluster.now() - start).as_secs_f64()
         };
-        let reached = (0..20).map(carry).last().unwrap() / 93_750_000.0;
+        let reached = (0..4).map(carry).last().unwrap() / 93_750_000.0;
         assert!(reached > 0.9, "{reached} of the sum of {rates:?}");
     }
 }

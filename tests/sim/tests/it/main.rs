@@ -1,4 +1,5 @@
-//! The engine on the simulated network. `SIMULATION_SEEDS` asks for a longer search.
+//! The engine on the simulated network. `SIMULATION_SEEDS` asks for a longer search, or for
+//! a range such as `70..71`.
 
 mod closing;
 mod failover;
@@ -54,6 +55,7 @@ fn on_any_network(seeds: u64, test: impl Fn(Arc<Cluster>)) {
 }
 
 fn seeds(usual: u64) -> std::ops::Range<u64> {
-    let asked = std::env::var("SIMULATION_SEEDS").ok();
-    0..asked.map_or(usual, |asked| asked.parse().unwrap())
+    let asked = std::env::var("SIMULATION_SEEDS").unwrap_or(usual.to_string());
+    let (start, end) = asked.split_once("..").unwrap_or(("0", &asked));
+    start.parse().unwrap()..end.parse().unwrap()
 }

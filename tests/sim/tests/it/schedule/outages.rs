@@ -58,8 +58,12 @@ impl Outages {
 
 fn run(seed: u64) {
     let mut random = Rng::with_seed(!seed);
-    let mut plans = (seed << 8..).map(Plan::random);
-    let mut plan = plans.find(|plan| plan.lanes.len() > 1).unwrap();
+    let mut plan = Plan::random(seed);
+    if plan.lanes.len() == 1 {
+        let mut others = (seed << 8..).map(Plan::random);
+        plan = others.find(|plan| plan.lanes.len() > 1).unwrap();
+        println!("in place of the seed's own: {plan:?}");
+    }
     plan.patience = 1000 * SECOND;
     for kind in &mut plan.lanes {
         kind.renews = random.u8(..8) > 0;
