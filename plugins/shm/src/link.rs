@@ -281,8 +281,8 @@ impl Link for ShmLink {
                 self.unwatch(&control);
                 self.adopt(peer, ring, control);
             }
-            Some(Err(Departure::Closed)) => self.fail(peer, Errno::CONNRESET),
             Some(Err(Departure::NoDescriptor)) => self.fail(peer, Errno::MFILE),
+            Some(Err(_)) => self.fail(peer, Errno::CONNRESET),
             None => {}
         }
         Ok(())

@@ -5,14 +5,13 @@ use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use mca_core::link::Identity;
 use mca_core::{Log, log};
 use mca_sys::{CloseOnFork, SpareDescriptor, is_out_of_descriptors};
 use rustix::io::Errno;
 use rustix::net::{self, SocketFlags};
 use socket2::Socket;
 
-use crate::handshake::{Call, Greeting, RecentCalls};
+use crate::handshake::{Call, Greeting, Own, RecentCalls};
 use crate::poller::{Owner, Poller, Watched};
 use crate::sockets::{Local, explain};
 
@@ -39,7 +38,6 @@ pub(crate) struct Caller {
 
 #[derive(Debug)]
 pub(crate) struct Acceptor {
-    me: Identity,
     address: SocketAddr,
     log: Log,
     poller: Poller,
@@ -59,11 +57,9 @@ impl Acceptor {
         listeners: Vec<CloseOnFork<Socket>>,
         address: SocketAddr,
         poller: &Poller,
-        me: Identity,
         local: &Local,
     ) -> io::Result<Self> {
         let mut acceptor = Self {
-            me,
             address,
             poller: poller.clone(),
             listeners: listeners.into_iter().map(|it| poller.adopt(it)).collect(),
@@ -85,15 +81,15 @@ impl Acceptor {
     }
 
     /// Accepts and listens. Returns the callers, and whether more connections may be waiting.
-    pub(crate) fn admit(&mut self, now: Duration) -> (Vec<Caller>, bool) {
+    pub(crate) fn admit(&mut self, now: Duration, own: Own<'_>) -> (Vec<Caller>, bool) {
         let mut callers = Vec::new();
         for _ in 0..self.strangers.len() {
             if let Some(stranger) = self.strangers.pop_front() {
-                self.hear(stranger, now, &mut callers);
+                self.hear(stranger, now, own, &mut callers);
             }
         }
         self.restore_spare();
-        let accepted = self.accept(now, &mut callers);
+        let accepted = self.accept(now, own, &mut callers);
         self.resting = accepted.is_err();
         if let Err(error) = &accepted {
             // The connection stays in the backlog, so a watched listener would be ready for ever.
@@ -116,7 +112,12 @@ impl Acceptor {
         listeners.try_for_each(|listener| listener.watch(Owner::Acceptor, true, false))
     }
 
-    fn accept(&mut self, now: Duration, callers: &mut Vec<Caller>) -> io::Result<bool> {
+    fn accept(
+        &mut self,
+        now: Duration,
+        own: Own<'_>,
+        callers: &mut Vec<Caller>,
+    ) -> io::Result<bool> {
         self.watch_listeners()?;
         let mut has_more = false;
         'listeners: for index in 0..self.listeners.len() {
@@ -140,7 +141,7 @@ impl Acceptor {
                     greeting: Greeting::new(),
                     since: now,
                 };
-                self.hear(stranger, now, callers);
+                self.hear(stranger, now, own, callers);
             }
             has_more = true;
         }
@@ -154,11 +155,17 @@ impl Acceptor {
         now.saturating_sub(oldest.since) > HURRIED_HELLO && self.strangers.pop_front().is_some()
     }
 
-    fn hear(&mut self, mut stranger: Stranger, now: Duration, callers: &mut Vec<Caller>) {
+    fn hear(
+        &mut self,
+        mut stranger: Stranger,
+        now: Duration,
+        own: Own<'_>,
+        callers: &mut Vec<Caller>,
+    ) {
         let waited = now.saturating_sub(stranger.since);
         let late = self.hello_timeout.is_some_and(|limit| waited > limit);
         let call = match stranger.greeting.read(&stranger.socket) {
-            Ok(Some(hello)) => Call::hear(hello, self.me, self.address)
+            Ok(Some(hello)) => Call::hear(hello, own, self.address)
                 .and_then(|call| self.recent.admit(call))
                 .map(Some),
             Ok(None) if late => Err(ErrorKind::TimedOut.into()),

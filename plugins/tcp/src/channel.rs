@@ -4,6 +4,7 @@
 //! and written, the socket of the lower id stays. The higher id moves its stream there, and its
 //! hello says how many bytes it left in its own socket, which the lower id reads first.
 
+mod health;
 mod pacing;
 
 use std::io::{self, ErrorKind};
@@ -15,7 +16,7 @@ use std::time::Duration;
 use mca_core::link::{Identity, PeerIndex, Sink};
 use mca_core::log;
 
-use crate::failure::{Fault, hung_up};
+use crate::failure::hung_up;
 use crate::handshake::{Call, Greeting, Reply};
 use crate::inbox::Inbox;
 use crate::outbox::Outbox;
@@ -36,6 +37,16 @@ pub(crate) struct Shared {
     pub(crate) finished: Vec<(PeerIndex, u64)>,
     /// The latest tick.
     pub(crate) now: Duration,
+}
+
+/// How to reach a peer.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Route {
+    /// Already salted.
+    pub(crate) identity: Identity,
+    pub(crate) address: SocketAddr,
+    /// 0, unless the peer has been renewed.
+    pub(crate) salt: u64,
 }
 
 /// A connection that the peer has made, and what has been read of it.
@@ -59,8 +70,9 @@ enum Incoming {
 #[derive(Debug)]
 pub(crate) struct Channel {
     peer: PeerIndex,
-    identity: Identity,
-    address: SocketAddr,
+    route: Route,
+    /// This end's identity, with the route's salt.
+    me: Identity,
     /// The socket that we write to. `None` if it could not be made.
     main: Option<Watched>,
     /// After crossed connections, at the lower id: the peer's socket, and how much it has given.
@@ -97,15 +109,14 @@ impl Channel {
     /// Uses the socket that the peer has opened, or else connects.
     pub(crate) fn new(
         peer: PeerIndex,
-        identity: Identity,
-        address: SocketAddr,
+        route: Route,
         accepted: Option<Accepted>,
         shared: &mut Shared,
     ) -> Self {
         let mut channel = Self {
             peer,
-            identity,
-            address,
+            route,
+            me: shared.me.salted(route.salt),
             main: None,
             theirs: None,
             read_from_theirs: 0,
@@ -141,10 +152,15 @@ impl Channel {
 
     fn dial(&mut self, shared: &Shared) {
         self.main = None;
-        log!(shared.local.log, DEBUG, "connecting to {}", self.address);
+        log!(
+            shared.local.log,
+            DEBUG,
+            "connecting to {}",
+            self.route.address
+        );
         self.waiting_since = None;
-        let call = Call::new(shared.me.id, self.identity, self.address);
-        match call.and_then(|call| Ok((call, shared.local.dial(self.address)?))) {
+        let call = Call::new(self.me.id, self.route.identity, self.route.address);
+        match call.and_then(|call| Ok((call, shared.local.dial(self.route.address)?))) {
             Ok((call, socket)) => {
                 self.dialed = Some(Box::new((call, Greeting::new())));
                 self.outbox.begin_socket(call.hello());
@@ -168,7 +184,7 @@ impl Channel {
     pub(crate) fn accept(&mut self, call: Call, socket: Watched, shared: &mut Shared) {
         self.was_called = true;
         let untouched = self.outbox.socket_untouched();
-        if !untouched && shared.me.id <= self.identity.id {
+        if !untouched && self.me.id <= self.route.identity.id {
             self.theirs = Some(socket);
             return self.rewatch();
         }
@@ -180,7 +196,7 @@ impl Channel {
         }
         self.broken = None;
         self.incoming = Incoming::Main;
-        let answer = call.answer(&self.identity, self.outbox.written());
+        let answer = call.answer(&self.route.identity, self.outbox.written());
         self.outbox.begin_socket(answer);
         self.use_socket(socket);
         self.write(&[], shared);
@@ -265,7 +281,7 @@ impl Channel {
     }
 
     /// Reads the reply to our call, by whichever socket made it.
-    fn hear_reply(&mut self, me: &Identity) -> io::Result<Option<Reply>> {
+    fn hear_reply(&mut self) -> io::Result<Option<Reply>> {
         let socket = self.retired.as_ref().or(self.main.as_ref());
         let (Some((call, greeting)), Some(socket)) = (self.dialed.as_deref_mut(), socket) else {
             return Ok(None);
@@ -273,7 +289,7 @@ impl Channel {
         let Some(hello) = greeting.read(socket)? else {
             return Ok(None);
         };
-        let reply = call.hear_reply(hello, me);
+        let reply = call.hear_reply(hello, &self.me);
         self.dialed = None;
         if let Ok(Reply::Refusal) = reply {
             self.was_refused = true;
@@ -283,7 +299,7 @@ impl Channel {
     }
 
     fn hear_answer(&mut self, shared: &Shared) {
-        match self.hear_reply(&shared.me) {
+        match self.hear_reply() {
             Ok(Some(Reply::Answer { earlier })) => {
                 self.incoming = Incoming::Moved(earlier);
                 self.waiting_since = None;
@@ -320,12 +336,25 @@ impl Channel {
         if self.overfull {
             self.check_overfull();
         }
-        if self.retired.is_some()
-            && (self.dialed.is_none() || !matches!(self.hear_reply(&shared.me), Ok(None)))
-        {
-            (self.retired, self.dialed) = (None, None);
+        if self.retired.is_some() {
+            self.watch_retired();
         }
         Ok([came, queued - self.outbox.queued()])
+    }
+
+    /// Closes the retired socket once the peer has done with it.
+    #[cold]
+    fn watch_retired(&mut self) {
+        let reply = self.hear_reply();
+        if self.dialed.is_some() && matches!(reply, Ok(None)) {
+            return;
+        }
+        self.dialed = None;
+        // The end of the stream counts as one byte.
+        let is_short = |retired: Watched| sys::unacknowledged(retired.as_fd()) > 1;
+        if let (true, Err(error)) = (self.retired.take().is_some_and(is_short), reply) {
+            self.give_up(error);
+        }
     }
 
     pub(crate) fn set_polled(&mut self, polled: bool) {
@@ -348,59 +377,6 @@ impl Channel {
             {
                 self.broken.get_or_insert(error);
             }
-        }
-    }
-
-    /// Whether the peer's kernel has all that was sent.
-    pub(crate) fn is_settled(&self) -> bool {
-        let mut sockets = self.main.iter().chain(&self.retired);
-        // A hello with no frame after it is no loss.
-        let unused = self.outbox.written() == 0;
-        self.outbox.queued() == 0
-            && (unused || sockets.all(|it| sys::unacknowledged(it.as_fd()) == 0))
-    }
-
-    /// Applies the deadlines, and frees an idle peer's buffers. Says whether to check again.
-    pub(crate) fn check(&mut self, shared: &Shared) -> bool {
-        let settings = &shared.local.settings;
-        let opening = self.outbox.socket_untouched() || matches!(self.incoming, Incoming::Moved(_));
-        let used = std::mem::take(&mut self.used);
-        if opening && self.theirs.is_none() {
-            let waited = shared
-                .now
-                .saturating_sub(*self.waiting_since.get_or_insert(shared.now));
-            if let Some(limit) = settings.connect_timeout.filter(|limit| waited > *limit) {
-                self.give_up(io::Error::other(format!(
-                    "no connection within {limit:?} (transport_tcp_connect_timeout); check \
-                     firewalls, or name another interface in transport_tcp_if_include"
-                )));
-            }
-            return true;
-        }
-        if let (Some(limit), Some(main)) = (settings.link_timeout, &self.main)
-            && sys::is_cut(main.as_fd(), limit)
-        {
-            self.give_up(io::Error::other(format!(
-                "its host has answered nothing for {limit:?} (transport_tcp_link_timeout)"
-            )));
-        }
-        if used || !self.is_settled() {
-            return true;
-        }
-        self.inbox.trim();
-        self.outbox.trim();
-        false
-    }
-
-    /// Why the peer fails: a refusal, else `error`, else what broke the channel.
-    pub(crate) fn fault(&mut self, error: Option<io::Error>, me: &Identity) -> Fault {
-        // The peer may have refused one socket just before it closed the other.
-        let _ = self.hear_reply(me);
-        match error.or(self.broken.take()).filter(|error| !hung_up(error)) {
-            _ if self.was_refused => Fault::Refused,
-            Some(error) => Fault::Io(error),
-            None if self.is_established() => Fault::Closed,
-            None => Fault::Unanswered,
         }
     }
 }

@@ -16,6 +16,8 @@ pub(crate) enum Fault {
     Unanswered,
     /// It had no descriptor for our connection.
     Refused,
+    /// Its host answered our connection with a reset.
+    NotListening(io::Error),
     Io(io::Error),
 }
 
@@ -23,6 +25,7 @@ impl Fault {
     pub(crate) fn departure(&self) -> Departure {
         match self {
             Self::Io(error) if is_out_of_descriptors(error) => Departure::NoDescriptor,
+            Self::Io(_) => Departure::Lost,
             _ => Departure::Closed,
         }
     }
@@ -38,9 +41,7 @@ impl Fault {
             Self::Refused => LinkError::new(text(
                 "the peer has no file descriptor left; raise its `ulimit -n`",
             )),
-            Self::Io(error) if error.kind() == ErrorKind::ConnectionRefused => {
-                LinkError::hang_up(text(&explain(error)))
-            }
+            Self::NotListening(error) => LinkError::hang_up(text(&explain(error))),
             Self::Io(error) => LinkError::new(text(&explain(error))),
         }
     }
@@ -51,6 +52,9 @@ impl From<Departure> for Fault {
         match departure {
             Departure::Closed => Self::Closed,
             Departure::NoDescriptor => Self::Io(Errno::MFILE.into()),
+            Departure::Lost => {
+                Self::Io(io::Error::other("its connection broke before it was added"))
+            }
         }
     }
 }

@@ -6,6 +6,7 @@
 //!
 //! A recorded hello therefore fits no other listener or direction. At its own it is refused while
 //! its sender is connected or remembered as gone, and while it is among the [`RecentCalls`].
+//! A renewal changes both ids, so a hello with a former salt fits nowhere.
 
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
@@ -27,11 +28,14 @@ const CALL: u64 = 0;
 const ANSWER: u64 = 1;
 const REFUSAL: u64 = 2;
 
+/// This end's identity, salted as it is for the peer with a given id.
+pub(crate) type Own<'a> = &'a dyn Fn(u64) -> Identity;
+
 /// One connection, as both of its ends know it.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Call {
     pub(crate) caller: u64,
-    callee: Identity,
+    pub(crate) callee: Identity,
     listener: SocketAddr,
     nonce: [u8; 16],
 }
@@ -57,8 +61,9 @@ impl Call {
         })
     }
 
-    /// The call that a hello to this listener makes.
-    pub(crate) fn hear(hello: &[u8; HELLO], me: Identity, at: SocketAddr) -> io::Result<Self> {
+    /// The call that a hello to this listener makes. `own` says who we are to a caller of that id.
+    pub(crate) fn hear(hello: &[u8; HELLO], own: Own<'_>, at: SocketAddr) -> io::Result<Self> {
+        let me = own(word(hello, 2));
         let call = Self {
             caller: word(hello, 2),
             callee: me,

@@ -15,7 +15,7 @@ use mca_core::link::{
 use mca_core::{Opening, log};
 
 use crate::acceptor::Acceptor;
-use crate::channel::{Accepted, Channel, MAX_BULK, Shared};
+use crate::channel::{Accepted, Channel, MAX_BULK, Route, Shared};
 use crate::failure::Fault;
 use crate::poller::{Owner, Poller};
 use crate::sockets::{Local, explain};
@@ -33,8 +33,7 @@ const CHECK_INTERVAL: Duration = Duration::from_millis(250);
 
 #[derive(Debug)]
 struct Peer {
-    identity: Identity,
-    address: SocketAddr,
+    route: Route,
     channel: Option<Box<Channel>>,
     /// The burst in which it was last written to.
     burst: u64,
@@ -102,7 +101,7 @@ impl TcpLink {
         let (local, me) = (Local::new(opening)?, opening.identity);
         let (listeners, address) = local.listen()?;
         let poller = Poller::new().map_err(failed)?;
-        let acceptor = Acceptor::new(listeners, address, &poller, me, &local);
+        let acceptor = Acceptor::new(listeners, address, &poller, &local);
         log!(
             local.log,
             INFO,
@@ -136,6 +135,44 @@ impl TcpLink {
         })
     }
 
+    fn meet(
+        &mut self,
+        peer: PeerIndex,
+        identity: Identity,
+        address: &[u8],
+        salt: u64,
+    ) -> Result<(), LinkError> {
+        let damaged = || LinkError::new("the card's tcp address is damaged, or of a newer version");
+        let address = wire::decode_address(address).ok_or_else(damaged)?;
+        if address.is_ipv4() != self.address.is_ipv4() {
+            let own = self.address.ip();
+            let why =
+                format!("tcp cannot reach {address} from {own}, an address of another family");
+            return Err(LinkError::new(why));
+        }
+        let identity = identity.salted(salt);
+        self.peers.insert(
+            peer,
+            Peer {
+                route: Route {
+                    identity,
+                    address,
+                    salt,
+                },
+                channel: None,
+                burst: 0,
+                gathered: false,
+                active: false,
+            },
+        );
+        match self.roster.add(identity.id, peer) {
+            Some(Ok(parked)) => self.attach(peer, parked),
+            Some(Err(departure)) => self.fail(peer, &departure.into()),
+            None => {}
+        }
+        Ok(())
+    }
+
     /// Queues a frame through `push`, which returns what it has left uncopied, and writes it now
     /// or at the next flush. Frames for a peer that is gone are dropped, once the sink knows that.
     #[inline]
@@ -149,15 +186,9 @@ impl TcpLink {
             return self.failures.is_empty();
         };
         let shared = &mut self.shared;
-        let channel = peer.channel.get_or_insert_with(|| {
-            Box::new(Channel::new(
-                index,
-                peer.identity,
-                peer.address,
-                None,
-                shared,
-            ))
-        });
+        let channel = peer
+            .channel
+            .get_or_insert_with(|| Box::new(Channel::new(index, peer.route, None, shared)));
         if channel.outbox.is_full()
             || bulk_len.is_some_and(|len| !channel.takes_bulk(len, self.burst))
         {
@@ -195,14 +226,17 @@ impl TcpLink {
     #[cold]
     fn fail(&mut self, index: PeerIndex, fault: &Fault) {
         if let Some(peer) = self.take_out(index, fault.departure()) {
-            let error = fault.describe(peer.address, &self.shared.local.interface);
+            let error = fault.describe(peer.route.address, &self.shared.local.interface);
             self.failures.push(index, error);
         }
     }
 
     fn take_out(&mut self, index: PeerIndex, why: Departure) -> Option<Peer> {
         let peer = self.peers.remove(index)?;
-        self.roster.dismiss(peer.identity.id, why);
+        match peer.route.salt {
+            0 => self.roster.dismiss(peer.route.identity.id, why),
+            _ => self.roster.forget(peer.route.identity.id),
+        }
         self.hot.retain(|hot| hot.peer != index);
         self.broken.retain(|&other| other != index);
         self.active.retain(|&other| other != index);
@@ -233,31 +267,17 @@ impl Link for TcpLink {
         identity: Identity,
         address: &[u8],
     ) -> Result<(), LinkError> {
-        let damaged = || LinkError::new("the card's tcp address is damaged, or of a newer version");
-        let address = wire::decode_address(address).ok_or_else(damaged)?;
-        if address.is_ipv4() != self.address.is_ipv4() {
-            let own = self.address.ip();
-            let why =
-                format!("tcp cannot reach {address} from {own}, an address of another family");
-            return Err(LinkError::new(why));
-        }
-        self.peers.insert(
-            peer,
-            Peer {
-                identity,
-                address,
-                channel: None,
-                burst: 0,
-                gathered: false,
-                active: false,
-            },
-        );
-        match self.roster.add(identity.id, peer) {
-            Some(Ok(parked)) => self.attach(peer, parked),
-            Some(Err(departure)) => self.fail(peer, &departure.into()),
-            None => {}
-        }
-        Ok(())
+        self.meet(peer, identity, address, 0)
+    }
+
+    fn renew_peer(
+        &mut self,
+        peer: PeerIndex,
+        identity: Identity,
+        address: &[u8],
+        salt: u64,
+    ) -> bool {
+        self.meet(peer, identity, address, salt).is_ok()
     }
 
     fn remove_peer(&mut self, peer: PeerIndex) {

@@ -52,7 +52,7 @@ pub(crate) fn declare() -> impl Iterator<Item = Param> {
             buffer("rcvbuf", "receive"),
             time(
                 "connect_timeout",
-                "30s",
+                "10s",
                 "How long a peer's host may take to accept a connection; 0 leaves it to the kernel",
             ),
             time(

@@ -71,3 +71,21 @@ pub(crate) fn is_cut(socket: BorrowedFd<'_>, limit: Duration) -> bool {
     let silence = Duration::from_millis(info.tcpi_last_ack_recv.into());
     silence >= limit && (resent_in_vain || info.tcpi_probes > 1)
 }
+
+/// Whether no segment has come, not even a reset. False if the kernel does not count them.
+pub(crate) fn has_heard_nothing(socket: BorrowedFd<'_>) -> bool {
+    // `tcp_info` as far as `tcpi_segs_in`, which not every C library declares.
+    let mut info = [u32::MAX; 36];
+    let mut len = size_of_val(&info) as libc::socklen_t;
+    // SAFETY: the kernel writes at most `len` bytes.
+    unsafe {
+        libc::getsockopt(
+            socket.as_raw_fd(),
+            libc::IPPROTO_TCP,
+            libc::TCP_INFO,
+            info.as_mut_ptr().cast(),
+            &raw mut len,
+        )
+    };
+    info[35] == 0
+}

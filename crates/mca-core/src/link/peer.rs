@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-/// A peer's number in one endpoint. Numbers count up from 0, and none is used twice.
+/// A peer's number in one endpoint. Numbers count up from 0, and none is given to another peer.
 pub type PeerIndex = u32;
 
 /// The two words at the front of every frame. A link carries them without reading them.
@@ -31,6 +31,11 @@ impl Identity {
     pub fn derive(&self, purpose: &str) -> Self {
         let digest = hmac_sha256::HMAC::mac(purpose, self.secret);
         Self::new(self.id, std::array::from_fn(|at| digest[at]))
+    }
+
+    /// What it goes by on a connection that was [renewed](super::Link::renew_peer) with `salt`.
+    pub fn salted(&self, salt: u64) -> Self {
+        Self::new(self.id ^ salt, self.secret)
     }
 
     /// Whether `shown` is the secret, in a time that does not tell where they differ.

@@ -17,6 +17,8 @@ pub enum Departure {
     Closed,
     /// This process had no descriptor for it.
     NoDescriptor,
+    /// Its connection broke, with no word from its host.
+    Lost,
 }
 
 /// What a link knows of an endpoint that connects.
@@ -105,6 +107,11 @@ impl<C> Roster<C> {
             self.departed.pop_front();
         }
         self.departed.push_back(Departed { id, why, was_peer });
+    }
+
+    /// Drops a peer that need not be remembered, since nobody can connect under its id again.
+    pub fn forget(&mut self, id: u64) {
+        take(&mut self.peers, id);
     }
 
     fn unpark(&mut self, id: u64) -> Option<C> {

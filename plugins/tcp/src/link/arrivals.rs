@@ -10,7 +10,7 @@ use rustix::net::{self, SendFlags};
 use super::TcpLink;
 use crate::acceptor::Caller;
 use crate::channel::{Accepted, Channel};
-use crate::failure::Fault;
+use crate::failure::{Fault, hung_up};
 use crate::inbox::Inbox;
 use crate::sockets::explain;
 
@@ -20,7 +20,11 @@ impl TcpLink {
         if self.may_free_parked {
             return true;
         }
-        let (callers, has_more) = self.acceptor.admit(self.shared.now);
+        let own = |caller| match self.roster.standing(caller) {
+            Standing::Peer(peer) => self.shared.me.salted(self.peers[peer].route.salt),
+            _ => self.shared.me,
+        };
+        let (callers, has_more) = self.acceptor.admit(self.shared.now, &own);
         callers.into_iter().for_each(|caller| self.receive(caller));
         self.acceptor.restore_spare();
         has_more
@@ -39,8 +43,10 @@ impl TcpLink {
             inbox: Inbox::default(),
         };
         match (self.roster.standing(call.caller), shortage) {
-            (Standing::Parked | Standing::Departed(Departure::Closed), _) => {}
+            // A renewed peer that an earlier call of this batch has failed.
+            (Standing::Stranger, _) if call.callee.id != self.shared.me.id => {}
             (Standing::Departed(Departure::NoDescriptor), _) => refuse(&accepted),
+            (Standing::Parked | Standing::Departed(_), _) => {}
             (Standing::Peer(peer), _) if self.channel(peer).is_some_and(|it| !it.takes_call()) => {}
             (Standing::Peer(peer), None) => self.attach(peer, accepted),
             (Standing::Peer(peer), Some(error)) => {
@@ -75,7 +81,7 @@ impl TcpLink {
         if let Some(channel) = &mut peer.channel {
             channel.accept(accepted.call, accepted.socket, shared);
         } else {
-            let channel = Channel::new(index, peer.identity, peer.address, Some(accepted), shared);
+            let channel = Channel::new(index, peer.route, Some(accepted), shared);
             peer.channel = Some(Box::new(channel));
         }
         self.note(index);
@@ -90,8 +96,10 @@ impl TcpLink {
         };
         let buffer = &mut self.shared.read_buffer;
         let came = inbox.read_early(socket.as_fd(), buffer, id, sink);
-        if came.is_err() {
-            self.roster.dismiss(id, Departure::Closed);
+        match &came {
+            Err(error) if hung_up(error) => self.roster.dismiss(id, Departure::Closed),
+            Err(_) => self.roster.dismiss(id, Departure::Lost),
+            Ok(_) => {}
         }
         self.may_free_parked = true;
         came.unwrap_or(0)

@@ -147,7 +147,7 @@ impl TcpLink {
     #[cold]
     fn fail_channel(&mut self, peer: PeerIndex, error: Option<io::Error>) {
         if let Some(channel) = channel(&mut self.peers, peer) {
-            let fault = channel.fault(error, &self.shared.me);
+            let fault = channel.fault(error);
             self.fail(peer, &fault);
         }
     }

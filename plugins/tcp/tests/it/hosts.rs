@@ -52,7 +52,7 @@ fn bytes_sent(host: &Namespace, interface: &str) -> u64 {
         .unwrap()
 }
 
-const CUT: &str = "nft 'add table inet cut; add chain inet cut in { type filter hook input priority 0; policy drop; }'";
+pub(crate) const CUT: &str = "nft 'add table inet cut; add chain inet cut in { type filter hook input priority 0; policy drop; }'";
 
 #[test]
 fn every_kind_of_address_carries_frames_between_hosts_and_within_one() {
@@ -168,7 +168,7 @@ fn the_deadline_to_connect_runs_on_the_ticks_that_follow_the_send() {
     hosts[1].0.run(CUT);
     a.poll();
     a.send(0, b"");
-    for (seconds, has_failed) in [(1000, false), (1029, false), (1031, true)] {
+    for (seconds, has_failed) in [(1000, false), (1009, false), (1011, true)] {
         a.link.tick(Duration::from_secs(seconds));
         a.link.poll(&mut a.heard);
         assert_eq!(a.heard.failure.is_some(), has_failed, "at {seconds} s");

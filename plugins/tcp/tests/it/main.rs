@@ -3,6 +3,7 @@
 mod hosts;
 mod offers;
 mod pacing;
+mod renewal;
 mod strangers;
 mod streams;
 mod support;

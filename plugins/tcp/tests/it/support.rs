@@ -19,6 +19,7 @@ pub(crate) struct Heard {
     pub(crate) frames: Vec<(Head, Vec<u8>)>,
     pub(crate) done: Vec<u64>,
     pub(crate) failure: Option<String>,
+    pub(crate) is_hang_up: bool,
     pub(crate) arrivals: usize,
     pub(crate) refuses_bulk: bool,
     landing: Vec<u8>,
@@ -55,6 +56,7 @@ unsafe impl Sink for Heard {
     }
 
     fn failed(&mut self, _: PeerIndex, error: LinkError) {
+        self.is_hang_up = error.is_hang_up();
         assert_eq!(self.failure.replace(error.to_string()), None);
     }
 }

@@ -1,0 +1,98 @@
+//! Lanes that die and are met anew.
+
+use std::time::Duration;
+
+use crate::hosts::{CUT, cabled, ends};
+use crate::support::{End, pair, round_trip, until};
+
+const CABLE: [(&str, &str, &str); 1] = [("fab0", "10.1.0.1/24", "10.1.0.2/24")];
+const REJECT: &str = "nft 'add table inet cut; add chain inet cut in { type filter hook input priority 0; }; \
+                      add rule inet cut in meta l4proto tcp reject with icmp type port-unreachable'";
+
+fn renew(a: &mut End, b: &mut End, salt: u64) {
+    let cards = [&*b, &*a].map(|end| (end.identity, end.link.address()));
+    for (end, (identity, address)) in [a, b].into_iter().zip(cards) {
+        assert!(end.link.drain_peer(0));
+        end.link.remove_peer(0);
+        assert!(end.link.renew_peer(0, identity, &address, salt));
+        end.heard.failure = None;
+        end.heard.frames.clear();
+    }
+}
+
+#[test]
+fn calls_left_in_the_accept_queue_are_not_heard() {
+    let (mut a, mut b) = pair(&[]);
+    // Salts 1 to 3 also change which id is the lower, and give each end the other's.
+    for salt in 1..200 {
+        for end in [&mut a, &mut b] {
+            end.send(99, b"stale");
+        }
+        renew(&mut a, &mut b, salt);
+        if salt % 3 != 0 {
+            continue;
+        }
+        a.send(1, b"");
+        b.send(2, b"");
+        until(|| {
+            a.poll();
+            b.poll();
+            !a.heard.frames.is_empty() && !b.heard.frames.is_empty()
+        });
+        round_trip(&mut a, &mut b);
+        assert_eq!((a.numbers(), b.numbers()), (vec![2, 7], vec![1, 7]));
+    }
+}
+
+#[test]
+fn a_cut_lane_is_never_settled_and_works_again_once_mended() {
+    let (Some(_), Some(hosts)) = (mca_testkit::program("nft"), cabled(&CABLE)) else {
+        return;
+    };
+    let (mut a, mut b) = ends(&hosts, 0, &[("transport_tcp_link_timeout", "1s")]);
+    round_trip(&mut a, &mut b);
+    until(|| a.link.settled(0));
+    hosts[1].0.run(CUT);
+    a.send(99, b"stale");
+    until(|| {
+        assert!(!a.link.settled(0));
+        a.poll();
+        a.heard.failure.is_some()
+    });
+    // The other end is idle, and learns by its keepalive.
+    b.await_failure();
+    assert!(!a.heard.is_hang_up && !b.heard.is_hang_up);
+
+    renew(&mut a, &mut b, 1 << 40);
+    a.send(99, b"stale");
+    for seconds in [1000, 1011] {
+        assert!(!a.link.settled(0));
+        a.link.tick(Duration::from_secs(seconds));
+        a.link.poll(&mut a.heard);
+    }
+    assert!(a.heard.failure.is_some() && !a.heard.is_hang_up);
+
+    renew(&mut a, &mut b, 2 << 40);
+    hosts[1].0.run("nft delete table inet cut");
+    round_trip(&mut a, &mut b);
+    assert_eq!(b.numbers(), [7]);
+}
+
+#[test]
+fn a_firewall_that_rejects_is_no_hang_up_and_a_closed_port_is() {
+    let (Some(_), Some(hosts)) = (mca_testkit::program("nft"), cabled(&CABLE)) else {
+        return;
+    };
+    let (mut calling, _b) = ends(&hosts, 0, &[]);
+    let (mut late, _) = ends(&hosts, 0, &[]);
+    late.send(0, b"");
+    assert!(late.await_failure().contains("refused") && late.heard.is_hang_up);
+
+    let (mut idle, mut d) = ends(&hosts, 0, &[("transport_tcp_link_timeout", "1s")]);
+    round_trip(&mut idle, &mut d);
+    hosts[1].0.run(REJECT);
+    calling.send(0, b"");
+    assert!(calling.await_failure().contains("refused") && !calling.heard.is_hang_up);
+    let failure = idle.await_failure();
+    assert!(!idle.heard.is_hang_up, "{failure}");
+}
