@@ -261,6 +261,12 @@ typedef struct mca_link_ops {
     /* Starts to cut a peer off, and says whether `remove_peer` would now return at once. It is asked after each
      * poll until true, and lent memory stays valid meanwhile. The first hosts never ask. Default: true. */
     bool (*drain_peer)(void *link, uint32_t peer);
+    /* Learns again of a peer that was removed, under its old number; false means that it cannot. Both ends give
+     * the same `salt`, a new one each time, and go by their ids with it XORed in, so that nothing of an earlier
+     * connection is heard. Keys that the peer exported before can still be imported. Neither end sends until both
+     * have done this. The first hosts never ask. Default: false. */
+    bool (*renew_peer)(void *link, uint32_t peer, const mca_identity *, const void *address, size_t len,
+                       uint64_t salt);
 } mca_link_ops;
 
 enum { MCA_ACCESS_READ, MCA_ACCESS_WRITE, MCA_ACCESS_REGION, MCA_ACCESS_READ_WRITE };

@@ -204,6 +204,7 @@ structs! {
         arm: Option<unsafe extern "C" fn(State) -> u64>,
         send_bulk: Option<unsafe extern "C" fn(State, u32, u64, u64, *const u8, usize, u64) -> bool>,
         drain_peer: Option<unsafe extern "C" fn(State, u32) -> bool>,
+        renew_peer: Option<unsafe extern "C" fn(State, u32, *const Identity, *const u8, usize, u64) -> bool>,
     }
     growing MemoryOps = "mca_memory_ops" {
         size: u32,

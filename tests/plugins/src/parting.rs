@@ -11,7 +11,8 @@ use mca_core::param::Params;
 use mca_core::{Component, Description, Offers, Opening, Provider};
 
 /// At each poll peer 1 shows signs of life, peer 2 hangs up and peer 3 is lost. Draining a peer takes as
-/// many polls as its number, and registering fails with the name of the access.
+/// many polls as its number, and registering fails with the name of the access. It renews one
+/// peer, given just the right arguments.
 pub struct Parting;
 
 impl Component for Parting {
@@ -53,6 +54,10 @@ impl Link for Polls {
     }
 
     fn remove_peer(&mut self, _: PeerIndex) {}
+
+    fn renew_peer(&mut self, peer: PeerIndex, who: Identity, address: &[u8], salt: u64) -> bool {
+        (peer, who.id, address, salt) == (1, 2, &who.secret[..], 3 << 40)
+    }
 
     fn send(&mut self, _: PeerIndex, _: Head, _: &[u8]) -> bool {
         false

@@ -153,6 +153,24 @@ impl Link for LoadedLink {
         unsafe { (self.remove_peer)(self.state, peer) }
     }
 
+    fn renew_peer(
+        &mut self,
+        peer: PeerIndex,
+        identity: Identity,
+        address: &[u8],
+        salt: u64,
+    ) -> bool {
+        let Identity { id, secret, .. } = identity;
+        let (identity, start, len) = (
+            table::Identity { id, secret },
+            address.as_ptr(),
+            address.len(),
+        );
+        // SAFETY: the link is open, and the arguments outlive the call.
+        (self.optional.renew_peer)
+            .is_some_and(|renew| unsafe { renew(self.state, peer, &identity, start, len, salt) })
+    }
+
     fn send(&mut self, peer: PeerIndex, head: Head, body: &[u8]) -> bool {
         // SAFETY: the link is open, and copies the body.
         unsafe {

@@ -41,6 +41,7 @@ pub(super) unsafe fn hand_over(mut link: Box<dyn Link>, reply: *mut Reply) {
         arm: Some(arm),
         send_bulk: abilities.bulk.then_some(send_bulk),
         drain_peer: Some(drain_peer),
+        renew_peer: Some(renew_peer),
     };
     let memory = link.remote_memory().is_some().then_some(table::MemoryOps {
         size: table::MemoryOps::SIZE,
@@ -181,6 +182,13 @@ operations! {
     fn remove_peer(peer: u32) {
         this.peers.remove(&peer);
         this.run_anyway(|link| link.remove_peer(peer));
+    }
+
+    fn renew_peer(peer: u32, identity: *const table::Identity, address: *const u8, len: usize, salt: u64) -> bool {
+        let identity = Identity::new((*identity).id, (*identity).secret);
+        let is_renewed = this.run(|link| link.renew_peer(peer, identity, bytes(address, len), salt)) == Some(true);
+        this.peers.extend(is_renewed.then_some(peer));
+        is_renewed
     }
 
     fn send(peer: u32, head0: u64, head1: u64, body: *const u8, len: usize) -> bool {

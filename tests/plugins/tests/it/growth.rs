@@ -69,6 +69,8 @@ fn every_addition_crosses_from_a_rust_plugin() {
     assert!(!link.drain_peer(1));
     assert_eq!(poll(&mut *link), news());
     assert!(link.drain_peer(1));
+    let mut renew = |salt| link.renew_peer(1, Identity::new(2, [4; 16]), &[4; 16], salt);
+    assert!(renew(3 << 40) && !renew(3));
     let seen = register(&mut *link, Access::ReadWrite);
     assert_eq!(seen, Err(LinkError::new("ReadWrite")));
 }
@@ -85,6 +87,7 @@ fn a_c_plugin_has_only_the_additions_that_its_header_knows() {
         plain.holds_frames = false;
         assert_eq!(link.abilities(), plain);
         assert!(link.drain_peer(0));
+        assert!(!link.renew_peer(0, Identity::new(2, [4; 16]), &[], 1));
         assert_eq!(poll(&mut *link), news()[told..]);
         assert_eq!(register(&mut *link, Access::Write), Ok(1));
         assert_eq!(register(&mut *link, Access::ReadWrite).ok(), read_write);
