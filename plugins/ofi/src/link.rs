@@ -5,6 +5,7 @@
 mod addresses;
 mod alias;
 mod ending;
+mod meeting;
 mod memory;
 mod pool;
 mod probe;
@@ -20,7 +21,7 @@ use std::time::Duration;
 use std::{mem, ptr};
 
 use mca_core::Log;
-use mca_core::link::sequence::{HEADER, Peers, Sequencer, seal, unseal};
+use mca_core::link::sequence::{HEADER, Peers, Sequencer, seal};
 use mca_core::link::{
     Abilities, Head, Identity, Keys, Link, LinkError, PeerIndex, PeerTable, Registrations,
     RemoteMemory, Sink, Sleep, Span,
@@ -65,6 +66,7 @@ pub(crate) struct OfiLink {
     /// The peers that are cut.
     drains: PeerTable<ending::Drain>,
     stalls: PeerTable<stall::Stall>,
+    leftovers: meeting::Leftovers,
     addresses: Addresses,
     tasks: Table<Task>,
     buffers: Buffers,
@@ -118,6 +120,7 @@ impl OfiLink {
             peers: Peers::new(over_sockets),
             drains: PeerTable::default(),
             stalls: PeerTable::default(),
+            leftovers: meeting::Leftovers::default(),
             addresses: spare.addresses,
             tasks: spare.tasks,
             buffers: spare.buffers,
@@ -273,6 +276,9 @@ impl OfiLink {
         if !self.sequencer.is_idle() {
             self.sequencer.deliver(sink);
             while let Some(peer) = self.sequencer.newly_heard() {
+                if self.is_spoiled {
+                    self.drop_leftovers(peer, false);
+                }
                 if let Some(peer) = self.peers.get(peer) {
                     peer.was_heard = true;
                 }
@@ -320,16 +326,17 @@ impl Link for OfiLink {
         identity: Identity,
         address: &[u8],
     ) -> Result<(), LinkError> {
-        let name = unseal(&self.address_format, address).ok_or_else(|| {
-            LinkError::new("its ofi address is damaged, or from another provider or version")
-        })?;
-        let remote = Remote {
-            address: self.addresses.acquire(&self.endpoint, name)?,
-            name: name.to_vec(),
-        };
-        self.peers
-            .add(peer, self.sequencer.add(peer, identity), remote);
-        Ok(())
+        self.meet(peer, identity, address, 0)
+    }
+
+    fn renew_peer(
+        &mut self,
+        peer: PeerIndex,
+        identity: Identity,
+        address: &[u8],
+        salt: u64,
+    ) -> bool {
+        self.meet(peer, identity, address, salt).is_ok()
     }
 
     fn drain_peer(&mut self, peer: PeerIndex) -> bool {

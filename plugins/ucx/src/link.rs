@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 mod ending;
+mod meeting;
 mod memory;
 mod receive;
 mod request;
@@ -13,7 +14,7 @@ use std::rc::Rc;
 use std::time::Duration;
 use std::{ptr, slice};
 
-use mca_core::link::sequence::{HEADER, Peer, Peers, seal, unseal};
+use mca_core::link::sequence::{HEADER, Peer, Peers, seal};
 use mca_core::link::{
     Abilities, Head, Identity, Keys, Link, LinkError, PeerIndex, Registrations, RemoteMemory, Sink,
     Sleep, Span,
@@ -40,6 +41,8 @@ struct Connection {
     endpoint: sys::ucp_ep_h,
     /// Whether UCX itself has given the connection up.
     broken: bool,
+    /// Whether UCX has been asked for an endpoint.
+    was_opened: bool,
 }
 
 pub(crate) struct UcxLink {
@@ -53,7 +56,9 @@ pub(crate) struct UcxLink {
     inbox: Rc<Inbox>,
     peers: Peers<Connection>,
     /// The open endpoints of former peers, oldest first.
-    retired: VecDeque<(PeerIndex, sys::ucp_ep_h)>,
+    retired: VecDeque<sys::ucp_ep_h>,
+    /// The latest peers that were removed with no endpoint made.
+    unopened: VecDeque<PeerIndex>,
     pending: Vec<Pending>,
     /// Whether something in `pending` may have finished.
     stirred: bool,
@@ -98,6 +103,7 @@ impl UcxLink {
             peers: Peers::new(over_sockets),
             lends,
             retired: VecDeque::new(),
+            unopened: VecDeque::new(),
             pending: Vec::new(),
             stirred: false,
             spare_buffers: Vec::new(),
@@ -131,34 +137,6 @@ impl UcxLink {
             self.connect(peer)?;
         }
         self.peers.get(peer)
-    }
-
-    #[cold]
-    fn connect(&mut self, index: PeerIndex) -> Option<()> {
-        let peer = &mut self.peers.get(index)?.own;
-        let fields = sys::UCP_EP_PARAM_FIELD_REMOTE_ADDRESS
-            | sys::UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE
-            | sys::UCP_EP_PARAM_FIELD_ERR_HANDLER;
-        let params = sys::ucp_ep_params {
-            field_mask: fields.into(),
-            address: peer.address.as_ptr().cast(),
-            err_mode: sys::UCP_ERR_HANDLING_MODE_PEER,
-            err_handler: self.inbox.error_handler(),
-            ..Default::default()
-        };
-        let mut endpoint = ptr::null_mut();
-        // SAFETY: the address passed its checksum, and the inbox outlives the worker.
-        let made = self.context.call("reach it", |api| unsafe {
-            api.ucp_ep_create(self.worker, &params, &mut endpoint)
-        });
-        match made {
-            Ok(()) => peer.endpoint = endpoint,
-            Err(cause) => {
-                self.peers.fail(index, LinkError::new(note_shortage(cause)));
-                return None;
-            }
-        }
-        Some(())
     }
 
     #[cold]
@@ -274,16 +252,17 @@ impl Link for UcxLink {
         identity: Identity,
         address: &[u8],
     ) -> Result<(), LinkError> {
-        let address = unseal(ADDRESS_FORMAT, address)
-            .ok_or_else(|| LinkError::new("its ucx address is damaged, or from another version"))?;
-        let outbound = self.inbox.sequencer.borrow_mut().add(peer, identity);
-        let connection = Connection {
-            address: address.to_vec(),
-            endpoint: ptr::null_mut(),
-            broken: false,
-        };
-        self.peers.add(peer, outbound, connection);
-        Ok(())
+        self.meet(peer, identity, address, 0)
+    }
+
+    fn renew_peer(
+        &mut self,
+        peer: PeerIndex,
+        identity: Identity,
+        address: &[u8],
+        salt: u64,
+    ) -> bool {
+        self.meet(peer, identity, address, salt).is_ok()
     }
 
     fn drain_peer(&mut self, peer: PeerIndex) -> bool {
@@ -299,7 +278,7 @@ impl Link for UcxLink {
         for key in self.keys.remove_peer(peer) {
             self.destroy_key(key);
         }
-        self.peers.remove(peer);
+        self.forget(peer);
     }
 
     fn send(&mut self, peer: PeerIndex, head: Head, body: &[u8]) -> bool {
@@ -388,7 +367,7 @@ impl Link for UcxLink {
         let is_awaited = |pending: &Pending| match pending.purpose {
             Purpose::Receipt => false,
             Purpose::Borrow => true,
-            _ => self.holds(pending.peer),
+            _ => pending.peer.is_some_and(|peer| self.holds(peer)),
         };
         if busy || self.context.with(arm) != sys::UCS_OK {
             Sleep::No

@@ -7,7 +7,7 @@ use mca_core::log;
 
 use super::OfiLink;
 use super::probe::Probe;
-use super::task::{Purpose, Stage, Task};
+use super::task::{Stage, Task};
 use crate::endpoint::Operation;
 
 /// How long transfers of lent memory get to end when their peer is cut.
@@ -46,6 +46,7 @@ impl OfiLink {
         if self.peers.cut(index, &mut self.sequencer).is_none() {
             return;
         }
+        self.drop_leftovers(index, true);
         let mut drain = Drain::default();
         for number in self.tasks.find(|task| task.peer == Some(index)) {
             let Some(task) = self.tasks.get(number) else {
@@ -57,7 +58,8 @@ impl OfiLink {
                 continue;
             }
             self.is_spoiled |= task.borrows();
-            if matches!(task.purpose, Purpose::Place(_)) {
+            if let Operation::ReceiveTagged { tag } = task.operation {
+                self.leftovers.note(index, tag, task.local.span.len());
                 drain.cancelled = true;
                 self.endpoint.cancel(self.tasks.context(number));
             }
@@ -125,8 +127,9 @@ impl OfiLink {
     }
 
     pub(super) fn shut(&mut self) {
+        let is_forsaken = |task: &Task| task.peer.is_none() && task.borrows();
         let under_way =
-            |task: &Task| task.peer.is_some() && task.borrows() && task.stage == Stage::Started;
+            |task: &Task| !task.is_pooled() && !is_forsaken(task) && task.stage == Stage::Started;
         let interrupts = !self.tasks.find(under_way).is_empty();
         let limits = &self.endpoint.limits;
         if limits.never_closes || (interrupts && limits.fragile) {

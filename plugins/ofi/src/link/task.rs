@@ -24,6 +24,10 @@ pub(super) enum Purpose {
     Token(u64),
     /// Lent memory that a bulk frame goes into.
     Place(Head),
+    /// Memory of ours for a body that this peer was asked for before it was renewed.
+    Discard(PeerIndex),
+    /// The same, once it has been cancelled.
+    Discarded,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -44,7 +48,7 @@ pub(super) struct Task {
     /// What is left to move.
     pub(super) local: Local,
     pub(super) registration: Option<Registration>,
-    /// What `local` points at, for a source that could not be registered.
+    /// What `local` points at, for a source that could not be registered or a body that nobody wants.
     pub(super) copy: Vec<u8>,
 }
 
@@ -71,6 +75,15 @@ impl Task {
     #[inline]
     fn holder(&self) -> Option<PeerIndex> {
         self.peer.filter(|_| self.purpose != Purpose::Receipt)
+    }
+
+    /// Whether its memory is one of the link's message buffers.
+    #[inline]
+    pub(super) fn is_pooled(&self) -> bool {
+        matches!(
+            self.purpose,
+            Purpose::Listen | Purpose::Message | Purpose::Receipt
+        )
     }
 
     pub(super) fn borrows(&self) -> bool {
@@ -103,7 +116,7 @@ impl OfiLink {
         if let Some(peer) = task.holder().and_then(|peer| self.peers.get(peer)) {
             peer.pending -= 1;
         }
-        if !task.borrows() {
+        if task.is_pooled() {
             self.buffers.give_back(task.local);
         }
     }
@@ -196,7 +209,9 @@ impl OfiLink {
                 return self.start(index);
             }
             (_, Err(code)) => return self.abort(index, code),
-            (Purpose::Message, _) => return self.end_task(index),
+            (Purpose::Message | Purpose::Discard(_) | Purpose::Discarded, _) => {
+                return self.end_task(index);
+            }
             (Purpose::Receipt, _) => {
                 if let Some(peer) = peer {
                     self.peers.end_flush(peer);

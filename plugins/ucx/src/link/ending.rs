@@ -32,13 +32,13 @@ impl UcxLink {
             for pending in self
                 .pending
                 .iter_mut()
-                .filter(|pending| pending.peer == index)
+                .filter(|pending| pending.peer == Some(index))
             {
                 pending.silence();
             }
-            self.close(index, endpoint, Purpose::Borrow);
+            self.close(Some(index), endpoint, Purpose::Borrow);
         } else if peer.broken {
-            self.close(index, endpoint, Purpose::Nothing);
+            self.close(None, endpoint, Purpose::Nothing);
         } else {
             self.retire(index, endpoint);
         }
@@ -47,7 +47,7 @@ impl UcxLink {
     /// Whether UCX, or the peer through it, may still touch memory lent for a peer that is cut.
     pub(super) fn is_borrowing(&mut self, index: PeerIndex) -> bool {
         self.pending.iter_mut().any(|pending| {
-            pending.peer == index
+            pending.peer == Some(index)
                 && matches!(pending.purpose, Purpose::Borrow)
                 && pending.request.finish(&self.context).is_none()
         })
@@ -56,30 +56,39 @@ impl UcxLink {
     /// UCX's TCP transport uses freed memory if it is closed with a write half done, and the peer
     /// then closes too. With nothing lent, the endpoint can wait for the peer to go first, or at
     /// least for its writes to be long past.
-    fn retire(&mut self, index: PeerIndex, endpoint: sys::ucp_ep_h) {
-        self.retired.push_back((index, endpoint));
+    pub(super) fn retire(&mut self, index: PeerIndex, endpoint: sys::ucp_ep_h) {
+        for pending in self.pending.iter_mut().filter(|it| it.peer == Some(index)) {
+            pending.retired = endpoint;
+        }
+        self.retired.push_back(endpoint);
         for at in (0..self.retired.len().saturating_sub(MAX_RETIRED)).rev() {
-            let (peer, endpoint) = self.retired[at];
-            if self.pending.iter().all(|pending| pending.peer != peer) {
+            let endpoint = self.retired[at];
+            if self
+                .pending
+                .iter()
+                .all(|pending| pending.retired != endpoint)
+            {
                 self.retired.remove(at);
-                self.close(peer, endpoint, Purpose::Nothing);
+                self.close(None, endpoint, Purpose::Nothing);
             }
         }
     }
 
     /// Closes `endpoint` if it belongs to a former peer.
     pub(super) fn close_retired(&mut self, endpoint: sys::ucp_ep_h) {
-        let at = self
-            .retired
-            .iter()
-            .position(|retired| retired.1 == endpoint);
-        if let Some((peer, _)) = at.and_then(|at| self.retired.remove(at)) {
-            self.close(peer, endpoint, Purpose::Nothing);
+        let at = self.retired.iter().position(|&retired| retired == endpoint);
+        if let Some(endpoint) = at.and_then(|at| self.retired.remove(at)) {
+            self.close(None, endpoint, Purpose::Nothing);
         }
     }
 
     /// Starts to close an endpoint by force, which ends its operations.
-    fn close(&mut self, peer: PeerIndex, endpoint: sys::ucp_ep_h, purpose: Purpose) {
+    pub(super) fn close(
+        &mut self,
+        peer: Option<PeerIndex>,
+        endpoint: sys::ucp_ep_h,
+        purpose: Purpose,
+    ) {
         let force = request::flags(sys::UCP_EP_CLOSE_FLAG_FORCE);
         // SAFETY: the endpoint is live, and the caller uses it no more.
         let closing = self
@@ -95,13 +104,9 @@ impl UcxLink {
 impl Drop for UcxLink {
     fn drop(&mut self) {
         let mut open = mem::take(&mut self.retired);
-        open.extend(
-            self.peers
-                .iter()
-                .map(|(index, peer)| (index, peer.endpoint)),
-        );
-        for (peer, endpoint) in open.into_iter().filter(|open| !open.1.is_null()) {
-            self.close(peer, endpoint, Purpose::Nothing);
+        open.extend(self.peers.iter().map(|(_, peer)| peer.endpoint));
+        for endpoint in open.into_iter().filter(|open| !open.is_null()) {
+            self.close(None, endpoint, Purpose::Nothing);
         }
         let deadline = Instant::now() + CLOSE_TIME;
         loop {

@@ -2,7 +2,7 @@
 
 use std::ffi::c_void;
 use std::mem;
-use std::ptr::NonNull;
+use std::ptr::{self, NonNull};
 
 use mca_core::link::{Head, PeerIndex, Sink};
 
@@ -73,15 +73,20 @@ pub(super) enum Purpose {
 
 pub(super) struct Pending {
     pub(super) request: Request,
-    pub(super) peer: PeerIndex,
+    /// `None` once the peer is removed.
+    pub(super) peer: Option<PeerIndex>,
+    /// The retired endpoint that it keeps open, or null.
+    pub(super) retired: sys::ucp_ep_h,
     pub(super) purpose: Purpose,
     /// Bytes that UCX reads meanwhile.
     pub(super) buffer: Vec<u8>,
 }
 
 impl Pending {
-    pub(super) fn is_receipt(&self) -> bool {
-        matches!(self.purpose, Purpose::Receipt)
+    /// The peer whose count of operations it is in.
+    fn holder(&self) -> Option<PeerIndex> {
+        self.peer
+            .filter(|_| !matches!(self.purpose, Purpose::Receipt))
     }
 
     /// Keeps its end from the sink.
@@ -91,10 +96,15 @@ impl Pending {
         }
     }
 
-    pub(super) fn new(request: Request, peer: PeerIndex, purpose: Purpose) -> Self {
+    pub(super) fn new(
+        request: Request,
+        peer: impl Into<Option<PeerIndex>>,
+        purpose: Purpose,
+    ) -> Self {
         Self {
             request,
-            peer,
+            peer: peer.into(),
+            retired: ptr::null_mut(),
             purpose,
             buffer: Vec::new(),
         }
@@ -103,11 +113,7 @@ impl Pending {
 
 impl UcxLink {
     pub(super) fn track(&mut self, pending: Pending) {
-        if let Some(peer) = self
-            .peers
-            .get(pending.peer)
-            .filter(|_| !pending.is_receipt())
-        {
+        if let Some(peer) = pending.holder().and_then(|peer| self.peers.get(peer)) {
             peer.pending += 1;
         }
         self.pending.push(pending);
@@ -150,19 +156,15 @@ impl UcxLink {
             let Some(status) = pending.request.finish(&self.context) else {
                 return true;
             };
-            if let Some(peer) = self
-                .peers
-                .get(pending.peer)
-                .filter(|_| !pending.is_receipt())
-            {
+            if let Some(peer) = pending.holder().and_then(|peer| self.peers.get(peer)) {
                 peer.pending -= 1;
             }
-            match pending.purpose {
-                _ if status != sys::UCS_OK => self.fail_with(pending.peer, status),
-                Purpose::Nothing | Purpose::Borrow => {}
-                Purpose::Receipt => self.peers.end_flush(pending.peer),
-                Purpose::Token(token) => sink.done(token, 0),
-                Purpose::Placed(head, len) => sink.placed(pending.peer, head, len),
+            match (pending.peer, &pending.purpose) {
+                (Some(peer), _) if status != sys::UCS_OK => self.fail_with(peer, status),
+                (None, _) | (_, Purpose::Nothing | Purpose::Borrow) => {}
+                (Some(peer), Purpose::Receipt) => self.peers.end_flush(peer),
+                (Some(_), &Purpose::Token(token)) => sink.done(token, 0),
+                (Some(peer), &Purpose::Placed(head, len)) => sink.placed(peer, head, len),
             }
             if !pending.buffer.is_empty() && self.spare_buffers.len() < MAX_SPARE {
                 self.spare_buffers.push(mem::take(&mut pending.buffer));

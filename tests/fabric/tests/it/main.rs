@@ -9,4 +9,5 @@ mod links;
 mod offers;
 mod parting;
 mod process;
+mod renewal;
 mod support;

@@ -185,7 +185,7 @@ fn a_peer_that_is_only_busy_is_waited_for() {
     }
 }
 
-fn descriptors() -> usize {
+pub(crate) fn descriptors() -> usize {
     std::fs::read_dir("/proc/self/fd").unwrap().count()
 }
 

@@ -73,7 +73,7 @@ impl<T> Peer<T> {
     pub fn is_connecting(&self) -> bool {
         !self.was_heard
             && (self.was_refused || self.pending > 0)
-            && self.outbound.next <= self.pending
+            && self.outbound.next.wrapping_sub(self.outbound.first) <= self.pending
     }
 }
 
@@ -170,7 +170,7 @@ impl<T> Peers<T> {
     pub fn cut<B>(&mut self, index: PeerIndex, sequencer: &mut Sequencer<B>) -> Option<&mut T> {
         let peer = self.table.get_mut(index).filter(|peer| !peer.is_cut())?;
         peer.stage = Stage::Cut;
-        sequencer.ignore(&peer.outbound);
+        sequencer.ignore(index, &peer.outbound);
         self.failures.forget(index);
         Some(&mut peer.own)
     }

@@ -9,6 +9,9 @@ use crate::link::{Head, Identity, PeerIndex, Sink, Span};
 
 /// How far ahead of its turn a frame may come.
 const WINDOW: u32 = 1 << 16;
+/// The first number after a renewal. No stranger gets so far, so a late frame of a renewed
+/// connection is known as such, with nothing remembered of its sender.
+const RENEWED: u32 = 1 << 31;
 /// How many of the senders that are no peers yet, and no longer, are sure to be remembered.
 pub(super) const STRANGERS: usize = 1 << 14;
 pub(super) const IGNORED: usize = 1 << 10;
@@ -106,24 +109,36 @@ impl<B> Sequencer<B> {
         }
     }
 
-    /// Makes `identity` a peer.
-    pub fn add(&mut self, peer: PeerIndex, identity: Identity) -> Outbound {
-        let sender = self.senders.entry(identity.id).or_default();
+    /// Makes `identity` a peer. `salt` is 0, or that of a [renewal](crate::link::Link::renew_peer).
+    pub fn add(&mut self, peer: PeerIndex, identity: Identity, salt: u64) -> Outbound {
+        let (identity, first) = (identity.salted(salt), if salt == 0 { 0 } else { RENEWED });
+        let sender = self.senders.entry(identity.id).or_insert_with(|| Sender {
+            next: first,
+            next_out: first,
+            ..Sender::default()
+        });
         sender.state = SenderState::Peer(peer);
         if sender.heard {
             self.due.push(identity.id);
             self.newly_heard.push(peer);
         }
         Outbound {
-            sender: self.id,
+            sender: self.id ^ salt,
             receiver: identity.id,
             proof: proof(&identity),
+            first,
             next: sender.next_out,
         }
     }
 
     /// Drops whatever comes from a peer from now on.
-    pub(super) fn ignore(&mut self, outbound: &Outbound) {
+    pub(super) fn ignore(&mut self, index: PeerIndex, outbound: &Outbound) {
+        self.newly_heard.retain(|&peer| peer != index);
+        if outbound.first == RENEWED {
+            let sender = self.senders.remove(&outbound.receiver).unwrap_or_default();
+            let held = sender.held.into_values();
+            return self.landings.extend(held.filter_map(unwanted));
+        }
         let sender = self.senders.entry(outbound.receiver).or_default();
         sender.state = SenderState::Ignored;
         sender.next_out = outbound.next;
@@ -207,6 +222,9 @@ impl<B> Sequencer<B> {
     }
 
     fn hold(&mut self, header: Header, held: Held<B>) {
+        if header.number >= RENEWED && !self.senders.contains_key(&header.sender) {
+            return self.landings.extend(unwanted((header.head, held)));
+        }
         let sender = self.senders.entry(header.sender).or_default();
         let is_new_stranger = !sender.heard && sender.state == SenderState::Stranger;
         if let (false, SenderState::Peer(peer)) = (sender.heard, sender.state) {

@@ -44,12 +44,12 @@ proptest! {
         added_at in 0..25usize,
     ) {
         let (sender, receiver) = (Identity::new(1, [1; 16]), Identity::new(2, [2; 16]));
-        let mut outbound = Sequencer::<()>::new(sender).add(0, receiver);
+        let mut outbound = Sequencer::<()>::new(sender).add(0, receiver, 0);
         let messages: Vec<_> = (0..20).map(|at| (outbound.header(0, [at, 0]), outbound.advance()).0).collect();
         let (mut sequencer, mut order) = (Sequencer::new(receiver), Order::default());
         for (step, &at) in arrivals.iter().enumerate() {
             if step == added_at {
-                sequencer.add(0, sender);
+                sequencer.add(0, sender, 0);
             }
             let (header, body) = sequencer.read(&messages[at]).unwrap();
             match at % 4 {
@@ -84,7 +84,7 @@ fn identity(id: u64) -> Identity {
 
 /// The header of the frame from `sender` to us that has this number.
 fn header(sender: u64, number: u32) -> Header {
-    let mut outbound = Sequencer::<()>::new(identity(sender)).add(0, identity(US));
+    let mut outbound = Sequencer::<()>::new(identity(sender)).add(0, identity(US), 0);
     outbound.next = number;
     Header::read(&outbound.header(0, [sender, 0]), outbound.proof)
         .unwrap()
@@ -105,7 +105,7 @@ fn failures(
 
 #[test]
 fn the_stamp_shows_no_part_of_the_secret() {
-    let outbound = Sequencer::<()>::new(identity(1)).add(0, identity(2));
+    let outbound = Sequencer::<()>::new(identity(1)).add(0, identity(2), 0);
     let header = outbound.header(0, [0, 0]);
     assert!(!header.windows(2).any(|pair| pair == [7, 7]));
 }
@@ -113,7 +113,7 @@ fn the_stamp_shows_no_part_of_the_secret() {
 #[test]
 fn a_frame_ahead_of_its_turn_shows_that_its_sender_lives() {
     let (mut sequencer, mut order) = (Sequencer::<()>::new(identity(US)), Order::default());
-    sequencer.add(4, identity(9));
+    sequencer.add(4, identity(9), 0);
     sequencer.frame(header(9, 1), &[], Some(&mut order));
     sequencer.deliver(&mut order);
     assert_eq!((order.0, order.1), (vec![], vec![4]));
@@ -125,7 +125,7 @@ fn removed_peers_are_forgotten_and_recent_ones_stay_unheard() {
     let last = 3 * IGNORED as u32;
     sequencer.bulk(header(0, 5), 0, "never in turn");
     for peer in 0..=last {
-        peers.add(peer, sequencer.add(peer, identity(peer.into())), ());
+        peers.add(peer, sequencer.add(peer, identity(peer.into()), 0), ());
         peers.cut(peer, &mut sequencer);
         peers.remove(peer);
     }
@@ -149,7 +149,7 @@ fn a_forgotten_stranger_fails_and_a_recent_one_goes_on() {
     assert!(sequencer.senders() <= 2 * STRANGERS);
     order.0.clear();
     for (peer, id) in [(0, 0), (1, last)] {
-        peers.add(peer, sequencer.add(peer, identity(id)), ());
+        peers.add(peer, sequencer.add(peer, identity(id), 0), ());
         sequencer.frame(header(id, 1), &[], Some(&mut order));
     }
     sequencer.deliver(&mut order);
@@ -162,7 +162,7 @@ fn a_forgotten_stranger_fails_and_a_recent_one_goes_on() {
 fn a_lasting_lack_of_descriptors_fails_only_those_that_wait_to_connect() {
     let (mut sequencer, mut peers) = (Sequencer::new(identity(US)), Peers::new(true));
     for peer in 0..3 {
-        peers.add(peer, sequencer.add(peer, identity(peer.into())), ());
+        peers.add(peer, sequencer.add(peer, identity(peer.into()), 0), ());
         peers.get(peer).unwrap().was_refused = peer != 0;
     }
     peers.get(1).unwrap().sent_frame(0);
@@ -171,4 +171,26 @@ fn a_lasting_lack_of_descriptors_fails_only_those_that_wait_to_connect() {
     assert_eq!(failures(&mut peers, &sequencer, 9, || None), []);
     let failed = failures(&mut peers, &sequencer, 2, lack);
     assert_eq!(failed, [(2, "cannot connect to it: none left".to_owned())]);
+}
+
+#[test]
+fn no_earlier_connection_is_heard_however_many_renewals_follow() {
+    let (mut sequencer, mut peers) = (Sequencer::new(identity(US)), Peers::new(false));
+    let (mut theirs, mut order) = (Sequencer::<()>::new(identity(9)), Order::default());
+    let (mut firsts, last) = (Vec::new(), 3 * IGNORED as u64);
+    for round in 0..=last {
+        peers.cut(0, &mut sequencer);
+        peers.remove(0);
+        let salt = round << 8;
+        peers.add(0, sequencer.add(0, identity(9), salt), ());
+        let first = theirs.add(0, identity(US), salt).header(0, [round, 0]);
+        firsts.push(sequencer.read(&first).unwrap().0);
+    }
+    for &first in &firsts {
+        sequencer.frame(first, &[], Some(&mut order));
+    }
+    sequencer.bulk(firsts[1], 0, "stale");
+    sequencer.deliver(&mut order);
+    assert_eq!((order.0, sequencer.senders()), (vec![last], 2));
+    assert_eq!(sequencer.landing().unwrap().span, None);
 }

@@ -46,6 +46,8 @@ pub struct Outbound {
     pub(super) sender: u64,
     pub(super) receiver: u64,
     pub(super) proof: u64,
+    /// The number that the connection began with, in both directions.
+    pub(super) first: u32,
     pub(super) next: u32,
 }
 
