@@ -1,6 +1,7 @@
 //! What a link owes that no well-behaved endpoint would find out, so these cases drive bare links.
 
 mod end;
+mod renewal;
 
 pub(crate) use end::Bench;
 use end::End;
@@ -12,6 +13,9 @@ pub(crate) const CASES: &[Case] = &[
     ("link::hears_only_those_who_show_the_secret", secret),
     ("link::refuses_what_is_no_address", address),
     ("link::says_when_it_holds_frames", holds),
+    ("link::a_renewed_peer_hears_nothing_stale", renewal::stale),
+    ("link::renews_a_peer_in_a_transfer", renewal::transfer),
+    ("link::keys_outlast_a_renewal", renewal::keys),
 ];
 
 /// Shows that frames do flow from `sender`, so that silence from another means something.

@@ -3,7 +3,7 @@
 //! Each case opens a few endpoints in this process, gives each a thread, and drives them through
 //! the public API of [`mca_runtime`]. A case fails if it sees a wrong result, if it hangs, or if
 //! another transport carried its traffic. The cases named `link::` drive bare links instead, to see
-//! that they check secrets and addresses, and know what they hold.
+//! that they check secrets and addresses, know what they hold, and renew peers cleanly.
 //!
 //! ```no_run
 //! use mca_conformance::Suite;

@@ -18,6 +18,7 @@ enum Fault {
     TakesAnyAddress,
     DeniesHolding,
     LosesLongFrames,
+    IgnoresSalt,
 }
 
 struct Letter {
@@ -103,6 +104,10 @@ impl Link for PostLink {
         self.peers.remove(&peer);
     }
 
+    fn renew_peer(&mut self, peer: PeerIndex, identity: Identity, address: &[u8], _: u64) -> bool {
+        self.post.fault == Fault::IgnoresSalt && self.add_peer(peer, identity, address).is_ok()
+    }
+
     fn send(&mut self, peer: PeerIndex, head: Head, body: &[u8]) -> bool {
         let Identity { id, secret, .. } = self.peers[&peer];
         let has_room = self.outbox.len() < 64;
@@ -186,6 +191,11 @@ fn a_link_that_skips_the_address_check_fails() {
 #[test]
 fn a_link_that_denies_holding_frames_fails() {
     fails_only(Fault::DeniesHolding, "`holds` is false, yet only");
+}
+
+#[test]
+fn a_link_that_renews_without_the_salt_fails() {
+    fails_only(Fault::IgnoresSalt, "from before a renewal");
 }
 
 #[test]

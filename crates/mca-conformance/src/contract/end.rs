@@ -90,16 +90,25 @@ impl Bench {
 pub(super) struct End {
     pub(super) link: Box<dyn Link>,
     pub(super) identity: Identity,
-    record: Record,
+    /// After the link, so that the memory that it lends outlives that.
+    pub(super) record: Record,
 }
 
 #[derive(Default)]
-struct Record {
+pub(super) struct Record {
     /// The id of each peer, by its number.
     peers: Vec<u64>,
     /// How many frames have come, by the sender's id.
     frames: HashMap<u64, usize>,
-    failures: HashMap<PeerIndex, LinkError>,
+    pub(super) failures: HashMap<PeerIndex, LinkError>,
+    /// The head of each frame, bulk or not, and each token that is done.
+    pub(super) heads: Vec<Head>,
+    pub(super) done: Vec<u64>,
+    /// What is sent or shared, and where bulk frames and gets go.
+    pub(super) source: Vec<u8>,
+    pub(super) landing: Vec<u8>,
+    /// How many bulk frames have been given their place.
+    pub(super) places: usize,
 }
 
 impl End {
@@ -144,23 +153,29 @@ impl End {
     }
 }
 
-// SAFETY: it lends no memory.
+// SAFETY: cases send one bulk frame at a time, and leave `landing` alone meanwhile.
 unsafe impl Sink for Record {
     fn frame(&mut self, peer: PeerIndex, head: Head, body: &[u8]) {
         self.early_frame(self.peers[peer as usize], head, body);
     }
 
-    fn early_frame(&mut self, sender: u64, _: Head, _: &[u8]) {
+    fn early_frame(&mut self, sender: u64, head: Head, _: &[u8]) {
+        self.heads.push(head);
         *self.frames.entry(sender).or_default() += 1;
     }
 
-    fn place(&mut self, _: PeerIndex, _: Head, _: usize) -> Option<Span> {
-        None
+    fn place(&mut self, _: PeerIndex, _: Head, len: usize) -> Option<Span> {
+        self.places += 1;
+        Span::new(self.landing.as_mut_ptr(), self.landing.len()).part(0, len)
     }
 
-    fn placed(&mut self, _: PeerIndex, _: Head, _: usize) {}
+    fn placed(&mut self, _: PeerIndex, head: Head, _: usize) {
+        self.heads.push(head);
+    }
 
-    fn done(&mut self, _: u64, _: u64) {}
+    fn done(&mut self, token: u64, _: u64) {
+        self.done.push(token);
+    }
 
     fn failed(&mut self, peer: PeerIndex, error: LinkError) {
         self.failures.insert(peer, error);
