@@ -1,5 +1,6 @@
 //! An open port: frames, completions and sleeping.
 
+mod events;
 mod peers;
 mod slots;
 #[cfg(test)]
@@ -22,9 +23,10 @@ use mca_core::{Log, Opening, log};
 
 use crate::settings::Settings;
 use crate::sys::{
-    Buffers, Completion, Completions, Device, Piece, Port, QueuePair, Registration, SharedReceives,
-    Work,
+    Buffers, Completion, Completions, Device, Event, Events, Piece, Port, QueuePair, Registration,
+    SharedReceives, Work,
 };
+use events::Health;
 use peers::{Call, Halted, Peer};
 use slots::{Slots, Task, Ticket};
 use wire::{Address, Hello, Stage, on_the_wire};
@@ -54,6 +56,7 @@ pub(crate) struct VerbsLink {
     hellos: Buffers,
     /// Where reads go whose result nobody wants.
     scratch: Buffers,
+    events: Events,
     completions: Arc<Completions>,
     device: Arc<Device>,
 
@@ -65,6 +68,12 @@ pub(crate) struct VerbsLink {
     calls: Vec<Call>,
     /// Taken from the device and not yet acted on.
     finished: Vec<Completion>,
+    news: Vec<Event>,
+    health: Health,
+    /// Whether the device has ever given [`Event::Drained`].
+    tells_of_drains: bool,
+    /// How often the datagram queue has been restarted. The id of each hello buffer holds it.
+    restarts: u16,
     failures: Failures,
     warned_of_copying: bool,
 
@@ -73,6 +82,7 @@ pub(crate) struct VerbsLink {
     address: Address,
     port: Port,
     gid_slot: u8,
+    gid_kind: Option<String>,
     settings: Settings,
     log: Log,
 }
@@ -132,6 +142,8 @@ impl VerbsLink {
             )?,
             hellos: Buffers::new(&device, HELLO_BUFFERS, HELLO_SIZE)?,
             scratch: Buffers::new(&device, 1, 1)?,
+            events: Events::new(&completions)?,
+            gid_kind: device.gid_kind(port.number, gid_slot),
             completions,
             device,
             by_id: HashMap::new(),
@@ -140,6 +152,10 @@ impl VerbsLink {
             now: Duration::ZERO,
             calls: Vec::new(),
             finished: Vec::new(),
+            news: Vec::new(),
+            health: Health::Good,
+            tells_of_drains: false,
+            restarts: 0,
             failures: Failures::default(),
             warned_of_copying: false,
             name: opening.offer.device.clone(),
@@ -170,7 +186,7 @@ impl VerbsLink {
 
     fn await_hello(&self, index: u32) -> Result<(), String> {
         self.datagrams.receive(
-            HELLO_BUFFER | u64::from(index),
+            HELLO_BUFFER | u64::from(self.restarts) << 32 | u64::from(index),
             self.hellos.piece(index, HELLO_SIZE),
         )
     }
@@ -228,8 +244,11 @@ impl VerbsLink {
 
     fn hello_came(&mut self, completion: Completion) -> Result<(), String> {
         let index = completion.id as u32;
-        if completion.was_flushed() {
-            return Err("the device has stopped".to_owned());
+        if (completion.id >> 32) as u16 != self.restarts {
+            return Ok(());
+        } else if completion.error().is_some() {
+            self.restart_datagrams();
+            return Ok(());
         }
         let hello = self
             .hellos
@@ -243,22 +262,14 @@ impl VerbsLink {
 
     fn work_ended(&mut self, completion: Completion, sink: &mut dyn Sink) {
         let ticket = Ticket(completion.id);
-        let error = completion.error();
-        if let Some(why) = error
-            .as_ref()
-            .filter(|_| completion.queue == self.address.queue)
-        {
-            let resumed = self.datagrams.resume();
-            log!(
-                self.log,
-                DEBUG,
-                "a hello was not sent: {why}; resuming gave {resumed:?}"
-            );
-        }
         let Some(&mut (peer, ref task)) = self.slots.get(ticket) else {
             return;
         };
-        match (task, error) {
+        match (task, completion.error()) {
+            (_, Some(why)) if completion.queue == self.address.queue => {
+                log!(self.log, DEBUG, "a hello was not sent: {why}");
+                self.restart_datagrams();
+            }
             (Task::Hello, _) => self.slots.release(ticket),
             // It may have a second completion to come, so it keeps its place until its queue pair is destroyed.
             (Task::Abandoned, _) => {}
@@ -270,7 +281,8 @@ impl VerbsLink {
 
     /// An error is the whole port's.
     fn progress(&mut self, sink: &mut dyn Sink) -> Result<(), String> {
-        let emptied = self.completions.poll(&mut self.finished)?;
+        let emptied = self.completions.poll(&mut self.finished);
+        let emptied = emptied.inspect_err(|why| self.die(why))?;
         let mut result = Ok(());
         for index in 0..self.finished.len() {
             let completion = self.finished[index];
@@ -283,7 +295,8 @@ impl VerbsLink {
             }
         }
         self.finished.clear();
-        if emptied && !(self.calls.is_empty() && self.halted.is_empty()) {
+        if emptied && !(self.calls.is_empty() && self.halted.is_empty() && self.news.is_empty()) {
+            self.handle_events();
             self.run_timers();
         }
         result
@@ -317,24 +330,17 @@ impl Link for VerbsLink {
         identity: Identity,
         address: &[u8],
     ) -> Result<(), LinkError> {
-        let address = Address::parse(address).ok_or_else(|| {
-            LinkError::new("its verbs address is damaged, or from another release")
-        })?;
-        let (theirs, ours) = (address.frame_size, self.address.frame_size);
-        if theirs != ours {
-            return Err(LinkError::new(format!(
-                "its transport_verbs_frame_size is {theirs} and this process's is {ours}; make them equal"
-            )));
-        }
-        let known = Peer {
-            identity: on_the_wire(identity),
-            address,
-            connection: None,
-            failed: false,
-        };
-        self.peers.insert(peer, known);
-        self.by_id.insert(identity.id, peer);
-        Ok(())
+        self.meet(peer, identity, address, 0)
+    }
+
+    fn renew_peer(
+        &mut self,
+        peer: PeerIndex,
+        identity: Identity,
+        address: &[u8],
+        salt: u64,
+    ) -> bool {
+        !matches!(self.health, Health::Dead) && self.meet(peer, identity, address, salt).is_ok()
     }
 
     fn drain_peer(&mut self, peer: PeerIndex) -> bool {
@@ -384,11 +390,12 @@ impl Link for VerbsLink {
 
     fn tick(&mut self, now: Duration) {
         self.now = now;
+        self.events.poll(&mut self.news);
         self.start_lingering();
     }
 
     fn descriptor(&self) -> Option<BorrowedFd<'_>> {
-        Some(self.completions.descriptor())
+        Some(self.events.descriptor())
     }
 
     fn arm(&mut self) -> Sleep {
@@ -399,7 +406,7 @@ impl Link for VerbsLink {
         {
             self.fail_all(&why);
         }
-        if !self.finished.is_empty() || !self.failures.is_empty() {
+        if !self.finished.is_empty() || !self.news.is_empty() || !self.failures.is_empty() {
             return Sleep::No;
         }
         self.next_timer().map_or(Sleep::UntilReadable, |due| {

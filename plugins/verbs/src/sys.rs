@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 mod completions;
+mod events;
 mod memory;
 mod queues;
 
@@ -15,6 +16,7 @@ use std::sync::Arc;
 use rdma_sys as ibv;
 
 pub(crate) use completions::{Completion, Completions};
+pub(crate) use events::{Event, Events};
 pub(crate) use memory::{Buffers, Piece, Registration, Rights};
 pub(crate) use queues::{AddressHandle, Path, Place, QueuePair, SharedReceives, Work};
 
@@ -73,13 +75,17 @@ fn checked(code: c_int, doing: &str) -> Result<(), String> {
 pub(crate) struct Device {
     domain: Owned<ibv::ibv_pd>,
     context: Owned<ibv::ibv_context>,
+    name: String,
 }
 
 /// What a port can do.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Port {
     pub(crate) number: u8,
+    pub(crate) is_up: bool,
     pub(crate) lid: u16,
+    /// The last slot of the GID table that a path can name.
+    pub(crate) last_gid_slot: u8,
     /// In verbs' terms: 1 for 256 bytes, up to 5 for 4,096.
     pub(crate) mtu: u8,
     pub(crate) max_transfer: usize,
@@ -123,7 +129,11 @@ impl Device {
                 ibv::ibv_dealloc_pd,
                 "make a protection domain",
             )?;
-            Ok(Arc::new(Self { domain, context }))
+            Ok(Arc::new(Self {
+                domain,
+                context,
+                name: name.to_owned(),
+            }))
         }
     }
 
@@ -151,7 +161,9 @@ impl Device {
         }
         Ok(Port {
             number,
+            is_up: port.state >= ibv::ibv_port_state::IBV_PORT_ACTIVE,
             lid: port.lid,
+            last_gid_slot: (port.gid_tbl_len.clamp(1, 256) - 1) as u8,
             mtu: port.active_mtu as u8,
             max_transfer: (port.max_msg_sz as usize).max(1024),
             always_global: port.link_layer == LINK_LAYER_ETHERNET || port.flags & GRH_REQUIRED != 0,
@@ -162,6 +174,15 @@ impl Device {
             has_atomics: device.atomic_cap != ibv::ibv_atomic_cap::IBV_ATOMIC_NONE,
             atomic_with_cpu: device.atomic_cap == ibv::ibv_atomic_cap::IBV_ATOMIC_GLOB,
         })
+    }
+
+    /// The version of RoCE in a slot, in the kernel's words. Each version of one address has a slot.
+    pub(crate) fn gid_kind(&self, port: u8, slot: u8) -> Option<String> {
+        let name = &self.name;
+        std::fs::read_to_string(format!(
+            "/sys/class/infiniband/{name}/ports/{port}/gid_attrs/types/{slot}"
+        ))
+        .ok()
     }
 
     pub(crate) fn gid(&self, port: u8, slot: u8) -> Result<[u8; 16], String> {

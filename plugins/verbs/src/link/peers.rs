@@ -10,16 +10,21 @@ use mca_core::log;
 
 use super::VerbsLink;
 use super::slots::{PER_PEER, Task, Ticket};
-use super::wire::{Address, Hello, Stage};
+use super::wire::{Address, Hello, Stage, on_the_wire};
 use crate::sys::{AddressHandle, Path, QueuePair, Work};
 
 const FIRST_RETRY: Duration = Duration::from_millis(10);
 const LAST_RETRY: Duration = Duration::from_millis(250);
-/// How long a halted queue pair is kept. Destroying it sooner could discard completions that return shared buffers.
+/// A halted queue pair is kept until the device says that it is drained, since destroying it sooner could discard
+/// completions that return shared buffers. Soft-RoCE never says so, and is given this long.
 const LINGER: Duration = Duration::from_millis(100);
+/// The same for a device that has been heard to say so.
+const LONG_LINGER: Duration = Duration::from_secs(10);
 
 pub(super) struct Peer {
+    /// Already salted.
     pub(super) identity: Identity,
+    pub(super) salt: u64,
     pub(super) address: Address,
     pub(super) connection: Option<Box<Connection>>,
     pub(super) failed: bool,
@@ -42,7 +47,7 @@ pub(super) struct Call {
 }
 
 pub(super) struct Halted {
-    _connection: Box<Connection>,
+    connection: Box<Connection>,
     tickets: Vec<Ticket>,
     /// Set by the next tick, since the last may be long past.
     due: Option<Duration>,
@@ -54,6 +59,35 @@ fn first_sequence(identity: Identity, queue: u32) -> u32 {
 }
 
 impl VerbsLink {
+    pub(super) fn meet(
+        &mut self,
+        peer: PeerIndex,
+        identity: Identity,
+        address: &[u8],
+        salt: u64,
+    ) -> Result<(), LinkError> {
+        let address = Address::parse(address).ok_or_else(|| {
+            LinkError::new("its verbs address is damaged, or from another release")
+        })?;
+        let (theirs, ours) = (address.frame_size, self.address.frame_size);
+        if theirs != ours {
+            return Err(LinkError::new(format!(
+                "its transport_verbs_frame_size is {theirs} and this process's is {ours}; make them equal"
+            )));
+        }
+        let identity = on_the_wire(identity).salted(salt);
+        let known = Peer {
+            identity,
+            salt,
+            address,
+            connection: None,
+            failed: false,
+        };
+        self.peers.insert(peer, known);
+        self.by_id.insert(identity.id, peer);
+        Ok(())
+    }
+
     pub(super) fn peer(&mut self, peer: PeerIndex) -> Option<&mut Peer> {
         self.peers.get_mut(peer)
     }
@@ -97,7 +131,8 @@ impl VerbsLink {
         let known = self.peer(peer).filter(|known| !known.failed)?;
         if known.connection.is_none() {
             let address = known.address;
-            let made = AddressHandle::new(&self.device, self.path(&address)).and_then(|handle| {
+            let made = self.check_port().and_then(|()| {
+                let handle = AddressHandle::new(&self.device, self.path(&address))?;
                 // A write and the read that follows it share a slot.
                 let queue = QueuePair::reliable(
                     &self.completions,
@@ -136,6 +171,7 @@ impl VerbsLink {
     fn greet(&mut self, peer: PeerIndex) {
         let Some(Peer {
             identity,
+            salt,
             address,
             connection: Some(connection),
             ..
@@ -148,7 +184,7 @@ impl VerbsLink {
         };
         let (queue, stage) = (connection.queue.number(), connection.stage);
         let hello = Hello {
-            sender: self.identity.id,
+            sender: self.identity.id ^ salt,
             secret: identity.secret,
             queue,
             stage,
@@ -177,6 +213,7 @@ impl VerbsLink {
         };
         let Some(Peer {
             identity,
+            salt,
             address,
             connection: Some(connection),
             ..
@@ -187,7 +224,7 @@ impl VerbsLink {
         if stage == Stage::Calling {
             let queue = &connection.queue;
             let sequences = [
-                first_sequence(self.identity, queue.number()),
+                first_sequence(self.identity.salted(*salt), queue.number()),
                 first_sequence(*identity, hello.queue),
             ];
             let (mtu, reads) = (
@@ -242,25 +279,41 @@ impl VerbsLink {
             }
             self.calls.push(call);
         }
-        while let Some(Halted {
-            _connection: connection,
-            tickets,
-            ..
-        }) = self
-            .halted
-            .pop_front_if(|halted| halted.due.is_some_and(|due| due <= now))
-        {
-            drop(connection);
-            tickets
-                .into_iter()
-                .for_each(|ticket| self.slots.release(ticket));
+        let is_due = |halted: &mut Halted| halted.due.is_some_and(|due| due <= now);
+        while let Some(halted) = self.halted.pop_front_if(is_due) {
+            self.destroy(halted);
         }
     }
 
+    /// Destroys a halted queue pair that the device has done with.
+    pub(super) fn note_drained(&mut self, queue: u32) {
+        self.tells_of_drains = true;
+        let at = self
+            .halted
+            .iter()
+            .position(|it| it.connection.queue.number() == queue);
+        if let Some(halted) = at.and_then(|at| self.halted.remove(at)) {
+            self.destroy(halted);
+        }
+    }
+
+    fn destroy(&mut self, halted: Halted) {
+        drop(halted.connection);
+        halted
+            .tickets
+            .into_iter()
+            .for_each(|ticket| self.slots.release(ticket));
+    }
+
     pub(super) fn start_lingering(&mut self) {
+        let linger = if self.tells_of_drains {
+            LONG_LINGER
+        } else {
+            LINGER
+        };
         let newest = self.halted.iter_mut().rev();
         for halted in newest.take_while(|halted| halted.due.is_none()) {
-            halted.due = Some(self.now + LINGER);
+            halted.due = Some(self.now + linger);
         }
     }
 
@@ -306,10 +359,11 @@ impl VerbsLink {
             return;
         };
         self.by_queue.remove(&connection.queue.number());
+        self.calls.retain(|call| call.peer != peer);
         if connection.queue.halt().is_ok() {
             let tickets = self.slots.abandon(peer);
             self.halted.push_back(Halted {
-                _connection: connection,
+                connection,
                 tickets,
                 due: None,
             });

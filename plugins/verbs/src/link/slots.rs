@@ -73,10 +73,22 @@ impl Slots {
         }
     }
 
-    /// Drops the tasks of `peer`, with their registrations, and returns their slots' tickets.
+    pub(super) fn release_hellos(&mut self) {
+        for index in 0..self.slots.len() {
+            if let (ticket, Some((_, Task::Hello))) = self.slots[index] {
+                self.release(ticket);
+            }
+        }
+    }
+
+    /// Drops the tasks of `peer`, with their registrations, and returns their slots' tickets. Those of its earlier
+    /// connections are left to them.
     pub(super) fn abandon(&mut self, peer: PeerIndex) -> Vec<Ticket> {
         let abandon = |(ticket, holder): &mut (Ticket, Option<(PeerIndex, Task)>)| {
-            holder.as_mut().filter(|(owner, _)| *owner == peer)?.1 = Task::Abandoned;
+            holder
+                .as_mut()
+                .filter(|(owner, task)| *owner == peer && !matches!(task, Task::Abandoned))?
+                .1 = Task::Abandoned;
             Some(*ticket)
         };
         self.slots.iter_mut().filter_map(abandon).collect()

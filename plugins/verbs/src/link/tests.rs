@@ -2,6 +2,8 @@
 
 #![allow(unsafe_code)]
 
+mod outages;
+
 use std::os::fd::AsRawFd;
 use std::time::Instant;
 

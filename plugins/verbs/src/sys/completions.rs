@@ -28,11 +28,6 @@ pub(crate) struct Completion {
 }
 
 impl Completion {
-    /// Whether its queue pair had already stopped.
-    pub(crate) fn was_flushed(&self) -> bool {
-        self.status == ibv::ibv_wc_status::IBV_WC_WR_FLUSH_ERR
-    }
-
     /// What went wrong, if anything did.
     pub(crate) fn error(&self) -> Option<String> {
         let meaning = match self.status {
@@ -121,7 +116,7 @@ impl Completions {
         }
     }
 
-    pub(crate) fn descriptor(&self) -> BorrowedFd<'_> {
+    pub(super) fn descriptor(&self) -> BorrowedFd<'_> {
         // SAFETY: the channel keeps it open.
         unsafe { BorrowedFd::borrow_raw((*self.channel.raw()).fd) }
     }

@@ -172,7 +172,13 @@ impl QueuePair {
         receives: u32,
     ) -> Result<Self, String> {
         let pair = Self::new(completions, None, settings.send_buffers, receives)?;
-        pair.change(
+        pair.restart(port, settings).map(|()| pair)
+    }
+
+    /// Makes a datagram queue ready from any state. It keeps its number, and loses all that was posted.
+    pub(crate) fn restart(&self, port: &Port, settings: &Settings) -> Result<(), String> {
+        self.change(State::IBV_QPS_RESET, Mask(0), |_| {})?;
+        self.change(
             State::IBV_QPS_INIT,
             Mask::IBV_QP_PKEY_INDEX | Mask::IBV_QP_PORT | Mask::IBV_QP_QKEY,
             |to| {
@@ -180,9 +186,8 @@ impl QueuePair {
                     (settings.pkey_index, port.number, QUEUE_KEY);
             },
         )?;
-        pair.change(State::IBV_QPS_RTR, Mask(0), |_| {})?;
-        pair.change(State::IBV_QPS_RTS, Mask::IBV_QP_SQ_PSN, |_| {})?;
-        Ok(pair)
+        self.change(State::IBV_QPS_RTR, Mask(0), |_| {})?;
+        self.change(State::IBV_QPS_RTS, Mask::IBV_QP_SQ_PSN, |_| {})
     }
 
     /// One end of a reliable connection, yet to be [connected](Self::connect).
@@ -302,11 +307,6 @@ impl QueuePair {
     /// Stops all traffic for good. What was posted completes with an error.
     pub(crate) fn halt(&self) -> Result<(), String> {
         self.change(State::IBV_QPS_ERR, Mask(0), |_| {})
-    }
-
-    /// Lets a datagram queue send again after a send has failed.
-    pub(crate) fn resume(&self) -> Result<(), String> {
-        self.change(State::IBV_QPS_RTS, Mask(0), |_| {})
     }
 
     fn change(
