@@ -16,7 +16,7 @@ use crate::sys::{AddressHandle, Path, QueuePair, Work};
 const FIRST_RETRY: Duration = Duration::from_millis(10);
 const LAST_RETRY: Duration = Duration::from_millis(250);
 /// A halted queue pair is kept until the device says that it is drained, since destroying it sooner could discard
-/// completions that return shared buffers. Soft-RoCE never says so, and is given this long.
+/// completions that return shared buffers. Not every driver says so, hence this limit.
 const LINGER: Duration = Duration::from_millis(100);
 /// The same for a device that has been heard to say so.
 const LONG_LINGER: Duration = Duration::from_secs(10);
@@ -156,7 +156,7 @@ impl VerbsLink {
         self.connection(peer)
     }
 
-    fn path(&self, to: &Address) -> Path {
+    pub(super) fn path(&self, to: &Address) -> Path {
         let other_subnet = to.gid[..8] != self.address.gid[..8];
         let global = self.port.always_global || to.always_global || other_subnet;
         Path::new(

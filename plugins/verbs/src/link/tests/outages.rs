@@ -3,6 +3,7 @@
 use std::process::Command;
 
 use super::*;
+use crate::sys::AddressHandle;
 
 /// Changes the guest's network, and nobody else's.
 fn ip(words: &str) {
@@ -85,6 +86,9 @@ fn a_port_that_goes_down_wakes_a_sleeper_and_is_used_again_when_it_is_back() {
     }
 
     await_port(&mut a);
+    // Soft-RoCE calls its port active before the interface has a carrier.
+    until(|| AddressHandle::new(&a.link.device, a.link.path(&b.link.address)).is_ok());
+    until(|| AddressHandle::new(&b.link.device, b.link.path(&a.link.address)).is_ok());
     renew(&mut a, &mut b, 2);
     talk(&mut a, &mut b);
     let target = Target::new(0, a.link.import(0, &key).unwrap(), 0);
@@ -108,7 +112,7 @@ fn a_gid_that_comes_back_in_another_slot_is_found() {
     let slot = a.link.gid_slot;
     talk(&mut a, &mut b);
 
-    // The other tests expect it in slot 1, which stays taken while a connection uses it.
+    // Other tests expect it in slot 1, which stays taken while a connection uses it.
     drop((a, b));
     until(|| {
         ip("-4 address flush dev net0");
@@ -162,7 +166,7 @@ fn a_datagram_queue_that_has_stopped_is_restarted() {
     assert!(a.link.restarts >= 3);
 }
 
-/// Soft-RoCE gives none of these events, so they are made up.
+/// Soft-RoCE cannot be made to give these events, so they are made up.
 #[test]
 #[ignore = "needs scripts/guest"]
 fn events_fail_a_peer_destroy_its_queue_pair_and_end_the_link() {
