@@ -226,7 +226,7 @@ impl State {
         } = &mut them.life
         {
             if *is_suspect && std::mem::take(&mut them.was_heard) {
-                *until = self.now + GRACE;
+                *until = (self.now + GRACE).max(*until);
             }
             // Its word on each message came before its goodbye. Only the link knows of puts.
             let mut flights = self.flights.iter().map(|(_, flight)| flight);

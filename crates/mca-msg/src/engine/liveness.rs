@@ -117,8 +117,9 @@ impl Engine {
     fn scan_lanes(&mut self) {
         let mut bonded = Vec::new();
         for (peer, them) in self.state.peers.iter_mut() {
+            let is_in_use = them.is_open && (them.is_alive() || them.is_suspect());
             match (&them.bond, them.lanes.first_mut()) {
-                _ if !them.is_open => {}
+                _ if !is_in_use => {}
                 (None, Some(lane)) => drop(lane.scan(!them.leaving.is_empty())),
                 (None, None) => {}
                 (Some(_), _) => bonded.push(peer),
@@ -129,7 +130,7 @@ impl Engine {
             if self.state.peers[peer].is_suspect() && self.is_within_reach(peer) {
                 self.state.clear_suspicion(peer);
             }
-            if self.state.peers[peer].is_alive() {
+            if self.state.peers[peer].is_listening {
                 let goes_on = self.examine(peer);
                 self.state.has_questions |= goes_on;
             }

@@ -5,6 +5,7 @@
 //! only for a round in which the peer has answered by another, so a peer that computes gets no
 //! lane blamed, and one that is merely full is seen to move.
 
+use std::mem::take;
 use std::time::Duration;
 
 use super::Engine;
@@ -41,6 +42,7 @@ impl Engine {
             return false;
         };
         bond.owes_ack |= bond.place > bond.acknowledged;
+        bond.is_overdue = bond.probes | bond.echoes != 0;
         bond.replay.trim();
         let goes_on = match bond.round {
             Some(round) if now < round.began + ROUND => true,
@@ -66,7 +68,7 @@ impl Engine {
         let is_safe = self.has_reached_host(peer, self.state.peers[peer].lead);
         let them = &mut self.state.peers[peer];
         let holds_frames = them.bond.as_deref_mut().is_some_and(|bond| {
-            std::mem::take(&mut bond.was_refused) || !(bond.replay.is_empty() || is_safe)
+            take(&mut bond.was_refused) || !(bond.replay.is_empty() || is_safe)
         });
         // One that has just moved may be stuck at the next scan.
         self.state.has_questions |= holds_frames;
@@ -184,7 +186,10 @@ impl Engine {
         };
         let struck = bond.paths.iter().map(|path| u64::from(path.strikes > 0));
         let struck = struck.rev().fold(0, |mask, bit| mask << 1 | bit);
-        let echo = bond.echo.map(Lanes::to_le_bytes);
+        let (echo, owed) = (
+            bond.echo.map(Lanes::to_le_bytes),
+            (bond.probes, bond.echoes),
+        );
         for (at, lane) in them.lanes.iter_mut().enumerate() {
             let (slot, bit) = (&mut self.links[lane.link], 1 << at);
             if (bond.probes | bond.echoes) & bit == 0 || lane.is_cut() {
@@ -202,6 +207,7 @@ impl Engine {
                 bond.probes &= !bit;
             }
         }
+        bond.is_overdue &= owed == (bond.probes, bond.echoes);
     }
 }
 
@@ -217,15 +223,8 @@ impl State {
             let is_down = struck >> at & 1 == 1 && self.ports[lane.link].is_down(self.now);
             down |= Lanes::from(is_down) << at;
         }
-        // What an echo that has yet to go would have said is still news.
-        let [heard, proven, _] = bond.echo.map(|old| old * Lanes::from(bond.echoes != 0));
         bond.echoes |= bond.heard;
-        let new = [&mut bond.heard, &mut bond.proven].map(std::mem::take);
-        bond.echo = [
-            heard & bond.echoes | new[0],
-            proven & bond.echoes | new[1],
-            down,
-        ];
+        bond.echo = [take(&mut bond.heard), take(&mut bond.proven), down];
         self.backlog(peer);
     }
 
@@ -247,6 +246,10 @@ impl State {
         }
         bond.paths[lane].is_probed = false;
         bond.round.iter_mut().for_each(|it| it.is_answered = true);
+        // If it has died since, this connection will hang up too.
+        if self.ports[self.polled_link].reports_death {
+            self.clear_suspicion(peer);
+        }
         self.on_ack(peer, place)
     }
 }

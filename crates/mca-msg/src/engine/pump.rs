@@ -118,7 +118,8 @@ impl Engine {
     }
 
     fn pump(&mut self, peer: Peer, budget: &mut Budget) -> bool {
-        if self.state.peers[peer].bond.is_some() {
+        let is_overdue = (self.state.peers[peer].bond.as_ref()).map(|bond| bond.is_overdue);
+        if is_overdue == Some(true) {
             self.pump_probes(peer);
         }
         // Controls go before a long copy, so that the peer can work meanwhile, and again after it.
@@ -139,6 +140,9 @@ impl Engine {
         if self.do_work() {
             self.pump_controls(peer);
             moved = true;
+        }
+        if is_overdue.is_some() {
+            self.pump_probes(peer);
         }
         moved
     }

@@ -94,7 +94,11 @@ impl State {
             let (own, path) = (&them.lanes[lane], &bond.paths[lane]);
             let is_unproven = lane != them.lead && (path.strikes > 0 || !path.was_heard);
             // Among doubted lanes, one that has answered again comes first.
-            (own.standing, !own.is_good() && path.passes == 0, is_unproven)
+            (
+                own.standing,
+                !own.is_good() && path.passes == 0,
+                is_unproven,
+            )
         };
         let best = (0..them.lanes.len()).min_by_key(trust).unwrap_or(0);
         let is_better = trust(&best) < trust(&them.lead) || them.lanes[best].is_good();

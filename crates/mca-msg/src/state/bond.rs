@@ -86,6 +86,8 @@ pub(crate) struct Bond {
     /// The lanes on which a probe, and an echo, have yet to go.
     pub(crate) probes: Lanes,
     pub(crate) echoes: Lanes,
+    /// Whether a scan has found some of those waiting, so that for once they go ahead of data.
+    pub(crate) is_overdue: bool,
     /// Since the last probe: the lanes that have brought something, and have finished an operation.
     pub(crate) heard: Lanes,
     pub(crate) proven: Lanes,
@@ -112,6 +114,7 @@ impl Bond {
             volume: 0,
             probes: 0,
             echoes: 0,
+            is_overdue: false,
             heard: 0,
             proven: 0,
             echo: [0; 3],
