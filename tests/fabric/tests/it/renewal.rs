@@ -132,10 +132,8 @@ fn a_region_is_reached_by_the_key_from_before_a_renewal() {
             let user = ends[0].link.remote_memory().unwrap();
             let target = Target::new(1, user.import(1, &key).unwrap(), 0);
             // SAFETY: the bytes outlive the links, and are left alone until the put has ended.
-            assert_eq!(
-                unsafe { user.put(span(&mut bytes), target, 5) },
-                Outcome::Started
-            );
+            let put = unsafe { user.put(span(&mut bytes), target, 5) };
+            assert_eq!(put, Outcome::Started);
             until(&mut ends, |ends| ends[0].record.done == [(5, 0)]);
             let mut found = [0; 8];
             file.read_exact_at(&mut found, 0).unwrap();
