@@ -41,6 +41,11 @@ impl Switch {
         host
     }
 
+    /// Runs a shell line on it. Its ports are `port0` and so on, in the order they were plugged.
+    pub fn run(&self, line: &str) {
+        self.inside.run(line);
+    }
+
     /// Drops, from now on and in silence, all that would cross it.
     pub fn cut(&self) {
         self.inside.run(
@@ -53,6 +58,11 @@ impl Switch {
     }
 }
 
+/// The queueing discipline that holds an interface to `rate`.
+pub fn shaper(rate: &str) -> String {
+    format!("tbf rate {rate} burst 128kb latency 50ms")
+}
+
 /// Two hosts on a cable that carries `rate`, such as `1gbit`, or reports the right to make them as
 /// missing.
 pub fn shaped_pair(rate: &str) -> Option<[Namespace; 2]> {
@@ -60,9 +70,7 @@ pub fn shaped_pair(rate: &str) -> Option<[Namespace; 2]> {
     hosts[0].join("eth0", &hosts[1], "eth0");
     for (number, host) in (1..).zip(&hosts) {
         host.address("eth0", &format!("10.50.0.{number}/24"));
-        host.run(&format!(
-            "tc qdisc add dev eth0 root tbf rate {rate} burst 128kb latency 50ms"
-        ));
+        host.run(&format!("tc qdisc add dev eth0 root {}", shaper(rate)));
     }
     Some(hosts)
 }

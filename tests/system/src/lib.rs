@@ -3,12 +3,13 @@
 mod hosts;
 mod order;
 mod process;
+pub mod rig;
 
 mod contents;
 
 use std::fmt::Display;
 
-pub use hosts::{Switch, bytes_sent, shaped_pair, with_private_memory};
+pub use hosts::{Switch, bytes_sent, shaped_pair, shaper, with_private_memory};
 pub use order::{Failure, Footprint, Lane, Listener, Order, Outcome};
 pub use process::{Launcher, Process, all, connect};
 

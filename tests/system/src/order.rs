@@ -83,6 +83,8 @@ pub enum Order {
     Lanes(u32),
     /// The context's warnings: `Vec<String>`.
     Warnings,
+    /// Why the endpoint is degraded: `Option<String>`.
+    Degraded,
     /// Whether a peer has failed: `Option<Failure>`.
     Failure(u32),
     /// The sockets that the process listens on: `Vec<Listener>`.
@@ -146,6 +148,8 @@ pub struct Lane {
     pub sent: u64,
     /// Bytes received so far.
     pub received: u64,
+    /// How often it has failed.
+    pub failovers: u64,
 }
 
 /// A listening socket.

@@ -2,6 +2,7 @@
 //!
 //! Each prints a ratio of two figures from the same run, or a figure beside its stated bound.
 
+mod failover;
 mod history;
 mod idle;
 mod matching;
@@ -20,6 +21,9 @@ const BENCHMARKS: &[(&str, fn())] = &[
     ("sleeping", idle::sleeping),
     ("history", history::history),
     ("overtaking", volume::overtaking),
+    ("failover", failover::failover),
+    ("throttled", failover::throttled),
+    ("soak", failover::soak),
 ];
 
 fn main() -> ExitCode {
@@ -39,8 +43,12 @@ fn main() -> ExitCode {
     ExitCode::SUCCESS
 }
 
+fn launcher() -> Launcher {
+    Launcher::new(env!("CARGO_BIN_EXE_mca-test-rank"))
+}
+
 fn local(transport: &str) -> Launcher {
-    Launcher::new(env!("CARGO_BIN_EXE_mca-test-rank")).with(&on_loopback(transport))
+    launcher().with(&on_loopback(transport))
 }
 
 fn median(mut figures: Vec<f64>) -> f64 {

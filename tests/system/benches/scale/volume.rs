@@ -117,7 +117,7 @@ pub(crate) fn overtaking() {
     let Some(hosts) = mca_system::shaped_pair("1gbit") else {
         return;
     };
-    let launcher = mca_system::Launcher::new(env!("CARGO_BIN_EXE_mca-test-rank"));
+    let launcher = crate::launcher();
     let mut ranks = hosts
         .each_ref()
         .map(|host| launcher.clone().on(host).start());

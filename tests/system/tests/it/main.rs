@@ -7,6 +7,7 @@ mod chaos;
 mod conformance;
 mod connect;
 mod embedding;
+mod failover;
 mod failures;
 mod faulty;
 mod fork;
@@ -19,6 +20,7 @@ mod networks;
 mod regions;
 mod silence;
 mod single_copy;
+mod stats;
 
 use mca_runtime::{Builder, Card, Endpoint, Match};
 use mca_system::{Launcher, Order, Outcome, Process, on_loopback, pattern, verify};

@@ -156,10 +156,12 @@ impl Rank {
                     address: lane.address,
                     sent: lane.bytes_sent,
                     received: lane.bytes_received,
+                    failovers: lane.failovers,
                 });
                 json!(lanes.collect::<Vec<_>>())
             }
             Order::Warnings => json!(self.context()?.warnings()),
+            Order::Degraded => json!(self.endpoint().degraded()),
             Order::Failure(peer) => json!(self.endpoint().failure(peer).map(traffic::failure)),
             Order::Listeners => json!(kernel::listeners()),
             Order::Footprint => json!(Footprint::now()),
