@@ -47,6 +47,20 @@ pub struct Machine {
 }
 
 impl Machine {
+    /// The CPUs of each NUMA node that has any of its own.
+    pub fn cpu_nodes(&self) -> Vec<&CpuSet> {
+        // Memory without CPUs of its own (HBM, CXL, a GPU's) repeats or spans the real nodes.
+        let mut nodes: Vec<_> = self.numa_nodes.iter().map(|node| &node.cpus).collect();
+        nodes.sort_by_key(|cpus| (cpus.len(), *cpus));
+        let mut numa: Vec<&CpuSet> = Vec::new();
+        for node in nodes {
+            if !node.is_empty() && !numa.iter().any(|narrower| narrower.overlaps(node)) {
+                numa.push(node);
+            }
+        }
+        numa
+    }
+
     /// The port that has this name, RDMA name or interface name.
     pub fn nic(&self, name: &str) -> Option<&Nic> {
         let named = |nic: &&Nic| nic.name == name || nic.interface.as_deref() == Some(name);
@@ -65,6 +79,16 @@ impl Machine {
         let is_uplink =
             |nic: &&Nic| nic.state != PortState::Down && nic.routes.iter().any(leads_away);
         self.nics.iter().filter(is_uplink).collect()
+    }
+
+    /// Whether `nic` only carries the traffic of an interface that holds the addresses, as a cloud's
+    /// accelerated function or the port of a bridge does.
+    pub(crate) fn is_slave(&self, nic: &Nic) -> bool {
+        let pci = nic.location.pci;
+        let is_master =
+            |it: &Nic| it.location.pci == pci && it.rdma.is_none() && !it.addresses.is_empty();
+        let may_be = nic.fabric != Fabric::InfiniBand && nic.addresses.is_empty() && pci.is_some();
+        may_be && self.nics.iter().any(is_master)
     }
 
     /// The RDMA port that `nic` is, or on which it is a further IPoIB interface such as `ib0.8001`.

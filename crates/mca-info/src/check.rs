@@ -1,8 +1,8 @@
 //! `check`: would these hosts agree, on what, and which is the odd one.
 
+mod port;
 mod profile;
 
-use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fmt::Display;
 use std::hash::Hash;
@@ -22,6 +22,7 @@ use crate::failure::Failure;
 use crate::output::{BAD, Cell, FAINT, GOOD, NOTABLE, Output, Table, warn};
 use crate::select;
 use crate::words::{self, count, grouped};
+use port::Findings;
 use profile::{Difference, Profile};
 
 /// How many groups, problems or unreadable files the text lists. The JSON has them all.
@@ -42,6 +43,8 @@ struct Group<'a> {
     hosts: Vec<usize>,
     files: Vec<&'a str>,
     profile: Profile<'a>,
+    /// How the first of them would reach its peers, and on which ports.
+    uses: Option<(String, String)>,
     /// From the first group.
     differences: Vec<Difference>,
 }
@@ -49,7 +52,8 @@ struct Group<'a> {
 pub(crate) fn run(args: &CheckArgs, common: &Common, out: &mut Output) -> Result<(), Failure> {
     let hosts = read(&args.files, &common.name)?;
     // Replaying one of the hosts keeps the machine that runs the check out of it.
-    let context = common.builder().snapshot(hosts[0].clone()).build()?;
+    let builder = common.builder().snapshot(hosts[0].clone());
+    let context = builder.launch(Default::default()).build()?;
     let check = context.check(&hosts)?;
     let repeats = repeats(&args.files, &hosts);
     let groups = groups(&hosts, &check, &repeats);
@@ -62,6 +66,7 @@ pub(crate) fn run(args: &CheckArgs, common: &Common, out: &mut Output) -> Result
             &hosts[again],
         )
     })));
+    warnings.extend(leading_nowhere(&groups));
     if context.params().get("mca_strict")? {
         problems.extend(warnings);
     } else {
@@ -125,24 +130,37 @@ fn repeats(files: &[PathBuf], hosts: &[Snapshot]) -> BTreeMap<usize, usize> {
     repeats
 }
 
-/// First comes the group that the others are measured against: the largest that is in working order.
+/// First comes the group that the others are measured against.
 fn groups<'a>(
     hosts: &'a [Snapshot],
     check: &'a Check,
     repeats: &BTreeMap<usize, usize>,
 ) -> Vec<Group<'a>> {
-    let usable = check.hosts.iter().flatten().flat_map(Choice::usable);
-    let used_anywhere: HashSet<&str> = usable.map(|nic| &*nic.port).collect();
-    let profile = |index: usize| {
-        Profile::new(
-            &hosts[index],
-            check.hosts[index].as_ref().ok(),
-            &used_anywhere,
-        )
+    let choices = check
+        .hosts
+        .iter()
+        .flatten()
+        .chain(check.alone.iter().flatten());
+    let used_anywhere = HashSet::from_iter(choices.flat_map(Choice::usable).map(|nic| &*nic.port));
+    let found = |index: usize| {
+        Some(Findings {
+            alone: check.alone[index].as_ref()?,
+            among_peers: check.hosts[index].as_ref().ok()?,
+            stranded: &check.stranded[index],
+        })
+    };
+    let profile = |index: usize| Profile::new(&hosts[index], found(index), &used_anywhere);
+    let uses = |index: usize| {
+        let choice = found(index)?.among_peers;
+        let ports = words::in_order(choice.usable().iter().map(|nic| &*nic.port));
+        Some((
+            select::way(&hosts[index].machine, choice),
+            words::folded(&ports),
+        ))
     };
     let distinct = (0..hosts.len()).filter(|index| !repeats.contains_key(index));
     let mut groups = grouped(distinct.map(|index| (profile(index), index)));
-    groups.sort_by_cached_key(|(profile, members)| Reverse(profile.standing(members.len())));
+    profile::rank(&mut groups);
     let usual = groups[0].0.clone();
     let group = |(profile, members): (Profile<'a>, Vec<usize>)| Group {
         differences: profile.differences(&usual),
@@ -150,6 +168,7 @@ fn groups<'a>(
             .iter()
             .map(|&index| &*hosts[index].machine.name)
             .collect(),
+        uses: uses(members[0]),
         hosts: members,
         profile,
     };
@@ -208,6 +227,23 @@ fn warnings(hosts: &[Snapshot], check: &Check) -> Vec<String> {
     once_for_all(said)
 }
 
+/// The ports on which no host reaches another. None of the hosts is then the odd one.
+fn leading_nowhere(groups: &[Group<'_>]) -> Option<String> {
+    let is_shared = |&name: &&str| {
+        groups
+            .iter()
+            .all(|group| group.profile.stranded().any(|own| own == name))
+    };
+    let ports = words::in_order(groups[0].profile.stranded().filter(is_shared));
+    let has_pairs = groups.len() > 1 || groups[0].hosts.len() > 1;
+    (has_pairs && !ports.is_empty()).then(|| {
+        format!(
+            "{} joins no two of these hosts; check its addresses and routes, or list it in transport_nic_exclude",
+            words::folded(&ports)
+        )
+    })
+}
+
 /// Each distinct message, after the files that it concerns.
 fn once_for_all<'a, M: Display + Eq + Hash + Clone>(
     messages: impl Iterator<Item = (M, &'a Snapshot)>,
@@ -221,7 +257,7 @@ fn once_for_all<'a, M: Display + Eq + Hash + Clone>(
 fn print(check: &Check, groups: &[Group<'_>], problems: &[String], out: &mut Output) {
     let distinct = groups.iter().map(|group| group.hosts.len()).sum();
     let hosts = count(distinct, "host");
-    let way = words::shown(groups[0].profile.way.as_ref().map(|way| &way.text));
+    let way = words::shown(groups[0].uses.as_ref().map(|(way, _)| way));
     let family = words::shown(check.family.map(|family| format!(", {family}")));
     let verb = if distinct == 1 { "uses" } else { "agree on" };
     let (style, verdict) = if !check.problems.is_empty() {
@@ -248,13 +284,10 @@ fn print(check: &Check, groups: &[Group<'_>], problems: &[String], out: &mut Out
             words::some_of(&group.files, 4)
         ));
         let mut table = Table::default();
-        let way = group
-            .profile
-            .way
-            .as_ref()
-            .map_or(Cell::new(BAD, "nothing"), |way| {
-                format!("{} on {}", way.text, words::folded(&way.ports)).into()
-            });
+        let way = match &group.uses {
+            Some((way, ports)) => format!("{way} on {ports}").into(),
+            None => Cell::new(BAD, "nothing"),
+        };
         table.row([Cell::new(FAINT, "uses"), way]);
         for Difference { text, is_fault } in &group.differences {
             table.row(match is_fault {

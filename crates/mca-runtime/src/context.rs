@@ -1,5 +1,6 @@
 //! Parameters, plugins and a machine: all that a choice is made from.
 
+mod bindings;
 mod bootstrap;
 mod builder;
 mod inspect;
@@ -22,6 +23,7 @@ use mca_core::select::{Choice, Host, IpChoice, Peers, SelectError, Selector, cho
 use mca_core::{Catalog, Framework, Log, Member, Selected, TransportFramework, log};
 use mca_topo::{Detail, discover};
 
+pub use bindings::MapBy;
 pub use builder::Builder;
 pub use inspect::Report;
 use inventory::Inventory;
@@ -128,7 +130,9 @@ impl Context {
     /// As for [`Self::choose`].
     pub fn choose_for(&self, peers: Peers) -> Result<Choice, Error> {
         let choose = |host: &Host| host.choose(&self.process, peers);
-        self.reported(self.settle(&self.machine, choose, transports)?)
+        let choice = self.settle(&self.machine, choose, transports)?;
+        self.warn_if_unplaced(&choice)?;
+        self.reported(choice)
     }
 
     /// What this process should use when all its peers are on this host.
@@ -153,7 +157,9 @@ impl Context {
     /// # Errors
     /// If no address is usable, and on a warning under `mca_strict`.
     pub fn choose_ip(&self) -> Result<IpChoice, Error> {
-        self.choose_ip_for(&self.process)
+        let ip = self.choose_ip_for(&self.process)?;
+        self.warn_if_unplaced(ip.choice())?;
+        Ok(ip)
     }
 
     /// What [`Self::choose_ip`] gives another process of this host, such as one from [`Self::bindings`].

@@ -23,7 +23,6 @@ mod tests;
 use std::path::Path;
 
 use mca_core::machine::{Fabric, Machine, Nic, PortState, Process};
-use mca_core::{Log, log};
 
 use crate::error::Error;
 use crate::management;
@@ -43,6 +42,14 @@ pub enum Detail {
 
 /// Describes this host, with the interfaces of the calling thread's network namespace.
 pub fn discover(detail: Detail) -> Result<Machine, Error> {
+    discover_with_warnings(detail, &mut Vec::new())
+}
+
+/// As [`discover`], and adds to `warnings` what had to be passed over.
+pub fn discover_with_warnings(
+    detail: Detail,
+    warnings: &mut Vec<String>,
+) -> Result<Machine, Error> {
     let root = Path::new("/");
     let links = netlink::links().map_err(|error| Error::Host {
         problem: format!("listing interfaces failed: {error}; allow AF_NETLINK sockets"),
@@ -52,9 +59,7 @@ pub fn discover(detail: Detail) -> Result<Machine, Error> {
     let outline = thorough.then(hwloc::outline).flatten();
     let mut machine = assemble(root, outline.unwrap_or_else(|| sysfs_outline(root)), nics);
     identity::fill(root, &mut machine)?;
-    if let Err(warning) = overlay::apply(root, |name| std::env::var_os(name), &mut machine) {
-        log!(Log::default(), WARN, "{warning}");
-    }
+    warnings.extend(overlay::apply(root, |name| std::env::var_os(name), &mut machine).err());
     data_direct::apply(data_direct::LIBRARY.as_ref(), &mut machine);
     Ok(machine)
 }
@@ -80,7 +85,19 @@ fn sysfs_outline(root: &Path) -> Outline {
 }
 
 fn nics(root: &Path, links: &[Link]) -> Vec<Nic> {
-    rdma::join_ports(root, interfaces::describe(root, links))
+    let mut nics = rdma::join_ports(root, interfaces::describe(root, links));
+    for nic in nics.iter_mut().filter(|nic| !nic.addresses.is_empty()) {
+        nic.arp_ignore = (nic.interface.as_ref()).and_then(|name| arp_ignore(root, name));
+    }
+    nics
+}
+
+/// The kernel takes the greater of two settings. At 3 it still answers for other interfaces.
+fn arp_ignore(root: &Path, interface: &str) -> Option<bool> {
+    let setting =
+        |name| sysfs::value(root.join(format!("proc/sys/net/ipv4/conf/{name}/arp_ignore")));
+    let mode: u8 = u8::max(setting("all")?, setting(interface)?);
+    Some(matches!(mode, 1 | 2 | 8))
 }
 
 fn locality_matters(nics: &[Nic]) -> bool {

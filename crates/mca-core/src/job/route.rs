@@ -48,7 +48,7 @@ pub struct RouteLane {
 /// If the two cannot talk, or differ in a parameter that must be equal.
 pub fn route(mine: &Card, theirs: &Card, family: Option<Family>) -> Result<Route, AgreeError> {
     let (first, second) = in_order(mine, theirs);
-    agree::compatible(first, second)?;
+    agree::consistent([(None, first), (None, second)].into_iter())?;
     if mine.0.identity.id == theirs.0.identity.id {
         return Ok(Route::default());
     }
@@ -160,7 +160,7 @@ fn degraded(cards: [&Card; 2], am: &Pair) -> Option<String> {
         return None;
     }
     let (best, better) = (&faster.0.best, faster.0.best.beside(used.fabric()));
-    let (by, insist) = match best.fabric.is_rdma() == used.fabric().is_rdma() {
+    let (by, insist) = match best.fabric.is_rdma() <= used.fabric().is_rdma() {
         true => (
             format!("{} on {}", used.transport, used.nic),
             "transport_min_bandwidth",

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use super::candidate::{Candidate, weigh};
 use super::choice::Rejection;
 use super::error::{Kind, SelectError};
-use super::lists::{List, Scope, offer_subject, port_subject};
+use super::lists::{List, Scope, interface_subject, offer_subject, port_subject};
 use super::near::Layout;
 use super::selector::Selector;
 use crate::machine::{Fabric, Machine, Nic, PortState};
@@ -68,7 +68,7 @@ impl Selector {
             let lists = in_force
                 .entry((&c.transport.name, c.fabric()))
                 .or_insert_with(|| judging(&lists, &c, &all));
-            match admit(lists, self.settings.family, machine, &mut c) {
+            match admit(lists, self.family, machine, &mut c) {
                 Ok(()) => host.candidates.push(c),
                 Err((reason, detail)) => host.rejected.push(c.rejected(reason, detail)),
             }
@@ -169,6 +169,8 @@ fn review(host: &mut Host, lists: &mut [List], all: &[Candidate]) -> Result<(), 
     let ports: Vec<_> = listed
         .chain(unlisted.map(|c| offer_subject(c.offer, None)))
         .collect();
+    let interfaces = machine.nics.iter().filter_map(interface_subject);
+    let interfaces = Vec::from_iter(interfaces.chain(ports[machine.nics.len()..].to_vec()));
     for list in lists {
         let judged = all
             .iter()
@@ -178,7 +180,7 @@ fn review(host: &mut Host, lists: &mut [List], all: &[Candidate]) -> Result<(), 
             Scope::Ports | Scope::Own(..) if list.names_ports() => &ports,
             // A provider's own refusal says why there is nothing to match.
             _ if judged.is_empty() => continue,
-            Scope::Sockets => &ports,
+            Scope::Sockets => &interfaces,
             _ => &judged,
         };
         // A default that another list replaces is no reason to fail.
@@ -212,7 +214,7 @@ fn admit(
     }
     c.merit.is_inner &= !c.included;
     match c.nic.and_then(|nic| port_fault(nic, c.fabric().is_rdma())) {
-        Some(fault) => Err(fault),
+        Some((reason, detail)) => Err((reason, detail.to_owned())),
         None if c.fabric() == Fabric::Unknown => {
             Err((Reason::NoDevice, "its link layer is unknown".to_owned()))
         }
@@ -221,16 +223,12 @@ fn admit(
 }
 
 /// What keeps any transport off this port, or off its RDMA device.
-pub(super) fn port_fault(nic: &Nic, for_rdma: bool) -> Option<(Reason, String)> {
-    let down = |detail: &str| Some((Reason::Down, detail.to_owned()));
-    match nic.state {
-        PortState::Down => down("the port is down; check its cable, switch port and `ip link`"),
-        PortState::Initializing => {
-            down("the port has a link but is not active; start a subnet manager")
-        }
-        PortState::Up | PortState::Unknown => {
-            let cause = nic.rdma.as_ref()?.unopenable.clone().filter(|_| for_rdma)?;
-            Some((Reason::CannotOpen, cause))
-        }
-    }
+pub(super) fn port_fault(nic: &Nic, for_rdma: bool) -> Option<(Reason, &str)> {
+    let detail = match nic.state {
+        PortState::Down => "the port is down; check its cable, switch port and `ip link`",
+        PortState::Initializing => "the port has a link but is not active; start a subnet manager",
+        _ if !for_rdma => return None,
+        _ => return Some((Reason::CannotOpen, nic.rdma.as_ref()?.unopenable.as_ref()?)),
+    };
+    Some((Reason::Down, detail))
 }
