@@ -13,15 +13,16 @@ Examples:
   mca-perf --np 2 summary
   mca-perf --np 2 --mca transport tcp bandwidth --sweep
   mpirun -n 64 mca-perf verify
+  mpirun --map-by ppr:1:node mca-perf links --svg links.svg
 
-Exit status: 0 done; 1 no usable transport, or a check failed; 2 wrong usage, value or file.";
+Exit status: 0 done; 1 no usable transport, a failed check or a faulty link; 2 wrong usage, value or file.";
 
 /// Measures and verifies messaging over the transport and NIC that a job really gets.
 #[derive(Debug, Parser)]
 #[command(name = "mca-perf", version, max_term_width = 110, after_help = EXAMPLES)]
 #[command(arg_required_else_help = true)]
 pub(crate) struct Cli {
-    /// What to run. Measurements are between ranks 0 and 1
+    /// What to run. All but verify and links measure between ranks 0 and 1 only
     pub(crate) test: Test,
     /// Start N ranks on this host, each bound to a core [default: be one rank of a launcher's job]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=4096))]
@@ -44,12 +45,18 @@ pub(crate) struct Cli {
     /// Messages in flight, each with its own buffer [default: 64, or as many as make 64 MiB]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=65536))]
     pub(crate) window: Option<u32>,
-    /// How long to measure each figure [default: 500ms; 100ms in a sweep]
+    /// How long to measure each figure [default: 500ms; 100ms in a sweep; 150ms for links]
     #[arg(long, value_name = "TIME", value_parser = time)]
     pub(crate) time: Option<Duration>,
     /// Measure one-sided puts in place of messages; with verify, check one-sided operations too
     #[arg(long)]
     pub(crate) rma: bool,
+    /// With links, how long a path may take to answer at first [default: 2s, and 5ms for each rank]
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    pub(crate) timeout: Option<Duration>,
+    /// With links, draw the host-by-host matrix in this file, on rank 0's host
+    #[arg(long, value_name = "FILE")]
+    pub(crate) svg: Option<PathBuf>,
     /// Marks a rank that --np started, and names the job's folder.
     #[arg(long, hide = true)]
     pub(crate) launched_in: Option<PathBuf>,
@@ -67,13 +74,15 @@ pub(crate) enum Test {
     Verify,
     /// Start-up time, 8-byte latency and rate, and 1 MiB bandwidth
     Summary,
+    /// Test every host, NIC and direction, and name the ports at fault
+    Links,
 }
 
 impl Cli {
     /// Refuses options that the test would otherwise ignore, and jobs too small for it.
     pub(crate) fn check(&self) -> Result<(), Failure> {
-        use Test::{Bandwidth, Latency, Rate, Summary, Verify};
-        let options: [(_, _, &[Test]); 5] = [
+        use Test::{Bandwidth, Latency, Links, Rate, Summary, Verify};
+        let options: [(_, _, &[Test]); 7] = [
             (
                 "--size",
                 !self.sizes.is_empty(),
@@ -84,9 +93,11 @@ impl Cli {
             (
                 "--time",
                 self.time.is_some(),
-                &[Latency, Rate, Bandwidth, Summary],
+                &[Latency, Rate, Bandwidth, Summary, Links],
             ),
             ("--rma", self.rma, &[Latency, Rate, Bandwidth, Verify]),
+            ("--timeout", self.timeout.is_some(), &[Links]),
+            ("--svg", self.svg.is_some(), &[Links]),
         ];
         let test = format!("{:?}", self.test).to_lowercase();
         let stray = options
@@ -94,6 +105,12 @@ impl Cli {
             .find(|(_, given, tests)| *given && !tests.contains(&self.test));
         if let Some((option, ..)) = stray {
             return Err(Failure::usage(format!("{option} does not apply to {test}")));
+        }
+        let is_unfit = |time: &Duration| time.is_zero() || time.as_secs() > 3600;
+        if self.test == Links && self.time.iter().chain(&self.timeout).any(is_unfit) {
+            return Err(Failure::usage(
+                "for links, --time and --timeout must be more than 0 and at most an hour",
+            ));
         }
         let memory = rustix::system::sysinfo();
         let memory = u128::from(memory.totalram) * u128::from(memory.mem_unit);

@@ -114,6 +114,13 @@ impl Progress {
     }
 }
 
+/// A bar that is filled for `done` of `all`.
+pub(crate) fn bar(done: usize, all: usize) -> String {
+    const WIDTH: usize = 20;
+    let filled = "#".repeat(WIDTH * done / all.max(1));
+    format!("[{filled:-<WIDTH$}]")
+}
+
 /// Shows the libraries' log events. Their `_verbose` parameters decide which ones they emit.
 struct ToStderr;
 

@@ -4,6 +4,7 @@ mod cli;
 mod console;
 mod failure;
 mod launch;
+mod links;
 mod measure;
 mod one_sided;
 mod report;
@@ -34,6 +35,9 @@ fn run_rank(cli: &Cli) -> Result<ExitCode, Failure> {
     if cli.launched_in.is_some() {
         launch::die_with_launcher()?;
     }
+    if cli.test == Test::Links {
+        return links::run(cli);
+    }
     let mut world = World::join(cli)?;
     // The cause is told while the endpoint is open, so before the peers complain of its end.
     let report = match run_test(cli, &mut world) {
@@ -57,11 +61,17 @@ fn run_test(cli: &Cli, world: &mut World) -> Result<Report, Failure> {
         Test::Verify => verify::run(cli, world)?,
         _ => measure::run(cli, world)?,
     };
+    let mut hosts = Vec::new();
+    if cli.test != Test::Verify {
+        hosts = world.hosts()?;
+        hosts.truncate(2);
+    }
     // Lanes are read first, as a rank that is done with the barrier may close.
     let lanes = world.lanes_used()?;
     world.barrier()?;
     Ok(Report {
         ranks: world.size(),
+        hosts,
         lanes,
         findings,
     })

@@ -68,6 +68,8 @@ pub(crate) enum Findings {
 #[derive(Debug)]
 pub(crate) struct Report {
     pub(crate) ranks: u32,
+    /// Those of ranks 0 and 1, if only they were measured.
+    pub(crate) hosts: Vec<String>,
     pub(crate) lanes: Vec<Lane>,
     pub(crate) findings: Findings,
 }
@@ -88,6 +90,9 @@ impl Report {
         all["nic"] = json!(busiest.map(|lane| &lane.nic));
         all["lanes"] = json!(self.lanes);
         all["ranks"] = json!(self.ranks);
+        if !self.hosts.is_empty() {
+            all["hosts"] = json!(self.hosts);
+        }
         format!("{all:#}\n")
     }
 
@@ -97,6 +102,16 @@ impl Report {
             let _ = writeln!(text, "{label:<10} {value}");
         };
         line("ranks", self.ranks.to_string());
+        if let [first, second] = &self.hosts[..] {
+            let rest = match self.ranks {
+                ..=2 => "",
+                _ => " only; `mca-perf links` tests every host",
+            };
+            line(
+                "between",
+                format!("rank 0 on {first} and rank 1 on {second}{rest}"),
+            );
+        }
         for Lane {
             transport,
             nic,

@@ -2,11 +2,11 @@
 
 use std::time::{Duration, Instant};
 
-use mca_runtime::{Context, Endpoint, Job, Match, TransferError};
+use mca_runtime::{Context, Endpoint, Job, Match, Sources, TransferError};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::cli::Cli;
+use crate::cli::{Cli, Test};
 use crate::console::Progress;
 use crate::failure::Failure;
 use crate::report::Lane;
@@ -24,6 +24,30 @@ pub(crate) mod tag {
 /// Room for what a rank says in [`World::gather`].
 const GATHER_LIMIT: usize = 64 * 1024;
 
+/// The context of a rank that `--np` or a launcher has started.
+pub(crate) fn context(cli: &Cli, mut sources: Sources) -> Result<Context, Failure> {
+    let mut builder = Context::builder();
+    if let Some(folder) = &cli.launched_in {
+        builder = builder.launch(crate::launch::own_place());
+        sources = sources
+            .set("bootstrap", "dir")
+            .set("bootstrap_dir_path", folder.display())
+            .set("bootstrap_dir_rank", -1)
+            .set("bootstrap_dir_size", -1);
+    }
+    let context = builder.sources(sources).build()?;
+    if context.launch().is_none() && !context.params().is_set("bootstrap_dir_path") {
+        let here = match cli.test {
+            Test::Links => "",
+            _ => "add --np 2 to start ranks on this host, or ",
+        };
+        return Err(Failure::usage(format!(
+            "no launcher started this process: {here}run it under mpirun, srun or torchrun"
+        )));
+    }
+    Ok(context)
+}
+
 pub(crate) struct World {
     job: Job,
     /// From creating the context to the end of a first barrier.
@@ -34,23 +58,7 @@ pub(crate) struct World {
 impl World {
     pub(crate) fn join(cli: &Cli) -> Result<Self, Failure> {
         let start = Instant::now();
-        let (mut builder, mut sources) = (Context::builder(), cli.sources());
-        if let Some(folder) = &cli.launched_in {
-            builder = builder.launch(crate::launch::own_place());
-            sources = sources
-                .set("bootstrap", "dir")
-                .set("bootstrap_dir_path", folder.display())
-                .set("bootstrap_dir_rank", -1)
-                .set("bootstrap_dir_size", -1);
-        }
-        let context = builder.sources(sources).build()?;
-        if context.launch().is_none() && !context.params().is_set("bootstrap_dir_path") {
-            return Err(Failure::usage(
-                "no launcher started this process: add --np 2 to start ranks on this host, or \
-                 run it under mpirun, srun or torchrun",
-            ));
-        }
-        let job = context.join()?;
+        let job = context(cli, cli.sources())?.join()?;
         cli.check_ranks(job.size)?;
         let mut world = Self {
             progress: Progress::new(job.rank == 0),
@@ -114,6 +122,11 @@ impl World {
             all.push(serde_json::from_slice(&bytes[..status.len]).map_err(garbled)?);
         }
         Ok(all)
+    }
+
+    /// At rank 0, the name of every rank's host.
+    pub(crate) fn hosts(&mut self) -> Result<Vec<String>, Failure> {
+        self.gather(self.job.endpoint.card().host().to_owned())
     }
 
     /// At rank 0, what each transport and NIC has carried for the whole job, the busiest first.

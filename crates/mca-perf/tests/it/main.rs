@@ -1,6 +1,7 @@
 //! The command as a user runs it. Traffic stays on loopback, or in a namespace.
 
 mod launching;
+mod links;
 mod pmi;
 mod results;
 mod torchrun;

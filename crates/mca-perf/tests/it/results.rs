@@ -45,6 +45,20 @@ fn a_summary_has_its_figures_and_the_nic_used() {
 }
 
 #[test]
+fn a_summary_says_which_two_ranks_it_measured_and_where() {
+    let name = rustix::system::uname();
+    let host = name.nodename().to_str().unwrap();
+    let result = json(&mut mca_perf("--np 3 summary --time 1ms"));
+    assert_eq!(result["hosts"], serde_json::json!([host, host]));
+    let output = mca_perf("--np 3 summary --time 1ms").output().unwrap();
+    let text = String::from_utf8_lossy(&output.stdout);
+    assert!(
+        text.contains(&format!("rank 0 on {host} and rank 1 on {host} only")),
+        "{text}"
+    );
+}
+
+#[test]
 fn each_size_gets_a_figure_while_a_third_rank_waits() {
     for (test, key) in [("latency", "latency_us"), ("rate", "messages_per_s")] {
         for rma in ["", "--rma"] {

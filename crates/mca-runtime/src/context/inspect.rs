@@ -1,14 +1,16 @@
 //! What commands that explain and plan ask of a context. These calls may change between releases.
 
 use std::borrow::Cow;
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex};
 
 use mca_core::job::{Check, check};
 use mca_core::machine::{Machine, Process};
 use mca_core::select::{Choice, Host, Peers, Plan, socket_offers};
-use mca_core::{Framework, Loss, Offers, Reason, TransportFramework};
+use mca_core::{Exchange, Framework, Loss, Offers, Reason, TransportFramework};
 use mca_topo::{Detail, Snapshot, discover};
 
-use super::{Context, Origin, process, transports};
+use super::{Context, Origin, locked, process, transports};
 use crate::Error;
 
 /// What one provider has to say of the machine.
@@ -92,6 +94,33 @@ impl Context {
             .map(|(host, offers)| (&host.machine, &**offers))
             .collect();
         Ok(check(sockets.as_ref().unwrap_or(&self.selector), &hosts))
+    }
+
+    /// Meets the job's other ranks, and opens no link. It takes the place of [`Self::join`].
+    ///
+    /// # Errors
+    /// If no bootstrap applies.
+    pub fn exchange(&self) -> Result<Box<dyn Exchange>, Error> {
+        self.bootstrap()
+    }
+
+    /// This context as if the host had only `port`, which is a [`Nic::name`](crate::machine::Nic::name) or the
+    /// device of an offer that has none. It does not warn that a better port goes unused.
+    #[must_use]
+    pub fn confined_to(&self, port: &str) -> Self {
+        Self {
+            catalog: self.catalog.clone(),
+            params: self.params.clone(),
+            selector: self.selector.clone(),
+            providers: self.providers.clone(),
+            machine: self.machine.clone(),
+            process: self.process.clone(),
+            launch: self.launch.clone(),
+            inventory: Mutex::new(locked(&self.inventory).confined_to(port)),
+            warned: Mutex::new(self.warnings()),
+            has_warned_degraded: Arc::new(AtomicBool::new(true)),
+            ..*self
+        }
     }
 
     /// Asks every provider that the `transport` list allows, which loads their libraries.

@@ -10,15 +10,37 @@ use mca_core::{Member, Offers, Reason, Refusal, TransportFramework};
 use super::{Context, Origin, locked};
 use crate::guard::keeping_signals;
 
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub(super) struct Inventory {
     pub(super) offers: BTreeMap<String, Offers>,
     asked: BTreeSet<String>,
     /// A snapshot's answers. They are given only when asked for, so a replay takes the live path.
     recorded: BTreeMap<String, Offers>,
+    /// The one port whose offers are kept, if there is such a limit.
+    only: Option<String>,
 }
 
 impl Inventory {
+    /// A copy that has, and will learn of, only the offers of `port`.
+    pub(super) fn confined_to(&self, port: &str) -> Self {
+        let mut copy = Self {
+            only: Some(port.to_owned()),
+            ..self.clone()
+        };
+        copy.confine();
+        copy
+    }
+
+    fn confine(&mut self) {
+        let Some(port) = &self.only else { return };
+        for answer in self.offers.values_mut() {
+            answer.offers.retain(|offer| match &*offer.nic {
+                "" => offer.device == *port,
+                nic => nic == port,
+            });
+        }
+    }
+
     /// Withdraws an offer that would not open.
     pub(super) fn withdraw(&mut self, planned: &PlannedPort, cause: &str) {
         if let Some(offers) = self.offers.get_mut(&planned.port.transport) {
@@ -107,6 +129,7 @@ impl Context {
             offers: self.completed(&self.machine, &foreign).into_owned(),
             asked: BTreeSet::new(),
             recorded,
+            only: None,
         }
     }
 
@@ -133,6 +156,7 @@ impl Context {
                 changed = true;
             }
         }
+        inventory.confine();
         changed
     }
 
