@@ -19,7 +19,7 @@ mod team;
 mod tests;
 
 use std::fs::File;
-use std::io::{self, Write};
+use std::io;
 use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
@@ -48,7 +48,10 @@ pub(crate) fn run(cli: &Cli) -> Result<ExitCode, Failure> {
     };
     // A wrong path should not show only after minutes of testing.
     let picture = cli.svg.as_deref().filter(|_| team.rank() == 0);
-    let ready = picture.map_or(Ok(()), |path| save(path, ""));
+    let ready = picture.map_or(Ok(()), |path| {
+        let file = File::options().create(true).append(true).open(path);
+        file.map(drop).map_err(|error| unwritable(path, &error))
+    });
     let mine = ready.and_then(|()| Ports::find(&context));
     let own = mine.as_ref().map(|mine| &mine.host);
     let hosts: Result<_, String> = team.gather(&own)?.into_iter().collect();
@@ -71,7 +74,8 @@ pub(crate) fn run(cli: &Cli) -> Result<ExitCode, Failure> {
             false => report.text(),
         });
         if let Some(path) = picture {
-            shown = shown.and(save(path, &svg::draw(&report)).map_err(Failure::usage));
+            let saved = std::fs::write(path, svg::draw(&report));
+            shown = shown.and(saved.map_err(|error| Failure::usage(unwritable(path, &error))));
         }
     }
     // A launcher ends the job when one rank fails, so none may before the result is out.
@@ -80,12 +84,9 @@ pub(crate) fn run(cli: &Cli) -> Result<ExitCode, Failure> {
     Ok(ExitCode::from(u8::from(!report.problems.is_empty())))
 }
 
-fn save(path: &Path, text: &str) -> Result<(), String> {
-    let write = || -> io::Result<()> { File::create(path)?.write_all(text.as_bytes()) };
-    write().map_err(|error| {
-        let path = path.display();
-        format!("cannot write {path}: {error}; give --svg a file that rank 0 can write")
-    })
+fn unwritable(path: &Path, error: &io::Error) -> String {
+    let path = path.display();
+    format!("cannot write {path}: {error}; give --svg a file that rank 0 can write")
 }
 
 /// A run that tests nothing must not pass.

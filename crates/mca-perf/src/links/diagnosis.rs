@@ -278,7 +278,10 @@ impl Case<'_> {
         let names = BTreeSet::from_iter(open.map(|(link, _)| &*self.cluster[link.to].name));
         match names.is_empty() {
             true => String::new(),
-            false => format!(", and is reachable on {}", Vec::from_iter(names).join(", ")),
+            false => format!(
+                "; the host is reachable on {}",
+                Vec::from_iter(names).join(", ")
+            ),
         }
     }
 

@@ -101,6 +101,7 @@ fn why_unused(nic: &Nic, rejected: &[Rejection]) -> State {
     }
     State::Unusable(String::from(match nic.state {
         PortState::Down => "the port is down; check its cable, switch port and `ip link`",
+        _ if nic.rdma.is_some() => "no transport can use the port; `mca-info devices` says why",
         _ => "the port has no address that a job can use; check `ip address`",
     }))
 }

@@ -33,6 +33,13 @@ pub(super) struct Limits {
     pub(super) time: Duration,
 }
 
+impl Limits {
+    /// The longest that a measurement may take.
+    pub(super) fn for_speed(self) -> Duration {
+        self.timeout + self.time * 3
+    }
+}
+
 /// The sizes that show whether a path carries full packets.
 ///
 /// One is just under the MTU, as a larger message may cross a virtual switch unsplit, whatever its MTU.
@@ -128,34 +135,53 @@ impl<'a> Caller<'a> {
     }
 
     pub(super) fn speed(mut self, peer: Peer) -> Ending {
-        let Limits { timeout, time } = self.limits;
-        let deadline = Instant::now() + timeout + time * 2;
+        let (time, deadline) = (self.limits.time, Instant::now() + self.limits.for_speed());
         self.send(peer, HELLO, HELLO_LEN);
         match self.next_ack(deadline) {
             Some((_, Ok(()))) => {}
             other => return (Outcome::Silent, other.and_then(|ack| ack.1.err())),
         }
-        let start = Instant::now();
-        let (mut under_way, mut arrived) = (VecDeque::new(), 0u64);
+        // The first stream opens the congestion window, and uses up the burst that a shaper allows.
+        let mut carried = 0;
+        let rate = (self.stream(peer, time / 3, deadline, &mut carried)).and_then(|first| {
+            match Instant::now() < deadline {
+                true => self.stream(peer, time, deadline, &mut carried),
+                false => Ok(first),
+            }
+        });
+        self.hang_up(peer);
+        match rate {
+            Ok(rate) => (Outcome::Carries(rate), None),
+            Err(error) => (Outcome::Silent, Some(error)),
+        }
+    }
+
+    /// Sends for `time`, waits until all has arrived, and gives the bytes per second.
+    fn stream(
+        &mut self,
+        peer: Peer,
+        time: Duration,
+        deadline: Instant,
+        carried: &mut u64,
+    ) -> Result<u64, TransferError> {
+        let (start, before, mut under_way) = (Instant::now(), *carried, VecDeque::new());
         loop {
-            while under_way.len() < WINDOW && (arrived == 0 || start.elapsed() < time) {
+            while under_way.len() < WINDOW && (*carried == before || start.elapsed() < time) {
                 // Growing with what has arrived, the window drains soon on a link of any speed.
-                let len = (arrived / (2 * WINDOW as u64)).clamp(SMALLEST as u64, LARGEST as u64);
+                let len = (*carried / (3 * WINDOW as u64)).clamp(SMALLEST as u64, LARGEST as u64);
                 self.send(peer, DATA, len as usize);
                 under_way.push_back(len);
             }
             let Some(len) = under_way.pop_front() else {
                 break;
             };
-            match self.next_ack(deadline) {
-                Some((_, Ok(()))) => arrived += len,
-                Some((_, Err(error))) => return (Outcome::Silent, Some(error)),
-                None => break,
-            }
+            let Some((_, ack)) = self.next_ack(deadline) else {
+                break;
+            };
+            ack?;
+            *carried += len;
         }
-        let rate = arrived as f64 / start.elapsed().as_secs_f64();
-        self.hang_up(peer);
-        (Outcome::Carries(rate as u64), None)
+        Ok(((*carried - before) as f64 / start.elapsed().as_secs_f64()) as u64)
     }
 }
 
@@ -167,12 +193,7 @@ pub(super) fn answer_reach(endpoint: &mut Endpoint, callers: usize, mtu: u32, li
 
 /// Answers [`Caller::speed`].
 pub(super) fn answer_speed(endpoint: &mut Endpoint, limits: Limits) {
-    answer(
-        endpoint,
-        1,
-        (WINDOW, LARGEST),
-        limits.timeout + limits.time * 2,
-    );
+    answer(endpoint, 1, (WINDOW, LARGEST), limits.for_speed());
 }
 
 fn answer(endpoint: &mut Endpoint, callers: usize, (window, len): (usize, usize), limit: Duration) {

@@ -115,7 +115,7 @@ impl Team {
         if trial == Trial::ReachAgain {
             limits.timeout *= 2;
         }
-        self.lag = (limits.timeout + limits.time) * 2;
+        self.lag = limits.for_speed() + limits.timeout;
         let here = cluster
             .hosts
             .iter()

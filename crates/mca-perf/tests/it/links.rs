@@ -121,7 +121,7 @@ fn other_names_ipv6_and_private_bridges_change_nothing() {
         ["eth0", "eth1"],
         ["eth1", "eth0"],
         ["eno1", "ens5"],
-        ["a", "b"],
+        ["net0", "net1"],
     ]) {
         lab.plug(number, first, "eth0", &format!("10.60.0.{number}/24"));
         lab.plug(number, second, "eth1", &format!("fd00:61::{number}/64"));
