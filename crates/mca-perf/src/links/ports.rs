@@ -33,23 +33,25 @@ impl Ports {
             id: machine.host_id.clone(),
             ..Host::default()
         };
-        let mut nics = machine.nics.clone();
-        match context.choose_for(Peers::OtherHosts) {
-            // A plugin may drive a card that the kernel knows no port of.
-            Ok(choice) => {
-                let unlisted = choice.usable().iter().filter(|nic| nic.port.is_empty());
-                nics.extend(unlisted.map(|nic| Nic::interface(&nic.offer.device)));
-            }
-            Err(error) if error.is_usage() => return Err(format!("on {}, {error}", host.name)),
-            Err(error) => host.trouble = Some(error.to_string()),
-        }
         let mut contexts = Vec::new();
-        for nic in nics.iter().filter(|nic| !nic.is_management) {
-            let confined = context.confined_to(&nic.name);
-            if let Some(port) = describe(nic, &confined) {
+        for name in context.ports() {
+            let listed = machine.nics.iter().find(|nic| nic.name == name);
+            let nic = listed.cloned().unwrap_or_else(|| Nic::interface(&name));
+            let confined = context.confined_to(&name);
+            if let Some(port) = describe(&nic, &confined).filter(|_| !nic.is_management) {
                 host.ports.push(port);
                 contexts.push(confined);
             }
+        }
+        if !host.ports.iter().any(Port::is_usable) {
+            host.trouble = Some(match context.choose_for(Peers::OtherHosts) {
+                Err(error) if error.is_usage() => return Err(format!("on {}, {error}", host.name)),
+                Err(error) => error.to_string(),
+                Ok(choice) => format!(
+                    "the parameters leave only {}, which leads to no other host",
+                    choice.nic().name
+                ),
+            });
         }
         Ok(Self { host, contexts })
     }

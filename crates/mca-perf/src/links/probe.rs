@@ -17,8 +17,8 @@ const DATA: u64 = 2;
 const ACK: u64 = 3;
 
 const HELLO_LEN: usize = 8;
-/// Room in a packet for every layer's header.
-const HEADERS: usize = 200;
+/// Room in a packet for all headers: those of a library, of tcp over IPv6, and of tcp over IPv4.
+const HEADERS: [usize; 3] = [200, 100, 80];
 const WINDOW: usize = 8;
 const SMALLEST: usize = 16 << 10;
 const LARGEST: usize = 1 << 20;
@@ -42,10 +42,11 @@ impl Limits {
 
 /// The sizes that show whether a path carries full packets.
 ///
-/// One is just under the MTU, as a larger message may cross a virtual switch unsplit, whatever its MTU.
-fn ladder(mtu: u32) -> [usize; 3] {
-    let mtu = (mtu as usize).clamp(HEADERS * 2, LARGEST / 4);
-    [(mtu / 2).min(1000), mtu - HEADERS, mtu * 4]
+/// Some fill one packet, with little to spare: a longer message may cross a virtual switch unsplit, whatever its MTU.
+fn ladder(mtu: u32) -> [usize; 5] {
+    let mtu = (mtu as usize).clamp(576, LARGEST / 4);
+    let [loose, close, tight] = HEADERS.map(|room| mtu - room);
+    [(mtu / 2).min(1000), loose, close, tight, mtu * 4]
 }
 
 /// How a call went, and the error that ended it early.

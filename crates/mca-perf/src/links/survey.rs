@@ -11,6 +11,8 @@ use super::schedule;
 const SLOW_RATIO: u64 = 2;
 /// How many more times a link that seems slow is measured.
 const RECHECKS: usize = 3;
+/// A link that is twice found this many times too slow needs no third look.
+const PLAIN_RATIO: u64 = 10;
 /// Suspects are measured one at a time, unless that would take more rounds than this.
 const RECHECK_ROUNDS: usize = 16;
 
@@ -132,11 +134,16 @@ pub(super) fn run<E>(
         results.paces.insert(network, Pace { median, control });
         controls.insert(network, link);
     }
-    let mut control_rates = BTreeMap::new();
+    let mut control_rates = BTreeMap::<usize, Option<u64>>::new();
     for _ in 0..RECHECKS {
         let is_suspect = |link: &Link| {
-            let sample = results.samples.get(link);
-            sample.is_some_and(|sample| sample.rate().is_none() || results.is_slow(*link))
+            let Some(rate) = results.samples.get(link).and_then(Sample::rate) else {
+                return true;
+            };
+            let control = control_rates.get(&link.network).copied().flatten();
+            let median = results.paces.get(&link.network).map(|pace| pace.median);
+            let is_plain = Some(rate.saturating_mul(PLAIN_RATIO)) < control.min(median);
+            results.is_slow(*link) && !is_plain
         };
         let mut again = Vec::from_iter(alive.iter().copied().filter(is_suspect));
         let doubts = |control: &Link| again.iter().any(|link| link.network == control.network);
@@ -145,7 +152,7 @@ pub(super) fn run<E>(
         let width = again.len().div_ceil(RECHECK_ROUNDS);
         let samples = play(Trial::SpeedAgain, &schedule::disjoint(&again, width))?;
         for (link, sample) in samples.iter().filter(|(link, _)| beside.contains(link)) {
-            let best: &mut Option<u64> = control_rates.entry(link.network).or_default();
+            let best = control_rates.entry(link.network).or_default();
             *best = sample.rate().max(*best);
         }
         results.keep_best(samples);

@@ -65,7 +65,7 @@ fn what_cannot_be_tested_is_refused_before_any_traffic() {
 #[ignore = "slow"]
 fn each_fault_alone_is_named_within_30_seconds() {
     type Plant = fn(&Lab);
-    let faults: [(Plant, &str); 7] = [
+    let faults: [(Plant, &str); 8] = [
         (|lab| lab.isolate(3, "eth1"), "unreachable n3 eth1"),
         (
             |lab| lab.switch.run("ip link set n3-eth1 down"),
@@ -74,6 +74,10 @@ fn each_fault_alone_is_named_within_30_seconds() {
         (|lab| lab.firewall(3, "eth1", "drop"), "one_way n3 eth1"),
         (|lab| lab.firewall(1, "eth0", "reject"), "one_way n1 eth0"),
         (|lab| lab.narrow(3, "eth1"), "mtu n3 eth1"),
+        (
+            |lab| lab.switch.run("ip link set n2-eth0 mtu 8950"),
+            "mtu n2 eth0",
+        ),
         (|lab| lab.throttle(3, "eth1", "200mbit"), "slow n3 eth1"),
         (|lab| lab.throttle(5, "eth0", "10mbit"), "slow n5 eth0"),
     ];

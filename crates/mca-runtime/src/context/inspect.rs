@@ -1,11 +1,12 @@
 //! What commands that explain and plan ask of a context. These calls may change between releases.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 
 use mca_core::job::{Check, check};
-use mca_core::machine::{Machine, Process};
+use mca_core::machine::{Fabric, Machine, Process};
 use mca_core::select::{Choice, Host, Peers, Plan, socket_offers};
 use mca_core::{Exchange, Framework, Loss, Offers, Reason, TransportFramework};
 use mca_topo::{Detail, Snapshot, discover};
@@ -104,8 +105,19 @@ impl Context {
         self.bootstrap()
     }
 
-    /// This context as if the host had only `port`, which is a [`Nic::name`](crate::machine::Nic::name) or the
-    /// device of an offer that has none. It does not warn that a better port goes unused.
+    /// The names of the host's NICs, usable or not, and of devices that only a provider knows.
+    pub fn ports(&self) -> BTreeSet<String> {
+        let inventory = locked(&self.inventory);
+        let offers = inventory.offers.values().flat_map(|answer| &answer.offers);
+        let unlisted = offers.filter(|it| it.nic.is_empty() && it.fabric != Fabric::Memory);
+        let listed = self.machine.nics.iter().map(|nic| &nic.name);
+        listed
+            .chain(unlisted.map(|it| &it.device))
+            .cloned()
+            .collect()
+    }
+
+    /// This context as if the host had only one of its [`Self::ports`]. It does not warn that a better one goes unused.
     #[must_use]
     pub fn confined_to(&self, port: &str) -> Self {
         Self {
