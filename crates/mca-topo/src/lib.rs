@@ -14,6 +14,6 @@ mod snapshot;
 mod xml;
 
 pub use error::Error;
-pub use live::{Detail, discover, discover_with_warnings, this_process};
+pub use live::{Detail, discover, discover_with_warnings, is_down, this_process};
 pub use nccl_conf::nccl_settings;
 pub use snapshot::Snapshot;

@@ -1,14 +1,17 @@
 //! What commands that explain and plan ask of a context. These calls may change between releases.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex};
 
 use mca_core::job::{Check, check};
-use mca_core::machine::{Machine, Process};
+use mca_core::machine::{Fabric, Machine, Process};
 use mca_core::select::{Choice, Host, Peers, Plan, socket_offers};
-use mca_core::{Framework, Offers, TransportFramework};
+use mca_core::{Exchange, Framework, Offers, TransportFramework};
 use mca_topo::{Detail, Snapshot, discover};
 
-use super::{Context, Origin, process, transports};
+use super::{Context, Origin, locked, process, transports};
 use crate::Error;
 
 /// What one provider has to say of the machine.
@@ -92,6 +95,44 @@ impl Context {
             .map(|(host, offers)| (&host.machine, &**offers))
             .collect();
         Ok(check(sockets.as_ref().unwrap_or(&self.selector), &hosts))
+    }
+
+    /// Meets the job's other ranks, and opens no link. It takes the place of [`Self::join`].
+    ///
+    /// # Errors
+    /// If no bootstrap applies.
+    pub fn exchange(&self) -> Result<Box<dyn Exchange>, Error> {
+        self.bootstrap()
+    }
+
+    /// The names of the host's NICs, usable or not, and of devices that only a provider knows.
+    pub fn ports(&self) -> BTreeSet<String> {
+        let inventory = locked(&self.inventory);
+        let offers = inventory.offers.values().flat_map(|answer| &answer.offers);
+        let unlisted = offers.filter(|it| it.nic.is_empty() && it.fabric != Fabric::Memory);
+        let listed = self.machine.nics.iter().map(|nic| &nic.name);
+        listed
+            .chain(unlisted.map(|it| &it.device))
+            .cloned()
+            .collect()
+    }
+
+    /// This context as if the host had only one of its [`Self::ports`]. It does not warn that a better one goes unused.
+    #[must_use]
+    pub fn confined_to(&self, port: &str) -> Self {
+        Self {
+            catalog: self.catalog.clone(),
+            params: self.params.clone(),
+            selector: self.selector.clone(),
+            providers: self.providers.clone(),
+            machine: self.machine.clone(),
+            process: self.process.clone(),
+            launch: self.launch.clone(),
+            inventory: Mutex::new(locked(&self.inventory).confined_to(port)),
+            warned: Mutex::new(self.warnings()),
+            has_warned_degraded: Arc::new(AtomicBool::new(true)),
+            ..*self
+        }
     }
 
     /// Asks every provider that the `transport` list allows, which loads their libraries.
