@@ -13,8 +13,7 @@ pub(crate) mod peers;
 mod requests;
 pub(crate) mod routes;
 pub(crate) mod scope;
-pub(crate) mod settings;
-pub(crate) mod stats;
+mod stats;
 mod wait;
 
 use std::fmt;

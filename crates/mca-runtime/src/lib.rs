@@ -42,6 +42,7 @@ mod error;
 mod guard;
 #[cfg(feature = "connect")]
 mod handshake;
+mod settings;
 mod shared;
 
 // The linker drops a plugin that nothing names.

@@ -13,7 +13,7 @@ use crate::{Family, ListError, ListSubject, Offer, Review};
 pub(super) struct List {
     stem: String,
     pub(super) scope: Scope,
-    filter: Filter,
+    pub(super) filter: Filter,
 }
 
 /// What a list judges.

@@ -85,8 +85,7 @@ fn load_plugins(
 /// Every parameter: the components', and the runtime's own.
 fn declare(catalog: &Catalog) -> Registry {
     let mut registry = catalog.registry();
-    registry.add("transport", None, crate::endpoint::settings::params());
-    registry.add("transport", None, crate::endpoint::stats::params());
+    registry.add("transport", None, crate::settings::params());
     registry.add("transport", None, super::watch::params());
     registry.add("transport", None, connect_params());
     let mut listings = catalog.listings();

@@ -9,13 +9,13 @@ use mca_msg::config::LinkSpec;
 use mca_msg::engine::Engine;
 use mca_sys::ForkGuard;
 
+use super::Endpoint;
 use super::alarm::Alarm;
 use super::routes::Routes;
 use super::stats::Stats;
-use super::{Endpoint, settings};
 use crate::clock::{Clock, System};
 use crate::context::random_identity;
-use crate::{Context, Error};
+use crate::{Context, Error, settings};
 
 /// This process's part in a job that a launcher started.
 #[derive(Debug)]

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use mca_core::job::Card;
-use mca_core::param::{Error, Kind, Param, Params};
+use mca_core::param::{Error, Params};
 use mca_core::{Log, log};
 use mca_msg::traffic::LaneTraffic;
 use mca_msg::{LaneState, Peer};
@@ -41,35 +41,6 @@ const COUNTERS: [Counter; 6] = [
         |it| it.failovers,
     ),
 ];
-
-/// Named without the `transport_` prefix.
-pub(crate) fn params() -> Vec<Param> {
-    vec![
-        Param::new(
-            "stats_file",
-            Kind::Text,
-            "",
-            "A file to which a line of JSON is added for each peer and lane, at intervals and at \
-             close. %h is the host, %r the rank and %p the process id",
-        )
-        .level(2),
-        Param::new(
-            "stats_prometheus_dir",
-            Kind::Text,
-            "",
-            "A folder, such as node_exporter's, in which each endpoint keeps the same counters in a \
-             Prometheus text file",
-        )
-        .level(2),
-        Param::new(
-            "stats_interval",
-            Kind::Duration,
-            "10s",
-            "How often those are written, while the endpoint makes progress. 0 is only at close",
-        )
-        .level(3),
-    ]
-}
 
 /// The files of one endpoint.
 pub(super) struct Stats {

@@ -2,5 +2,6 @@
 
 mod bindings;
 mod embedding;
+mod imports;
 mod launchers;
 mod machines;

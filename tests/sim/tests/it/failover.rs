@@ -122,7 +122,7 @@ fn either_lane_can_die_under_a_message_and_is_used_again_when_it_is_back() {
         let all = ["sim0", "sim1"].map(|nic| (nic.to_owned(), LaneState::Active));
         for node in PAIR {
             assert_eq!(states(&cluster, node), all);
-            assert_eq!(cluster.on(node, |it| it.degraded().is_some()), false);
+            assert!(cluster.on(node, |it| it.degraded().is_none()));
         }
     }
 }
@@ -247,7 +247,7 @@ fn a_throttled_lane_adds_what_it_can_whichever_it_is() {
             cluster.on(0, |it| it.release(send));
             LEN as f64 / (cluster.now() - start).as_secs_f64()
         };
-        let reached = (0..4).map(carry).last().unwrap() / 93_750_000.0;
+        let reached = [0, 1, 2, 3].map(carry)[3] / 93_750_000.0;
         assert!(reached > 0.9, "{reached} of the sum of {rates:?}");
     }
 }

@@ -59,10 +59,33 @@ pub(crate) fn params() -> Vec<Param> {
             "How long a blocking call polls in vain before it sleeps",
         )
         .level(4),
+        Param::new(
+            "stats_file",
+            Kind::Text,
+            "",
+            "A file to which a line of JSON is added for each peer and lane, at intervals and at \
+             close. %h is the host, %r the rank and %p the process id",
+        )
+        .level(2),
+        Param::new(
+            "stats_prometheus_dir",
+            Kind::Text,
+            "",
+            "A folder, such as node_exporter's, in which each endpoint keeps the same counters in a \
+             Prometheus text file",
+        )
+        .level(2),
+        Param::new(
+            "stats_interval",
+            Kind::Duration,
+            "10s",
+            "How often those are written, while the endpoint makes progress. 0 is only at close",
+        )
+        .level(3),
     ]
 }
 
-pub(super) fn read(params: &Params, card: &Card) -> Result<Settings, Error> {
+pub(crate) fn read(params: &Params, card: &Card) -> Result<Settings, Error> {
     let peer_timeout: Duration = params.get("transport_peer_timeout")?;
     // Unless one is set, a route has a lane on each NIC of the rank's share, and all are used.
     let limits = ["transport_max_rndv_lanes", "transport_max_rma_lanes"];
