@@ -298,6 +298,8 @@ typedef struct mca_memory_ops {
 #define MCA_LINK_REPORTS_DEATH UINT64_C(1)
 /* Its `register_memory` knows MCA_ACCESS_READ_WRITE. Otherwise it is never given that. */
 #define MCA_LINK_READ_WRITE UINT64_C(2)
+/* It cannot take a bulk body back from one peer and go on, so pairs that may fail over give it none. */
+#define MCA_LINK_KEEPS_BULK UINT64_C(4)
 
 /* An open offer. */
 typedef struct mca_link {

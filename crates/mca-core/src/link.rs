@@ -46,6 +46,9 @@ pub struct Abilities {
     pub atomics: bool,
     /// The longest body worth giving [`Link::send_bulk`] at once. Later frames wait behind it.
     pub max_bulk: usize,
+    /// Whether it can take a bulk body back from one peer and go on. If not, a pair that could
+    /// outlive the lane copies its large messages through frames.
+    pub recalls_bulk: bool,
     /// Whether [`Link::holds`] can ever be true. If not, it is not asked.
     pub holds_frames: bool,
     /// Whether it reports the death of a connected peer unasked. If not, a link that does is
@@ -63,6 +66,7 @@ impl Abilities {
             copies_on_cpu: false,
             atomics: false,
             max_bulk: 4 << 20,
+            recalls_bulk: true,
             holds_frames: true,
             reports_death: false,
         }

@@ -47,6 +47,7 @@ use crate::state::bond::Bond;
 use crate::state::lane::Lane;
 use crate::state::peer::PeerState;
 use crate::state::port::Port;
+use crate::traffic::Observing;
 
 /// For how many spins after its last use a costly link is still polled on each.
 const WARM: u32 = 512;
@@ -99,7 +100,7 @@ pub struct Engine {
     keeps_garbage: bool,
     /// Where a region's bytes are copied to, for a link that would borrow them.
     staging: Vec<u8>,
-    observing: Option<observe::Observing>,
+    observing: Option<Observing>,
 }
 
 /// What became of an operation on a borrowed slice, as it was asked for.

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use crate::message::Peer;
 
@@ -69,3 +70,9 @@ pub struct LaneTraffic {
 
 /// Is shown the lanes of every peer that has been talked to, and told if it is the last time.
 pub type Observer = Box<dyn FnMut(&[LaneTraffic], bool) + Send>;
+
+pub(crate) struct Observing {
+    pub(crate) observer: Observer,
+    pub(crate) interval: Option<Duration>,
+    pub(crate) last: Duration,
+}

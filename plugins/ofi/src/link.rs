@@ -107,6 +107,7 @@ impl OfiLink {
         if spare.endpoint.library.cannot_reassemble(driver) {
             abilities.max_bulk = BUFFER;
         }
+        abilities.recalls_bulk = false;
         abilities.copies_on_cpu = over_sockets;
         // A provider reports only operations that fail.
         abilities.reports_death = false;

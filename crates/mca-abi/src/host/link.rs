@@ -60,6 +60,7 @@ impl LoadedLink {
         }
         abilities.holds_frames = ops.holds.is_some();
         abilities.reports_death = link.flags & table::LINK_REPORTS_DEATH != 0;
+        abilities.recalls_bulk = link.flags & table::LINK_KEEPS_BULK == 0;
         abilities.bulk = ops.send_bulk.is_some();
         abilities.copies_on_cpu = link.copies_on_cpu;
         abilities.atomics = memory.is_some_and(|memory| memory.atomic.is_some());

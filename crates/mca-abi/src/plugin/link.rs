@@ -72,11 +72,8 @@ pub(super) unsafe fn hand_over(mut link: Box<dyn Link>, reply: *mut Reply) {
         has_descriptor: descriptor.is_some(),
         copies_on_cpu: abilities.copies_on_cpu,
         flags: table::LINK_READ_WRITE
-            | if abilities.reports_death {
-                table::LINK_REPORTS_DEATH
-            } else {
-                0
-            },
+            | (table::LINK_REPORTS_DEATH * u64::from(abilities.reports_death))
+            | (table::LINK_KEEPS_BULK * u64::from(!abilities.recalls_bulk)),
         max_bulk: abilities.max_bulk,
     };
     // SAFETY: the caller passes the host's reply, which copies all of this.

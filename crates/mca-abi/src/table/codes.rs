@@ -80,6 +80,7 @@ pub(crate) const ACCESS_READ_WRITE: u32 = 3;
 
 pub(crate) const LINK_REPORTS_DEATH: u64 = 1;
 pub(crate) const LINK_READ_WRITE: u64 = 2;
+pub(crate) const LINK_KEEPS_BULK: u64 = 4;
 
 pub(crate) const ATOMIC_ADD: u32 = 0;
 pub(crate) const ATOMIC_SWAP: u32 = 1;

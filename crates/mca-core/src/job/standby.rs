@@ -19,9 +19,12 @@ pub(super) fn standbys<'a>(
     family: Option<Family>,
     lanes: &[(Pair<'a>, [bool; 2])],
 ) -> Vec<Pair<'a>> {
-    let most = usize::from(first.0.limits.shared(second.0.limits).standby);
-    if first.shares_host(second) {
-        return Vec::new();
+    let this_host = first.shares_host(second);
+    let mut most = usize::from(first.0.limits.shared(second.0.limits).standby);
+    if this_host {
+        // Only RDMA needs a port to be up there, and sockets never fail.
+        let needs_port = lanes.iter().any(|(lane, _)| lane.merit.fabric.is_rdma());
+        most = most.min(needs_port.into());
     }
     let is_apart = |own: &Pair, other: &Pair| {
         let shares_a_port = own.index[0] == other.index[0] || own.index[1] == other.index[1];
@@ -35,7 +38,7 @@ pub(super) fn standbys<'a>(
     let mut ranked = Vec::new();
     while !left.is_empty() && ranked.iter().filter(|&&(place, _, _)| place == 0).count() < most {
         let mut equals = left.clone();
-        rank(&mut equals, family, false);
+        rank(&mut equals, family, this_host);
         left.retain(|pair| equals.iter().all(|it| it.index != pair.index));
         let (better, mut place) = (ranked.len(), 0);
         for pair in equals {

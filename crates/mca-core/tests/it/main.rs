@@ -12,5 +12,6 @@ mod placement;
 mod properties;
 mod ranking;
 mod selection;
+mod standbys;
 mod vendors;
 mod world;

@@ -194,10 +194,11 @@ proptest! {
         let introductions = introductions(&borrowed(&ranks));
         for (a, b) in (0..ranks.len()).flat_map(|a| (0..a).map(move |b| (a, b))) {
             let (there, mut back) = (job.route(a, b), job.route(b, a));
-            back.lanes.iter_mut().for_each(|lane| (lane.local, lane.remote) = (lane.remote, lane.local));
+            back.lanes.iter_mut().chain(&mut back.standbys).for_each(|lane| (lane.local, lane.remote) = (lane.remote, lane.local));
             prop_assert_eq!(&there, &back);
-            for (i, lane) in there.lanes.iter().enumerate() {
-                prop_assert!(there.lanes[..i].iter().all(|other| other.local != lane.local && other.remote != lane.remote));
+            let all = [&there.lanes[..], &there.standbys].concat();
+            for (i, lane) in all.iter().enumerate() {
+                prop_assert!(all[..i].iter().all(|other| other.local != lane.local && other.remote != lane.remote));
             }
             // Opening less than everything must cost no pair its fabric.
             let possible = route(&introductions[a], &introductions[b], job.family).unwrap();

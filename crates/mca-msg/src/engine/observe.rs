@@ -4,13 +4,7 @@ use std::time::Duration;
 
 use super::Engine;
 use crate::message::Peer;
-use crate::traffic::{LaneTraffic, Observer};
-
-pub(super) struct Observing {
-    observer: Observer,
-    interval: Option<Duration>,
-    last: Duration,
-}
+use crate::traffic::{LaneTraffic, Observer, Observing};
 
 impl Engine {
     /// The lanes to `peer`, the one that carries small messages first. A standby is left out until

@@ -309,12 +309,12 @@ impl Engine {
             Verb::Data(name) => (wire::head(wire::DATA, name, transfer.at), false),
             _ => return (0, Outcome::Full),
         };
+        let is_bonded = self.state.peers[peer].bond.is_some();
         // Nothing would ask for an answer again, so with several lanes it is part of the stream.
-        let is_ordered = is_answer
-            && (transfer.span.len() <= SHORT_ANSWER || self.state.peers[peer].bond.is_some());
+        let is_ordered = is_answer && (transfer.span.len() <= SHORT_ANSWER || is_bonded);
         let slot = &mut self.links[link];
         let abilities = slot.abilities;
-        if abilities.bulk && !is_ordered {
+        if abilities.bulk && !is_ordered && (abilities.recalls_bulk || !is_bonded) {
             let span = cut(transfer.span, abilities.max_bulk.max(abilities.max_body)).0;
             // SAFETY: as in `start_piece`.
             let is_sent = unsafe { slot.link.send_bulk(peer, head, span, token) };

@@ -2,6 +2,5 @@
 
 mod bindings;
 mod embedding;
-mod imports;
 mod launchers;
 mod machines;

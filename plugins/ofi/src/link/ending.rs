@@ -12,6 +12,8 @@ use crate::endpoint::Operation;
 
 /// How long transfers of lent memory get to end when their peer is cut.
 const DRAIN_TIME: Duration = Duration::from_secs(1);
+/// The same on a device, whose own retries run out sooner. Closing the endpoint would cost every peer its port.
+const DEVICE_DRAIN_TIME: Duration = Duration::from_secs(60);
 /// After this much of it, see whether the peer still exists.
 const PROBE_TIME: Duration = Duration::from_millis(50);
 /// The most that counts from one poll to the next, since transfers move only in polls.
@@ -84,8 +86,14 @@ impl OfiLink {
         if !self.tasks.iter().any(is_lent) {
             return true;
         }
-        drain.step(now, self.abilities.copies_on_cpu.then_some(&peer.own.name));
-        let is_overdue = drain.waited > DRAIN_TIME;
+        let over_sockets = self.abilities.copies_on_cpu;
+        drain.step(now, over_sockets.then_some(&peer.own.name));
+        let is_overdue = drain.waited
+            > if over_sockets {
+                DRAIN_TIME
+            } else {
+                DEVICE_DRAIN_TIME
+            };
         if is_overdue {
             self.give_up(index);
         }

@@ -32,6 +32,10 @@ impl Run {
         let mut ranks: Vec<Process> = launchers.iter().map(start).collect();
         let before = all(&mut ranks, |_| Order::Footprint);
         connect(&mut ranks).into_iter().for_each(Result::unwrap);
+        // UCX 1.13 aborts if a peer dies just as its TCP connection is made.
+        if ranks[0].lanes(1)[0].transport == "ucx" {
+            Process::all_to_all(&mut ranks, &[8]);
+        }
         let size = ranks.len() as u32;
         for (index, rank) in (0..).zip(&mut ranks) {
             let peers = (0..size).filter(|&peer| peer != index).collect();
