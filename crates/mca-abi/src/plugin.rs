@@ -194,6 +194,9 @@ unsafe extern "C" fn open<E: Exported>(
     unsafe {
         answering(reply, || {
             let (machine, params) = read(query)?;
+            // The table does not carry the rank.
+            (params.speaker())
+                .get_or_init(|| format!("process {} on {}", std::process::id(), machine.name));
             let offer = table::Offer::read(offer).ok_or("there is no offer to open")?;
             let offer = offer.to_rust().map_err(|error| error.to_string())?;
             let identity = Identity::new((*identity).id, (*identity).secret);

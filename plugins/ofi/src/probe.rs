@@ -124,6 +124,10 @@ fn offer_of(entry: &Entry<'_>, machine: &Machine) -> Option<Offer> {
     } else {
         predict::native_offer(machine, nic)?
     };
+    // rdma_cm takes a bare GID only on InfiniBand, though the provider lists one for every port.
+    if entry.driver == "verbs;ofi_rxm" && nic.fabric != Fabric::InfiniBand {
+        entry.address?;
+    }
     if let Some(address) = entry.address {
         offer.address = Some(
             *nic.addresses

@@ -171,11 +171,17 @@ fn review(host: &mut Host, lists: &mut [List], all: &[Candidate]) -> Result<(), 
         .collect();
     let interfaces = machine.nics.iter().filter_map(interface_subject);
     let interfaces = Vec::from_iter(interfaces.chain(ports[machine.nics.len()..].to_vec()));
+    let rdma = machine.nics.iter().filter(|nic| nic.rdma.is_some());
     for list in lists {
         let judged = all
             .iter()
             .filter(|c| list.judges(&c.transport.name, c.fabric()));
-        let judged: Vec<_> = judged.map(|c| list.subject(c.offer, c.nic)).collect();
+        let mut judged: Vec<_> = judged.map(|c| list.subject(c.offer, c.nic)).collect();
+        // A port that is down has no offer, and naming it does not ask for the others.
+        if list.scope == Scope::RdmaPorts && !judged.is_empty() {
+            let unoffered = rdma.clone().filter(|nic| port_fault(nic, true).is_some());
+            judged.extend(unoffered.map(port_subject));
+        }
         let subjects = match list.scope {
             Scope::Ports | Scope::Own(..) if list.names_ports() => &ports,
             // A provider's own refusal says why there is nothing to match.

@@ -116,11 +116,12 @@ impl Context {
     /// cannot talk, every rank gets the same error.
     pub fn join(&self) -> Result<Job, Error> {
         let mut exchange = self.bootstrap()?;
+        let (rank, size) = (exchange.rank(), exchange.size());
+        self.sign_logs(Some(rank));
         // A context leaves out what would not open, so a second try may agree on something else.
         let mut endpoint = self
             .meet(&mut *exchange)?
             .or_else(|_| self.meet(&mut *exchange)?)?;
-        let (rank, size) = (exchange.rank(), exchange.size());
         exchange.finish();
         endpoint.exchange = Some(exchange);
         Ok(Job {

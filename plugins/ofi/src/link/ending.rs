@@ -13,7 +13,7 @@ use crate::endpoint::Operation;
 /// How long transfers of lent memory get to end when their peer is cut.
 const DRAIN_TIME: Duration = Duration::from_secs(1);
 /// The same on a device, whose own retries run out sooner. Closing the endpoint would cost every peer its port.
-const DEVICE_DRAIN_TIME: Duration = Duration::from_secs(60);
+const DEVICE_DRAIN_TIME: Duration = Duration::from_secs(20);
 /// After this much of it, see whether the peer still exists.
 const PROBE_TIME: Duration = Duration::from_millis(50);
 /// The most that counts from one poll to the next, since transfers move only in polls.

@@ -17,7 +17,7 @@ pub(crate) struct Lab {
 /// What a run of `links` gave.
 pub(crate) struct Run {
     pub(crate) json: Value,
-    pub(crate) took: Duration,
+    took: Duration,
 }
 
 impl Run {
