@@ -205,7 +205,7 @@ pub(crate) fn hammer(
 
 /// Receives messages of zeros whose tags count up, some at a time.
 pub(crate) fn drain(endpoint: &mut Endpoint, len: usize, count: u64) -> Result<(), TransferError> {
-    let (zeros, depth) = (vec![0; len], (16 << 20) / len.max(8_192));
+    let (zeros, depth) = (vec![0; len], ((16 << 20) / len.max(8_192)).max(2));
     let mut receives: VecDeque<Request> = (0..count.min(depth as u64))
         .map(|_| endpoint.irecv(Match::any(), vec![0xEE; len]))
         .collect();
