@@ -16,6 +16,9 @@ const CLOSED: TransferError = TransferError::Ended {
     why: "it was closed",
 };
 
+/// Time enough for a goodbye to leave a dead lane for another.
+const DETOUR: Duration = Duration::from_secs(4);
+
 impl Engine {
     /// Starts to close: sends leave, peers are told, and the links are dropped. A graceful close
     /// also waits for receives, puts and gets that are under way, and for its goodbyes to arrive.
@@ -107,7 +110,10 @@ impl Engine {
         closing
             .peers
             .retain(|&peer| !self.is_done_with(peer, phase, is_graceful));
+        let mut may_detour =
+            |peer| self.state.peers[peer].bond.is_some() && !self.has_delivered(peer);
         let (is_done, patience) = match closing.phase {
+            Phase::Goodbye if closing.peers.iter().any(|&peer| may_detour(peer)) => (false, DETOUR),
             Phase::Finishing => (closing.peers.is_empty(), self.state.settings.close_timeout),
             // Only what came before the goodbye must arrive: without it, a peer just sees a loss.
             Phase::Goodbye => (closing.peers.is_empty(), GRACE),

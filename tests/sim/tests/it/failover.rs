@@ -189,6 +189,19 @@ fn a_drop_waits_until_its_last_message_has_found_a_way() {
     }
 }
 
+#[test]
+fn a_goodbye_finds_its_way_round_a_lane_that_died_unseen() {
+    let mut plan = with_standbys(2);
+    (plan.lanes.iter_mut()).for_each(|it| it.abilities.reports_death = true);
+    let cluster = Cluster::new(&plan, 0);
+    carry(&cluster, 8);
+    cluster.run_for(SECOND);
+    cluster.net().set_cable(0, PAIR, false);
+    assert_eq!(cluster.take(0).close(), Ok(()));
+    let ended = cluster.on(1, |it| it.recv_vec(Match::new(0, 0), 8));
+    assert_eq!(ended.unwrap_err().cause(), Some(Cause::Closed));
+}
+
 fn with_a_card() -> Arc<Cluster> {
     let mut plan = with_standbys(2).set("max_rma_lanes", 1);
     (plan.lanes[0].memory, plan.lanes[0].abilities.atomics) = (Memory::Delayed, true);
