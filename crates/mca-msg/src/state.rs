@@ -12,7 +12,7 @@ pub(crate) mod strangers;
 pub(crate) mod transfer;
 pub(crate) mod waits;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::sync::mpsc::Receiver;
 use std::time::Duration;
@@ -106,8 +106,8 @@ pub(crate) struct State {
     pub(crate) has_questions: bool,
     /// The failed links that have been warned of, with the host unless the fault is here.
     pub(crate) blamed: Vec<(usize, Option<Arc<str>>)>,
-    /// The lane that failed last, and the warning.
-    pub(crate) degraded: Option<(Peer, usize, String)>,
+    /// The warning of each peer's lanes that have failed.
+    pub(crate) degraded: BTreeMap<(Peer, usize), String>,
 }
 
 impl State {
@@ -156,7 +156,7 @@ impl State {
             has_moved: false,
             has_questions: false,
             blamed: Vec::new(),
-            degraded: None,
+            degraded: BTreeMap::new(),
             settings,
         }
     }

@@ -71,6 +71,8 @@ pub(crate) const RENEWED: u64 = 1 << 1;
 /// Of a lane: the sender's port is down, or the receiver's.
 pub(crate) const MY_PORT: u64 = 1 << 2;
 pub(crate) const YOUR_PORT: u64 = 1 << 3;
+/// Of a lane: from this bit on, how often the sender has cut it.
+pub(crate) const CUTS_SHIFT: u32 = 8;
 
 /// Why a send is refused.
 pub(crate) const RETRACTED: u64 = 0;

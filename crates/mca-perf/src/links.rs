@@ -49,8 +49,11 @@ pub(crate) fn run(cli: &Cli) -> Result<ExitCode, Failure> {
     // A wrong path should not show only after minutes of testing.
     let picture = cli.svg.as_deref().filter(|_| team.rank() == 0);
     let ready = picture.map_or(Ok(()), |path| {
-        let file = File::options().create(true).append(true).open(path);
-        file.map(drop).map_err(|error| unwritable(path, &error))
+        let tried = match path.exists() {
+            true => File::options().append(true).open(path).map(drop),
+            false => File::create(path).and_then(|_| std::fs::remove_file(path)),
+        };
+        tried.map_err(|error| unwritable(path, &error))
     });
     let mine = ready.and_then(|()| Ports::find(&context));
     let own = mine.as_ref().map(|mine| &mine.host);

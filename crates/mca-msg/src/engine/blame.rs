@@ -30,7 +30,12 @@ impl State {
     }
 
     /// Why a peer is lost, once none of its lanes is left.
-    pub(super) fn describe_loss(&self, peer: Peer) -> String {
+    pub(super) fn describe_loss(&mut self, peer: Peer) -> String {
+        for lane in 0..self.peers[peer].lanes.len() {
+            if let Some((own, path)) = self.peers[peer].path(lane) {
+                path.is_down[0] = self.ports[own.link].is_down(self.now);
+            }
+        }
         let lanes = self.peers[peer].lanes.iter().enumerate();
         let lines = lanes.map(|(lane, own)| {
             let name = &self.ports[own.link].name;
@@ -67,7 +72,7 @@ impl State {
         } else {
             log!(self.settings.log, INFO, "{text}");
         }
-        self.degraded = Some((peer, lane, text));
+        self.degraded.insert((peer, lane), text);
         self.warn_strangers_off(link, is_own_fault);
     }
 
@@ -99,6 +104,6 @@ impl State {
             INFO,
             "{name} works again towards peer {peer} on host {host}"
         );
-        self.degraded.take_if(|it| (it.0, it.1) == (peer, lane));
+        self.degraded.remove(&(peer, lane));
     }
 }

@@ -83,6 +83,10 @@ impl Engine {
             lanes = them.good_lanes(self.width(whole), |it| it.frames || it.memory && is_auto);
         }
         if lanes.is_empty() {
+            // The end of its cut deals again.
+            if them.lanes[them.lead].is_cut() {
+                return false;
+            }
             lanes.push(them.lead);
         }
         while wanted.len > 0 {
@@ -155,6 +159,7 @@ impl Engine {
 
 impl State {
     /// The receive that `peer` names, and which of its parts has the byte at `offset`.
+    #[inline(always)]
     fn find_part(&mut self, peer: Peer, name: u64, offset: usize) -> Option<(u32, usize)> {
         let index = self.requests.named(name, peer, Stage::Receiving)?;
         let mut parts = self.rendezvous_of(index).parts.iter();
@@ -162,7 +167,34 @@ impl State {
         Some((index, at))
     }
 
-    /// A stripe's frames come by its own lane, in order.
+    /// Counts the next bytes of a stripe as arriving. They come by its own lane, in order.
+    #[inline(always)]
+    fn expect_data(
+        &mut self,
+        peer: Peer,
+        name: u64,
+        offset: usize,
+        len: usize,
+    ) -> Option<(u32, usize)> {
+        let (index, at) = self.find_part(peer, name, offset)?;
+        let part = &mut self.rendezvous[self.requests[index].detail].parts[at];
+        let is_next = offset + part.missing == part.offset + part.len;
+        (is_next && self.peers[peer].lanes[part.lane].link == self.polled_link).then_some(())?;
+        part.missing = part.missing.checked_sub(len).filter(|_| len > 0)?;
+        part.arriving += 1;
+        Some((index, at))
+    }
+
+    #[inline(always)]
+    fn secure_data(&mut self, (index, at): (u32, usize), len: usize) {
+        let part = &mut self.rendezvous_of(index).parts[at];
+        part.arriving -= 1;
+        if part.arriving == 0 {
+            part.secured = part.len - part.missing;
+        }
+        self.took_in(index, at, len);
+    }
+
     pub(super) fn place_data(
         &mut self,
         peer: Peer,
@@ -170,24 +202,29 @@ impl State {
         offset: usize,
         len: usize,
     ) -> Option<Span> {
-        let (index, at) = self.find_part(peer, name, offset)?;
-        let lane = self.peers[peer].lane_on(self.polled_link)?;
-        let part = &mut self.rendezvous_of(index).parts[at];
-        (part.lane == lane && offset + part.missing == part.offset + part.len).then_some(())?;
-        part.missing = part.missing.checked_sub(len).filter(|_| len > 0)?;
-        part.arriving += 1;
+        let (index, _) = self.expect_data(peer, name, offset, len)?;
         self.requests[index].span.part(offset, len)
     }
 
     pub(super) fn placed_data(&mut self, peer: Peer, name: u64, offset: usize, len: usize) {
-        if let Some((index, at)) = self.find_part(peer, name, offset) {
-            let part = &mut self.rendezvous_of(index).parts[at];
-            part.arriving -= 1;
-            if part.arriving == 0 {
-                part.secured = part.len - part.missing;
-            }
-            self.took_in(index, at, len);
+        if let Some(part) = self.find_part(peer, name, offset) {
+            self.secure_data(part, len);
         }
+    }
+
+    /// Those two at once, for bytes that the caller copies straight away.
+    #[inline(always)]
+    pub(super) fn take_data(
+        &mut self,
+        peer: Peer,
+        name: u64,
+        offset: usize,
+        len: usize,
+    ) -> Option<Span> {
+        let (index, at) = self.expect_data(peer, name, offset, len)?;
+        let span = self.requests[index].span.part(offset, len)?;
+        self.secure_data((index, at), len);
+        Some(span)
     }
 
     pub(super) fn on_put_done(
@@ -204,6 +241,7 @@ impl State {
         Some(())
     }
 
+    #[inline(always)]
     fn took_in(&mut self, index: u32, at: usize, len: usize) {
         let parts = &mut self.rendezvous_of(index).parts;
         let part = parts[at];

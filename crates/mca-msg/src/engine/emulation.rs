@@ -43,7 +43,6 @@ impl Engine {
     }
 
     pub(super) fn send_asks(&mut self, peer: Peer, budget: &mut Budget) -> bool {
-        let max_body = self.max_body(peer);
         let mut moved = false;
         while let emulation = self.state.emulation(peer)
             && emulation.unanswered.len() + emulation.gets.len() < MAX_UNANSWERED
@@ -55,7 +54,7 @@ impl Engine {
             && !budget.is_spent()
         {
             let (offset, ticket) = (step.offset as u64, emulation.gets.vacant_key() as u64);
-            let (piece, rest) = cut(step.span, max_body);
+            let (piece, rest) = cut(step.span, self.max_body(peer));
             let get = [step.span.len() as u64, ticket].map(u64::to_le_bytes);
             let (kind, word, body): (_, _, &[u8]) = match step.action {
                 Action::Put => {

@@ -23,20 +23,30 @@ use crate::wire;
 const FORGOTTEN: Duration = Duration::from_secs(300);
 /// After a hang-up, how long another lane may take to connect, even if its first packet is lost.
 const SECOND_OPINION: Duration = Duration::from_secs(2);
+/// A lane that has been cut rests for so long before it is tried again, and up to five times as long.
+const REST: Duration = Duration::from_secs(1);
 /// A peer that reads has no more frames waiting than this.
 const MAX_QUEUED: usize = 1 << 20;
 
 impl Engine {
-    /// Takes each lane that is being cut from its link, once that has let go.
+    /// Takes each cut as far as it can go.
     pub(super) fn tend_cuts(&mut self) {
         for (peer, lane) in std::mem::take(&mut self.state.cutting) {
-            let Some(them) = self.state.peers.get(peer).filter(|them| them.is_listening) else {
+            let them = self
+                .state
+                .peers
+                .get_mut(peer)
+                .filter(|them| them.is_listening);
+            let Some((own, path)) = them.and_then(|them| them.path(lane)) else {
                 continue;
             };
-            match self.links[them.lanes[lane].link].link.drain_peer(peer) {
-                true => self.part(peer, lane),
-                false => self.state.cutting.push((peer, lane)),
+            if path.cut == Some(Cut::Draining) {
+                match self.links[own.link].link.drain_peer(peer) {
+                    true => self.part(peer, lane),
+                    false => self.state.cutting.push((peer, lane)),
+                }
             }
+            self.conclude(peer, lane);
         }
     }
 
@@ -50,25 +60,27 @@ impl Engine {
         path.cuts += 1;
         let salt = path.cuts.wrapping_mul(0x9e37_79b9_7f4a_7c15);
         path.is_removed = !own.renew_peer(peer, bond.identity, &path.address, salt);
+        path.tries = if path.was_heard {
+            1
+        } else {
+            (path.tries + 1).min(5)
+        };
+        path.rests_until = self.state.now + REST * path.tries;
         (path.place, path.was_heard, path.is_probed) = (0, false, false);
         (path.inward, path.outward, path.strikes) = (false, false, 0);
         let has_failed_again = false;
-        let before = path.cut.replace(Cut::Parted { has_failed_again });
-        let flags = wire::LANE_CUT | if path.is_removed { 0 } else { wire::RENEWED };
-        for mask in [&mut bond.probes, &mut bond.echoes, &mut bond.heard] {
-            *mask &= !(1 << lane);
-        }
+        path.cut = Some(Cut::Parted { has_failed_again });
+        let renewed = if path.is_removed { 0 } else { wire::RENEWED };
+        let flags = wire::LANE_CUT | renewed | path.cuts << wire::CUTS_SHIFT;
+        bond.forget(lane);
         self.state.forget_keys(peer, lane);
         self.state.tell_of_lane(peer, lane, flags);
-        if let Some(Cut::Draining { theirs: Some(it) }) = before {
-            self.conclude(peer, lane, it);
-        }
     }
 
     /// Acts on the peer's word of a lane. `None` if that is not allowed.
     pub(super) fn on_lane(&mut self, peer: Peer, lane: u64, flags: u64, text: &[u8]) -> Option<()> {
         let (lane, has) = (usize::try_from(lane).ok()?, |flag| flags & flag != 0);
-        let state = &mut self.state;
+        let (state, cuts) = (&mut self.state, flags >> wire::CUTS_SHIFT);
         (state.peers[peer].controls.len() < MAX_QUEUED).then_some(())?;
         let (own, path) = state.peers[peer].path(lane)?;
         let is_down = has(wire::YOUR_PORT) || state.ports[own.link].is_down(state.now);
@@ -76,40 +88,46 @@ impl Engine {
         if !text.is_empty() && path.error.is_none() {
             path.error = Some(format!("the peer says: {}", String::from_utf8_lossy(text)));
         }
-        let theirs = Some(has(wire::RENEWED));
+        if !has(wire::LANE_CUT) {
+            if own.is_good() {
+                state.doubt(peer, lane);
+            }
+            return Some(());
+        }
+        (cuts == path.their_cuts + 1).then_some(())?;
+        (path.their_cuts, path.is_removed_there) = (cuts, !has(wire::RENEWED));
         match path.cut {
-            None if has(wire::LANE_CUT) => state.cut(peer, lane, theirs),
-            None if own.is_good() => state.doubt(peer, lane),
-            _ if !has(wire::LANE_CUT) => {}
-            Some(Cut::Draining { theirs: None }) => path.cut = Some(Cut::Draining { theirs }),
-            Some(Cut::Parted { .. }) => self.conclude(peer, lane, has(wire::RENEWED)),
-            _ => return None,
+            None => state.cut(peer, lane),
+            Some(_) => self.conclude(peer, lane),
         }
         // It was the peer itself that hung up.
-        if has(wire::LANE_CUT) {
-            self.state.clear_suspicion(peer);
-        }
+        self.state.clear_suspicion(peer);
         Some(())
     }
 
-    /// Ends a cut, now that neither end's link has the old connection.
-    fn conclude(&mut self, peer: Peer, lane: usize, is_renewed: bool) {
-        self.salvage(peer, lane);
+    /// Ends a cut, if neither end's link has the old connection any more.
+    fn conclude(&mut self, peer: Peer, lane: usize) {
         let Some((own, path)) = self.state.peers[peer].path(lane) else {
             return;
         };
-        let has_failed_again = true;
-        let is_broken = path.cut == Some(Cut::Parted { has_failed_again });
-        path.cut = (path.is_removed || !is_renewed).then_some(Cut::Gone);
+        let Some(Cut::Parted { has_failed_again }) = path.cut else {
+            return;
+        };
+        if path.their_cuts < path.cuts && !path.is_removed_there {
+            return;
+        }
+        path.cut = (path.is_removed || path.is_removed_there).then_some(Cut::Gone);
         if path.cut.is_none() {
             own.standing = Standing::Doubted;
         }
-        let (is_broken, owes_warning) = (is_broken && path.cut.is_none(), path.owes_warning);
-        if owes_warning {
+        let is_spent = path.cut.is_none() && (has_failed_again || path.their_cuts > path.cuts);
+        if path.owes_warning {
             self.state.report_failover(peer, lane);
         }
-        if is_broken {
-            self.state.cut(peer, lane, None);
+        self.salvage(peer, lane);
+        match is_spent {
+            true => self.state.cut(peer, lane),
+            false => self.state.regroup(peer),
         }
     }
 
@@ -160,7 +178,7 @@ impl Engine {
     pub(super) fn restore(&mut self, peer: Peer, lane: usize) {
         if let Some((own, path)) = self.state.peers[peer].path(lane) {
             own.standing = Standing::Good;
-            (path.is_down, path.error) = Default::default();
+            (path.is_down, path.error, path.has_hung_up) = Default::default();
         }
         self.restore_keys(peer, lane);
         self.state.report_recovery(peer, lane);
@@ -181,16 +199,22 @@ impl State {
         self.report_failover(peer, lane);
     }
 
-    /// Starts to give a lane's connection up. If the peer has, `theirs` says whether it renews it.
-    pub(super) fn cut(&mut self, peer: Peer, lane: usize, theirs: Option<bool>) {
+    /// Starts to give a lane's connection up.
+    pub(super) fn cut(&mut self, peer: Peer, lane: usize) {
         if let Some((own, path)) = self.peers[peer].path(lane) {
-            path.cut = Some(Cut::Draining { theirs });
+            path.cut = Some(Cut::Draining);
             path.owes_warning |= own.is_good();
         }
         self.demote(peer, lane, Standing::Cut);
         self.cutting.push((peer, lane));
         self.has_chores = true;
-        if self.peers[peer].lanes.iter().all(|lane| lane.is_cut()) {
+    }
+
+    /// Gives the stream to the best lane that is left, or fails the peer if none is.
+    fn regroup(&mut self, peer: Peer) {
+        self.choose_lead(peer);
+        let them = &self.peers[peer];
+        if (them.bond.iter()).any(|bond| !bond.paths[them.lead].can_lead()) {
             let detail = self.describe_loss(peer);
             self.fail_peer(peer, Cause::Lost, &detail);
         }
@@ -204,7 +228,7 @@ impl State {
             (path.passes, path.failed_at) = (0, self.now);
         }
         self.shelve_keys(peer, lane);
-        self.choose_lead(peer);
+        self.regroup(peer);
         self.work.push_back(Work::Deal(peer));
         self.has_questions = true;
     }
@@ -234,7 +258,15 @@ impl State {
             return;
         };
         match &mut path.cut {
-            Some(Cut::Parted { has_failed_again }) => return *has_failed_again = true,
+            Some(Cut::Parted { has_failed_again }) => {
+                *has_failed_again = true;
+                // The peer refuses a connection that it has left behind, so catch up with it.
+                if error.is_hang_up() {
+                    path.tries = 0;
+                }
+                them.bond.iter_mut().for_each(|bond| bond.forget(lane));
+                return self.regroup(peer);
+            }
             Some(_) => return,
             None => {}
         }
@@ -242,7 +274,8 @@ impl State {
         let is_watch = watch == Some(link) && path.cuts == 0;
         let was_trusted = lane == lead || is_watch || path.was_heard;
         (path.error, path.is_down[0]) = (Some(error.to_string()), is_down);
-        self.cut(peer, lane, None);
+        path.has_hung_up = error.is_hang_up();
+        self.cut(peer, lane);
 
         let them = &mut self.peers[peer];
         let reports_death = |lane: &Lane| !lane.is_cut() && self.ports[lane.link].reports_death;

@@ -78,6 +78,7 @@ impl Engine {
         for lane in them.lanes.iter().filter(|lane| lane.is_polled) {
             self.links[lane.link].peers -= 1;
         }
+        (0..them.lanes.len()).for_each(|lane| drop(state.degraded.remove(&(peer, lane))));
         state.others -= usize::from(!them.is_self);
         state.busy.retain(|&other| other != peer);
         state.flights.retain(|_, flight| flight.peer != peer);

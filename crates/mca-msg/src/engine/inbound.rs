@@ -171,11 +171,16 @@ impl State {
                 let index = self.requests.named(name, peer, Stage::Sending)?;
                 self.on_cts(index, word, Stripe::read(body)?)?;
             }
-            wire::DATA | wire::GOT => {
-                let into = self.place(peer, head, body.len())?;
-                // SAFETY: `place` gives `body.len()` writable bytes of a receive or a get.
+            wire::DATA => {
+                let into = self.take_data(peer, name, word.try_into().ok()?, body.len())?;
+                // SAFETY: that is `body.len()` writable bytes of a receive, which ends only after this poll.
                 unsafe { copy(body.as_ptr(), into.start(), body.len()) };
-                self.placed(peer, head, body.len());
+            }
+            wire::GOT => {
+                let into = self.place_got(peer, name, word.try_into().ok()?, body.len())?;
+                // SAFETY: that is `body.len()` writable bytes of a get.
+                unsafe { copy(body.as_ptr(), into.start(), body.len()) };
+                self.placed_got(peer, name);
             }
             wire::PUT_DONE => {
                 let (offset, len) = (word.try_into().ok()?, wire::take_len(&mut &*body)?);

@@ -127,7 +127,7 @@ impl Engine {
         }
         self.state.has_questions = false;
         for peer in bonded {
-            if self.state.peers[peer].is_suspect() && self.is_within_reach(peer) {
+            if self.state.peers[peer].is_suspect() && self.lane_within_reach(peer).is_some() {
                 self.state.clear_suspicion(peer);
             }
             if self.state.peers[peer].is_listening {

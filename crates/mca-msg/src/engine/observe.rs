@@ -15,9 +15,9 @@ impl Engine {
         present.or_else(departed).unwrap_or_default()
     }
 
-    /// The lane that failed last and the cause, unless it has come back.
+    /// A lane that has failed and not come back, and the cause.
     pub fn degraded(&self) -> Option<&str> {
-        self.state.degraded.as_ref().map(|(_, _, text)| &**text)
+        self.state.degraded.values().next().map(String::as_str)
     }
 
     /// Calls `observer` as the engine ends, and at this interval while it makes progress.

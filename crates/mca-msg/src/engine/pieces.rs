@@ -29,7 +29,7 @@ impl State {
     }
 
     /// Notes that a link has finished a piece, with the value that an atomic found.
-    #[inline]
+    #[inline(always)]
     pub(super) fn land(&mut self, &InFlight { peer, lane, piece }: &InFlight, value: u64) {
         let (them, len) = (&mut self.peers[peer], piece.span.len());
         if let (Some(bond), Verb::Put(_) | Verb::Get(_) | Verb::Atomic(..)) =

@@ -11,7 +11,7 @@ use std::time::Duration;
 use super::Engine;
 use crate::message::Peer;
 use crate::state::State;
-use crate::state::bond::{Lanes, Round};
+use crate::state::bond::{Cut, Lanes, Round};
 use crate::state::lane::Standing;
 use crate::wire;
 
@@ -19,12 +19,10 @@ use crate::wire;
 const ROUND: Duration = Duration::from_millis(200);
 /// After so many strikes a lane is doubted. TCP repeats a lost packet sooner, even its first.
 const DOUBT: u32 = 4;
-/// After so many it is cut, if a request's memory is tied to it.
+/// After so many it is cut, if a request's memory is tied to it, or a new connection would get through sooner.
 const CUT: u32 = 10;
 /// A round counts for so many where a port is known to be down.
 const PORT_IS_DOWN: u32 = 3;
-/// How long a lane that has been cut rests, before it is tried again.
-const REST: Duration = Duration::from_secs(1);
 /// A doubted lane is probed with more than a jumbo frame, which a wrong MTU would not let through.
 static PADDING: [u8; 16 << 10] = [0; _];
 
@@ -73,7 +71,9 @@ impl Engine {
         // One that has just moved may be stuck at the next scan.
         self.state.has_questions |= holds_frames;
         let (lead, lanes) = (them.lead, them.lanes.iter_mut().enumerate());
-        let stuck = lanes.map(|(at, lane)| lane.scan(holds_frames && at == lead) && !lane.is_cut());
+        let stuck = lanes.map(|(at, lane)| {
+            lane.scan(holds_frames && at == lead) && (at == lead || !lane.is_cut())
+        });
         stuck.fold(false, |any, one| any | one)
     }
 
@@ -109,7 +109,7 @@ impl Engine {
                 let path = &mut bond.paths[at];
                 let is_due = match lane.standing {
                     Standing::Good => path.was_heard || lane.has_work(),
-                    Standing::Doubted => path.was_heard || now >= path.failed_at + REST,
+                    Standing::Doubted => path.was_heard || now >= path.rests_until,
                     Standing::Cut => false,
                 };
                 if is_due || at == them.lead {
@@ -123,12 +123,17 @@ impl Engine {
         has_cause
     }
 
-    /// Probes one more lane, unless the peer is known to be within reach. Says whether it has.
+    /// Probes one more lane, unless the peer is known to be within reach. Says whether to go on.
     fn widen(&mut self, peer: Peer) -> bool {
-        if self.is_within_reach(peer) {
+        if let Some(lane) = self.lane_within_reach(peer) {
+            // A close cannot wait for a peer that computes to say whether the lead lane works.
+            let lead = self.state.peers[peer].lead;
+            if self.state.closing.is_some() && !self.has_reached_host(peer, lead) {
+                self.state.move_lead(peer, lane);
+            }
             return false;
         }
-        let them = &mut self.state.peers[peer];
+        let (now, them) = (self.state.now, &mut self.state.peers[peer]);
         let Some(bond) = them.bond.as_deref_mut() else {
             return false;
         };
@@ -136,12 +141,32 @@ impl Engine {
         let next = untried.min_by_key(|&lane| them.lanes[lane].standing);
         let next = next.filter(|&lane| !them.lanes[lane].is_cut());
         next.inspect(|&lane| bond.probe(lane));
-        bond.probes != 0
+        (bond.probes != 0) | self.redial(peer, now)
     }
 
-    /// Whether a probe that the peer has yet to answer has reached its kernel, so that it lives.
-    pub(super) fn is_within_reach(&mut self, peer: Peer) -> bool {
-        (0..self.state.peers[peer].lanes.len()).any(|lane| {
+    /// Tries the lanes whose cut is not ended, which may be all that can carry the stream. Says whether there are any.
+    fn redial(&mut self, peer: Peer, now: Duration) -> bool {
+        let mut has_any = false;
+        for lane in 0..self.state.peers[peer].lanes.len() {
+            let Some(bond) = self.state.peers[peer].bond.as_deref_mut() else {
+                break;
+            };
+            let path = &bond.paths[lane];
+            if matches!(path.cut, Some(Cut::Parted { .. })) && !path.is_removed {
+                has_any = true;
+                match path.takes_probes() {
+                    true if path.tries <= 1 || now >= path.rests_until => bond.probe(lane),
+                    true => {}
+                    false => self.state.cut(peer, lane),
+                }
+            }
+        }
+        has_any
+    }
+
+    /// A lane whose unanswered probe has reached the peer's kernel, so that the peer lives.
+    pub(super) fn lane_within_reach(&mut self, peer: Peer) -> Option<usize> {
+        (0..self.state.peers[peer].lanes.len()).find(|&lane| {
             let bond = self.state.peers[peer].bond.as_ref();
             bond.is_some_and(|it| it.paths[lane].is_probed) && self.has_reached_host(peer, lane)
         })
@@ -161,14 +186,16 @@ impl Engine {
                 if own.standing == Standing::Doubted && path.passes >= probation(path.failures) {
                     self.restore(peer, lane);
                 }
-            } else if !own.is_cut() && (path.is_probed || path.strikes > 0) {
+            } else if own.is_cut() {
+                path.passes = 0;
+            } else if path.is_probed || path.strikes > 0 {
                 path.is_down[0] = state.ports[own.link].is_down(state.now);
                 let is_down = path.is_down.contains(&true);
                 path.strikes =
                     (path.strikes).saturating_add(if is_down { PORT_IS_DOWN } else { 1 });
                 path.passes = 0;
-                if path.strikes >= CUT && own.has_work() {
-                    state.cut(peer, lane, None);
+                if path.strikes >= CUT && (own.has_work() || state.ports[own.link].reports_death) {
+                    state.cut(peer, lane);
                 } else if path.strikes >= DOUBT && own.is_good() {
                     state.doubt(peer, lane);
                     state.tell_of_lane(peer, lane, 0);
@@ -192,7 +219,7 @@ impl Engine {
         );
         for (at, lane) in them.lanes.iter_mut().enumerate() {
             let (slot, bit) = (&mut self.links[lane.link], 1 << at);
-            if (bond.probes | bond.echoes) & bit == 0 || lane.is_cut() {
+            if (bond.probes | bond.echoes) & bit == 0 || !bond.paths[at].takes_probes() {
                 continue;
             }
             slot.wake(lane);

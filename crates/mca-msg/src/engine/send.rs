@@ -94,7 +94,7 @@ impl Engine {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn see_off(&mut self, status: Status) -> Begun {
         self.flush();
         match self.holds(status.peer) {
@@ -169,6 +169,7 @@ impl Engine {
     }
 
     /// Hands an ordered frame to the peer's lead lane. False means no room.
+    #[inline(always)]
     pub(super) fn transmit(&mut self, peer: Peer, head: Head, body: &[u8]) -> bool {
         let them = &mut self.state.peers[peer];
         let slot = &mut self.links[them.link];

@@ -87,7 +87,7 @@ impl State {
     /// Has the most trusted lane carry the stream.
     pub(super) fn choose_lead(&mut self, peer: Peer) {
         let them = &mut self.peers[peer];
-        let Some(bond) = them.bond.as_deref_mut() else {
+        let Some(bond) = them.bond.as_deref() else {
             return;
         };
         let trust = |&lane: &usize| {
@@ -95,7 +95,7 @@ impl State {
             let is_unproven = lane != them.lead && (path.strikes > 0 || !path.was_heard);
             // Among doubted lanes, one that has answered again comes first.
             (
-                own.standing,
+                (!path.can_lead(), !own.is_good()),
                 !own.is_good() && path.passes == 0,
                 is_unproven,
             )
@@ -103,12 +103,17 @@ impl State {
         let best = (0..them.lanes.len()).min_by_key(trust).unwrap_or(0);
         let is_better = trust(&best) < trust(&them.lead) || them.lanes[best].is_good();
         if best != them.lead && is_better {
-            them.lanes[them.lead].counts += std::mem::take(&mut them.eager);
-            (them.lead, them.link) = (best, them.lanes[best].link);
-            bond.replay.rewind();
-            if them.has_talked {
-                self.backlog(peer);
-            }
+            self.move_lead(peer, best);
+        }
+    }
+
+    pub(super) fn move_lead(&mut self, peer: Peer, lane: usize) {
+        let them = &mut self.peers[peer];
+        them.lanes[them.lead].counts += std::mem::take(&mut them.eager);
+        (them.lead, them.link) = (lane, them.lanes[lane].link);
+        (them.bond.iter_mut()).for_each(|bond| bond.replay.rewind());
+        if them.has_talked {
+            self.backlog(peer);
         }
     }
 }

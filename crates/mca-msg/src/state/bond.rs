@@ -17,9 +17,9 @@ const ACKNOWLEDGED_AT: u64 = 256 << 10;
 /// The steps by which both ends give a lane's connection up.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Cut {
-    /// The link is letting go. If the peer has done so, whether it has renewed the lane.
-    Draining { theirs: Option<bool> },
-    /// It has, and the peer has yet to say the same.
+    /// The link is letting go.
+    Draining,
+    /// It has, and the peer is not yet known to have done so as often. No transfer goes by it.
     Parted { has_failed_again: bool },
     /// One end cannot renew it.
     Gone,
@@ -33,6 +33,12 @@ pub(crate) struct Path {
     /// How often it has been cut, and whether its link has not known the peer since the last time.
     pub(crate) cuts: u64,
     pub(crate) is_removed: bool,
+    /// The same of the peer's end, as far as is known.
+    pub(crate) their_cuts: u64,
+    pub(crate) is_removed_there: bool,
+    /// How many connections in a row have brought nothing, and when the next may be tried.
+    pub(crate) tries: u32,
+    pub(crate) rests_until: Duration,
     /// The place in the peer's stream of the next frame on it.
     pub(crate) place: u64,
     /// Whether anything has come by its present connection.
@@ -56,6 +62,25 @@ pub(crate) struct Path {
     pub(crate) error: Option<String>,
     /// Whether to warn of it, once it is clear that the peer itself lives.
     pub(crate) owes_warning: bool,
+    /// Whether its last connection was hung up, as all are when a peer ends.
+    pub(crate) has_hung_up: bool,
+}
+
+impl Path {
+    pub(crate) fn takes_probes(&self) -> bool {
+        let has_failed_again = false;
+        (self.cut).is_none_or(|cut| cut == Cut::Parted { has_failed_again } && !self.is_removed)
+    }
+
+    /// Whether it can carry the stream. One that is cut can as soon as its new connection works.
+    pub(crate) fn can_lead(&self) -> bool {
+        self.cut.is_none() || self.takes_probes() && self.was_heard
+    }
+
+    /// Whether it has itself been seen to fail, while the peer lived.
+    pub(crate) fn is_to_blame(&self) -> bool {
+        (self.failures > 0 || self.cut.is_some()) && !(self.owes_warning && self.has_hung_up)
+    }
 }
 
 /// Probes that have been sent together.
@@ -149,6 +174,13 @@ impl Bond {
         let path = &mut self.paths[lane];
         (path.was_heard, path.inward) = (true, true);
         self.heard |= 1 << lane;
+    }
+
+    /// Drops what was still to go by a connection that has ended.
+    pub(crate) fn forget(&mut self, lane: usize) {
+        for mask in [&mut self.probes, &mut self.echoes, &mut self.heard] {
+            *mask &= !(1 << lane);
+        }
     }
 
     /// Notes that a put, get or atomic has been there and back.

@@ -259,10 +259,12 @@ impl PeerState {
                 host: self.host.clone(),
                 nic: lane.nic.clone(),
                 link: lane.link,
-                state: match lane.is_good() {
-                    false => LaneState::Failed,
-                    true if lane.is_standby && at != self.lead => LaneState::Standby,
-                    true => LaneState::Active,
+                state: match &self.bond {
+                    Some(bond) if !lane.is_good() && bond.paths[at].is_to_blame() => {
+                        LaneState::Failed
+                    }
+                    _ if lane.is_standby && at != self.lead => LaneState::Standby,
+                    _ => LaneState::Active,
                 },
                 counts,
             }

@@ -20,6 +20,8 @@ pub(super) struct Culprit {
     pub(super) outward: Vec<Link>,
     /// The ports that it was tried with.
     pub(super) partners: usize,
+    /// Whether it works both ways with one of those.
+    pub(super) has_friend: bool,
 }
 
 impl Culprit {
@@ -56,10 +58,11 @@ fn sides(link: Link) -> [(End, Side); 2] {
 /// The side of a port with the largest share of bad links is blamed for them, and so on until none is left.
 pub(super) fn culprits(links: impl Iterator<Item = (Link, bool)>) -> Vec<Culprit> {
     let mut tallies = BTreeMap::<_, Tally>::new();
-    let mut partners = BTreeMap::<_, BTreeSet<_>>::new();
+    let mut partners = BTreeMap::<_, BTreeMap<_, bool>>::new();
     for (link, is_bad) in links {
-        partners.entry(link.to).or_default().insert(link.from);
-        partners.entry(link.from).or_default().insert(link.to);
+        for (end, other) in [(link.to, link.from), (link.from, link.to)] {
+            *partners.entry(end).or_default().entry(other).or_default() |= is_bad;
+        }
         for side in sides(link) {
             let tally = tallies.entry(side).or_default();
             tally.tried += 1;
@@ -94,6 +97,7 @@ pub(super) fn culprits(links: impl Iterator<Item = (Link, bool)>) -> Vec<Culprit
             inward: Vec::new(),
             outward: Vec::new(),
             partners: partners[&end].len(),
+            has_friend: partners[&end].values().any(|is_bad| !is_bad),
         });
         match side {
             Side::In => culprit.inward = explained,

@@ -265,6 +265,10 @@ impl Case<'_> {
                 "; the fault may also lie at {}, or between the two",
                 self.port(other)
             ),
+            _ if culprit.has_friend => {
+                "; since it works with other hosts, the fault may also lie between their switches"
+                    .into()
+            }
             _ => String::new(),
         }
     }

@@ -127,6 +127,11 @@ pub(super) fn run<E>(
     results
         .samples
         .extend(play(Trial::Speed, &schedule::disjoint(&alive, usize::MAX))?);
+    // A port may have died meanwhile.
+    let mut stopped = those(&results, &|sample| sample.rate().is_none());
+    stopped.retain(|link| alive.contains(link));
+    results.keep_best(play(Trial::ReachAgain, &schedule::by_port(&stopped))?);
+    let alive = those(&results, &|sample| sample.outcome >= Outcome::Reaches);
 
     let mut controls = BTreeMap::new();
     for (network, (median, link)) in usual_links(cluster, &results) {
@@ -176,8 +181,13 @@ fn usual_links(cluster: &Cluster, results: &Results) -> BTreeMap<usize, (u64, Li
         let usual_line = median(links.iter().flat_map(|it| line_rates(it.1)).flatten());
         links.retain(|it| line_rates(it.1).iter().any(|&rate| rate <= usual_line));
         links.sort_unstable();
-        // One bad port of three spoils most links, so the plain median could be a slow one.
-        let (upper_quartile, _) = *links.get(links.len() * 3 / 4)?;
+        // A few bad ports spoil most links, but a good port still has one that is good.
+        let ends = links
+            .iter()
+            .flat_map(|&(rate, link)| [(link.from, rate), (link.to, rate)]);
+        let mut bests = Vec::from_iter(BTreeMap::from_iter(ends).into_values());
+        bests.sort_unstable();
+        let upper_quartile = *bests.get(bests.len() * 3 / 4)?;
         links.retain(|&(rate, _)| rate >= upper_quartile / SLOW_RATIO);
         Some((network, links[links.len() / 2]))
     };

@@ -85,10 +85,14 @@ impl Team {
         };
         let mine = postcard::to_stdvec(mine).map_err(garbled)?;
         let timeout = self.bootstrap_timeout.saturating_add(self.lag);
-        let all = self
-            .exchange
-            .all_gather(&mine, timeout)
-            .map_err(Error::from)?;
+        let all = match self.exchange.all_gather(&mine, timeout) {
+            Err(error) if !self.lag.is_zero() => {
+                return Err(Failure::failed(format!(
+                    "every rank had started, and one has since died or hung: {error}"
+                )));
+            }
+            all => all.map_err(Error::from)?,
+        };
         all.iter()
             .map(|bytes| postcard::from_bytes(bytes).map_err(garbled))
             .collect()

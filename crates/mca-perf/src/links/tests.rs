@@ -325,3 +325,10 @@ fn the_picture_has_each_host_as_text_and_a_cell_for_each_link() {
     assert_eq!(picture.matches(": MTU</title>").count(), 6);
     assert_eq!(picture.matches("B/s</title>").count(), 6);
 }
+
+#[test]
+fn half_of_the_hosts_being_slow_does_not_set_the_pace() {
+    let mut model = Model::new(4, 1);
+    (model.faults).extend([2, 3].map(|host| (end(host, 0), Fault::SlowBothWays)));
+    assert_eq!(model.run().named, ["slow n2 eth0", "slow n3 eth0"]);
+}

@@ -3,6 +3,7 @@
 use std::fmt::Write as _;
 use std::fs::{self, OpenOptions};
 use std::io::{self, Write as _};
+use std::os::unix::fs::OpenOptionsExt as _;
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
@@ -11,6 +12,7 @@ use mca_core::param::{Error, Params};
 use mca_core::{Log, log};
 use mca_msg::traffic::LaneTraffic;
 use mca_msg::{LaneState, Peer};
+use rustix::fs::OFlags;
 use serde_json::json;
 
 use super::lanes::LaneUse;
@@ -93,8 +95,10 @@ impl Stats {
         let describe = |lane: &LaneTraffic| (lane.peer, LaneUse::new(&self.card, lane));
         let lanes: Vec<_> = lanes.iter().map(describe).collect();
         let lines = (self.lines.as_ref()).map(|path| {
-            // In one write, so that ranks can share a file.
-            let file = OpenOptions::new().create(true).append(true).open(path);
+            // In one write, so that ranks can share a file. A pipe with no reader must not stop the job.
+            let mut options = OpenOptions::new();
+            options.custom_flags(OFlags::NONBLOCK.bits().cast_signed());
+            let file = options.create(true).append(true).open(path);
             let text = self.json(&lanes, is_last);
             (
                 path,

@@ -118,7 +118,7 @@ fn either_lane_can_die_under_a_message_and_is_used_again_when_it_is_back() {
             assert_eq!((failed.state, failed.failovers), (LaneState::Failed, 1));
         }
         cluster.net().set_cable(lane, PAIR, true);
-        chat(&cluster, 3 * SECOND);
+        chat(&cluster, 7 * SECOND);
         let all = ["sim0", "sim1"].map(|nic| (nic.to_owned(), LaneState::Active));
         for node in PAIR {
             assert_eq!(states(&cluster, node), all);
@@ -191,15 +191,64 @@ fn a_drop_waits_until_its_last_message_has_found_a_way() {
 
 #[test]
 fn a_goodbye_finds_its_way_round_a_lane_that_died_unseen() {
-    let mut plan = with_standbys(2);
-    (plan.lanes.iter_mut()).for_each(|it| it.abilities.reports_death = true);
-    let cluster = Cluster::new(&plan, 0);
+    let cluster = like_tcp(with_standbys(2));
     carry(&cluster, 8);
     cluster.run_for(SECOND);
     cluster.net().set_cable(0, PAIR, false);
     assert_eq!(cluster.take(0).close(), Ok(()));
     let ended = cluster.on(1, |it| it.recv_vec(Match::new(0, 0), 8));
     assert_eq!(ended.unwrap_err().cause(), Some(Cause::Closed));
+}
+
+fn like_tcp(mut plan: Plan) -> Arc<Cluster> {
+    (plan.lanes.iter_mut()).for_each(|it| it.abilities.reports_death = true);
+    Cluster::new(&plan, 0)
+}
+
+#[test]
+fn a_lane_that_was_cut_unheard_takes_over_from_a_lead_that_stays_dead() {
+    for attempts in 1..6 {
+        let cluster = like_tcp(with_standbys(2));
+        carry(&cluster, 8);
+        (0..2).for_each(|lane| cluster.net().set_cable(lane, PAIR, false));
+        cluster.on(0, |it| it.send(1, 1, b"held")).unwrap();
+        for _ in 0..attempts {
+            cluster.run_for(3 * SECOND);
+            cluster.net().break_connection(1, 0, 1, false);
+        }
+        cluster.net().set_cable(1, PAIR, true);
+        let start = cluster.now();
+        let got = cluster.on(1, |it| it.recv_vec(Match::new(0, 1), 4));
+        assert_eq!(got.unwrap().1, b"held");
+        carry(&cluster, 100_000);
+        assert!(cluster.now() - start < 15 * SECOND, "{attempts}");
+    }
+}
+
+#[test]
+fn a_close_delivers_round_a_dead_lane_to_a_peer_that_computes() {
+    let cluster = like_tcp(with_standbys(2));
+    carry(&cluster, 8);
+    cluster.net().set_cable(0, PAIR, false);
+    let mut receiver = cluster.take(1);
+    cluster.on(0, |it| it.send(1, 0, b"last")).unwrap();
+    assert_eq!(cluster.take(0).close(), Ok(()));
+    assert_eq!(receiver.recv_vec(Match::any(), 4).unwrap().1, b"last");
+}
+
+#[test]
+fn a_peer_that_dies_gets_no_lane_blamed() {
+    let cluster = like_tcp(plan(2));
+    carry(&cluster, 100_000);
+    cluster.net().cut_off(1);
+    cluster.take(1).abort();
+    cluster.run_for(3 * SECOND);
+    assert!(cluster.on(0, |it| it.failure(1).is_some()));
+    assert!(
+        lanes(&cluster, 0)
+            .iter()
+            .all(|it| it.state == LaneState::Active)
+    );
 }
 
 fn with_a_card() -> Arc<Cluster> {

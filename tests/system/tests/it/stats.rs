@@ -1,6 +1,7 @@
 //! Counters in files, from a program that knows nothing of them.
 
 use std::fs;
+use std::process::Command;
 use std::time::Duration;
 
 use mca_runtime::{Endpoint, Match};
@@ -64,7 +65,18 @@ fn each_lane_is_written_at_intervals_and_at_close() {
 
 #[test]
 fn a_file_that_cannot_be_written_costs_no_message() {
-    let [a, _b] = pair(&[("transport_stats_file", "/nonexistent/%h-%r")]);
-    assert_eq!(a.lanes(1)[0].messages_sent, 2);
-    assert_eq!(a.close(), Ok(()));
+    let folder = tempfile::tempdir().unwrap();
+    let pipe = folder.path().join("unread");
+    assert!(
+        Command::new("mkfifo")
+            .arg(&pipe)
+            .status()
+            .unwrap()
+            .success()
+    );
+    for path in ["/nonexistent/%h-%r", pipe.to_str().unwrap()] {
+        let [a, _b] = pair(&[("transport_stats_file", path)]);
+        assert_eq!(a.lanes(1)[0].messages_sent, 2);
+        assert_eq!(a.close(), Ok(()));
+    }
 }
