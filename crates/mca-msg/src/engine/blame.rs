@@ -59,10 +59,14 @@ impl State {
              {cause}",
             them.host
         );
-        // A standby matters only once every lane before it has failed.
-        if them.lanes[lane].is_standby && them.lead < lane {
+        // Nothing has moved from a lane that still leads, or from a standby behind the lead.
+        if them.lead == lane || them.lanes[lane].is_standby && them.lead < lane {
             let log = &self.settings.log;
-            return log!(log, INFO, "the standby {failed} has failed: {cause}");
+            return log!(
+                log,
+                INFO,
+                "{failed} has failed towards peer {peer}: {cause}"
+            );
         }
         them.lanes[lane].counts.failovers += 1;
         let port = (link, (!is_own_fault).then(|| them.host.clone()));

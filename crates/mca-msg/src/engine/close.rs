@@ -185,7 +185,9 @@ impl Engine {
         let Some(bond) = bond.filter(|bond| !bond.replay.is_empty()) else {
             return them.bond.is_some() || slot.link.settled(peer);
         };
-        if slot.abilities.reports_death {
+        if bond.replay.is_behind() {
+            return false;
+        } else if slot.abilities.reports_death {
             return slot.link.settled(peer);
         }
         // A library's word is less sure than a kernel's, and does only for a peer that is not polling.
