@@ -193,6 +193,8 @@ impl PeerState {
             || !(self.sends.is_empty() && self.leaving.is_empty())
             || self.lanes.iter().any(|lane| !lane.transfers.is_empty())
             || self.emulation.as_ref().is_some_and(|e| e.has_backlog())
+            // A peer that closes waits for this echo.
+            || (self.bond.as_ref()).is_some_and(|bond| bond.echoes >> self.lead & 1 == 1)
     }
 
     /// Whether some request needs it to act.
