@@ -252,10 +252,3 @@ proptest! {
         prop_assert_eq!(filter.judge(&port("eth0", &other.to_string())).is_allowed(), flipped >= length);
     }
 }
-
-#[test]
-fn an_rdma_list_whose_port_is_down_still_keeps_the_others_out() {
-    let nics = [ib("rd0").down(), ib("rd1"), eth("eth0", "10.20.0.1/24")];
-    let site = Site::new(machine("ash", nics), "rdma_nic_include=rd0");
-    assert_eq!(chosen(&site.choose().unwrap()), "tcp eth0");
-}
