@@ -47,6 +47,8 @@ impl Context {
     ///
     /// [`Self::choose`] and its like do so themselves. A job that joins needs no local rank.
     ///
+    /// Unstable.
+    ///
     /// # Errors
     /// On that warning under `mca_strict`.
     pub fn warn_if_unplaced(&self, choice: &Choice) -> Result<(), Error> {
@@ -64,7 +66,13 @@ impl Context {
         }
     }
 
-    pub(crate) fn bootstrap(&self) -> Result<Box<dyn Exchange>, Error> {
+    /// Meets the job's other ranks, and opens no link. It takes the place of [`Self::join`].
+    ///
+    /// Unstable.
+    ///
+    /// # Errors
+    /// If no bootstrap applies.
+    pub fn exchange(&self) -> Result<Box<dyn Exchange>, Error> {
         let mut joined = None;
         let selected = self
             .catalog()

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use mca_core::job::{Check, check};
 use mca_core::machine::{Fabric, Machine, Process};
 use mca_core::select::{Choice, Host, Peers, Plan, socket_offers};
-use mca_core::{Exchange, Framework, Offers, TransportFramework};
+use mca_core::{Framework, Offers, TransportFramework};
 use mca_topo::{Detail, Snapshot, discover};
 
 use super::{Context, Origin, locked, process, transports};
@@ -97,15 +97,9 @@ impl Context {
         Ok(check(sockets.as_ref().unwrap_or(&self.selector), &hosts))
     }
 
-    /// Meets the job's other ranks, and opens no link. It takes the place of [`Self::join`].
-    ///
-    /// # Errors
-    /// If no bootstrap applies.
-    pub fn exchange(&self) -> Result<Box<dyn Exchange>, Error> {
-        self.bootstrap()
-    }
-
     /// The names of the host's NICs, usable or not, and of devices that only a provider knows.
+    ///
+    /// Unstable.
     pub fn ports(&self) -> BTreeSet<String> {
         let inventory = locked(&self.inventory);
         let offers = inventory.offers.values().flat_map(|answer| &answer.offers);
@@ -118,6 +112,8 @@ impl Context {
     }
 
     /// This context as if the host had only one of its [`Self::ports`]. It does not warn that a better one goes unused.
+    ///
+    /// Unstable.
     #[must_use]
     pub fn confined_to(&self, port: &str) -> Self {
         Self {

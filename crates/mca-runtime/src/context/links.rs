@@ -2,7 +2,6 @@
 
 use mca_core::job::{Agreement, Card, Lineup};
 use mca_core::link::{Identity, Link, LinkError};
-use mca_core::machine::Nic;
 use mca_core::select::{Host, Peers, PlannedPort};
 use mca_core::{Log, Opening, log};
 use mca_msg::config::PortCheck;
@@ -66,8 +65,7 @@ impl Context {
 
     /// Tells whether the port of this name is down. Nothing is known of a machine that was described.
     pub(crate) fn port_check(&self, name: &str) -> PortCheck {
-        let is_named = |nic: &&Nic| nic.name == name || nic.interface.as_deref() == Some(name);
-        let nic = self.machine.nics.iter().find(is_named);
+        let nic = self.machine.nic(name);
         let nic = nic.filter(|_| self.origin != Origin::Given).cloned();
         Box::new(move || nic.as_ref().is_some_and(mca_topo::is_down))
     }

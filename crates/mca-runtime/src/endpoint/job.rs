@@ -115,7 +115,7 @@ impl Context {
     /// If no bootstrap applies or a rank does not come. If any rank has no usable choice, or any two
     /// cannot talk, every rank gets the same error.
     pub fn join(&self) -> Result<Job, Error> {
-        let mut exchange = self.bootstrap()?;
+        let mut exchange = self.exchange()?;
         let (rank, size) = (exchange.rank(), exchange.size());
         self.sign_logs(Some(rank));
         // A context leaves out what would not open, so a second try may agree on something else.
