@@ -125,7 +125,8 @@ pub trait Link: Send {
     ///
     /// Both ends give the same `salt`, a new one each time, and go by their ids with it XORed in. So
     /// nothing of an earlier connection is heard. Keys that the peer exported before can still be
-    /// imported. Neither end sends until both have done this.
+    /// imported. Neither end sends until both have done this, unless the link
+    /// [reports deaths](Abilities::reports_death). That one must then deliver the frame, or fail the peer.
     fn renew_peer(
         &mut self,
         _peer: PeerIndex,

@@ -43,9 +43,14 @@ impl SimulatedLink {
             end.was_refused = true;
             return false;
         }
-        let (salt, is_out) = (end.salt(), end.is_out);
+        let (salt, is_out, is_removed) = (end.salt(), end.is_out, end.removed);
+        let is_early = salt != 0 && !net.ends[self.lane][peer][self.node].salts.contains(&salt);
+        assert!(
+            !is_early || self.kind.abilities.reports_death || net.liar.is_some(),
+            "sent before the peer had renewed"
+        );
         net.frames_sent[self.lane] += 1;
-        if end.removed || !is_out && net.ends[self.lane][peer][self.node].has_ended(salt) {
+        if is_removed || !is_out && net.ends[self.lane][peer][self.node].has_ended(salt) {
             return true;
         }
         net.pace = Duration::ZERO;

@@ -148,11 +148,14 @@ impl Engine {
     fn redial(&mut self, peer: Peer, now: Duration) -> bool {
         let mut has_any = false;
         for lane in 0..self.state.peers[peer].lanes.len() {
-            let Some(bond) = self.state.peers[peer].bond.as_deref_mut() else {
+            let them = &mut self.state.peers[peer];
+            let Some(bond) = them.bond.as_deref_mut() else {
                 break;
             };
+            // Any other link would lose the probe in silence, and wait for it ever after.
+            let may_be_early = self.state.ports[them.lanes[lane].link].reports_death;
             let path = &bond.paths[lane];
-            if matches!(path.cut, Some(Cut::Parted { .. })) && !path.is_removed {
+            if may_be_early && matches!(path.cut, Some(Cut::Parted { .. })) && !path.is_removed {
                 has_any = true;
                 match path.takes_probes() {
                     true if path.tries <= 1 || now >= path.rests_until => bond.probe(lane),

@@ -13,7 +13,7 @@ pub(crate) enum Standing {
     Good,
     /// It gets nothing new while another will do.
     Doubted,
-    /// Its connection is being given up, or has been. Nothing is sent on it.
+    /// Its connection is being given up, or has been. No transfer goes by it.
     Cut,
 }
 

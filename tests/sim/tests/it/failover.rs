@@ -226,6 +226,24 @@ fn a_lane_that_was_cut_unheard_takes_over_from_a_lead_that_stays_dead() {
 }
 
 #[test]
+fn a_link_that_cannot_refuse_is_not_used_before_the_peer_has_renewed_it() {
+    let mut plan = plan(2);
+    (plan.lanes.iter_mut()).for_each(|it| it.abilities.reports_death = false);
+    let cluster = Cluster::new(&plan, 0);
+    carry(&cluster, 8);
+    cluster.net().set_cable(0, PAIR, false);
+    cluster.net().break_connection(1, 0, 1, false);
+    cluster.run_for(3 * SECOND);
+    cluster.net().set_cable(0, PAIR, true);
+    chat(&cluster, 7 * SECOND);
+    let states = states(&cluster, 0);
+    assert!(
+        states.iter().all(|it| it.1 == LaneState::Active),
+        "{states:?}"
+    );
+}
+
+#[test]
 fn a_close_delivers_round_a_dead_lane_to_a_peer_that_computes() {
     let cluster = like_tcp(with_standbys(2));
     carry(&cluster, 8);
