@@ -5,13 +5,14 @@ use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use mca_core::link::Identity;
 use mca_core::{Log, log};
 use mca_sys::{CloseOnFork, SpareDescriptor, is_out_of_descriptors};
 use rustix::io::Errno;
 use rustix::net::{self, SocketFlags};
 use socket2::Socket;
 
-use crate::handshake::{Call, Greeting, Own, RecentCalls};
+use crate::handshake::{Call, Greeting, RecentCalls};
 use crate::poller::{Owner, Poller, Watched};
 use crate::sockets::{Local, explain};
 
@@ -81,15 +82,15 @@ impl Acceptor {
     }
 
     /// Accepts and listens. Returns the callers, and whether more connections may be waiting.
-    pub(crate) fn admit(&mut self, now: Duration, own: Own<'_>) -> (Vec<Caller>, bool) {
+    pub(crate) fn admit(&mut self, now: Duration, me: &Identity) -> (Vec<Caller>, bool) {
         let mut callers = Vec::new();
         for _ in 0..self.strangers.len() {
             if let Some(stranger) = self.strangers.pop_front() {
-                self.hear(stranger, now, own, &mut callers);
+                self.hear(stranger, now, me, &mut callers);
             }
         }
         self.restore_spare();
-        let accepted = self.accept(now, own, &mut callers);
+        let accepted = self.accept(now, me, &mut callers);
         self.resting = accepted.is_err();
         if let Err(error) = &accepted {
             // The connection stays in the backlog, so a watched listener would be ready for ever.
@@ -115,7 +116,7 @@ impl Acceptor {
     fn accept(
         &mut self,
         now: Duration,
-        own: Own<'_>,
+        me: &Identity,
         callers: &mut Vec<Caller>,
     ) -> io::Result<bool> {
         self.watch_listeners()?;
@@ -141,7 +142,7 @@ impl Acceptor {
                     greeting: Greeting::new(),
                     since: now,
                 };
-                self.hear(stranger, now, own, callers);
+                self.hear(stranger, now, me, callers);
             }
             has_more = true;
         }
@@ -159,13 +160,13 @@ impl Acceptor {
         &mut self,
         mut stranger: Stranger,
         now: Duration,
-        own: Own<'_>,
+        me: &Identity,
         callers: &mut Vec<Caller>,
     ) {
         let waited = now.saturating_sub(stranger.since);
         let late = self.hello_timeout.is_some_and(|limit| waited > limit);
         let call = match stranger.greeting.read(&stranger.socket) {
-            Ok(Some(hello)) => Call::hear(hello, own, self.address)
+            Ok(Some(hello)) => Call::hear(hello, me, self.address)
                 .and_then(|call| self.recent.admit(call))
                 .map(Some),
             Ok(None) if late => Err(ErrorKind::TimedOut.into()),

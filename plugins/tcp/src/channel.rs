@@ -159,7 +159,12 @@ impl Channel {
             self.route.address
         );
         self.waiting_since = None;
-        let call = Call::new(self.me.id, self.route.identity, self.route.address);
+        let call = Call::new(
+            self.me.id,
+            self.route.identity,
+            self.route.salt,
+            self.route.address,
+        );
         match call.and_then(|call| Ok((call, shared.local.dial(self.route.address)?))) {
             Ok((call, socket)) => {
                 self.dialed = Some(Box::new((call, Greeting::new())));

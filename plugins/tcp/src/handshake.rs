@@ -1,12 +1,13 @@
 //! The hello that starts each direction of a socket.
 //!
 //! A hello proves knowledge of a card's secret by an HMAC, and waits for no challenge, so frames
-//! follow it at once. It is the magic, three words (kind, sender, earlier), the caller's nonce, and
-//! the HMAC of those with the receiver's id and the listener's address.
+//! follow it at once. It is the magic, three words (kind, sender, and a call's salt or an
+//! answer's `earlier`), the caller's nonce, and the HMAC of those with the receiver's id and the listener's address.
 //!
 //! A recorded hello therefore fits no other listener or direction. At its own it is refused while
 //! its sender is connected or remembered as gone, and while it is among the [`RecentCalls`].
-//! A renewal changes both ids, so a hello with a former salt fits nowhere.
+//! A renewal changes both ids. So a call with a former salt is from one that has gone, and a call with
+//! a later one is from a stranger, who waits until this end has renewed as often.
 
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
@@ -28,14 +29,13 @@ const CALL: u64 = 0;
 const ANSWER: u64 = 1;
 const REFUSAL: u64 = 2;
 
-/// This end's identity, salted as it is for the peer with a given id.
-pub(crate) type Own<'a> = &'a dyn Fn(u64) -> Identity;
-
 /// One connection, as both of its ends know it.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Call {
     pub(crate) caller: u64,
     pub(crate) callee: Identity,
+    /// What is XORed into both of those.
+    pub(crate) salt: u64,
     listener: SocketAddr,
     nonce: [u8; 16],
 }
@@ -50,27 +50,34 @@ pub(crate) enum Reply {
 }
 
 impl Call {
-    pub(crate) fn new(caller: u64, callee: Identity, listener: SocketAddr) -> io::Result<Self> {
+    pub(crate) fn new(
+        caller: u64,
+        callee: Identity,
+        salt: u64,
+        listener: SocketAddr,
+    ) -> io::Result<Self> {
         let mut nonce = [0; 16];
         getrandom::fill(&mut nonce).map_err(|error| io::Error::other(error.to_string()))?;
         Ok(Self {
             caller,
             callee,
+            salt,
             listener,
             nonce,
         })
     }
 
-    /// The call that a hello to this listener makes. `own` says who we are to a caller of that id.
-    pub(crate) fn hear(hello: &[u8; HELLO], own: Own<'_>, at: SocketAddr) -> io::Result<Self> {
-        let me = own(word(hello, 2));
+    /// The call that a hello to this listener makes.
+    pub(crate) fn hear(hello: &[u8; HELLO], me: &Identity, at: SocketAddr) -> io::Result<Self> {
+        let salt = word(hello, 3);
         let call = Self {
             caller: word(hello, 2),
-            callee: me,
+            callee: me.salted(salt),
+            salt,
             listener: at,
             nonce: std::array::from_fn(|at| hello[32 + at]),
         };
-        call.verify(hello, CALL, 0, &me).map(|()| call)
+        call.verify(hello, CALL, salt, me).map(|()| call)
     }
 
     pub(crate) fn hear_reply(&self, hello: &[u8; HELLO], me: &Identity) -> io::Result<Reply> {
@@ -82,7 +89,7 @@ impl Call {
     }
 
     pub(crate) fn hello(&self) -> [u8; HELLO] {
-        self.sign(CALL, 0, &self.callee)
+        self.sign(CALL, self.salt, &self.callee)
     }
 
     pub(crate) fn answer(&self, caller: &Identity, earlier: u64) -> [u8; HELLO] {
@@ -94,8 +101,8 @@ impl Call {
         self.sign(REFUSAL, 0, &self.callee)
     }
 
-    fn sign(&self, kind: u64, earlier: u64, key: &Identity) -> [u8; HELLO] {
-        let (signed, mac) = self.begin(kind, earlier, key);
+    fn sign(&self, kind: u64, detail: u64, key: &Identity) -> [u8; HELLO] {
+        let (signed, mac) = self.begin(kind, detail, key);
         let mut hello = [0; HELLO];
         hello[..SIGNED].copy_from_slice(&signed);
         hello[SIGNED..].copy_from_slice(&mac.finalize());
@@ -106,10 +113,10 @@ impl Call {
         &self,
         hello: &[u8; HELLO],
         kind: u64,
-        earlier: u64,
+        detail: u64,
         key: &Identity,
     ) -> io::Result<()> {
-        let (signed, mac) = self.begin(kind, earlier, key);
+        let (signed, mac) = self.begin(kind, detail, key);
         let shown = std::array::from_fn(|at| hello[SIGNED + at]);
         if mac.finalize_verify(&shown) && hello[..SIGNED] == signed {
             return Ok(());
@@ -119,12 +126,12 @@ impl Call {
         ))
     }
 
-    fn begin(&self, kind: u64, earlier: u64, key: &Identity) -> (Vec<u8>, HMAC) {
+    fn begin(&self, kind: u64, detail: u64, key: &Identity) -> (Vec<u8>, HMAC) {
         let (sender, receiver) = match kind {
             CALL => (self.caller, self.callee.id),
             _ => (self.callee.id, self.caller),
         };
-        let words = [kind, sender, earlier].map(u64::to_le_bytes);
+        let words = [kind, sender, detail].map(u64::to_le_bytes);
         let signed = [NAME, &[VERSION][..], words.as_flattened(), &self.nonce].concat();
         let mut mac = HMAC::new(key.secret);
         mac.update(&signed);

@@ -233,10 +233,7 @@ impl TcpLink {
 
     fn take_out(&mut self, index: PeerIndex, why: Departure) -> Option<Peer> {
         let peer = self.peers.remove(index)?;
-        match peer.route.salt {
-            0 => self.roster.dismiss(peer.route.identity.id, why),
-            _ => self.roster.forget(peer.route.identity.id),
-        }
+        self.roster.dismiss(peer.route.identity.id, why);
         self.hot.retain(|hot| hot.peer != index);
         self.broken.retain(|&other| other != index);
         self.active.retain(|&other| other != index);

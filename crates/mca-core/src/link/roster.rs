@@ -109,11 +109,6 @@ impl<C> Roster<C> {
         self.departed.push_back(Departed { id, why, was_peer });
     }
 
-    /// Drops a peer that need not be remembered, since nobody can connect under its id again.
-    pub fn forget(&mut self, id: u64) {
-        take(&mut self.peers, id);
-    }
-
     fn unpark(&mut self, id: u64) -> Option<C> {
         let ticket = take(&mut self.tickets, id)?;
         take(&mut self.parked, ticket).map(|(_, connection)| connection)

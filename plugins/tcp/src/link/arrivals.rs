@@ -20,11 +20,7 @@ impl TcpLink {
         if self.may_free_parked {
             return true;
         }
-        let own = |caller| match self.roster.standing(caller) {
-            Standing::Peer(peer) => self.shared.me.salted(self.peers[peer].route.salt),
-            _ => self.shared.me,
-        };
-        let (callers, has_more) = self.acceptor.admit(self.shared.now, &own);
+        let (callers, has_more) = self.acceptor.admit(self.shared.now, &self.shared.me);
         callers.into_iter().for_each(|caller| self.receive(caller));
         self.acceptor.restore_spare();
         has_more
@@ -43,8 +39,6 @@ impl TcpLink {
             inbox: Inbox::default(),
         };
         match (self.roster.standing(call.caller), shortage) {
-            // A renewed peer that an earlier call of this batch has failed.
-            (Standing::Stranger, _) if call.callee.id != self.shared.me.id => {}
             (Standing::Departed(Departure::NoDescriptor), _) => refuse(&accepted),
             (Standing::Parked | Standing::Departed(_), _) => {}
             (Standing::Peer(peer), _) if self.channel(peer).is_some_and(|it| !it.takes_call()) => {}
@@ -91,9 +85,23 @@ impl TcpLink {
     /// Reads once from a parked connection whose caller has hung up, and closes it at its end.
     /// Says how many bytes came.
     pub(super) fn let_go(&mut self, ticket: u32, sink: &mut dyn Sink) -> usize {
-        let Some((id, Accepted { socket, inbox, .. })) = self.roster.parked(ticket) else {
+        let Some((
+            id,
+            Accepted {
+                call,
+                socket,
+                inbox,
+            },
+        )) = self.roster.parked(ticket)
+        else {
             return 0;
         };
+        self.may_free_parked = true;
+        // A renewal that was given up had only probes to send.
+        if call.salt != 0 {
+            self.roster.dismiss(id, Departure::Closed);
+            return 0;
+        }
         let buffer = &mut self.shared.read_buffer;
         let came = inbox.read_early(socket.as_fd(), buffer, id, sink);
         match &came {
@@ -101,7 +109,6 @@ impl TcpLink {
             Err(_) => self.roster.dismiss(id, Departure::Lost),
             Ok(_) => {}
         }
-        self.may_free_parked = true;
         came.unwrap_or(0)
     }
 }

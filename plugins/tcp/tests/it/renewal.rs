@@ -9,15 +9,17 @@ const CABLE: [(&str, &str, &str); 1] = [("fab0", "10.1.0.1/24", "10.1.0.2/24")];
 const REJECT: &str = "nft 'add table inet cut; add chain inet cut in { type filter hook input priority 0; }; \
                       add rule inet cut in meta l4proto tcp reject with icmp type port-unreachable'";
 
+fn renew_one(end: &mut End, other: &End, salt: u64) {
+    assert!(end.link.drain_peer(0));
+    end.link.remove_peer(0);
+    assert!((end.link).renew_peer(0, other.identity, &other.link.address(), salt));
+    end.heard.failure = None;
+    end.heard.frames.clear();
+}
+
 fn renew(a: &mut End, b: &mut End, salt: u64) {
-    let cards = [&*b, &*a].map(|end| (end.identity, end.link.address()));
-    for (end, (identity, address)) in [a, b].into_iter().zip(cards) {
-        assert!(end.link.drain_peer(0));
-        end.link.remove_peer(0);
-        assert!(end.link.renew_peer(0, identity, &address, salt));
-        end.heard.failure = None;
-        end.heard.frames.clear();
-    }
+    renew_one(a, b, salt);
+    renew_one(b, a, salt);
 }
 
 #[test]
@@ -42,6 +44,30 @@ fn calls_left_in_the_accept_queue_are_not_heard() {
         round_trip(&mut a, &mut b);
         assert_eq!((a.numbers(), b.numbers()), (vec![2, 7], vec![1, 7]));
     }
+}
+
+#[test]
+fn of_two_ends_that_have_renewed_unequally_often_only_the_one_behind_is_refused() {
+    let (mut ahead, mut behind) = pair(&[]);
+    (1..=3).for_each(|salt| renew_one(&mut ahead, &behind, salt << 40));
+    ahead.send(1, b"");
+    for salt in 1..3 {
+        renew_one(&mut behind, &ahead, salt << 40);
+        behind.send(99, b"stale");
+        until(|| {
+            ahead.poll();
+            behind.link.poll(&mut behind.heard);
+            behind.heard.failure.is_some()
+        });
+        assert!(behind.heard.is_hang_up);
+    }
+    renew_one(&mut behind, &ahead, 3 << 40);
+    until(|| {
+        ahead.poll();
+        behind.poll();
+        !behind.heard.frames.is_empty()
+    });
+    assert_eq!((ahead.numbers(), behind.numbers()), (vec![], vec![1]));
 }
 
 #[test]
