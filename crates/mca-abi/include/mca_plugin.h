@@ -264,8 +264,8 @@ typedef struct mca_link_ops {
     /* Learns again of a peer that was removed, under its old number; false means that it cannot. Both ends give
      * the same `salt`, a new one each time, and go by their ids with it XORed in, so that nothing of an earlier
      * connection is heard. Keys that the peer exported before can still be imported. Neither end sends until both
-     * have done this, except with MCA_LINK_REPORTS_DEATH: such a link must then deliver the frame, or fail the
-     * peer. The first hosts never ask. Default: false. */
+     * have done this, except with MCA_LINK_REPORTS_DEATH: such a link keeps an early frame until this end has
+     * been given its salt, and hangs up on a former salt. The first hosts never ask. Default: false. */
     bool (*renew_peer)(void *link, uint32_t peer, const mca_identity *, const void *address, size_t len,
                        uint64_t salt);
 } mca_link_ops;
@@ -317,6 +317,7 @@ typedef struct mca_link {
     bool copies_on_cpu; /* the caller's core does the copying in a put or get */
     uint64_t flags;     /* of MCA_LINK_ */
     size_t max_bulk;    /* the longest body worth giving `send_bulk` at once; 0 means 4 MiB */
+    size_t min_bulk;    /* the shortest that it is given; shorter ones are copied through frames */
 } mca_link;
 
 /* ---- Answering ---- */

@@ -232,6 +232,7 @@ structs! {
         // Nothing may be added before this, in padding that an older plugin's `size` covers.
         flags: u64,
         max_bulk: usize,
+        min_bulk: usize,
     }
     fixed Reply = "mca_reply" {
         size: u32,

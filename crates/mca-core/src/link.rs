@@ -46,6 +46,8 @@ pub struct Abilities {
     pub atomics: bool,
     /// The longest body worth giving [`Link::send_bulk`] at once. Later frames wait behind it.
     pub max_bulk: usize,
+    /// The shortest body that [`Link::send_bulk`] is given. Shorter ones are copied through frames.
+    pub min_bulk: usize,
     /// Whether it can take a bulk body back from one peer and go on. If not, a pair that could
     /// outlive the lane copies its large messages through frames.
     pub recalls_bulk: bool,
@@ -66,6 +68,7 @@ impl Abilities {
             copies_on_cpu: false,
             atomics: false,
             max_bulk: 4 << 20,
+            min_bulk: 0,
             recalls_bulk: true,
             holds_frames: true,
             reports_death: false,
@@ -126,7 +129,8 @@ pub trait Link: Send {
     /// Both ends give the same `salt`, a new one each time, and go by their ids with it XORed in. So
     /// nothing of an earlier connection is heard. Keys that the peer exported before can still be
     /// imported. Neither end sends until both have done this, unless the link
-    /// [reports deaths](Abilities::reports_death). That one must then deliver the frame, or fail the peer.
+    /// [reports deaths](Abilities::reports_death). That one keeps an early frame until this end has been
+    /// given its salt, and hangs up on a former salt, so that the end that is behind knows to catch up.
     fn renew_peer(
         &mut self,
         _peer: PeerIndex,

@@ -104,9 +104,7 @@ impl OfiLink {
         // A device moves large messages by get. Over sockets that would only imitate a send.
         abilities.bulk =
             over_sockets && !limits.registers_local && limits.message >= isize::MAX as usize / 2;
-        if spare.endpoint.library.cannot_reassemble(driver) {
-            abilities.max_bulk = BUFFER;
-        }
+        abilities.min_bulk = spare.endpoint.library.shortest_safe_body(driver);
         abilities.recalls_bulk = false;
         abilities.copies_on_cpu = over_sockets;
         // A provider reports only operations that fail.

@@ -70,10 +70,16 @@ impl Library {
         self.version < 2 << 16 && matches!(driver, "tcp;ofi_rxm" | "net;ofi_rxm")
     }
 
-    /// Whether this provider crashes when a connection ends with a message half reassembled, as rxm
-    /// does in 2.6. It sends whole what fits one of its buffers, which are as long as ours.
-    pub(crate) fn cannot_reassemble(&self, driver: &str) -> bool {
-        self.version >= 2 << 16 && driver.ends_with(";ofi_rxm")
+    /// rxm 2 crashes when a connection ends with a message half reassembled. It cuts up those that
+    /// are longer than a frame and too short for its rendezvous, which begins here or lower.
+    pub(crate) fn shortest_safe_body(&self, driver: &str) -> usize {
+        if self.version < 2 << 16 || !driver.ends_with(";ofi_rxm") {
+            return 0;
+        }
+        let setting = |name| std::env::var(name).ok()?.parse::<usize>().ok();
+        let buffer = setting("FI_OFI_RXM_BUFFER_SIZE").unwrap_or(16 << 10);
+        let limit = setting("FI_OFI_RXM_SAR_LIMIT").unwrap_or(buffer.saturating_mul(8));
+        limit.saturating_add(1)
     }
 
     /// Whether this provider crashes when a message comes while it closes, as rxm over verbs does

@@ -225,7 +225,7 @@ impl Link for SimulatedLink {
     }
 
     unsafe fn send_bulk(&mut self, peer: PeerIndex, head: Head, from: Span, token: u64) -> bool {
-        assert!(self.kind.abilities.bulk);
+        assert!(self.kind.abilities.bulk && from.len() >= self.kind.abilities.min_bulk);
         self.push(
             peer,
             head,

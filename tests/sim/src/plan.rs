@@ -101,6 +101,7 @@ impl Plan {
             let mut abilities = Abilities::frames(pick(random, &[1024, 8192, 32768]));
             abilities.eager_limit = pick(random, &[64, 1024, usize::MAX]);
             abilities.max_bulk = pick(random, &[40_000, 4 << 20]);
+            abilities.min_bulk = pick(random, &[0, 20_000]);
             abilities.bulk = random.bool();
             abilities.copies_on_cpu = random.bool();
             abilities.atomics = random.bool();

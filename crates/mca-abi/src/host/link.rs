@@ -58,6 +58,7 @@ impl LoadedLink {
         if link.max_bulk != 0 {
             abilities.max_bulk = link.max_bulk;
         }
+        abilities.min_bulk = link.min_bulk;
         abilities.holds_frames = ops.holds.is_some();
         abilities.reports_death = link.flags & table::LINK_REPORTS_DEATH != 0;
         abilities.recalls_bulk = link.flags & table::LINK_KEEPS_BULK == 0;

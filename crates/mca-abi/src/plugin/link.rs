@@ -75,6 +75,7 @@ pub(super) unsafe fn hand_over(mut link: Box<dyn Link>, reply: *mut Reply) {
             | (table::LINK_REPORTS_DEATH * u64::from(abilities.reports_death))
             | (table::LINK_KEEPS_BULK * u64::from(!abilities.recalls_bulk)),
         max_bulk: abilities.max_bulk,
+        min_bulk: abilities.min_bulk,
     };
     // SAFETY: the caller passes the host's reply, which copies all of this.
     unsafe { ((*reply).link)(reply, &opened) }

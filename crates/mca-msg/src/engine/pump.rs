@@ -314,8 +314,9 @@ impl Engine {
         let is_ordered = is_answer && (transfer.span.len() <= SHORT_ANSWER || is_bonded);
         let slot = &mut self.links[link];
         let abilities = slot.abilities;
-        if abilities.bulk && !is_ordered && (abilities.recalls_bulk || !is_bonded) {
-            let span = cut(transfer.span, abilities.max_bulk.max(abilities.max_body)).0;
+        let span = cut(transfer.span, abilities.max_bulk.max(abilities.max_body)).0;
+        let is_bulk = abilities.bulk && span.len() >= abilities.min_bulk;
+        if is_bulk && !is_ordered && (abilities.recalls_bulk || !is_bonded) {
             // SAFETY: as in `start_piece`.
             let is_sent = unsafe { slot.link.send_bulk(peer, head, span, token) };
             return (

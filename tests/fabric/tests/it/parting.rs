@@ -50,7 +50,7 @@ fn a_link_may_close_with_a_bulk_frame_half_received() {
         // The sender stops after more and more polls, and so at each stage of its frames.
         for polls in [1, 2, 4, 8] {
             let mut ends = way.job(2);
-            let mut body = vec![1; ends[0].link.abilities().max_bulk.min(100_000)];
+            let mut body = vec![1; ends[0].link.abilities().min_bulk.max(100_000)];
             pass(&mut ends, 0, 1, b"before");
             ends[1].record.places = vec![vec![0; body.len()]; 64];
             for at in 0..64 {
