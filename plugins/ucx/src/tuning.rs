@@ -70,6 +70,8 @@ pub(crate) fn basic(caches: bool, environment: Environment<'_>) -> Tuning {
         ("TCP_CONN_NB", "y"),
         // Selection has already weighed bridges.
         ("TCP_BRIDGE_ENABLE", "y"),
+        // A connection whose queue is full ends only when its retries do, and to Soft-RoCE 7 means for ever.
+        ("RC_RETRY_COUNT", "6"),
     ];
     if !caches {
         wishes.extend([("RCACHE_ENABLE", "n"), ("IB_REG_METHODS", "direct")]);
