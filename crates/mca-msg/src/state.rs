@@ -104,8 +104,8 @@ pub(crate) struct State {
     pub(crate) has_moved: bool,
     /// Whether the next scan has something to look at in a peer with several lanes.
     pub(crate) has_questions: bool,
-    /// The failed links that have been warned of, with the host unless the fault is here.
-    pub(crate) blamed: Vec<(usize, Option<Arc<str>>)>,
+    /// The failed links that have been warned of, with which ports were down, and the host unless the fault is here.
+    pub(crate) blamed: Vec<(usize, [bool; 2], Option<Arc<str>>)>,
     /// The warning of each peer's lanes that have failed.
     pub(crate) degraded: BTreeMap<(Peer, usize), String>,
 }

@@ -51,8 +51,9 @@ impl State {
         let Some((own, path)) = them.path(lane) else {
             return;
         };
-        path.owes_warning = false;
-        let (link, is_own_fault) = (own.link, path.is_down[0]);
+        (path.owes_warning, path.lacks_cause) = (false, !path.is_down.contains(&true));
+        let (link, is_down) = (own.link, path.is_down);
+        let is_own_fault = is_down[0];
         let [failed, left] = [link, them.link].map(|link| &self.ports[link].name);
         let text = format!(
             "{failed} has failed towards peer {peer} on host {}, and {left} is used in its place: \
@@ -68,8 +69,8 @@ impl State {
                 "{failed} has failed towards peer {peer}: {cause}"
             );
         }
-        them.lanes[lane].counts.failovers += 1;
-        let port = (link, (!is_own_fault).then(|| them.host.clone()));
+        them.lanes[lane].counts.failovers += u64::from(!self.degraded.contains_key(&(peer, lane)));
+        let port = (link, is_down, (!is_own_fault).then(|| them.host.clone()));
         if self.blamed.len() < MAX_WARNINGS && !self.blamed.contains(&port) {
             self.blamed.push(port);
             log!(self.settings.log, WARN, "{text}");
@@ -78,6 +79,17 @@ impl State {
         }
         self.degraded.insert((peer, lane), text);
         self.warn_strangers_off(link, is_own_fault);
+    }
+
+    /// Warns again of a failed lane whose port has since been found down. A card may be slow to say so.
+    pub(super) fn report_late_cause(&mut self, peer: Peer, lane: usize) {
+        if let Some((own, path)) = self.peers[peer].path(lane)
+            && !own.is_good()
+            && path.lacks_cause
+            && path.is_down.contains(&true)
+        {
+            self.report_failover(peer, lane);
+        }
     }
 
     /// Where a link seems dead for all, has the pairs that have yet to talk start on another lane.

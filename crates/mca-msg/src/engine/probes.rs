@@ -109,7 +109,9 @@ impl Engine {
                 let path = &mut bond.paths[at];
                 let is_due = match lane.standing {
                     Standing::Good => path.was_heard || lane.has_work(),
-                    Standing::Doubted => path.was_heard || now >= path.rests_until,
+                    Standing::Doubted if path.was_heard => true,
+                    // To connect by a port that is down is futile, and makes UCX abort on Soft-RoCE.
+                    Standing::Doubted => now >= path.rests_until && !path.is_down.contains(&true),
                     Standing::Cut => false,
                 };
                 if is_due || at == them.lead {
@@ -182,6 +184,9 @@ impl Engine {
             let Some((own, path)) = state.peers[peer].path(lane) else {
                 return;
             };
+            if !own.is_good() {
+                path.is_down[0] = state.ports[own.link].is_down(state.now);
+            }
             if path.inward && path.outward {
                 (path.inward, path.outward, path.strikes) = (false, false, 0);
                 // A lane that is full may not have got its probe yet, and needs no second.
@@ -204,6 +209,7 @@ impl Engine {
                     state.tell_of_lane(peer, lane, 0);
                 }
             }
+            self.state.report_late_cause(peer, lane);
         }
         self.state.choose_lead(peer);
     }
@@ -250,7 +256,8 @@ impl State {
         };
         let mut down = 0;
         for (at, lane) in them.lanes.iter().enumerate() {
-            let is_down = struck >> at & 1 == 1 && self.ports[lane.link].is_down(self.now);
+            let is_in_question = struck >> at & 1 == 1 || !lane.is_good();
+            let is_down = is_in_question && self.ports[lane.link].is_down(self.now);
             down |= Lanes::from(is_down) << at;
         }
         bond.echoes |= bond.heard;

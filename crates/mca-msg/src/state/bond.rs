@@ -62,6 +62,8 @@ pub(crate) struct Path {
     pub(crate) error: Option<String>,
     /// Whether to warn of it, once it is clear that the peer itself lives.
     pub(crate) owes_warning: bool,
+    /// Whether it was reported while no port was known to be down.
+    pub(crate) lacks_cause: bool,
     /// Whether its last connection was hung up, as all are when a peer ends.
     pub(crate) has_hung_up: bool,
 }

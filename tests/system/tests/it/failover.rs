@@ -1,6 +1,7 @@
 //! Networks that are dead from the start, or die under a job.
 
 use std::thread;
+use std::time::{Duration, Instant};
 
 use mca_system::rig::{Fault, NICS, Rig};
 use mca_system::{Order, Outcome, Process, Settings, all, bytes_sent};
@@ -97,6 +98,45 @@ fn a_job_falls_to_its_slow_network_which_it_had_never_touched() {
     for warning in warnings(&mut ranks) {
         assert!(warning.contains("and tcp on eth1 is used"), "{warning}");
     }
+}
+
+#[test]
+fn a_port_that_goes_down_after_its_lane_fell_silent_is_blamed_then() {
+    let Some(rig) = Rig::new(RATES) else { return };
+    let mut ranks = rig.job(&launcher());
+    rig.exchange(&mut ranks, JOB, 1 << 20, || rig.cut(0, Fault::Silence));
+    let blames = |warning: String| warning.contains(": eth0 of host elm is down");
+    assert_eq!(warnings(&mut ranks).map(blames), [false; 2]);
+    rig.cut(0, Fault::Carrier);
+    let start = Instant::now();
+    while warnings(&mut ranks).map(blames) != [true; 2] {
+        assert!(start.elapsed().as_secs() < 60);
+        rig.exchange(&mut ranks, (&[8], 1), 0, || {});
+    }
+    for (rank, peer) in ranks.iter_mut().zip([1, 0]) {
+        assert_eq!(rank.lanes(peer)[1].failovers, 1);
+    }
+}
+
+#[test]
+fn a_job_outlives_outages_that_overlap() {
+    let outlives = |fault| {
+        let Some(rig) = Rig::new(RATES) else { return };
+        // So that the ends give up many connections, and not equally many.
+        let mut ranks = rig.job(&launcher().with(&[("transport_tcp_connect_timeout", "1s")]));
+        rig.exchange(&mut ranks, (&[8, 3 << 20], 16), 1 << 20, || {
+            for (net, seconds) in [(0, 3), (1, 8)] {
+                rig.cut(net, fault);
+                thread::sleep(Duration::from_secs(seconds));
+            }
+            rig.mend(0);
+        });
+    };
+    thread::scope(|scope| {
+        for fault in [Fault::Carrier, Fault::Silence] {
+            scope.spawn(move || outlives(fault));
+        }
+    });
 }
 
 #[test]
