@@ -13,7 +13,7 @@
 
 use std::io;
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use mca_core::{BootstrapError, Exchange, Patience, missing_ranks};
 use serde::{Deserialize, Serialize};
@@ -22,6 +22,9 @@ use crate::call::{self, Caller};
 use crate::folder::{Folder, is_gone};
 use crate::seat::Seat;
 use crate::sweep::{room, sweep};
+
+/// Entries that come this soon are as fresh as those of a second call would be.
+const PROMPT: Duration = Duration::from_millis(10);
 
 #[derive(Serialize, Deserialize)]
 struct Entry {
@@ -115,14 +118,16 @@ impl Meeting {
                 self.folder.remove_with_content(&self.room(abandoned));
             }
             let _ = sweep(&self.folder);
-            if self.collect(&mut caller, entry, patience)?.is_none() {
-                return Ok(None);
-            }
+        }
+        let start = Instant::now();
+        let mut entries = self.collect(&mut caller, entry, patience)?;
+        if caller.is_some() && entries.is_some() && start.elapsed() > PROMPT {
             // A rank may have died during that long wait. It misses a second call, which its successor can answer.
             self.folder.remove_with_content(&self.room(self.nonce));
             self.job = Some(self.nonce.wrapping_add(1));
+            entries = self.collect(&mut caller, entry, patience)?;
         }
-        let Some(entries) = self.collect(&mut caller, entry, patience)? else {
+        let Some(entries) = entries else {
             return Ok(None);
         };
         if let Some(caller) = caller {

@@ -46,11 +46,17 @@ pub(super) fn numbered<T: FromStr + Ord>(folder: impl AsRef<Path>, prefix: &str)
 
 /// The kind and place of the PCI function at or above `device`, a path with no links in it.
 pub(super) fn pci_function(device: &Path) -> Option<(PciId, Location)> {
-    let (folder, address) = device
-        .ancestors()
-        .find_map(|folder| Some((folder, name(folder)?.parse::<PciAddress>().ok()?)))?;
+    let folder = device.ancestors().find(|it| pci_address(it).is_some())?;
+    Some((pci_id(folder), location(folder)))
+}
+
+fn pci_address(function: &Path) -> Option<PciAddress> {
+    name(function)?.parse().ok()
+}
+
+fn location(folder: &Path) -> Location {
     let mut location = Location::default();
-    location.pci = Some(address);
+    location.pci = pci_address(folder);
     let above = folder.ancestors().skip(1).filter_map(name);
     location.bridges = above.filter(|n| is_bridge(n)).map(str::to_owned).collect();
     location.bridges.reverse();
@@ -59,7 +65,7 @@ pub(super) fn pci_function(device: &Path) -> Option<(PciId, Location)> {
         location.cpus = value(folder.join("local_cpulist")).unwrap_or_default();
     }
     location.slot_bandwidth = slot_bandwidth(folder);
-    Some((pci_id(folder), location))
+    location
 }
 
 fn pci_id(function: &Path) -> PciId {
@@ -76,7 +82,9 @@ pub(super) fn functions(root: &Path, cpus: &CpuSet) -> Vec<Function> {
     let bus = root.join("sys/bus/pci/devices");
     let folders = entries(&bus).into_iter().map(|name| bus.join(name));
     let function = |folder: std::path::PathBuf| {
-        let (id, mut location) = pci_function(&folder.canonicalize().ok()?)?;
+        let id = Some(pci_id(&folder)).filter(|id| !id.is_plumbing())?;
+        // The link's target names the bridges above it.
+        let mut location = location(&bus.join(folder.read_link().ok()?));
         location.cpus = match location.cpus.intersection(cpus) {
             none if none.is_empty() => cpus.clone(),
             own => own,
@@ -87,8 +95,7 @@ pub(super) fn functions(root: &Path, cpus: &CpuSet) -> Vec<Function> {
             ..Function::default()
         })
     };
-    let listed = folders.filter(|folder| !pci_id(folder).is_plumbing());
-    listed.filter_map(function).collect()
+    folders.filter_map(function).collect()
 }
 
 /// What a GPU's driver calls it.
