@@ -116,7 +116,7 @@ impl Catalog {
             .into_iter()
             .chain(files.iter().copied());
         let subjects: Vec<_> = names.map(|name| Subject::new([name])).collect();
-        Ok(filter.yielding(&[&filter], &subjects))
+        Ok(filter.yielding(&[&filter], subjects.iter()))
     }
 
     /// Every component of `F` that its list allows, best first. None of them is asked anything.

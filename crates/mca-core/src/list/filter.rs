@@ -1,5 +1,6 @@
 //! Lists as they are read, and how those from different sources combine.
 
+use std::borrow::Borrow;
 use std::fmt;
 
 use mca_param::{Entry, Layer, Params, Setting, Source};
@@ -169,7 +170,11 @@ impl Filter {
     ///
     /// A user's include list replaces every default. A user's exclude list narrows a default include list, or
     /// replaces it if nothing would be left.
-    pub(crate) fn yielding(&self, all: &[&Self], subjects: &[Subject]) -> Self {
+    pub(crate) fn yielding(
+        &self,
+        all: &[&Self],
+        subjects: impl Iterator<Item = impl Borrow<Subject>> + Clone,
+    ) -> Self {
         let mut own = self.clone();
         if all
             .iter()
@@ -187,17 +192,23 @@ impl Filter {
         };
         let is_emptied = |list: &List| {
             let mut wanted = subjects
-                .iter()
-                .filter(|subject| list.find(subject).is_some())
+                .clone()
+                .filter(|subject| list.find(subject.borrow()).is_some())
                 .peekable();
             !list.is_users()
                 && wanted.peek().is_some()
-                && wanted.all(|subject| unwanted().any(|list| list.find(subject).is_some()))
+                && wanted
+                    .all(|subject| unwanted().any(|list| list.find(subject.borrow()).is_some()))
         };
         match own.include.as_ref().is_some_and(is_emptied) {
             true => own.without_include(),
             false => own,
         }
+    }
+
+    /// Whether neither list is set.
+    pub(crate) fn is_empty(&self) -> bool {
+        self.include.is_none() && self.excludes.is_empty()
     }
 
     /// This filter as if its include list had not been set.

@@ -1,5 +1,6 @@
 //! The first step: what could be used at all.
 
+use std::cell::LazyCell;
 use std::collections::BTreeMap;
 
 use foldhash::HashMap;
@@ -151,10 +152,7 @@ fn judging(lists: &[List], like: &Candidate, all: &[Candidate]) -> Vec<List> {
         .collect();
     let in_force = |list: &&List| {
         let own = all.iter().filter(|c| c.transport.name == *name);
-        list.yielding(
-            &given,
-            &Vec::from_iter(own.map(|c| list.subject(c.offer, c.nic))),
-        )
+        list.yielding(&given, own.map(|c| list.subject(c.offer, c.nic)))
     };
     given.iter().map(in_force).collect()
 }
@@ -166,31 +164,33 @@ fn review(host: &mut Host, lists: &mut [List], all: &[Candidate]) -> Result<(), 
         .iter()
         .filter(|c| c.nic.is_none() && c.fabric() != Fabric::Memory);
     let listed = machine.nics.iter().map(port_subject);
-    let ports: Vec<_> = listed
-        .chain(unlisted.map(|c| offer_subject(c.offer, None)))
-        .collect();
+    let unlisted = unlisted.map(|c| offer_subject(c.offer, None));
+    let ports = LazyCell::new(|| Vec::from_iter(listed.chain(unlisted.clone())));
     let interfaces = machine.nics.iter().filter_map(interface_subject);
-    let interfaces = Vec::from_iter(interfaces.chain(ports[machine.nics.len()..].to_vec()));
+    let interfaces = LazyCell::new(|| Vec::from_iter(interfaces.chain(unlisted.clone())));
     let rdma = machine.nics.iter().filter(|nic| nic.rdma.is_some());
     for list in lists {
         let judged = all
             .iter()
             .filter(|c| list.judges(&c.transport.name, c.fabric()));
-        let mut judged: Vec<_> = judged.map(|c| list.subject(c.offer, c.nic)).collect();
         // A port that is down has no offer, and naming it does not ask for the others.
-        if list.scope == Scope::RdmaPorts && !judged.is_empty() {
-            let unoffered = rdma.clone().filter(|nic| port_fault(nic, true).is_some());
-            judged.extend(unoffered.map(port_subject));
-        }
+        let unoffered = (rdma.clone())
+            .filter(|nic| list.scope == Scope::RdmaPorts && port_fault(nic, true).is_some());
         let subjects = match list.scope {
-            Scope::Ports | Scope::Own(..) if list.names_ports() => &ports,
+            Scope::Ports | Scope::Own(..) if list.names_ports() => &*ports,
             // A provider's own refusal says why there is nothing to match.
-            _ if judged.is_empty() => continue,
-            Scope::Sockets => &interfaces,
-            _ => &judged,
+            _ if judged.clone().next().is_none() => continue,
+            Scope::Sockets => &*interfaces,
+            _ => {
+                let offered = judged.map(|c| list.subject(c.offer, c.nic));
+                &Vec::from_iter(offered.chain(unoffered.map(port_subject)))
+            }
         };
         // A default that another list replaces is no reason to fail.
-        match list.yielding(&given, subjects).review(machine, subjects) {
+        match list
+            .yielding(&given, subjects.iter())
+            .review(machine, subjects)
+        {
             Ok(review) => {
                 host.warnings.extend(review.warnings);
                 host.notes.extend(review.notes);

@@ -1,5 +1,6 @@
 //! Applies the include and exclude lists to ports and drivers.
 
+use std::borrow::Borrow;
 use std::net::IpAddr;
 
 use mca_param::{Layer, Params};
@@ -55,7 +56,11 @@ impl List {
     }
 
     /// This pair without the runtime's defaults that would defeat a user's list, in it or in another of `all`.
-    pub(super) fn yielding(&self, all: &[&Self], subjects: &[Subject]) -> Self {
+    pub(super) fn yielding(
+        &self,
+        all: &[&Self],
+        subjects: impl Iterator<Item = impl Borrow<Subject>> + Clone,
+    ) -> Self {
         // Every pair on ports judges the same ports, while drivers have only their own.
         let is_rival =
             |other: &&&Self| other.stem == self.stem || other.names_ports() && self.names_ports();

@@ -134,7 +134,7 @@ impl Selector {
                 && !params.is_set("transport_max_rma_lanes"),
             job_wide: job_wide.map(|(n, v)| (n.into(), v.into())).collect(),
             params: params.clone(),
-            lists,
+            lists: Vec::from_iter(lists.into_iter().filter(|list| !list.filter.is_empty())),
             transports,
             ruled_out: selected.losers.iter().map(ruled_out).collect(),
             warnings: selected.review.warnings,
@@ -170,7 +170,7 @@ impl Selector {
         let lists = Vec::from_iter(self.lists.iter().filter(on_rdma));
         let ports = Vec::from_iter(machine.nics.iter().map(port_subject));
         let offer = Offer::new(nic, &nic.name, nic.fabric);
-        let in_force = lists.iter().map(|list| list.yielding(&lists, &ports));
+        let in_force = lists.iter().map(|list| list.yielding(&lists, ports.iter()));
         let mut in_force = in_force.filter(|list| list.review(machine, &ports).is_ok());
         in_force.find_map(|list| list.judge(machine, None, &offer, Some(nic)).err())
     }
