@@ -272,14 +272,17 @@ impl State {
         place: u64,
         body: &[u8],
     ) -> Option<()> {
-        let bond = self.peers[peer].bond.as_deref_mut()?;
+        let them = &mut self.peers[peer];
+        let bond = them.bond.as_deref_mut()?;
         let masks = <[[u8; 4]; 3]>::try_from(body.as_chunks().0).ok()?;
         let [heard, proven, down] = masks.map(Lanes::from_le_bytes);
         for (at, path) in bond.paths.iter_mut().enumerate() {
             let has = |mask: Lanes| mask >> at & 1 == 1;
             path.outward |= has(heard | proven) || at == lane;
             path.inward |= has(proven);
-            path.is_down[1] = has(down) || path.is_down[1] && path.strikes > 0 && at != lane;
+            // A failed lane is not tried while this is set, so for that only the latest word counts.
+            let is_in_question = them.lanes[at].is_good() && path.strikes > 0 && at != lane;
+            path.is_down[1] = has(down) || path.is_down[1] && is_in_question;
         }
         bond.paths[lane].is_probed = false;
         bond.round.iter_mut().for_each(|it| it.is_answered = true);
