@@ -89,6 +89,8 @@ pub enum TransferError {
     Connect {
         /// The address, the cause and the remedy.
         detail: Arc<str>,
+        /// Whether the listener has another token, so that trying again is of no use.
+        is_token_wrong: bool,
     },
     /// The memory does not allow this.
     #[error("not allowed: {why}")]
@@ -188,8 +190,20 @@ impl TransferError {
 
     /// [`Self::Connect`], with this text.
     pub fn connect(detail: &str) -> Self {
-        let detail = detail.into();
-        Self::Connect { detail }
+        let (detail, is_token_wrong) = (detail.into(), false);
+        Self::Connect {
+            detail,
+            is_token_wrong,
+        }
+    }
+
+    /// The same, where the listener has another token.
+    pub fn wrong_token(detail: &str) -> Self {
+        let (detail, is_token_wrong) = (detail.into(), true);
+        Self::Connect {
+            detail,
+            is_token_wrong,
+        }
     }
 
     /// [`Self::CounterTimeout`], at this value.

@@ -146,6 +146,19 @@ pub struct Request {
     pub(crate) generation: u32,
 }
 
+impl Request {
+    /// As one number, for another language to hold.
+    pub fn to_bits(self) -> u64 {
+        u64::from(self.generation) << 32 | u64::from(self.index)
+    }
+
+    /// Undoes [`Self::to_bits`]. Calls refuse a number that is not a request of theirs.
+    pub fn from_bits(bits: u64) -> Self {
+        let (index, generation) = (bits as u32, (bits >> 32) as u32);
+        Self { index, generation }
+    }
+}
+
 /// What was moved.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[non_exhaustive]

@@ -14,7 +14,7 @@ mod requests;
 pub(crate) mod routes;
 pub(crate) mod scope;
 mod stats;
-mod wait;
+pub(crate) mod wait;
 
 use std::fmt;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
@@ -54,7 +54,7 @@ pub struct Endpoint {
     engine: Engine,
     pub(crate) process: ForkGuard,
     clock: Box<dyn Clock>,
-    spin_time: Duration,
+    pub(crate) spin_time: Duration,
     /// Counts polls, to space out those that cost more.
     spins: u32,
     /// Counts puts, gets and atomics, to poll between them.
@@ -145,6 +145,13 @@ impl Endpoint {
         }
         #[cfg(feature = "connect")]
         drop(self.meetings.take());
+    }
+
+    /// A launcher may need to hear of the end before the last handle has gone.
+    pub(crate) fn leave_job_if_ended(&mut self) {
+        if self.engine().has_ended() {
+            self.exchange = None;
+        }
     }
 
     /// Nobody else will hear of it.

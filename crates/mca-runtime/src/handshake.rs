@@ -18,7 +18,7 @@ use mca_core::job::Card;
 use mca_core::link::LinkError;
 use mca_core::param::Params;
 use mca_core::{Log, Stopwatch};
-use mca_msg::Peer;
+use mca_msg::{Peer, TransferError};
 use rustix::event::{Timespec, epoll};
 
 use self::acceptor::Acceptor;
@@ -74,6 +74,10 @@ impl Handshakes {
         self.acceptor.listen(made(&mut self.epoll)?, at, token)
     }
 
+    pub(crate) fn unlisten(&mut self, address: SocketAddr) -> bool {
+        (self.epoll.as_ref()).is_some_and(|epoll| self.acceptor.unlisten(epoll.as_fd(), address))
+    }
+
     /// Tries each address in turn. The outcome comes from [`Self::poll`], under `id`.
     pub(crate) fn connect(&mut self, id: u64, to: Vec<SocketAddr>, token: Option<&Token>) {
         let token = match token {
@@ -108,7 +112,7 @@ impl Handshakes {
         now: Duration,
         card: &Card,
         admit: &mut dyn FnMut(&Card) -> Result<Peer, Error>,
-        done: &mut Vec<(u64, Result<Peer, String>)>,
+        done: &mut Vec<(u64, Result<Peer, TransferError>)>,
     ) -> bool {
         self.now = now;
         let mut has_worked = false;

@@ -1,6 +1,7 @@
 //! An endpoint that tasks and threads share.
 
 mod bell;
+mod drive;
 mod driver;
 mod handle;
 mod lock;

@@ -92,6 +92,7 @@ impl State {
 
     pub(super) fn orphan(&mut self, index: u32) {
         self.requests.set_orphan(index, true);
+        self.copy_out(index);
         let slot = &self.requests[index];
         self.put_back(
             slot.matched,
@@ -129,7 +130,23 @@ impl State {
             None => self.requests.finish_as(index, Stage::Received),
         }
         if is_orphan {
+            self.copy_out(index);
             self.settle_orphan(index);
+        }
+    }
+
+    /// Takes a finished orphan's message out of foreign memory, which a caller in another language
+    /// can still reach, and is likely to use again.
+    fn copy_out(&mut self, orphan: u32) {
+        let slot = &mut self.requests[orphan];
+        let (len, mut own) = (slot.status.len.min(slot.buffer.len()), Vec::new());
+        if slot.stage >= Stage::Done
+            && slot.buffer.is_foreign()
+            && own.try_reserve_exact(len).is_ok()
+        {
+            own.extend_from_slice(&slot.buffer.bytes()[..len]);
+            let foreign = std::mem::replace(&mut slot.buffer, own.into());
+            self.requests.discard(foreign);
         }
     }
 

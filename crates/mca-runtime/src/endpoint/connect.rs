@@ -40,6 +40,15 @@ impl Endpoint {
         Ok(address)
     }
 
+    /// Stops listening at an address that [`Self::listen`] gave, and says whether it was. Its peers stay.
+    pub fn unlisten(&mut self, address: SocketAddr) -> bool {
+        self.engine();
+        let was_listening =
+            (self.meetings.as_mut()).is_some_and(|it| it.handshakes.unlisten(address));
+        self.update_expectations();
+        was_listening
+    }
+
     /// Adds the endpoint that listens at `host:port`, within `transport_connect_timeout`.
     pub fn connect(
         &mut self,

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use mca_core::Stopwatch;
 use mca_core::job::Card;
+use mca_msg::Request;
 use mca_msg::engine::Engine;
-use mca_msg::{Request, TransferError};
 
 use super::routes::Routes;
 use crate::handshake::{Handshakes, Token};
@@ -79,7 +79,7 @@ impl Meetings {
         }
         for (id, result) in done {
             if let Some(request) = self.connects.remove(&id) {
-                engine.finish_external(request, result.map_err(|why| TransferError::connect(&why)));
+                engine.finish_external(request, result);
             }
         }
         let pause = if has_worked {

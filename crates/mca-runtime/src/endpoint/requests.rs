@@ -113,6 +113,11 @@ impl Endpoint {
         self.engine().set_timeout(request, timeout);
     }
 
+    /// Whether it is this endpoint's, and has been neither collected nor released.
+    pub fn has_request(&self, request: Request) -> bool {
+        self.engine.knows(request)
+    }
+
     /// How many requests it holds: those under way, released or not, and those to be collected.
     pub fn requests(&self) -> usize {
         self.engine.requests()

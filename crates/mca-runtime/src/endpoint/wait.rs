@@ -14,7 +14,7 @@ use super::Endpoint;
 /// that has gone cold is polled beside a cheap one.
 const SPINS_PER_CLOCK: u32 = 64;
 /// After this, the peer may well be waiting for this very core.
-const GIVE_WAY_AFTER: Duration = Duration::from_micros(20);
+pub(crate) const GIVE_WAY_AFTER: Duration = Duration::from_micros(20);
 
 impl Endpoint {
     /// Moves what can move without waiting, up to about 1 MiB of copying. Returns whether anything
@@ -186,6 +186,22 @@ impl Endpoint {
     #[inline(always)]
     pub(super) fn spin(&mut self) -> bool {
         (self.engine).spin(self.spins % SPINS_PER_CLOCK == SPINS_PER_CLOCK / 2)
+    }
+
+    /// Spins a little while `request` is under way, and says whether anything has moved.
+    pub(crate) fn spin_for(&mut self, request: Request) -> bool {
+        let mut has_moved = false;
+        for _ in 0..SPINS_PER_CLOCK {
+            if self.engine.is_over(request) {
+                break;
+            }
+            self.spins = self.spins.wrapping_add(1);
+            has_moved |= match self.spins.is_multiple_of(SPINS_PER_CLOCK) {
+                true => self.progress(),
+                false => self.spin(),
+            };
+        }
+        has_moved
     }
 
     /// Polls everything, notes since when nothing has happened, and returns the time.

@@ -30,6 +30,7 @@ const LONGEST_CALL: Duration = Duration::from_secs(60);
 
 struct Listener {
     socket: CloseOnFork<OwnedFd>,
+    address: SocketAddr,
     token: Token,
 }
 
@@ -89,9 +90,13 @@ impl Acceptor {
         let mut failure = Error::Usage("there is no address to listen on".into());
         for &address in at {
             let error: Errno = match open(address) {
-                Ok((bound, socket)) => {
-                    self.listeners.push(Listener { socket, token });
-                    return Ok(bound);
+                Ok((address, socket)) => {
+                    self.listeners.push(Listener {
+                        socket,
+                        address,
+                        token,
+                    });
+                    return Ok(address);
                 }
                 Err(error) => error,
             };
@@ -103,6 +108,21 @@ impl Acceptor {
             }
         }
         Err(failure)
+    }
+
+    pub(super) fn unlisten(&mut self, epoll: BorrowedFd<'_>, address: SocketAddr) -> bool {
+        let Some(index) = self.listeners.iter().position(|it| it.address == address) else {
+            return false;
+        };
+        let _ = epoll::delete(epoll, &self.listeners.remove(index).socket);
+        // The others have new numbers.
+        self.paused_until = None;
+        self.watch(EventFlags::IN, epoll);
+        if self.listeners.is_empty() {
+            self.callers.clear();
+            self.strangers.clear();
+        }
+        true
     }
 
     pub(super) fn accept(&mut self, index: usize, turn: &mut Turn<'_>) {
@@ -223,19 +243,19 @@ impl Acceptor {
     /// A listener stays readable while callers wait, so it must not be watched meanwhile.
     fn pause(&mut self, turn: &Turn<'_>) {
         self.paused_until = Some(turn.now + PAUSE);
-        self.watch(EventFlags::empty(), turn);
+        self.watch(EventFlags::empty(), turn.epoll);
     }
 
     fn resume(&mut self, turn: &Turn<'_>) {
         if self.paused_until.take().is_some() {
-            self.watch(EventFlags::IN, turn);
+            self.watch(EventFlags::IN, turn.epoll);
         }
     }
 
-    fn watch(&self, interest: EventFlags, turn: &Turn<'_>) {
+    fn watch(&self, interest: EventFlags, epoll: BorrowedFd<'_>) {
         for (index, Listener { socket, .. }) in self.listeners.iter().enumerate() {
             // Changing an entry that exists needs no memory, so it does not fail.
-            let _ = epoll::modify(turn.epoll, socket, Source::Listener(index).data(), interest);
+            let _ = epoll::modify(epoll, socket, Source::Listener(index).data(), interest);
         }
     }
 

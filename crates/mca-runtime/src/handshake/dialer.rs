@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use mca_msg::Peer;
+use mca_msg::{Peer, TransferError};
 use rustix::io::Errno;
 
 use super::connection::{BATCH, Connection, Source, Turn, socket_for};
@@ -17,7 +17,7 @@ const FIRST_PAUSE: Duration = Duration::from_millis(10);
 /// An overflowing queue can reset a connection before any listener has seen it.
 const BLIND_RETRIES: u32 = 2;
 
-type Outcome = Result<Peer, String>;
+type Outcome = Result<Peer, TransferError>;
 
 pub(super) struct Dialer {
     dials: BTreeMap<u64, Dial>,
@@ -42,6 +42,7 @@ struct Dial {
     retries: u32,
     /// What came of each address last.
     faults: BTreeMap<SocketAddr, String>,
+    is_token_wrong: bool,
 }
 
 impl Dialer {
@@ -76,13 +77,14 @@ impl Dialer {
             connection: None,
             retries: 0,
             faults: BTreeMap::new(),
+            is_token_wrong: false,
         };
         self.timers.insert((dial.due, key));
         self.dials.insert(key, dial);
     }
 
     pub(super) fn fail(&mut self, id: u64, why: String) {
-        self.finished.push((id, Err(why)));
+        self.finished.push((id, Err(TransferError::connect(&why))));
     }
 
     pub(super) fn cancel(&mut self, id: u64) {
@@ -198,8 +200,15 @@ impl Dial {
                  flooded, and transport_base_verbose=info there shows by whom"
                     .to_owned()
             }
+            Fault::WrongToken if let Some(file) = self.token.file() => {
+                format!(
+                    "{fault}, as {}, with `scp -p`. By default it is ~/.config/mca/token there",
+                    file.display()
+                )
+            }
             _ => fault.to_string(),
         };
+        self.is_token_wrong |= matches!(fault, Fault::WrongToken);
         self.faults.insert(self.to[0], why);
         self.due = now;
         match fault {
@@ -222,6 +231,10 @@ impl Dial {
 
     fn failure(&self) -> Outcome {
         let line = |(address, why)| format!("cannot connect to {address}: {why}");
-        Err(Vec::from_iter(self.faults.iter().map(line)).join("\n"))
+        let text = Vec::from_iter(self.faults.iter().map(line)).join("\n");
+        Err(match self.is_token_wrong {
+            true => TransferError::wrong_token(&text),
+            false => TransferError::connect(&text),
+        })
     }
 }

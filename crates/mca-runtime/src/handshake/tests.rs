@@ -62,7 +62,7 @@ struct End {
     now: Duration,
     peers: Vec<Card>,
     refusal: Option<&'static str>,
-    done: Vec<(u64, Result<Peer, String>)>,
+    done: Vec<(u64, Result<Peer, mca_msg::TransferError>)>,
 }
 
 impl End {
@@ -157,8 +157,9 @@ fn outcomes(ends: &mut [&mut End], count: usize) -> Vec<Result<Peer, String>> {
         }
         ends[0].done.len() >= count
     });
-    ends[0].done.sort();
-    ends[0].done.drain(..).map(|(_, outcome)| outcome).collect()
+    ends[0].done.sort_by_key(|&(id, _)| id);
+    let done = ends[0].done.drain(..);
+    Vec::from_iter(done.map(|(_, outcome)| outcome.map_err(|error| error.to_string())))
 }
 
 fn outcome(ends: &mut [&mut End]) -> Result<Peer, String> {

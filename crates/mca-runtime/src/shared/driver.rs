@@ -1,11 +1,9 @@
 //! What makes a shared endpoint's progress.
 
 use std::fmt;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
-use std::sync::Arc;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::time::Duration;
 
-use super::bell::Bell;
 use super::lock::Turn;
 use super::machine::{Machine, Shared};
 use crate::clock::sleep;
@@ -18,27 +16,21 @@ use crate::clock::sleep;
 #[must_use = "nothing moves unless the driver is turned"]
 pub struct Driver {
     pub(super) shared: Shared,
-    pub(super) bell: Arc<Bell>,
-    pub(super) epoll: Arc<OwnedFd>,
-    pub(super) has_slept: bool,
 }
 
 impl Driver {
     /// Moves what can move without waiting, and wakes the tasks whose requests have finished.
-    pub fn turn(&mut self) -> Turn {
-        let Ok(lock) = self.shared.lock() else {
-            return Turn::Ended;
-        };
-        if self.has_slept {
-            self.bell.silence();
-        }
-        let turn = lock.turn();
-        self.has_slept = turn == Turn::Sleep;
-        turn
+    pub fn turn(&self) -> Turn {
+        self.shared.turn()
+    }
+
+    /// For one who stops turning while others may sleep on the descriptor: it wakes them to take over.
+    pub fn hand_over(&self) {
+        self.shared.hand_over();
     }
 
     /// Turns and sleeps on this thread, until the endpoint has closed or its handles have gone.
-    pub fn run(mut self) {
+    pub fn run(self) {
         self.run_to_end();
     }
 
@@ -50,9 +42,9 @@ impl Driver {
     pub async fn run_on_tokio(self) -> std::io::Result<()> {
         // Its successor is unsafe only for a value that may close its descriptor, and is very new.
         #[allow(deprecated)]
-        let mut driver = tokio::io::unix::AsyncFd::new(self)?;
+        let driver = tokio::io::unix::AsyncFd::new(self)?;
         loop {
-            match driver.get_mut().turn() {
+            match driver.get_ref().turn() {
                 Turn::Again => tokio::task::yield_now().await,
                 Turn::Sleep => driver.readable().await?.clear_ready(),
                 Turn::Ended => return Ok(()),
@@ -60,7 +52,7 @@ impl Driver {
         }
     }
 
-    fn run_to_end(&mut self) {
+    fn run_to_end(&self) {
         loop {
             match self.turn() {
                 Turn::Again => {}
@@ -83,13 +75,13 @@ impl Drop for Driver {
 /// Readable when a sleep is over.
 impl AsFd for Driver {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.epoll.as_fd()
+        self.shared.rest.epoll.as_fd()
     }
 }
 
 impl AsRawFd for Driver {
     fn as_raw_fd(&self) -> RawFd {
-        self.epoll.as_raw_fd()
+        self.shared.rest.epoll.as_raw_fd()
     }
 }
 

@@ -14,7 +14,7 @@ use mca_msg::{Buffer, Event, Match, Op, Peer, Region, RemoteRegion, Request, Tra
 use super::bell::Bell;
 use super::driver::Driver;
 use super::lock::Lock;
-use super::machine::{Key, Machine, Shared, Users};
+use super::machine::{Key, Machine, Rest, Shared, Users};
 use super::pending::Pending;
 use crate::endpoint::Endpoint;
 use crate::endpoint::lanes::LaneUse;
@@ -79,16 +79,13 @@ impl Endpoint {
         let shared = Shared {
             process: self.process.clone(),
             lock: Arc::new(Lock::new(Machine::new(self), waker)),
-        };
-        Ok((
-            card,
-            Driver {
-                shared,
-                bell,
+            rest: Arc::new(Rest {
                 epoll,
-                has_slept: false,
-            },
-        ))
+                bell,
+                may_ring: false.into(),
+            }),
+        };
+        Ok((card, Driver { shared }))
     }
 }
 
@@ -204,6 +201,11 @@ impl Handle {
         self.pending(self.stir(Endpoint::iclose))
     }
 
+    /// As dropping an [`Endpoint`] does, for every handle: its sends leave, and no reply is awaited.
+    pub fn leave(&self) -> Pending {
+        self.pending(self.stir(|endpoint| endpoint.begin_close(false)))
+    }
+
     /// As [`Endpoint::abort`], for every handle.
     pub fn abort(&self) {
         let _ = self.stir(|endpoint| endpoint.end("it was aborted"));
@@ -220,6 +222,11 @@ impl Handle {
     ) -> Result<std::net::SocketAddr, Error> {
         let at = crate::endpoint::meetings::resolve(at).map_err(Error::Usage)?;
         self.stir(|endpoint| endpoint.listen_at(&at, token))?
+    }
+
+    /// As [`Endpoint::unlisten`].
+    pub fn unlisten(&self, address: std::net::SocketAddr) -> bool {
+        self.stir(|endpoint| endpoint.unlisten(address)) == Ok(true)
     }
 
     /// As [`Endpoint::iconnect`].

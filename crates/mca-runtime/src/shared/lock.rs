@@ -138,11 +138,16 @@ impl<M: Machine> Lock<M> {
         polled
     }
 
-    /// The driver's call. It must have silenced the bell before.
-    pub(super) fn turn(&self) -> Turn {
+    /// Lets those who wait for the mutex go before one who takes it again and again.
+    pub(super) fn stand_back(&self) {
         for _ in (0..COURTESY).take_while(|_| self.contenders.load(Relaxed) > 0) {
             yield_now();
         }
+    }
+
+    /// The driver's call. It must have silenced the bell before.
+    pub(super) fn turn(&self) -> Turn {
+        self.stand_back();
         self.enter(|inner| {
             let turn = inner.machine.turn();
             inner.is_asleep = turn == Turn::Sleep;

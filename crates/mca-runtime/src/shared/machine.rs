@@ -1,12 +1,17 @@
 //! The endpoint under the lock, and the two kinds of reference to it.
 
 use std::collections::HashSet;
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::Wake;
 use std::thread::{self, JoinHandle};
 
 use mca_msg::{Buffer, Request, TransferError};
 use mca_sys::ForkGuard;
 
+use super::bell::Bell;
 use super::lock::{self, Lock, Turn};
 use crate::endpoint::Endpoint;
 
@@ -70,6 +75,7 @@ impl lock::Machine for Machine {
     }
 
     fn settle(&mut self, mut ready: impl FnMut(Key)) -> Vec<Buffer> {
+        self.endpoint.leave_job_if_ended();
         let engine = self.endpoint.engine();
         engine.interrupt_all(true);
         std::iter::from_fn(|| engine.pop_ready()).for_each(|request| ready(Key::Request(request)));
@@ -91,6 +97,15 @@ impl lock::Machine for Machine {
 pub(super) struct Shared {
     pub(super) lock: Arc<Lock<Machine>>,
     pub(super) process: ForkGuard,
+    pub(super) rest: Arc<Rest>,
+}
+
+/// What those who turn sleep on.
+pub(super) struct Rest {
+    pub(super) epoll: Arc<OwnedFd>,
+    pub(super) bell: Arc<Bell>,
+    /// Whether the bell is to be silenced before the next turn.
+    pub(super) may_ring: AtomicBool,
 }
 
 impl Shared {
@@ -98,6 +113,26 @@ impl Shared {
         match self.process.is_inherited() {
             true => Err(TransferError::Forked),
             false => Ok(&self.lock),
+        }
+    }
+
+    pub(super) fn turn(&self) -> Turn {
+        let Ok(lock) = self.lock() else {
+            return Turn::Ended;
+        };
+        if self.rest.may_ring.swap(false, Relaxed) {
+            self.rest.bell.silence();
+        }
+        let turn = lock.turn();
+        self.rest.may_ring.fetch_or(turn == Turn::Sleep, Relaxed);
+        turn
+    }
+
+    /// Has whoever sleeps on the descriptor take over from a thread that stops turning.
+    pub(super) fn hand_over(&self) {
+        if self.lock().is_ok() {
+            Arc::clone(&self.rest.bell).wake();
+            self.rest.may_ring.store(true, Relaxed);
         }
     }
 }

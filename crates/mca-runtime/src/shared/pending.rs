@@ -9,7 +9,8 @@ use std::thread::{self, Thread};
 use mca_msg::engine::Engine;
 use mca_msg::{Completion, Request, TransferError};
 
-use super::machine::{Key, Users};
+use super::lock::Lock;
+use super::machine::{Key, Machine, Users};
 
 /// A request that has started. It is a future on any executor.
 ///
@@ -48,6 +49,24 @@ impl Pending {
         self.end(Engine::release);
     }
 
+    /// Its completion, if it has finished. Whoever waited for that has been woken.
+    #[inline]
+    pub(super) fn collect(&mut self) -> Option<Completion> {
+        let (lock, request) = match self.target() {
+            Ok(target) => target,
+            Err(error) => return Some(error.into()),
+        };
+        let done = lock.call(None, |machine| take(machine, request));
+        self.request.take_if(|_| done.is_some());
+        done
+    }
+
+    #[inline]
+    fn target(&self) -> Result<(&Lock<Machine>, Request), TransferError> {
+        let lock = self.users.shared.lock()?;
+        Ok((lock, self.request.ok_or(TransferError::UnknownRequest)?))
+    }
+
     fn end(&mut self, how: fn(&mut Engine, Request)) {
         if let (Ok(lock), Some(request)) = (self.users.shared.lock(), self.request.take()) {
             let key = Some(Key::Request(request));
@@ -56,21 +75,22 @@ impl Pending {
     }
 }
 
+#[inline]
+fn take(machine: &mut Machine, request: Request) -> Option<Completion> {
+    let engine = machine.endpoint.engine();
+    engine.is_over(request).then(|| engine.take(request))
+}
+
 impl Future for Pending {
     type Output = Completion;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Completion> {
-        let (lock, request) = match (self.users.shared.lock(), self.request) {
-            (Ok(lock), Some(request)) => (lock, request),
-            (Ok(_), None) => return Poll::Ready(TransferError::UnknownRequest.into()),
-            (Err(error), _) => return Poll::Ready(error.into()),
+        let (lock, request) = match self.target() {
+            Ok(target) => target,
+            Err(error) => return Poll::Ready(error.into()),
         };
         let polled = lock.poll(Key::Request(request), context.waker(), |machine| {
-            let engine = machine.endpoint.engine();
-            match engine.is_over(request) {
-                true => Poll::Ready(engine.take(request)),
-                false => Poll::Pending,
-            }
+            take(machine, request).map_or(Poll::Pending, Poll::Ready)
         });
         self.request.take_if(|_| polled.is_ready());
         polled

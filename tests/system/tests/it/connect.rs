@@ -84,6 +84,21 @@ fn a_connect_that_fails_says_why_and_adds_no_peer() {
 }
 
 #[test]
+fn a_listener_that_has_stopped_frees_its_port_and_leaves_the_others() {
+    let server = open("tcp").into_threaded().unwrap();
+    let [first, second] =
+        [1, 2].map(|byte| server.listen("127.0.0.1:0", Some(&token(byte))).unwrap());
+    assert!(server.unlisten(first) && !server.unlisten(first));
+    let mut worker = open("tcp");
+    let refusal = worker.connect(first, Some(&token(1))).unwrap_err();
+    assert!(refusal.to_string().contains("refused"), "{refusal}");
+    let peer = worker.connect(second, Some(&token(2))).unwrap();
+    assert!(server.unlisten(second));
+    worker.send(peer, 1, b"still a peer").unwrap();
+    assert_eq!(server.recv_alloc(Match::any(), 64).wait().buffer.len(), 12);
+}
+
+#[test]
 fn a_connect_is_a_request_like_any_other() {
     let (silent, mut worker) = (TcpListener::bind("127.0.0.1:0").unwrap(), open("tcp"));
     let [timed, cancelled] =
