@@ -1,5 +1,9 @@
 //! The command line: each command, with its help.
 
+use std::ffi::OsString;
+use std::io;
+use std::path::{Path, PathBuf};
+
 use clap::builder::StyledStr;
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 use clap_complete::Shell;
@@ -87,12 +91,24 @@ Example:
         /// The shell that will read it
         shell: Shell,
     },
+    /// Write a man page for each command
+    #[command(after_help = "\
+Example:
+  mca-info manual ~/.local/share/man/man1")]
+    Manual {
+        /// The folder for them, which must exist
+        folder: PathBuf,
+    },
 }
 
 impl Cli {
-    /// Reads the process's arguments. The error may be a call for help.
-    pub(crate) fn from_arguments(name: &str) -> Result<Self, clap::Error> {
-        let matches = definition(name).try_get_matches()?;
+    /// The error may be a call for help.
+    pub(crate) fn from_arguments(
+        name: &str,
+        arguments: Vec<OsString>,
+    ) -> Result<Self, clap::Error> {
+        let matches =
+            definition(name).try_get_matches_from([name.into()].into_iter().chain(arguments))?;
         let mut cli = Self::from_arg_matches(&matches)?;
         if let Some((_, matches)) = matches.subcommand() {
             cli.common.extend(CommonArgs::from_arg_matches(matches)?);
@@ -118,6 +134,10 @@ fn definition(name: &str) -> clap::Command {
         .name(name.to_owned())
         .bin_name(name)
         .mut_subcommands(|command| CommonArgs::augment_args(renamed(command)))
+}
+
+pub(crate) fn write_manual(folder: &Path, name: &str) -> io::Result<()> {
+    clap_mangen::generate_to(definition(name), folder)
 }
 
 pub(crate) fn completions(shell: Shell, name: &str) -> String {

@@ -25,6 +25,7 @@ mod select;
 mod svg;
 mod words;
 
+use std::ffi::OsString;
 use std::process::ExitCode;
 
 use mca_runtime::Builder;
@@ -39,7 +40,12 @@ use output::Output;
 /// `builder` is the one that the runtime itself uses, with its application name, defaults, components and loaders.
 /// This is all of a program's `main`: it sets the `tracing` subscriber, and `exec` replaces the process.
 pub fn main(name: &str, builder: Builder) -> ExitCode {
-    let cli = match Cli::from_arguments(name) {
+    main_with(name, builder, std::env::args_os().skip(1).collect())
+}
+
+/// As [`main`], with the arguments that follow the program's name, for a command that an interpreter starts.
+pub fn main_with(name: &str, builder: Builder, arguments: Vec<OsString>) -> ExitCode {
+    let cli = match Cli::from_arguments(name, arguments) {
         Ok(cli) => cli,
         Err(help_or_error) => {
             // With its stream gone there is nobody left to tell.
@@ -76,6 +82,11 @@ fn run(command: Option<Command>, common: &Common, out: &mut Output) -> Result<()
         Some(Command::Completions { shell }) => {
             out.verbatim(&commands::completions(shell, &common.name));
             Ok(())
+        }
+        Some(Command::Manual { folder }) => {
+            commands::write_manual(&folder, &common.name).map_err(|error| {
+                Failure::usage(format!("cannot write in {}: {error}", folder.display()))
+            })
         }
     }
 }

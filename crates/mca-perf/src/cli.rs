@@ -1,9 +1,12 @@
 //! The command line.
 
+use std::ffi::OsString;
+use std::io::{Write, stdout};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{Parser, ValueEnum};
+use clap::{CommandFactory, FromArgMatches, Parser, ValueEnum};
+use clap_complete::Shell;
 use mca_core::param::{Kind, Param, Params, Registry, Sources};
 
 use crate::failure::Failure;
@@ -57,6 +60,12 @@ pub(crate) struct Cli {
     /// With links, draw the host-by-host matrix in this file, on rank 0's host
     #[arg(long, value_name = "FILE")]
     pub(crate) svg: Option<PathBuf>,
+    /// Print a completion script for a shell
+    #[arg(long, value_name = "SHELL", exclusive = true)]
+    completions: Option<Shell>,
+    /// Print the man page
+    #[arg(long, exclusive = true)]
+    manual: bool,
     /// Marks a rank that --np started, and names the job's folder.
     #[arg(long, hide = true)]
     pub(crate) launched_in: Option<PathBuf>,
@@ -79,6 +88,24 @@ pub(crate) enum Test {
 }
 
 impl Cli {
+    /// Exits on a mistake, and after printing help or the like.
+    pub(crate) fn from_arguments(arguments: &[OsString]) -> Self {
+        let (mut command, mut text) = (Self::command(), Vec::new());
+        let words = [&["mca-perf".into()], arguments].concat();
+        let matches = command.clone().get_matches_from(words);
+        let written = match matches.get_one::<Shell>("completions") {
+            Some(shell) => {
+                clap_complete::generate(*shell, &mut command, "mca-perf", &mut text);
+                stdout().write_all(&text)
+            }
+            None if matches.get_flag("manual") => {
+                clap_mangen::Man::new(command).render(&mut stdout())
+            }
+            None => return Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()),
+        };
+        std::process::exit(written.is_err().into())
+    }
+
     /// Refuses options that the test would otherwise ignore, and jobs too small for it.
     pub(crate) fn check(&self) -> Result<(), Failure> {
         use Test::{Bandwidth, Latency, Links, Rate, Summary, Verify};

@@ -1,5 +1,6 @@
 //! `--np`: a job of local ranks, none of which outlives it.
 
+use std::ffi::OsString;
 use std::io;
 use std::os::unix::process::{ExitStatusExt, parent_id};
 use std::path::Path;
@@ -17,6 +18,9 @@ use crate::failure::Failure;
 const LAUNCHER_PID: &str = "MCAPERF_LAUNCHER";
 const RANK: &str = "MCAPERF_RANK";
 const SIZE: &str = "MCAPERF_SIZE";
+
+/// Those that start the program, and its arguments.
+type Words<'a> = [&'a [OsString]; 2];
 
 /// The ranks that are still running. Dropping it ends them.
 struct Ranks(Vec<(u32, Child)>);
@@ -40,8 +44,8 @@ enum End {
 }
 
 /// Runs this command again as each of `count` ranks.
-pub(crate) fn run_ranks(count: u32) -> Result<ExitCode, Failure> {
-    let end = supervise(count)
+pub(crate) fn run_ranks(count: u32, words: &Words<'_>) -> Result<ExitCode, Failure> {
+    let end = supervise(count, words)
         .map_err(|error| Failure::failed(format!("cannot start ranks: {error}")))?;
     match end {
         End::Exited(code) => Ok(ExitCode::from(code)),
@@ -56,7 +60,7 @@ pub(crate) fn run_ranks(count: u32) -> Result<ExitCode, Failure> {
     }
 }
 
-fn supervise(count: u32) -> io::Result<End> {
+fn supervise(count: u32, words: &Words<'_>) -> io::Result<End> {
     let mut signals = Signals::new([SIGCHLD, SIGINT, SIGTERM, SIGHUP])?;
     let folder = tempfile::Builder::new()
         .prefix("mca-perf-")
@@ -66,7 +70,7 @@ fn supervise(count: u32) -> io::Result<End> {
     for (rank, cpu) in (0..count).zip(cpus_by_core()?.into_iter().cycle()) {
         ranks
             .0
-            .push((rank, start(rank, count, cpu, folder.path())?));
+            .push((rank, start(rank, count, cpu, folder.path(), words)?));
     }
     while !ranks.0.is_empty() {
         if let Some(signal) = signals.wait().find(|&signal| signal != SIGCHLD) {
@@ -89,7 +93,13 @@ fn supervise(count: u32) -> io::Result<End> {
     Ok(End::Exited(0))
 }
 
-fn start(rank: u32, count: u32, cpu: usize, folder: &Path) -> io::Result<Child> {
+fn start(
+    rank: u32,
+    count: u32,
+    cpu: usize,
+    folder: &Path,
+    [program, arguments]: &Words<'_>,
+) -> io::Result<Child> {
     // The child inherits this thread's binding, so it never runs elsewhere.
     let mut binding = Affinity::new();
     binding.set(cpu);
@@ -99,10 +109,12 @@ fn start(rank: u32, count: u32, cpu: usize, folder: &Path) -> io::Result<Child> 
         (SIZE, count),
         (LAUNCHER_PID, std::process::id()),
     ];
-    Command::new(std::env::current_exe()?)
+    let (first, rest) = program.split_first().ok_or(io::ErrorKind::NotFound)?;
+    Command::new(first)
+        .args(rest)
         .arg("--launched-in")
         .arg(folder)
-        .args(std::env::args_os().skip(1))
+        .args(*arguments)
         .envs(numbers.map(|(name, number)| (name, number.to_string())))
         .stdin(Stdio::null())
         .spawn()

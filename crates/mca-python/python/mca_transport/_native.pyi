@@ -1,0 +1,170 @@
+from collections.abc import Generator
+from os import PathLike
+from types import TracebackType
+from typing import Any, Self, TypedDict, final
+
+from ._errors import TransferError
+
+__all__ = [
+    "Context",
+    "Endpoint",
+    "Request",
+    "Status",
+    "Wakeups",
+    "__version__",
+    "abort_at_exit",
+    "info",
+    "perf",
+]
+__version__: str
+
+# NumPy's stubs lack the buffer protocol before Python 3.12.
+_Buffer = Any
+_Path = str | PathLike[str]
+
+class _LaneUse(TypedDict):
+    transport: str
+    nic: str
+    state: str
+    bytes_sent: int
+    bytes_received: int
+    failovers: int
+
+@final
+class Status:
+    """What was moved."""
+
+    @property
+    def peer(self) -> int: ...
+    @property
+    def tag(self) -> int: ...
+    @property
+    def nbytes(self) -> int: ...
+    @property
+    def data(self) -> bytes:
+        """The message, after `recv_bytes`. Else it is empty."""
+
+@final
+class Request:
+    """An operation that has started, and can be awaited. A task that is cancelled meanwhile cancels it.
+
+    It has its buffer until it has finished. If it is forgotten, a send runs on and a receive is cancelled.
+    While one thread waits for it, no other may use it.
+    """
+
+    def wait(self, timeout: float | None = None) -> Status:
+        """Its result. After a timeout or Ctrl-C it is still under way."""
+    def done(self) -> bool:
+        """Makes progress, and says whether it has finished."""
+    def cancel(self) -> None:
+        """A receive loses no message. A send is taken back if it can be, and its result then says."""
+    def __await__(self) -> Generator[Any, None, Status]: ...
+    def _watch(self, wakeups: Wakeups, ticket: int) -> bool: ...
+    def _driver(self) -> _Driver | None: ...
+
+@final
+class Endpoint:
+    """Moves tagged messages. Any thread or task may use it.
+
+    A buffer is any C-contiguous object with the buffer protocol, and is used in place. In a receive, None is
+    any peer or any tag, and `mask` has the bits of the tag that count. `comm` is a tag space. A blocking call
+    that ends in a timeout or Ctrl-C is cancelled.
+    """
+
+    @property
+    def rank(self) -> int: ...
+    @property
+    def size(self) -> int: ...
+    def send(
+        self, peer: int, tag: int, buffer: _Buffer, *, comm: int = 0, timeout: float | None = None
+    ) -> None:
+        """Returns when the message no longer needs this process. A large one waits for its receive."""
+    def recv(
+        self,
+        peer: int | None,
+        tag: int | None,
+        buffer: _Buffer,
+        *,
+        mask: int = ...,
+        comm: int = 0,
+        timeout: float | None = None,
+    ) -> Status: ...
+    def recv_bytes(
+        self,
+        peer: int | None,
+        tag: int | None,
+        *,
+        max_bytes: int = ...,
+        mask: int = ...,
+        comm: int = 0,
+        timeout: float | None = None,
+    ) -> Status:
+        """Receives a message of unknown size, of at most 1 GiB by default, as the status's `data`."""
+    def isend(self, peer: int, tag: int, buffer: _Buffer, *, comm: int = 0) -> Request: ...
+    def irecv(
+        self, peer: int | None, tag: int | None, buffer: _Buffer, *, mask: int = ..., comm: int = 0
+    ) -> Request: ...
+    def irecv_bytes(
+        self, peer: int | None, tag: int | None, *, max_bytes: int = ..., mask: int = ..., comm: int = 0
+    ) -> Request: ...
+    def listen(self, address: str, *, key_file: _Path | None = None) -> str:
+        """Accepts peers at "host:port", and returns that with its real port.
+
+        Both ends prove that they have one key file: by default the user's, which the first listener makes.
+        """
+    def unlisten(self, address: str) -> bool:
+        """Stops listening at an address that `listen` gave, and says whether it was."""
+    def connect(self, address: str, *, key_file: _Path | None = None, timeout: float | None = None) -> int:
+        """Adds the endpoint that listens at "host:port", and returns its number."""
+    def iconnect(self, address: str, *, key_file: _Path | None = None) -> Request: ...
+    @property
+    def card(self) -> bytes:
+        """What a peer gives to its `add_peer`. It holds a secret."""
+    def add_peer(self, card: bytes) -> int: ...
+    def remove_peer(self, peer: int) -> None: ...
+    def failure(self, peer: int) -> TransferError | None:
+        """Why a peer cannot be reached, or None while it can."""
+    def lanes(self, peer: int) -> list[_LaneUse]:
+        """The lanes to a peer. The first carries small messages."""
+    def close(self) -> None:
+        """Finishes the transfers that are under way, and tells the peers."""
+    def iclose(self) -> Request: ...
+    def abort(self) -> None:
+        """Ends it at once, as an exception in its `with` block does. Peers see it as lost."""
+    def __enter__(self) -> Self: ...
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+        /,
+    ) -> None: ...
+
+@final
+class Context:
+    def __new__(
+        cls,
+        params: list[tuple[str, str]],
+        defaults: list[tuple[str, str]],
+        application: str | None,
+        gpu: str | None,
+    ) -> Self: ...
+    def param(self, name: str) -> str | None: ...
+    def choose(self) -> tuple[str, str | None]: ...
+    def choose_ip(self) -> tuple[str, int]: ...
+    def open(self, progress_thread: bool) -> Endpoint: ...
+    def join(self, progress_thread: bool) -> Endpoint: ...
+
+@final
+class Wakeups:
+    def fileno(self) -> int: ...
+    def take(self) -> list[int]: ...
+
+class _Driver:
+    def fileno(self) -> int: ...
+    def turn(self) -> bool: ...
+    def hand_over(self) -> None: ...
+
+def info(arguments: list[str]) -> int: ...
+def perf(program: list[str], arguments: list[str]) -> int: ...
+def abort_at_exit() -> None: ...

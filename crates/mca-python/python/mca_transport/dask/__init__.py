@@ -1,0 +1,5 @@
+"""Dask's `mca://` scheme. Dask finds it by its entry point."""
+
+from .backend import McaBackend
+
+__all__ = ["McaBackend"]

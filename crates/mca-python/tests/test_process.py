@@ -1,0 +1,141 @@
+"""Signals, fork and exit, each in a process of its own."""
+
+import sys
+
+import pytest
+from support import ROOT, examples_in, mpirun, python, run
+
+THREADS = pytest.mark.parametrize("threaded", [False, True])
+
+PAIR = """
+near, far = (mca.open_endpoint(progress_thread=%s) for _ in range(2))
+near.add_peer(far.card), far.add_peer(near.card)
+"""
+
+
+def with_pair(threaded, source, **options):
+    return python(PAIR % threaded + source, **options)
+
+
+@THREADS
+@pytest.mark.parametrize(
+    "call", ["near.recv_bytes(0, 1)", "near.send(0, 1, bytes(1 << 20))", "asyncio.run(listen())"]
+)
+def test_ctrl_c_ends_a_wait_and_leaves_the_endpoint_usable(threaded, call):
+    source = f"""
+import asyncio, os, signal, threading
+async def listen():
+    await near.irecv_bytes(0, 1)
+signal.signal(signal.SIGINT, signal.default_int_handler)
+threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
+try:
+    {call}
+except KeyboardInterrupt:
+    far.isend(0, 1, b"after")
+    request = near.irecv_bytes(0, 1)
+    while not request.done():
+        far.irecv_bytes(0, 9).done()
+    print(request.wait().data)
+    near.abort()
+"""
+    assert with_pair(threaded, source) == "b'after'\n"
+
+
+def test_ctrl_c_ends_the_wait_of_an_endpoint_that_is_dropped():
+    source = """
+import os, signal, threading, time
+signal.signal(signal.SIGINT, signal.default_int_handler)
+near.isend(0, 1, bytes(1 << 20))
+threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
+try:
+    del near
+    time.sleep(20)
+except KeyboardInterrupt:
+    print("interrupted")
+"""
+    assert with_pair(False, source) == "interrupted\n"
+
+
+def test_ctrl_c_ends_a_join(tmp_path):
+    source = f"""
+import os, signal, threading
+signal.signal(signal.SIGINT, signal.default_int_handler)
+threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
+try:
+    mca.join(bootstrap_dir_path={str(tmp_path)!r}, bootstrap_dir_rank=0, bootstrap_dir_size=2)
+except KeyboardInterrupt:
+    print("interrupted")
+"""
+    assert python(source) == "interrupted\n"
+
+
+@THREADS
+def test_it_exits_in_silence_with_requests_pending(threaded):
+    source = """
+import asyncio, threading, time
+async def listen():
+    await far.irecv(None, None, bytearray(8), comm=1)
+kept = [near.irecv(0, 1, bytearray(8)), far.irecv_bytes(None, 2), near.isend(0, 3, b"unread")]
+threading.Thread(target=near.recv_bytes, args=(0, 4), daemon=True).start()
+threading.Thread(target=asyncio.run, args=(listen(),), daemon=True).start()
+time.sleep(0.1)
+"""
+    assert with_pair(threaded, source) == ""
+
+
+@THREADS
+def test_an_exception_ends_the_process_though_a_send_waits(threaded):
+    output = with_pair(threaded, "kept = near.isend(0, 1, bytes(1 << 20))\nraise OSError('mine')", code=1)
+    assert output.endswith("OSError: mine\n")
+
+
+@THREADS
+def test_a_rank_that_only_exits_delivers_its_sends_and_satisfies_its_launcher(threaded):
+    source = f"""
+import mca_transport as mca, threading, time
+endpoint = mca.join(progress_thread={threaded})
+if endpoint.rank == 0:
+    import code
+    code.InteractiveInterpreter.write = lambda *_: None
+    code.InteractiveInterpreter().runsource("1 / 0")
+    endpoint.isend(1, 1, bytes(5 << 20))
+    # This keeps the endpoint beyond the interpreter's end.
+    threading.Thread(target=endpoint.recv_bytes, args=(1, 0), daemon=True).start()
+else:
+    time.sleep(0.3)
+    print(endpoint.recv_bytes(0, 1).nbytes)
+"""
+    assert mpirun("-n", 2, sys.executable, "-c", source) == f"{5 << 20}\n"
+
+
+@THREADS
+def test_a_forked_child_opens_its_own_endpoint_and_leaves_its_parents_alone(threaded):
+    source = """
+import os, sys
+address = near.listen("127.0.0.1:0")
+inherited = near.irecv_bytes(None, 1)
+if not (child := os.fork()):
+    for call in (inherited.wait, lambda: far.send(0, 1, b"wrong")):
+        try:
+            call()
+        except mca.EndpointClosed as error:
+            print("fork" in str(error))
+    own = mca.open_endpoint()
+    own.send(own.connect(address), 1, b"child")
+    sys.exit()
+data = inherited.wait().data
+while not os.waitpid(child, os.WNOHANG)[0]:
+    near.irecv_bytes(0, 9).done()
+print(data, near.failure(0))
+"""
+    output = with_pair(threaded, "import warnings; warnings.simplefilter('ignore')" + source)
+    assert output == "True\nTrue\nb'child' None\n"
+
+
+def test_the_readme_shows_the_tested_example():
+    assert examples_in("README.md")[0] in (ROOT / "crates/mca-python/examples/hello.py").read_text()
+
+
+@pytest.mark.parametrize("source", examples_in("docs/python.md"))
+def test_the_manuals_examples_run(source):
+    run(sys.executable, "-c", source)
