@@ -55,16 +55,23 @@ impl Open {
     }
 }
 
-fn atomic(kind: u32, operand: u64, expected: u64) -> Outcome<Atomic> {
-    match kind {
-        MCA_FETCH_ADD => Ok(Atomic::Add(operand)),
-        MCA_FETCH_SWAP => Ok(Atomic::Swap(operand)),
-        MCA_FETCH_COMPARE_SWAP => Ok(Atomic::CompareSwap {
+fn atomic(
+    remote: RemoteRegion,
+    offset: usize,
+    kind: u32,
+    operand: u64,
+    expected: u64,
+) -> Outcome<Op> {
+    let operation = match kind {
+        MCA_FETCH_ADD => Atomic::Add(operand),
+        MCA_FETCH_SWAP => Atomic::Swap(operand),
+        MCA_FETCH_COMPARE_SWAP => Atomic::CompareSwap {
             expected,
             new: operand,
-        }),
-        _ => Err(Failure::usage(format!("{kind} is none of MCA_FETCH_"))),
-    }
+        },
+        _ => return Err(Failure::usage(format!("{kind} is none of MCA_FETCH_"))),
+    };
+    Ok(Op::atomic(remote, offset, operation))
 }
 
 fn read_key(key: Option<&mca_key>) -> Outcome<Key> {
@@ -310,11 +317,7 @@ pub unsafe extern "C" fn mca_atomic(
     old: Option<&mut MaybeUninit<u64>>,
 ) -> c_int {
     on(endpoint, |open| {
-        let op = Op::atomic(
-            open.remote(remote)?,
-            offset,
-            atomic(kind, operand, expected)?,
-        );
+        let op = atomic(open.remote(remote)?, offset, kind, operand, expected)?;
         let done = open.endpoint.run(op);
         done.result?;
         set(old, done.output.value().unwrap_or(0));
@@ -335,11 +338,7 @@ pub unsafe extern "C" fn mca_iatomic(
     request: Option<&mut MaybeUninit<mca_request>>,
 ) -> c_int {
     on(endpoint, |open| {
-        let op = Op::atomic(
-            open.remote(remote)?,
-            offset,
-            atomic(kind, operand, expected)?,
-        );
+        let op = atomic(open.remote(remote)?, offset, kind, operand, expected)?;
         let started = open.endpoint.submit(op);
         start(open, started, cookie, request)
     })

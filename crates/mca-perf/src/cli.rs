@@ -90,16 +90,16 @@ pub(crate) enum Test {
 impl Cli {
     /// Exits on a mistake, and after printing help or the like.
     pub(crate) fn from_arguments(arguments: &[OsString]) -> Self {
-        let (mut command, mut text) = (Self::command(), Vec::new());
         let words = [&["mca-perf".into()], arguments].concat();
-        let matches = command.clone().get_matches_from(words);
+        let matches = Self::command().get_matches_from(words);
         let written = match matches.get_one::<Shell>("completions") {
             Some(shell) => {
-                clap_complete::generate(*shell, &mut command, "mca-perf", &mut text);
+                let mut text = Vec::new();
+                clap_complete::generate(*shell, &mut Self::command(), "mca-perf", &mut text);
                 stdout().write_all(&text)
             }
             None if matches.get_flag("manual") => {
-                clap_mangen::Man::new(command).render(&mut stdout())
+                clap_mangen::Man::new(Self::command()).render(&mut stdout())
             }
             None => return Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()),
         };

@@ -29,18 +29,6 @@ pub(crate) struct Status {
     data: Option<Py<PyBytes>>,
 }
 
-impl Status {
-    pub(crate) fn new(status: mca_runtime::Status) -> Self {
-        let (peer, tag, nbytes, data) = (status.peer, status.tag, status.len, None);
-        Self {
-            peer,
-            tag,
-            nbytes,
-            data,
-        }
-    }
-}
-
 #[pymethods]
 impl Status {
     #[getter]
@@ -71,8 +59,10 @@ impl Kind {
         let (status, buffer) = done.into_result()?;
         let data = (self == Self::ReceiveBytes).then(|| PyBytes::new(py, buffer.bytes()).unbind());
         Ok(Status {
+            peer: status.peer,
+            tag: status.tag,
+            nbytes: status.len,
             data,
-            ..Status::new(status)
         })
     }
 

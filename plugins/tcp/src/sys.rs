@@ -52,18 +52,7 @@ fn set_option(socket: BorrowedFd<'_>, level: libc::c_int, name: libc::c_int, val
 /// while. Such a receiver's kernel answers every window probe, so it passes this test.
 pub(crate) fn is_cut(socket: BorrowedFd<'_>, limit: Duration) -> bool {
     // SAFETY: the struct holds only integers.
-    let mut info: libc::tcp_info = unsafe { std::mem::zeroed() };
-    let mut len = size_of_val(&info) as libc::socklen_t;
-    // SAFETY: the kernel writes at most `len` bytes.
-    unsafe {
-        libc::getsockopt(
-            socket.as_raw_fd(),
-            libc::IPPROTO_TCP,
-            libc::TCP_INFO,
-            (&raw mut info).cast(),
-            &raw mut len,
-        )
-    };
+    let info: libc::tcp_info = unsafe { tcp_info(socket, std::mem::zeroed()) };
     // An answer to the very latest packet may still be on its way.
     let overdue_ms = 100..info.tcpi_last_ack_recv;
     let resent_in_vain =
@@ -75,7 +64,17 @@ pub(crate) fn is_cut(socket: BorrowedFd<'_>, limit: Duration) -> bool {
 /// Whether no segment has come, not even a reset. False if the kernel does not count them.
 pub(crate) fn has_heard_nothing(socket: BorrowedFd<'_>) -> bool {
     // `tcp_info` as far as `tcpi_segs_in`, which not every C library declares.
-    let mut info = [u32::MAX; 36];
+    // SAFETY: it holds only integers.
+    let info = unsafe { tcp_info(socket, [u32::MAX; 36]) };
+    info[35] == 0
+}
+
+/// `info`, with as much of it filled in as the kernel has.
+///
+/// # Safety
+///
+/// Any bytes must be a valid `T`.
+unsafe fn tcp_info<T>(socket: BorrowedFd<'_>, mut info: T) -> T {
     let mut len = size_of_val(&info) as libc::socklen_t;
     // SAFETY: the kernel writes at most `len` bytes.
     unsafe {
@@ -83,9 +82,9 @@ pub(crate) fn has_heard_nothing(socket: BorrowedFd<'_>) -> bool {
             socket.as_raw_fd(),
             libc::IPPROTO_TCP,
             libc::TCP_INFO,
-            info.as_mut_ptr().cast(),
+            (&raw mut info).cast(),
             &raw mut len,
         )
     };
-    info[35] == 0
+    info
 }
