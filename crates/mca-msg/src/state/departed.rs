@@ -1,9 +1,7 @@
 //! The peers that have left, and the events that the caller has yet to hear. Only the latest of
 //! each are kept.
 
-use std::collections::VecDeque;
-
-use foldhash::HashMap;
+use std::collections::{BTreeMap, VecDeque};
 
 use crate::completion::Event;
 use crate::error::{Cause, TransferError};
@@ -26,7 +24,8 @@ pub(crate) struct Departure {
 
 #[derive(Default)]
 pub(crate) struct Departed {
-    by_peer: HashMap<Peer, Departure>,
+    /// A hash table would double at a random time, once removals had filled it with tombstones.
+    by_peer: BTreeMap<Peer, Departure>,
     order: VecDeque<Peer>,
     /// Those of which the caller has not heard, and the losses among them.
     unreported: VecDeque<Peer>,
