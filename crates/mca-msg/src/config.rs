@@ -61,6 +61,8 @@ pub struct PeerSpec<'a> {
     pub identity: Identity,
     /// Its host, for messages.
     pub host: &'a str,
+    /// The same for all peers on that host.
+    pub host_number: u64,
     /// The same at both ends; the best first, and at most 32. None for the endpoint itself.
     pub lanes: Vec<LaneSpec<'a>>,
     /// A link that carries nothing and reports the peer's death, and the peer's address on it.

@@ -10,6 +10,7 @@ mod close;
 mod collect;
 mod deal;
 mod emulation;
+mod external;
 mod failover;
 mod failure;
 mod inbound;
@@ -41,7 +42,7 @@ use mca_sys::ForkGuard;
 
 use crate::config::{LinkSpec, PeerSpec, Settings};
 use crate::error::{Cause, TransferError};
-use crate::message::{Peer, Request};
+use crate::message::{Peer, Place, Request};
 use crate::state::State;
 use crate::state::bond::Bond;
 use crate::state::lane::Lane;
@@ -210,6 +211,20 @@ impl Engine {
     /// The number of the peer with this identity, even if it has lately left.
     pub fn peer_with_id(&self, id: u64) -> Option<Peer> {
         self.state.by_id.get(&id).copied()
+    }
+
+    /// Who and where a peer is, even if it has lately left.
+    pub fn place(&self, peer: Peer) -> Option<Place> {
+        let present = self.state.peers.get(peer).map(|it| (it.id, it.host_number));
+        let departed = || {
+            self.state
+                .departed
+                .get(peer)
+                .map(|it| (it.id, it.host_number))
+        };
+        let (id, host) = present.or_else(departed)?;
+        let is_self = id == self.state.settings.id;
+        Some(Place { id, host, is_self })
     }
 
     /// Adds a peer under the next number. If a link refuses its address, the peer starts as failed,

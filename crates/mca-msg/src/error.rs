@@ -110,6 +110,20 @@ pub enum TransferError {
         /// Its host, and what was seen.
         detail: Arc<str>,
     },
+    /// The processes that work together made calls that do not fit each other.
+    #[error("{detail}")]
+    #[non_exhaustive]
+    Mismatch {
+        /// Who, and in what.
+        detail: Arc<str>,
+    },
+    /// Another process has given up work that this request was part of.
+    #[error("{detail}")]
+    #[non_exhaustive]
+    Revoked {
+        /// Who has.
+        detail: Arc<str>,
+    },
     /// A lane failed under an atomic, or a signal, that its card was carrying. The peer lives.
     #[error(
         "a lane to peer {peer} failed under this atomic or signal, which was applied once or not at \
@@ -204,6 +218,28 @@ impl TransferError {
             detail,
             is_token_wrong,
         }
+    }
+
+    /// [`Self::PeerFailed`], with these.
+    pub fn peer_failed(peer: Peer, cause: Cause, detail: &str) -> Self {
+        let detail = detail.into();
+        Self::PeerFailed {
+            peer,
+            cause,
+            detail,
+        }
+    }
+
+    /// [`Self::Mismatch`], with this text.
+    pub fn mismatch(detail: &str) -> Self {
+        let detail = detail.into();
+        Self::Mismatch { detail }
+    }
+
+    /// [`Self::Revoked`], with this text.
+    pub fn revoked(detail: &str) -> Self {
+        let detail = detail.into();
+        Self::Revoked { detail }
     }
 
     /// [`Self::CounterTimeout`], at this value.

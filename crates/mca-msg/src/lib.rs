@@ -24,7 +24,7 @@ pub use buffer::Buffer;
 pub use bytemuck::Pod;
 pub use completion::{Completion, Event, Output};
 pub use error::{Cause, TransferError};
-pub use message::{CommId, Match, Message, Peer, Request, Status};
+pub use message::{CommId, Match, Message, Peer, Place, Request, Status};
 pub use op::{Block, Op};
 pub use region::{Key, Region, RemoteRegion};
 pub use traffic::LaneState;

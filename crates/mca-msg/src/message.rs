@@ -8,6 +8,18 @@ use crate::mailbox::{Dropped, Mailbox};
 #[doc(alias = "endpoint")]
 pub type Peer = u32;
 
+/// Who and where a peer is, in numbers that every endpoint agrees on.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Place {
+    /// No other endpoint has it.
+    pub id: u64,
+    /// The same for all peers on one host.
+    pub host: u64,
+    /// Whether it is the endpoint that was asked.
+    pub is_self: bool,
+}
+
 /// No peer has this number.
 const ANY_SOURCE: u64 = u64::MAX;
 

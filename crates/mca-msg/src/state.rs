@@ -33,7 +33,7 @@ use crate::error::TransferError;
 use crate::mailbox::{Dropped, Mailbox};
 use crate::matcher::{Posted, SetAside, Unexpected};
 use crate::memory::Memory;
-use crate::message::Peer;
+use crate::message::{Peer, Request};
 use crate::region::Key;
 use crate::requests::Requests;
 use crate::wire;
@@ -87,6 +87,8 @@ pub(crate) struct State {
     pub(crate) cutting: Vec<(Peer, usize)>,
     pub(crate) flushes: Vec<Flush>,
     pub(crate) counters: Vec<Counter>,
+    /// Requests whose memory is wanted back, each with the time of the next tick after that.
+    pub(crate) recalls: Vec<(Request, Option<Duration>)>,
     pub(crate) closing: Option<Closing>,
     /// Whether there may be any `dying`, `cutting`, `counters` or `closing`, which each poll looks at.
     pub(crate) has_chores: bool,
@@ -146,6 +148,7 @@ impl State {
             cutting: Vec::new(),
             flushes: Vec::new(),
             counters: Vec::new(),
+            recalls: Vec::new(),
             closing: None,
             has_chores: false,
             blocked: None,

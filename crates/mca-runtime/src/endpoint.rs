@@ -14,6 +14,7 @@ mod requests;
 pub(crate) mod routes;
 pub(crate) mod scope;
 mod stats;
+pub(crate) mod tasks;
 pub(crate) mod wait;
 
 use std::fmt;
@@ -28,6 +29,7 @@ use mca_sys::ForkGuard;
 
 use self::alarm::Alarm;
 use self::routes::Routes;
+use self::tasks::Tasks;
 use crate::clock::Clock;
 
 /// Moves tagged messages, and reads and writes peers' memory, over the transports that were chosen.
@@ -52,6 +54,8 @@ use crate::clock::Clock;
 pub struct Endpoint {
     /// Calls reach it through [`Self::engine`].
     engine: Engine,
+    /// After the engine, which may use their memory until it is dropped.
+    pub(crate) tasks: Tasks,
     pub(crate) process: ForkGuard,
     clock: Box<dyn Clock>,
     pub(crate) spin_time: Duration,
@@ -143,6 +147,7 @@ impl Endpoint {
         if !self.engine().has_ended() {
             self.engine.end(TransferError::ended(why));
         }
+        self.advance_tasks();
         #[cfg(feature = "connect")]
         drop(self.meetings.take());
     }

@@ -71,6 +71,7 @@ pub use endpoint::Endpoint;
 pub use endpoint::job::Job;
 pub use endpoint::lanes::LaneUse;
 pub use endpoint::scope::{Scope, Scoped};
+pub use endpoint::tasks::{Advance, Cue, Task};
 pub use error::Error;
 #[cfg(feature = "connect")]
 pub use handshake::Token;
@@ -88,7 +89,7 @@ pub use mca_core::{
 };
 pub use mca_msg::{
     Block, Buffer, Cause, CommId, Completion, Event, Key, LaneState, Match, Message, Op, Output,
-    Peer, Pod, Region, RemoteRegion, Request, Status, TransferError,
+    Peer, Place, Pod, Region, RemoteRegion, Request, Status, TransferError,
 };
 pub use mca_topo::{Error as MachineError, Snapshot};
 pub use shared::{Driver, Handle, Pending, Turn};

@@ -151,6 +151,15 @@ impl Card {
         &self.ports()[..first_watch.unwrap_or(self.ports().len())]
     }
 
+    /// A number that is equal for cards that [share a host](Self::shares_host).
+    pub fn host_number(&self) -> u64 {
+        if self.0.host_id.is_empty() {
+            return self.identity().id;
+        }
+        let digest = hmac_sha256::Hash::hash(self.0.host_id.as_bytes());
+        u64::from_le_bytes(std::array::from_fn(|at| digest[at]))
+    }
+
     /// Whether the two share a kernel and a network namespace.
     pub fn shares_host(&self, other: &Self) -> bool {
         !self.0.host_id.is_empty() && self.0.host_id == other.0.host_id

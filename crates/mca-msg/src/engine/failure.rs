@@ -23,11 +23,15 @@ const MAX_SCANNED: usize = 1 << 16;
 impl Engine {
     /// Drops a peer, with its messages that were not received.
     pub fn remove_peer(&mut self, peer: Peer) {
+        self.remove_peer_as(peer, "by this endpoint");
+    }
+
+    pub(super) fn remove_peer_as(&mut self, peer: Peer, why: &str) {
         self.state.drop_messages(|it| it.status.peer == peer);
         if self.state.peers.get(peer).is_some() {
             self.say_goodbye(peer);
             self.flush();
-            (self.state).fail_peer(peer, Cause::Removed, &"by this endpoint");
+            (self.state).fail_peer(peer, Cause::Removed, &why);
         }
         self.state.report(peer);
         self.run_pending();
@@ -100,6 +104,7 @@ impl Engine {
         }
         let departure = Departure {
             id: them.id,
+            host_number: them.host_number,
             is_loss: error.cause() != Some(Cause::Closed) || them.held_announcements > 0,
             error,
             traffic: them.traffic(peer),

@@ -55,6 +55,7 @@ impl Engine {
         {
             self.give_up(index, TransferError::TimedOut);
         }
+        self.enforce_recalls();
         if now >= self.state.next_scan {
             self.scan();
         }

@@ -5,11 +5,14 @@ use std::time::Duration;
 use super::Engine;
 use crate::buffer::Buffer;
 use crate::error::TransferError;
-use crate::message::{Peer, Request};
+use crate::message::Request;
 use crate::op::{Kind, Op};
 use crate::requests::{ALLOCATES, CLAIMS, Stage};
 use crate::state::transfer::{Action, Step};
 use crate::wire;
+
+/// How long a peer has to finish or give back what is recalled.
+const RECALL_TIME: Duration = Duration::from_secs(2);
 
 impl Engine {
     /// Starts an operation. Its error, if it has one, is in its completion.
@@ -55,32 +58,6 @@ impl Engine {
         bare.unwrap_or_else(|error| self.state.requests.insert_failed(buffer, error))
     }
 
-    /// Starts a request for work that the caller does, and ends with [`Self::finish_external`].
-    pub fn begin_external(&mut self) -> Request {
-        match self.state.open() {
-            Ok(()) => self.state.requests.insert_bare(Stage::Watching, 0),
-            Err(error) => self.state.requests.insert_failed(Buffer::default(), error),
-        }
-    }
-
-    /// Whether that work is still wanted.
-    pub fn is_external(&self, request: Request) -> bool {
-        self.state.requests.is_at(request, Stage::Watching)
-    }
-
-    /// Ends it, unless it has been cancelled.
-    pub fn finish_external(&mut self, request: Request, result: Result<Peer, TransferError>) {
-        let requests = &mut self.state.requests;
-        match result {
-            _ if !requests.is_at(request, Stage::Watching) => {}
-            Ok(peer) => {
-                requests[request.index].status.peer = peer;
-                requests.finish(request.index);
-            }
-            Err(error) => requests.fail(request.index, error),
-        }
-    }
-
     /// Sets what a request's completion carries.
     pub fn set_cookie(&mut self, request: Request, cookie: u64) {
         if self.state.requests.get(request).is_some() {
@@ -105,10 +82,38 @@ impl Engine {
 
     /// As [`Self::cancel`], and asks the receiver to give back a send that it has not matched.
     pub fn retract(&mut self, request: Request) {
-        if !self.cancel(request) && self.state.requests.is_at(request, Stage::Sending) {
+        let is_at = |engine: &Self, stage| engine.state.requests.is_at(request, stage);
+        if !self.cancel(request) && (is_at(self, Stage::Sending) || is_at(self, Stage::Running)) {
             self.give_up(request.index, TransferError::Cancelled);
             self.run_pending();
         }
+    }
+
+    /// As [`Self::retract`], and removes the peer if that keeps a send or receive from ending.
+    pub fn recall(&mut self, request: Request) {
+        self.retract(request);
+        if !self.state.requests.is_over(request) {
+            self.state.recalls.push((request, None));
+            self.next_tick = Duration::ZERO;
+        }
+    }
+
+    /// Called at each tick.
+    pub(super) fn enforce_recalls(&mut self) {
+        let mut recalls = std::mem::take(&mut self.state.recalls);
+        recalls.retain_mut(|(request, since)| {
+            let (requests, now) = (&self.state.requests, self.state.now);
+            if requests.is_over(*request) || requests[request.index].stage >= Stage::Accessing {
+                return false;
+            }
+            let (peer, since) = (self.state.peer_of(request.index), *since.get_or_insert(now));
+            let is_late = now >= since + RECALL_TIME;
+            if is_late {
+                self.remove_peer_as(peer, "as it did not let go of memory that was taken back");
+            }
+            !is_late
+        });
+        self.state.recalls = recalls;
     }
 
     /// Lets a request run on, with no completion.
@@ -146,6 +151,10 @@ impl Engine {
                 self.state.orphan(index)
             }
             Stage::Adopting => self.state.disinherit(index, error),
+            Stage::Running => {
+                self.state.requests.set_error(index, error);
+                self.state.requests.next_serial();
+            }
             _ => drop(self.end_early(index, error)),
         }
     }

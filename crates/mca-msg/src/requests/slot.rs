@@ -34,6 +34,8 @@ pub(crate) enum Stage {
     Attaching,
     /// A flush, a counter, or something that is done outside the engine. It can end at any time.
     Watching,
+    /// A task, which ends when it says. Its error asks it to.
+    Running,
     /// A withdrawal or a close, which cannot be undone.
     Ending,
     Done,

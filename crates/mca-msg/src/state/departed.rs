@@ -13,6 +13,7 @@ const KEPT: usize = 1024;
 
 pub(crate) struct Departure {
     pub(crate) id: u64,
+    pub(crate) host_number: u64,
     pub(crate) error: TransferError,
     /// Whether a message of its may be missing.
     pub(crate) is_loss: bool,

@@ -125,6 +125,7 @@ pub(crate) struct PeerState {
     pub(crate) is_reported: bool,
     pub(crate) id: u64,
     pub(crate) host: Arc<str>,
+    pub(crate) host_number: u64,
 }
 
 impl PeerState {
@@ -138,6 +139,7 @@ impl PeerState {
             their_announcements: settings.max_announced,
             id: spec.identity.id,
             host: spec.host.into(),
+            host_number: spec.host_number,
             ..Self::default()
         }
     }

@@ -3,7 +3,7 @@
 #![allow(unsafe_code)]
 
 use mca_msg::engine::Begun;
-use mca_msg::{CommId, Match, Peer, RemoteRegion, Status, TransferError};
+use mca_msg::{CommId, Match, Peer, RemoteRegion, Request, Status, TransferError};
 
 use super::Endpoint;
 
@@ -43,7 +43,7 @@ impl Endpoint {
     }
 
     #[inline(never)]
-    fn complete_slowly(&mut self, request: mca_msg::Request) -> Result<u64, TransferError> {
+    fn complete_slowly(&mut self, request: Request) -> Result<u64, TransferError> {
         let done = self.wait(request);
         done.result.map(|_| done.output.value().unwrap_or(0))
     }
@@ -88,6 +88,33 @@ impl Endpoint {
         lent.0.block(request, |_| false);
         let result = lent.0.engine.take_result(request);
         lent.returned(result)
+    }
+
+    /// Starts a send from a slice that the request does not keep, as a [`Task`](crate::Task) may of its own memory.
+    ///
+    /// # Safety
+    /// The bytes must stay, unchanged, until the request has been collected or the endpoint has ended. It must
+    /// not be released or given a timeout, nor be under way when the endpoint is shared.
+    #[inline(always)]
+    pub unsafe fn isend_from(
+        &mut self,
+        comm: CommId,
+        peer: Peer,
+        tag: u64,
+        bytes: &[u8],
+    ) -> Request {
+        // SAFETY: the caller's promise.
+        unsafe { self.engine().isend_from(peer, comm, tag, bytes) }
+    }
+
+    /// Starts a receive into such a slice.
+    ///
+    /// # Safety
+    /// As for [`Self::isend_from`], and nothing else may read the bytes meanwhile.
+    #[inline(always)]
+    pub unsafe fn irecv_into(&mut self, wanted: Match, bytes: &mut [u8]) -> Request {
+        // SAFETY: the caller's promise.
+        unsafe { self.engine().irecv_into(wanted, bytes) }
     }
 
     /// Writes `bytes` at `offset`.

@@ -89,6 +89,7 @@ impl Context {
                 has_warned: self.has_warned_degraded.clone(),
             },
             engine,
+            tasks: Default::default(),
             process,
             clock: Box::new(System),
             spin_time: self.params().get("transport_spin_time")?,
@@ -116,14 +117,21 @@ impl Context {
     /// cannot talk, every rank gets the same error.
     pub fn join(&self) -> Result<Job, Error> {
         let mut exchange = self.exchange()?;
+        let mut job = self.join_through(&mut *exchange)?;
+        job.endpoint.exchange = Some(exchange);
+        Ok(job)
+    }
+
+    /// As [`Self::join`], for a runtime that knows its ranks and can gather bytes among them.
+    ///
+    /// # Errors
+    /// As that.
+    pub fn join_through(&self, exchange: &mut dyn Exchange) -> Result<Job, Error> {
         let (rank, size) = (exchange.rank(), exchange.size());
         self.sign_logs(Some(rank));
         // A context leaves out what would not open, so a second try may agree on something else.
-        let mut endpoint = self
-            .meet(&mut *exchange)?
-            .or_else(|_| self.meet(&mut *exchange)?)?;
+        let endpoint = self.meet(exchange)?.or_else(|_| self.meet(exchange)?)?;
         exchange.finish();
-        endpoint.exchange = Some(exchange);
         Ok(Job {
             rank,
             size,

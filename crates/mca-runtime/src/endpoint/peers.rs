@@ -2,7 +2,7 @@
 
 use mca_core::Family;
 use mca_core::job::{Agreement, Card, agree};
-use mca_msg::{Event, Peer, TransferError};
+use mca_msg::{Event, Peer, Place, TransferError};
 
 use super::Endpoint;
 use super::lanes::LaneUse;
@@ -72,6 +72,11 @@ impl Endpoint {
     /// buffers. Its number is not used again.
     pub fn remove_peer(&mut self, peer: Peer) {
         self.engine().remove_peer(peer);
+    }
+
+    /// Who and where `peer` is, unless there is none or it left long ago.
+    pub fn place(&self, peer: Peer) -> Option<Place> {
+        self.engine.place(peer)
     }
 
     /// Why `peer` cannot be reached, or `None` while it can.

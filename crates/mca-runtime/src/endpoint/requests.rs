@@ -57,14 +57,21 @@ impl Endpoint {
         (self.engine.is_over(request)).then(|| self.engine.take(request))
     }
 
+    /// As [`Self::test`], but makes no progress.
+    #[inline(always)]
+    pub fn collect(&mut self, request: Request) -> Option<Completion> {
+        self.engine().flush();
+        (self.engine.is_over(request)).then(|| self.engine.take(request))
+    }
+
     /// The completion of whichever request finished first. It makes progress if none has.
     #[inline]
     pub fn next_completion(&mut self) -> Option<Completion> {
         self.engine().flush();
-        if self.engine.oldest_ready().is_none() {
+        if self.oldest_ready().is_none() {
             self.progress();
         }
-        (self.engine.oldest_ready()).map(|request| self.engine.take(request))
+        (self.oldest_ready()).map(|request| self.engine.take(request))
     }
 
     /// Makes progress, and describes the message that a receive would take now, leaving it there.
@@ -95,6 +102,12 @@ impl Endpoint {
     /// [`TransferError::Cancelled`] if it will never see the message; else the send went on.
     pub fn retract(&mut self, request: Request) {
         self.engine().retract(request);
+    }
+
+    /// As [`Self::retract`], for a caller that must have the buffer back. If a send or receive has
+    /// still not ended after two seconds, its peer is [removed](Self::remove_peer).
+    pub fn recall(&mut self, request: Request) {
+        self.engine().recall(request);
     }
 
     /// Lets a request run on with no completion. Its buffer is dropped when it ends.

@@ -27,7 +27,7 @@ impl Endpoint {
 
     #[inline]
     fn progress_at(&mut self, now: Duration) -> bool {
-        self.engine.progress(now) | self.poll_handshakes(now)
+        self.engine.progress(now) | self.poll_handshakes(now) | self.advance_tasks_at(now)
     }
 
     /// Asks to sleep. If it returns true, the endpoint's descriptor turns readable when there is
@@ -40,10 +40,11 @@ impl Endpoint {
         }
         let now = self.clock.now();
         let has_met = self.poll_handshakes(now);
-        let Some(limit) = self.engine.arm(now).filter(|_| !has_met) else {
+        let has_worked = has_met | self.advance_tasks_at(now);
+        let Some(limit) = self.engine.arm(now).filter(|_| !has_worked) else {
             return false;
         };
-        let limit = limit.min(self.arm_handshakes());
+        let limit = limit.min(self.arm_handshakes()).min(self.task_limit());
         self.alarm.set(self.engine.descriptors(), limit).is_ok()
     }
 
@@ -70,7 +71,7 @@ impl Endpoint {
     pub(super) fn block(&mut self, request: Request, mut gives_up: impl FnMut(&Engine) -> bool) {
         let mut has_blocked = false;
         self.wait_until(
-            |engine| engine.is_over(request) || gives_up(engine),
+            |Self { engine, .. }| engine.is_over(request) || gives_up(engine),
             |engine, _| {
                 engine.block_on(request);
                 has_blocked = true;
@@ -95,7 +96,7 @@ impl Endpoint {
         let mut seen = None;
         self.wait_within(
             limit,
-            |engine| {
+            |Self { engine, .. }| {
                 let is_news = seen.replace(engine.serial()) != seen;
                 requests.is_empty() || is_news && first_over(engine).is_some()
             },
@@ -117,7 +118,7 @@ impl Endpoint {
         let has_news = |engine: &Engine| engine.has_events() && engine.events() != seen;
         self.wait_within(
             limit,
-            |engine| engine.oldest_ready().is_some() || has_news(engine),
+            |endpoint| endpoint.oldest_ready().is_some() || has_news(&endpoint.engine),
             |engine| {
                 // A caller that reads the event has then been told, and its receives stay.
                 if !has_news(engine) && engine.oldest_ready().is_none() {
@@ -125,7 +126,7 @@ impl Endpoint {
                 }
             },
         );
-        let done = (self.engine.oldest_ready()).map(|request| self.engine.take(request));
+        let done = (self.oldest_ready()).map(|request| self.engine.take(request));
         if done.is_none() {
             self.seen_events = self.engine.events();
         }
@@ -135,7 +136,7 @@ impl Endpoint {
     fn wait_within(
         &mut self,
         limit: Duration,
-        mut done: impl FnMut(&mut Engine) -> bool,
+        mut done: impl FnMut(&mut Self) -> bool,
         mut look: impl FnMut(&mut Engine),
     ) {
         self.engine();
@@ -145,7 +146,7 @@ impl Endpoint {
         );
         self.spins = SPINS_PER_CLOCK - 1;
         self.wait_until(
-            |engine| done(engine) || is_late.get(),
+            |endpoint| done(endpoint) || is_late.get(),
             |engine, now| {
                 look(engine);
                 let left = limit.saturating_sub(stopwatch.read(now));
@@ -157,14 +158,14 @@ impl Endpoint {
 
     /// Makes progress until `done`. Before any rest it asks `look` for how long at most.
     #[inline(always)]
-    fn wait_until(
+    pub(super) fn wait_until(
         &mut self,
-        mut done: impl FnMut(&mut Engine) -> bool,
+        mut done: impl FnMut(&mut Self) -> bool,
         mut look: impl FnMut(&mut Engine, Duration) -> Duration,
     ) {
         self.engine.flush();
         let mut idle_since = None;
-        while !done(&mut self.engine) {
+        while !done(self) {
             self.spins = self.spins.wrapping_add(1);
             if !self.spins.is_multiple_of(SPINS_PER_CLOCK) {
                 if self.spin() {
@@ -174,7 +175,7 @@ impl Endpoint {
             }
             let now = self.look_around(&mut idle_since);
             let limit = look(&mut self.engine, now);
-            if done(&mut self.engine) {
+            if done(self) {
                 return;
             }
             if let Some(since) = idle_since {
@@ -186,6 +187,7 @@ impl Endpoint {
     #[inline(always)]
     pub(super) fn spin(&mut self) -> bool {
         (self.engine).spin(self.spins % SPINS_PER_CLOCK == SPINS_PER_CLOCK / 2)
+            | self.advance_tasks()
     }
 
     /// Spins a little while `request` is under way, and says whether anything has moved.
@@ -217,7 +219,7 @@ impl Endpoint {
         let idle = now.saturating_sub(idle_since);
         if idle >= self.spin_time {
             if let Some(most) = self.engine.prepare_sleep() {
-                let limit = limit.min(most).min(self.arm_handshakes());
+                let limit = (limit.min(most).min(self.arm_handshakes())).min(self.task_limit());
                 let descriptors = self.engine.descriptors().chain(self.handshake_descriptor());
                 let descriptors: SmallVec<[BorrowedFd<'_>; 16]> = descriptors.collect();
                 self.clock.sleep(&descriptors, limit);

@@ -9,7 +9,9 @@ use std::task::{Poll, Waker};
 
 use mca_core::job::Card;
 use mca_core::link::LinkError;
-use mca_msg::{Buffer, Event, Match, Op, Peer, Region, RemoteRegion, Request, TransferError};
+use mca_msg::{
+    Buffer, Event, Match, Op, Peer, Place, Region, RemoteRegion, Request, TransferError,
+};
 
 use super::bell::Bell;
 use super::driver::Driver;
@@ -18,6 +20,7 @@ use super::machine::{Key, Machine, Rest, Shared, Users};
 use super::pending::Pending;
 use crate::endpoint::Endpoint;
 use crate::endpoint::lanes::LaneUse;
+use crate::endpoint::tasks::Task;
 use crate::error::Error;
 
 /// An endpoint for many tasks and threads. A call starts its operation at once, and never waits for
@@ -71,6 +74,10 @@ impl Endpoint {
 
     fn into_driver(mut self) -> Result<(Arc<Card>, Driver), Error> {
         self.engine().open()?;
+        if self.has_tasks() {
+            let why = "an endpoint with a task under way cannot be shared; wait for that first";
+            return Err(Error::Usage(why.into()));
+        }
         let bell = Bell::new().and_then(|bell| self.alarm.watch(bell.as_fd()).map(|()| bell));
         let bell = Arc::new(bell.map_err(|error| cannot("make a descriptor to wake on", &error))?);
         let waker = Waker::from(Arc::clone(&bell));
@@ -122,6 +129,11 @@ impl Handle {
         self.pending(self.call(|endpoint| endpoint.submit(op)))
     }
 
+    /// As [`Endpoint::spawn`].
+    pub fn spawn(&self, task: impl Task + 'static) -> Pending {
+        self.pending(self.stir(|endpoint| endpoint.spawn(task)))
+    }
+
     /// Submits [`Op::send`].
     pub fn send(&self, to: Peer, tag: u64, buffer: impl Into<Buffer>) -> Pending {
         self.submit(Op::send(to, tag, buffer))
@@ -161,6 +173,11 @@ impl Handle {
     /// As [`Endpoint::remove_peer`].
     pub fn remove_peer(&self, peer: Peer) {
         let _ = self.stir(|endpoint| endpoint.remove_peer(peer));
+    }
+
+    /// As [`Endpoint::place`].
+    pub fn place(&self, peer: Peer) -> Option<Place> {
+        self.call(|endpoint| endpoint.place(peer)).ok()?
     }
 
     /// As [`Endpoint::failure`].

@@ -14,6 +14,7 @@ use mca_sys::ForkGuard;
 use super::bell::Bell;
 use super::lock::{self, Lock, Turn};
 use crate::endpoint::Endpoint;
+use crate::endpoint::tasks::Task;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Key {
@@ -55,7 +56,7 @@ impl Machine {
 
 impl lock::Machine for Machine {
     type Key = Key;
-    type Garbage = Vec<Buffer>;
+    type Garbage = (Vec<Buffer>, Vec<Box<dyn Task>>);
 
     fn turn(&mut self) -> Turn {
         self.is_stirred = false;
@@ -71,10 +72,10 @@ impl lock::Machine for Machine {
     }
 
     fn sleep_holds(&mut self) -> bool {
-        !self.is_stirred && self.endpoint.engine().sleep_holds()
+        !self.is_stirred && !self.endpoint.has_task_work() && self.endpoint.engine().sleep_holds()
     }
 
-    fn settle(&mut self, mut ready: impl FnMut(Key)) -> Vec<Buffer> {
+    fn settle(&mut self, mut ready: impl FnMut(Key)) -> Self::Garbage {
         self.endpoint.leave_job_if_ended();
         let engine = self.endpoint.engine();
         engine.interrupt_all(true);
@@ -84,7 +85,10 @@ impl lock::Machine for Machine {
                 .drain()
                 .for_each(|ticket| ready(Key::Event(ticket)));
         }
-        engine.garbage()
+        (
+            engine.garbage(),
+            std::mem::take(&mut self.endpoint.tasks.spent),
+        )
     }
 
     fn poison(&mut self) {

@@ -39,8 +39,17 @@ impl Pending {
     /// As [`Endpoint::retract`](crate::Endpoint::retract). Its completion then says what happened,
     /// and hands the buffer back.
     pub fn retract(&self) {
-        if let (Ok(lock), Some(request)) = (self.users.shared.lock(), self.request) {
-            lock.call(None, |machine| machine.endpoint.retract(request));
+        self.ask(Engine::retract);
+    }
+
+    /// As [`Endpoint::recall`](crate::Endpoint::recall).
+    pub fn recall(&self) {
+        self.ask(Engine::recall);
+    }
+
+    fn ask(&self, how: fn(&mut Engine, Request)) {
+        if let Ok((lock, request)) = self.target() {
+            lock.call(None, |machine| how(machine.endpoint.engine(), request));
         }
     }
 
