@@ -28,6 +28,9 @@ mod words;
 use std::ffi::OsString;
 use std::process::ExitCode;
 
+// The linker drops components that nothing names.
+#[cfg(feature = "default")]
+use mca_coll as _;
 use mca_runtime::Builder;
 
 use cli::Common;

@@ -75,7 +75,18 @@ pub(crate) fn is_private(raw: &Raw) -> bool {
 
 /// Whether Open MPI may have a parameter of the same name as this one of ours, for its own plugins and files.
 pub(crate) fn has_namesake(name: &str) -> bool {
-    matches!(name.split('_').next(), Some("mca" | "accelerator"))
+    matches!(name.split('_').next(), Some("mca" | "accelerator" | "coll"))
+}
+
+/// Whether a setting is for Open MPI's `coll` components, wherever it stands: ours have other names.
+pub(crate) fn is_of_its_coll(name: &str, text: &str) -> bool {
+    let theirs = "accelerator acoll adapt basic cuda fca ftagree han hcoll hierarch inter libnbc ml monitoring \
+                  portals4 self sm sync tuned ucc xhc";
+    let is_theirs = |component: &str| theirs.split(' ').any(|it| it == component);
+    match name.strip_prefix("coll_") {
+        Some(rest) => rest.split('_').next().is_some_and(is_theirs),
+        None => name == "coll" && items(text.trim().trim_start_matches('^')).any(is_theirs),
+    }
 }
 
 struct List {

@@ -100,7 +100,9 @@ pub(crate) fn resolve(
                 if scene.follows_open_mpi
                     && matches!(raw.source.layer(), Layer::NamedFile | Layer::CommandLine) =>
             {
-                unknown::looks_like_ours(&normalize(&raw.name), registry)
+                let name = normalize(&raw.name);
+                unknown::looks_like_ours(&name, registry)
+                    && !open_mpi::is_of_its_coll(&name, &raw.text)
             }
             Author::ApplicationUser => {
                 unknown::is_near_miss(&normalize(&raw.name), registry, &resolver.spellings)
@@ -148,7 +150,8 @@ impl<'a> Resolver<'a> {
         };
         let target = self.spellings.get(name.as_str());
         let target = target.or_else(long_form).or_else(by_alias)?;
-        (!(raw.source.is_open_mpi() && open_mpi::has_namesake(target.name))).then_some(*target)
+        let is_namesake = raw.source.is_open_mpi() && open_mpi::has_namesake(target.name);
+        (!is_namesake && !open_mpi::is_of_its_coll(&name, &raw.text)).then_some(*target)
     }
 
     fn holds(&self, name: &str, text: &str) -> bool {
@@ -312,6 +315,9 @@ fn unknown_name(raw: &Raw, name: &str, spellings: &Spellings<'_>, command: &str)
     let remedy = match unknown::nearest(name, spellings) {
         _ if open_mpi::LISTS.contains(&name) => {
             "it is Open MPI's list, which mca_compat=ompi translates".to_owned()
+        }
+        _ if open_mpi::is_of_its_coll(name, &raw.text) => {
+            "it is Open MPI's, and means nothing here".to_owned()
         }
         // A name that only resembles one of Open MPI's seldom means the same.
         nearest

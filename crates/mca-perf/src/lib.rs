@@ -17,6 +17,8 @@ use std::process::ExitCode;
 
 use cli::{Cli, Test};
 use failure::Failure;
+// So that a site's `coll` parameters are known.
+use mca_coll as _;
 use report::Report;
 use world::World;
 

@@ -5,7 +5,7 @@ use std::os::fd::BorrowedFd;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::Duration;
 
-use mca_runtime::{Clock, Endpoint};
+use mca_runtime::{Clock, Context, Endpoint};
 
 use crate::net::{Net, Shared};
 use crate::plan::Plan;
@@ -14,6 +14,7 @@ use crate::provider::context;
 /// A job on a simulated network. Each node's number is its rank.
 pub struct Cluster {
     net: Shared,
+    contexts: Vec<Context>,
     endpoints: Vec<Mutex<Option<Endpoint>>>,
     patience: Duration,
     /// The nodes that run programs, of which the first has its turn.
@@ -29,8 +30,8 @@ impl Cluster {
     /// Opens the nodes. `seed` decides the network's delays and refusals.
     pub fn new(plan: &Plan, seed: u64) -> Arc<Self> {
         let net = Shared::new(plan, seed);
-        let open = |node| context(plan, &net, node).open().expect("a node opens");
-        let endpoints: Vec<_> = (0..plan.nodes).map(open).collect();
+        let contexts = Vec::from_iter((0..plan.nodes).map(|node| context(plan, &net, node)));
+        let endpoints = Vec::from_iter(contexts.iter().map(|it| it.open().expect("a node opens")));
         let cards: Vec<_> = endpoints.iter().map(|it| it.card().clone()).collect();
         Arc::new_cyclic(|cluster: &Weak<Self>| Self {
             endpoints: Vec::from_iter(endpoints.into_iter().enumerate().map(
@@ -41,10 +42,16 @@ impl Cluster {
                 },
             )),
             net,
+            contexts,
             patience: plan.patience,
             turns: Mutex::default(),
             turn_passed: Condvar::new(),
         })
+    }
+
+    /// What a node was opened from.
+    pub fn context(&self, node: usize) -> &Context {
+        &self.contexts[node]
     }
 
     /// Makes calls on one node.

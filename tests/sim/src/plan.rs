@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use fastrand::Rng;
+use mca_core::Catalog;
 use mca_core::link::Abilities;
 
 /// How the links of a lane reach peers' memory.
@@ -65,6 +66,10 @@ pub struct Plan {
     pub lanes: Vec<Kind>,
     /// Whether the nodes are on one host, and the first lane alone joins them, as shared memory.
     pub is_one_host: bool,
+    /// Else, the host of each node. With none, each has its own.
+    pub hosts: Vec<usize>,
+    /// Makes each node's components, to which the simulated transports are added.
+    pub catalog: fn() -> Catalog,
     /// Parameters, by name. A later one overrides an earlier.
     pub settings: Vec<(String, String)>,
     /// The virtual time at which the run counts as hung, and panics.
@@ -78,6 +83,8 @@ impl Plan {
             nodes: 3,
             lanes: vec![Kind::plain()],
             is_one_host: false,
+            hosts: Vec::new(),
+            catalog: Catalog::default,
             settings: Vec::new(),
             patience: Duration::from_secs(60),
         }

@@ -3,7 +3,7 @@
 use mca_core::link::{Link, LinkError};
 use mca_core::machine::{Fabric, Machine, Nic, PortState};
 use mca_core::param::Params;
-use mca_core::{Catalog, Component, Description, Offer, Offers, Opening, Provider};
+use mca_core::{Component, Description, Offer, Offers, Opening, Provider};
 use mca_runtime::{Context, Sources};
 
 use crate::link::SimulatedLink;
@@ -55,18 +55,26 @@ impl Provider for Simulated {
     }
 }
 
-/// The context of one node. Its addresses are from the ranges kept for documentation, and unused.
+/// The context of one node. Its addresses are from the range kept for benchmarks, and unused.
 pub(crate) fn context(plan: &Plan, net: &Shared, node: usize) -> Context {
     let mut machine = Machine::default();
-    machine.name = format!("node{}", if plan.is_one_host { 0 } else { node });
+    let host = if plan.is_one_host {
+        0
+    } else {
+        plan.hosts.get(node).copied().unwrap_or(node)
+    };
+    machine.name = format!("node{host}");
     (machine.host_id, machine.memory_id) = (machine.name.clone(), machine.name.clone());
     (machine.addresses_known, machine.cpus) = (true, "0".parse().expect("a CPU list"));
-    let subnets = [("192.0.2", 100), ("198.51.100", 100), ("203.0.113", 60)];
-    for (lane, (subnet, gigabits)) in subnets.into_iter().enumerate().take(plan.lanes.len()) {
+    for (lane, gigabits) in [100, 100, 60]
+        .into_iter()
+        .enumerate()
+        .take(plan.lanes.len())
+    {
         let mut nic = Nic::interface(&format!("sim{lane}"));
         (nic.state, nic.bandwidth) = (PortState::Up, Some(gigabits * 1_000_000_000));
         nic.addresses = vec![
-            format!("{subnet}.{}/24", node + 1)
+            format!("198.18.{}.{}/19", 32 * lane + host / 250, host % 250 + 1)
                 .parse()
                 .expect("an address"),
         ];
@@ -80,7 +88,7 @@ pub(crate) fn context(plan: &Plan, net: &Shared, node: usize) -> Context {
     };
     let builder = (Context::builder()
         .sources(Sources::none())
-        .catalog(Catalog::default()))
+        .catalog((plan.catalog)()))
     .launch(Default::default())
     .machine(machine)
     .provider(provider(false))

@@ -1,7 +1,8 @@
 //! The engine on the simulated network. `SIMULATION_SEEDS` asks for a longer search, or for
-//! a range such as `70..71`.
+//! a range such as `70..71`. `SIMULATION_RANKS` is the largest group whose traffic is counted.
 
 mod closing;
+mod collectives;
 mod failover;
 mod forged;
 mod liveness;

@@ -1,0 +1,225 @@
+//! The caller's memory, cut into blocks.
+
+use mca_runtime::Buffer;
+use mca_runtime::mca_core::link::Span;
+use smallvec::SmallVec;
+
+use crate::collective::{Collective, Kind};
+
+/// The input or the output of a collective. `()` is none, and a [`Buffer`] is [`Self::Whole`].
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Data {
+    /// One block, or an equal one for each rank, in their order.
+    Whole(Buffer),
+    /// A block of this many items for each rank, one after another.
+    Counted(Buffer, Vec<usize>),
+    /// A buffer for each rank. These are dropped at the end, so those of an output must have owners that live on.
+    Blocks(Vec<Buffer>),
+}
+
+impl From<Buffer> for Data {
+    fn from(buffer: Buffer) -> Self {
+        Self::Whole(buffer)
+    }
+}
+
+impl From<()> for Data {
+    fn from((): ()) -> Self {
+        Self::Whole(Buffer::default())
+    }
+}
+
+#[inline]
+pub(crate) fn readable(bytes: &[u8]) -> Span {
+    Span::new(bytes.as_ptr().cast_mut(), bytes.len())
+}
+
+#[inline]
+pub(crate) fn writable(bytes: &mut [u8]) -> Span {
+    Span::new(bytes.as_mut_ptr(), bytes.len())
+}
+
+#[inline]
+pub(crate) fn overlap(a: Span, b: Span) -> bool {
+    let (from, to) = (a.start().addr(), b.start().addr());
+    from.max(to) < (from + a.len()).min(to + b.len())
+}
+
+impl Data {
+    /// They stay valid when it is moved.
+    pub(crate) fn spans(&mut self, span: fn(&mut Buffer) -> Span) -> SmallVec<[Span; 1]> {
+        match self {
+            Self::Whole(buffer) | Self::Counted(buffer, _) => [span(buffer)].into(),
+            Self::Blocks(buffers) => buffers.iter_mut().map(span).collect(),
+        }
+    }
+
+    pub(crate) fn counts(&self) -> &[usize] {
+        match self {
+            Self::Counted(_, counts) => counts,
+            _ => &[],
+        }
+    }
+
+    pub(crate) fn take_buffer(&mut self) -> Buffer {
+        match self {
+            Self::Whole(buffer) | Self::Counted(buffer, _) => std::mem::take(buffer),
+            Self::Blocks(_) => Buffer::default(),
+        }
+    }
+}
+
+/// An input or output, with the counts that cut it up, if it has any.
+#[derive(Clone, Copy)]
+pub(crate) struct Side<'a>(pub(crate) &'a [Span], pub(crate) &'a [usize]);
+
+/// Scratch, then the inputs' blocks, and then the outputs'.
+pub(crate) struct Blocks {
+    pub(crate) spans: SmallVec<[Span; 6]>,
+    pub(crate) inputs: usize,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Shape {
+    /// Whatever is given is left alone.
+    Unused,
+    One,
+    Each,
+}
+
+impl Blocks {
+    /// # Errors
+    /// What is wrong with the memory.
+    #[inline]
+    pub(crate) fn new(
+        it: Collective,
+        rank: u32,
+        size: u32,
+        input: Side<'_>,
+        output: Side<'_>,
+    ) -> Result<Self, String> {
+        use Shape::*;
+        let at_root = if rank == it.root { Each } else { Unused };
+        let shapes = match it.kind {
+            Kind::Barrier => (Unused, Unused),
+            Kind::Broadcast | Kind::Reduce | Kind::Allreduce
+                if input.0.iter().any(|it| !it.is_empty()) =>
+            {
+                return Err("it works in place on its output, and takes no input".into());
+            }
+            Kind::Broadcast | Kind::Reduce | Kind::Allreduce => (Unused, One),
+            Kind::Gather | Kind::Gatherv => (One, at_root),
+            Kind::Scatter | Kind::Scatterv => (at_root, One),
+            Kind::Allgather => (One, Each),
+            Kind::ReduceScatter => (Each, One),
+            Kind::Alltoall | Kind::Alltoallv => (Each, Each),
+        };
+        let mut blocks = Self {
+            spans: SmallVec::new(),
+            inputs: 0,
+        };
+        blocks.spans.push(readable(&[]));
+        let item = it.element.size();
+        (blocks.add(input, shapes.0, size as usize, item))
+            .map_err(|why| format!("its input {why}"))?;
+        blocks.inputs = blocks.spans.len() - 1;
+        (blocks.add(output, shapes.1, size as usize, item))
+            .map_err(|why| format!("its output {why}"))?;
+        if shapes.0 != Unused && shapes.1 != Unused {
+            blocks.check(it.kind, rank as usize, input, output)?;
+        }
+        Ok(blocks)
+    }
+
+    #[inline(always)]
+    fn add(
+        &mut self,
+        Side(spans, counts): Side<'_>,
+        shape: Shape,
+        size: usize,
+        item: usize,
+    ) -> Result<(), String> {
+        // The size of an item is a power of two.
+        if let Some(odd) = spans
+            .iter()
+            .find(|it| shape != Shape::Unused && it.len() & (item - 1) != 0)
+        {
+            return Err(format!(
+                "has {} bytes, which are not whole items",
+                odd.len()
+            ));
+        }
+        match (shape, spans, counts) {
+            (Shape::Unused, ..) => {}
+            (Shape::One, &[one], []) => self.spans.push(one),
+            (Shape::One, ..) => return Err("must be one buffer, with no counts".into()),
+            (_, &[whole], _) => return self.cut(whole, counts, size, item),
+            _ if spans.len() == size => self.spans.extend_from_slice(spans),
+            _ => return Err(format!("has {} buffers for {size} ranks", spans.len())),
+        }
+        Ok(())
+    }
+
+    fn cut(
+        &mut self,
+        whole: Span,
+        counts: &[usize],
+        size: usize,
+        item: usize,
+    ) -> Result<(), String> {
+        let items = whole.len() / item;
+        let sum = counts
+            .iter()
+            .fold(0usize, |sum, &count| sum.saturating_add(count));
+        if counts.is_empty() && !items.is_multiple_of(size) {
+            return Err(format!(
+                "has {items} items, which {size} ranks cannot share equally"
+            ));
+        } else if !counts.is_empty() && (counts.len(), sum) != (size, items) {
+            let given = counts.len();
+            return Err(format!(
+                "has {items} items for {size} ranks, but {given} counts that add up to {sum}"
+            ));
+        }
+        let mut offset = 0;
+        for rank in 0..size {
+            let len = counts.get(rank).map_or(items / size, |count| *count) * item;
+            self.spans.extend(whole.part(offset, len));
+            offset += len;
+        }
+        Ok(())
+    }
+
+    fn check(
+        &self,
+        kind: Kind,
+        rank: usize,
+        input: Side<'_>,
+        output: Side<'_>,
+    ) -> Result<(), String> {
+        let (inputs, outputs) = self.spans[1..].split_at(self.inputs);
+        let own = |blocks: &[Span]| blocks[rank.min(blocks.len() - 1)];
+        let (from, into) = (own(inputs), own(outputs));
+        let is_even = matches!(kind, Kind::Gather | Kind::Scatter | Kind::Alltoall);
+        let is_in_place =
+            from == into && !from.is_empty() && (inputs.len() == 1 || outputs.len() == 1);
+        if from.len() != into.len() {
+            let (sent, room) = (from.len(), into.len());
+            Err(format!(
+                "this rank's own block has {sent} bytes in the input, and {room} in the output"
+            ))
+        } else if is_even && self.spans[1..].iter().any(|it| it.len() != from.len()) {
+            Err(format!("its blocks are not equal; use {}v", kind.name()))
+        } else if !is_in_place
+            && input
+                .0
+                .iter()
+                .any(|&a| output.0.iter().any(|&b| overlap(a, b)))
+        {
+            Err("its input and output overlap, other than as this rank's own block".into())
+        } else {
+            Ok(())
+        }
+    }
+}

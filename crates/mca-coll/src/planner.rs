@@ -1,0 +1,170 @@
+//! Choosing an algorithm for a call, and keeping its schedule.
+
+use std::sync::Arc;
+
+use mca_runtime::mca_core::{Log, Member, log};
+use mca_runtime::{Context, Error};
+
+use crate::collective::{Collective, Kind, Reduction};
+use crate::framework::CollFramework;
+use crate::memory::Blocks;
+use crate::reduce::{Kernel, kernel};
+use crate::roll::Roll;
+use crate::schedule::{Call, Piece, Schedule, Step};
+use crate::signature::{mix, mix_text, signature};
+
+/// How many plans a group keeps. A training step has about as many shapes.
+const KEPT: usize = 32;
+
+#[derive(Debug)]
+pub(crate) struct Plan {
+    pub(crate) roll: Arc<Roll>,
+    pub(crate) collective: Collective,
+    lens: Vec<usize>,
+    pub(crate) schedule: Schedule,
+    pub(crate) signature: u64,
+    pub(crate) kernel: Kernel,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Planner {
+    /// Highest priority first.
+    algorithms: Vec<Member<CollFramework>>,
+    segment: usize,
+    latency: usize,
+    log: Log,
+    /// The latest first.
+    plans: Vec<Arc<Plan>>,
+}
+
+impl Planner {
+    pub(crate) fn new(context: &Context) -> Result<Self, Error> {
+        let selected = context.select::<CollFramework>(|_| Ok(()))?;
+        let algorithms = selected.chosen.clone();
+        selected.one()?;
+        let size = |name| context.params().get::<usize>(name);
+        Ok(Self {
+            algorithms,
+            segment: size("coll_segment_size")? / 8 * 8,
+            latency: size("coll_latency_size")?,
+            log: Log::framework(context.params(), "coll"),
+            plans: Vec::new(),
+        })
+    }
+
+    /// One for another group.
+    pub(crate) fn fresh(&self) -> Self {
+        let plans = Vec::new();
+        Self {
+            plans,
+            ..self.clone()
+        }
+    }
+
+    #[inline]
+    pub(crate) fn plan(
+        &mut self,
+        roll: &Arc<Roll>,
+        collective: Collective,
+        blocks: &Blocks,
+    ) -> Result<Arc<Plan>, String> {
+        let lens = blocks.spans[1..].iter().map(|span| span.len());
+        let is_it = |plan: &Arc<Plan>| {
+            plan.collective == collective && lens.clone().eq(plan.lens.iter().copied())
+        };
+        match self.plans.iter().position(is_it) {
+            Some(0) => {}
+            Some(at) => self.plans[..=at].rotate_right(1),
+            None => {
+                let plan = self.make(roll, collective, lens.collect(), blocks.inputs)?;
+                self.plans.truncate(KEPT - 1);
+                self.plans.insert(0, Arc::new(plan));
+            }
+        }
+        Ok(Arc::clone(&self.plans[0]))
+    }
+
+    #[inline(never)]
+    fn make(
+        &self,
+        roll: &Arc<Roll>,
+        collective: Collective,
+        lens: Vec<usize>,
+        inputs: usize,
+    ) -> Result<Plan, String> {
+        if collective.root >= roll.size() {
+            return Err(format!(
+                "its root is {}, and there are {} ranks",
+                collective.root,
+                roll.size()
+            ));
+        }
+        let kernel = kernel(collective.element, collective.reduction)
+            .ok_or("that type has no such reduction")?;
+        let call = Call {
+            collective,
+            rank: roll.rank,
+            hosts: &roll.hosts,
+            lens: &lens,
+            inputs,
+            segment: self.segment,
+            latency: self.latency,
+        };
+        let able = self
+            .algorithms
+            .iter()
+            .filter_map(|it| Some((it, it.component.cost(&call)?)));
+        let best = able.min_by(|a, b| b.0.priority.cmp(&a.0.priority).then(a.1.total_cmp(&b.1)));
+        let (
+            Member {
+                name, component, ..
+            },
+            _,
+        ) = best.ok_or("no component that the list `coll` allows can do it")?;
+
+        let mut schedule = Schedule::new();
+        component.plan(&call, &mut schedule);
+        finish(&call, &mut schedule);
+        if !schedule.is_sound(&call) {
+            return Err(format!(
+                "the component {name} has planned a step outside its memory or group"
+            ));
+        }
+        let (group, bytes) = (&roll.name, lens.iter().sum::<usize>());
+        log!(
+            self.log,
+            INFO,
+            "group {group:?} does {collective} on {bytes} bytes by {name}"
+        );
+        let agreed = [collective.root as usize, self.segment, self.latency];
+        let agreed = agreed.iter().chain(call.agreed_lens());
+        let rest = agreed.fold(mix_text(roll.id, name), |hash, &it| mix(hash, it as u64));
+        Ok(Plan {
+            roll: Arc::clone(roll),
+            collective,
+            signature: signature(collective, rest),
+            lens,
+            schedule,
+            kernel,
+        })
+    }
+}
+
+/// Adds what no algorithm need think of.
+fn finish(call: &Call<'_>, schedule: &mut Schedule) {
+    let (rank, size) = (call.rank(), call.size());
+    // If any ranks disagree, two neighbours do. Without this, they might each only send or only receive.
+    if !schedule.opens_in_a_ring && size > 1 {
+        let (before, after) = ((rank + size - 1) % size, (rank + 1) % size);
+        let check = [
+            Step::Send(after, Piece::default()),
+            Step::Recv(before, Piece::default()),
+        ];
+        schedule.steps.splice(..0, check);
+    }
+    if call.collective.reduction == Reduction::Average
+        && (call.kind() != Kind::Reduce || rank == call.root())
+    {
+        schedule.divide(call.output(0));
+    }
+}
