@@ -42,6 +42,78 @@ typedef struct mca_context mca_context;
 typedef struct mca_choice mca_choice;
 /* Moves tagged messages, and reads and writes peers' memory. */
 typedef struct mca_endpoint mca_endpoint;
+/* Peers of one endpoint that do collectives together. A call on it counts as one on that endpoint. */
+typedef struct mca_group mca_group;
+
+// Kinds of collective, which mean what they do in MPI. Broadcast, reduce and allreduce work in place, on the output.
+// Blocks may differ in length in allgather, reduce-scatter and those that end in V.
+#define MCA_BARRIER 0
+
+#define MCA_BROADCAST 1
+
+#define MCA_REDUCE 2
+
+#define MCA_ALLREDUCE 3
+
+#define MCA_GATHER 4
+
+#define MCA_GATHERV 5
+
+#define MCA_ALLGATHER 6
+
+#define MCA_SCATTER 7
+
+#define MCA_SCATTERV 8
+
+#define MCA_REDUCE_SCATTER 9
+
+#define MCA_ALLTOALL 10
+
+#define MCA_ALLTOALLV 11
+
+// Types of item.
+#define MCA_U8 0
+
+#define MCA_I8 1
+
+#define MCA_U16 2
+
+#define MCA_I16 3
+
+#define MCA_U32 4
+
+#define MCA_I32 5
+
+#define MCA_U64 6
+
+#define MCA_I64 7
+
+#define MCA_F16 8
+
+#define MCA_BF16 9
+
+#define MCA_F32 10
+
+#define MCA_F64 11
+
+#define MCA_BOOL 12
+
+// Reductions. The last three are bitwise.
+#define MCA_SUM 0
+
+#define MCA_PRODUCT 1
+
+#define MCA_MIN 2
+
+#define MCA_MAX 3
+
+#define MCA_AVERAGE 4
+
+#define MCA_AND 5
+
+#define MCA_OR 6
+
+#define MCA_XOR 7
 
 // It has been done.
 #define MCA_OK 0
@@ -94,6 +166,12 @@ typedef struct mca_endpoint mca_endpoint;
 // A fault in mca itself. Abort the endpoint.
 #define MCA_ERR_INTERNAL -15
 
+// Ranks disagree on a collective.
+#define MCA_ERR_MISMATCH -16
+
+// A rank has given up a collective of the group.
+#define MCA_ERR_REVOKED -17
+
 // For mca_expose: peers may only get.
 #define MCA_READ_ONLY 1
 
@@ -142,6 +220,37 @@ typedef struct mca_rejection {
     const char *detail;
 } mca_rejection;
 
+// A collective. Memory that a rank has no use for is left alone. The input and output must not overlap, but a rank's
+// one block may be its own block of the other.
+typedef struct mca_collective {
+    // Its sizeof.
+    size_t size;
+    // Such as MCA_ALLREDUCE.
+    uint32_t kind;
+    // Such as MCA_F32.
+    uint32_t type;
+    // Such as MCA_SUM, if it reduces.
+    uint32_t reduction;
+    // A rank, if it has a root.
+    uint32_t root;
+    // What is only read.
+    const void *input;
+    // How many items that has in all.
+    size_t input_count;
+    // How many of them are each rank's. NULL for one block, or equal ones.
+    const size_t *input_counts;
+    // What is written.
+    void *output;
+    // As for the input.
+    size_t output_count;
+    // As for the input.
+    const size_t *output_counts;
+} mca_collective;
+
+// An operation that is under way. It has its memory until it is collected. A call that starts one takes a
+// `cookie` for its completion, and may be given NULL for the request if mca_wait_next will collect it.
+typedef uint64_t mca_request;
+
 // How to make a context. Each pointer may be NULL.
 typedef struct mca_options {
     // Its sizeof.
@@ -167,10 +276,6 @@ typedef struct mca_key {
 
 // A peer's region that this endpoint has attached.
 typedef uint64_t mca_remote;
-
-// An operation that is under way. It has its memory until it is collected. A call that starts one takes a
-// `cookie` for its completion, and may be given NULL for the request if mca_wait_next will collect it.
-typedef uint64_t mca_request;
 
 // The end of a request or a receive. It is filled in when that has failed, too.
 typedef struct mca_completion {
@@ -215,6 +320,44 @@ int mca_choice_address(const mca_choice *choice,
 
 // Frees a choice.
 int mca_choice_free(mca_choice *choice);
+
+// Makes a group whose ranks are these peers, of which one is the endpoint itself. NULL stands for the peers from 0 up,
+// as in a job. Nothing is sent. Each rank gives the same `name`, which no other group of these processes has had.
+//
+// When a collective fails, all the group's do, now and later, at every rank.
+int mca_group_new(const mca_context *context,
+                  mca_endpoint *endpoint,
+                  const char *name,
+                  const uint32_t *peers,
+                  uint32_t count,
+                  mca_group **group);
+
+// Makes a group of the ranks that give the same `color`, in the order of their keys. It is a collective.
+int mca_group_split(mca_group *group, int64_t color, int64_t key, mca_group **part);
+
+// Gives this process's rank in a group, and its size. Either may be NULL.
+int mca_group_place(mca_group *group, uint32_t *rank, uint32_t *size);
+
+// Frees a group, before or after its endpoint. Its collectives that are under way go on.
+int mca_group_free(mca_group *group);
+
+// Starts a collective, as a request of the group's endpoint. Ranks start a group's collectives in the same order.
+int mca_icollective(mca_group *group,
+                    const struct mca_collective *collective,
+                    uint64_t cookie,
+                    mca_request *request);
+
+// Does a collective, and waits for it.
+int mca_run_collective(mca_group *group, const struct mca_collective *collective);
+
+// Returns when every rank has called it.
+int mca_barrier(mca_group *group);
+
+// Gives every rank the root's items.
+int mca_broadcast(mca_group *group, void *items, size_t count, uint32_t type, uint32_t root);
+
+// Combines all ranks' items into each one's.
+int mca_allreduce(mca_group *group, void *items, size_t count, uint32_t type, uint32_t reduction);
 
 // Reads the parameters and this host. `options` may be NULL.
 int mca_context_new(const struct mca_options *options, mca_context **context);

@@ -40,6 +40,10 @@ pub const MCA_ERR_IN_DOUBT: c_int = -13;
 pub const MCA_ERR_ENDED: c_int = -14;
 /// A fault in mca itself. Abort the endpoint.
 pub const MCA_ERR_INTERNAL: c_int = -15;
+/// Ranks disagree on a collective.
+pub const MCA_ERR_MISMATCH: c_int = -16;
+/// A rank has given up a collective of the group.
+pub const MCA_ERR_REVOKED: c_int = -17;
 
 pub(crate) struct Failure(Box<(c_int, String)>);
 
@@ -89,6 +93,8 @@ impl From<TransferError> for Failure {
                 ..
             } => MCA_ERR_PEER_CLOSED,
             E::PeerFailed { .. } => MCA_ERR_PEER_LOST,
+            E::Mismatch { .. } => MCA_ERR_MISMATCH,
+            E::Revoked { .. } => MCA_ERR_REVOKED,
             E::InDoubt { .. } => MCA_ERR_IN_DOUBT,
             E::UnknownRequest | E::BadKey { .. } => MCA_ERR_HANDLE,
             E::NoMemory { .. } => MCA_ERR_SYSTEM,

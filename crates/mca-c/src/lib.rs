@@ -10,6 +10,7 @@
 
 mod arguments;
 mod choice;
+mod collectives;
 mod context;
 mod endpoint;
 mod error;

@@ -236,6 +236,67 @@ static void cards(void) {
     free(card);
 }
 
+static void collectives(void) {
+    mca_collective sum = MCA_STRUCT(mca_collective), gather = MCA_STRUCT(mca_collective);
+    mca_completion done = MCA_STRUCT(mca_completion);
+    mca_endpoint *ends[2];
+    mca_group *groups[2], *alone, *part;
+    mca_request requests[2];
+    double values[2][2] = {{1, 2}, {10, 20}};
+    const int16_t own[2][2] = {{1, 0}, {2, 3}};
+    const size_t counts[] = {1, 2};
+    int16_t all[3];
+    uint32_t peers[2][2], rank, size;
+    char card[4096];
+    size_t len;
+    ends[0] = near, ends[1] = far;
+    for (int at = 0; at < 2; at++) {
+        OK(mca_card(ends[at], card, sizeof card, &len));
+        OK(mca_add_peer(ends[at], card, len, &peers[at][at]));
+        peers[at][1 - at] = 0;
+        OK(mca_group_new(context, ends[at], "pair", peers[at], 2, &groups[at]));
+    }
+    OK(mca_group_place(groups[1], &rank, &size));
+    ASSERT(rank == 1 && size == 2);
+    FAILS(mca_group_new(context, near, "odd", NULL, 9, &alone), MCA_ERR_USAGE, "no peer");
+
+    sum.kind = MCA_ALLREDUCE, sum.type = MCA_F64, sum.reduction = MCA_AVERAGE, sum.output_count = 2;
+    gather.kind = MCA_GATHERV, gather.type = MCA_I16, gather.root = 1;
+    gather.output = all, gather.output_count = 3, gather.output_counts = counts;
+    for (int at = 0; at < 2; at++) {
+        sum.output = values[at];
+        OK(mca_icollective(groups[at], &sum, 5, &requests[at]));
+    }
+    for (int at = 0; at < 2; at++) OK(finish(ends[at], requests[at], &done));
+    ASSERT(done.cookie == 5 && values[0][1] == 11 && values[1][0] == 5.5);
+    for (int at = 0; at < 2; at++) {
+        gather.input = own[at], gather.input_count = counts[at];
+        OK(mca_icollective(groups[at], &gather, 0, &requests[at]));
+    }
+    for (int at = 0; at < 2; at++) OK(finish(ends[at], requests[at], NULL));
+    ASSERT(all[0] == 1 && all[1] == 2 && all[2] == 3);
+
+    sum.reduction = MCA_XOR;
+    FAILS(mca_run_collective(groups[0], &sum), MCA_ERR_USAGE, "(xor) of f64");
+    sum.type = 99;
+    FAILS(mca_run_collective(groups[0], &sum), MCA_ERR_USAGE, "`type` is 99");
+    for (int at = 0; at < 2; at++) {
+        sum.output = values[at], sum.type = at ? MCA_U64 : MCA_I64;
+        OK(mca_icollective(groups[at], &sum, 0, &requests[at]));
+    }
+    for (int at = 0; at < 2; at++) FAILS(finish(ends[at], requests[at], NULL), MCA_ERR_MISMATCH, "of u64");
+
+    OK(mca_group_new(context, near, "alone", peers[0], 1, &alone));
+    OK(mca_group_split(alone, 0, 0, &part));
+    OK(mca_barrier(part));
+    OK(mca_broadcast(part, all, 3, MCA_I16, 0));
+    FAILS(mca_allreduce(part, NULL, 1, MCA_BOOL, MCA_OR), MCA_ERR_USAGE, "NULL");
+    OK(mca_group_free(part));
+    FAILS(mca_barrier(part), MCA_ERR_HANDLE, "freed");
+    OK(mca_group_free(alone));
+    for (int at = 0; at < 2; at++) OK(mca_group_free(groups[at]));
+}
+
 static void ending(void) {
     mca_completion done = MCA_STRUCT(mca_completion);
     mca_endpoint *stale = far, *successor;
@@ -266,6 +327,7 @@ int main(int count, char **arguments) {
     event_loop();
     remote_memory();
     cards();
+    collectives();
     ending();
     OK(mca_context_free(context));
     return 0;
