@@ -60,6 +60,42 @@ impl Drop for Lent {
     }
 }
 
+/// Bytes at an address, for an owner that lacks the buffer protocol. Its maker vouches for them.
+#[pyclass(frozen, module = "mca_transport._native")]
+pub(crate) struct Memory {
+    address: usize,
+    nbytes: isize,
+    _owner: Py<PyAny>,
+}
+
+#[pymethods]
+impl Memory {
+    #[new]
+    fn new(address: usize, nbytes: isize, owner: Py<PyAny>) -> Self {
+        Self {
+            address,
+            nbytes,
+            _owner: owner,
+        }
+    }
+
+    unsafe fn __getbuffer__(
+        this: &Bound<'_, Self>,
+        view: *mut ffi::Py_buffer,
+        flags: i32,
+    ) -> PyResult<()> {
+        let (start, len) = (
+            std::ptr::with_exposed_provenance_mut(this.get().address),
+            this.get().nbytes,
+        );
+        // SAFETY: Python has given the view to be filled, and that keeps the owner.
+        match unsafe { ffi::PyBuffer_FillInfo(view, this.as_ptr(), start, len, 0, flags) } {
+            0 => Ok(()),
+            _ => Err(PyErr::fetch(this.py())),
+        }
+    }
+}
+
 pub(crate) fn readable(object: &Bound<'_, PyAny>) -> PyResult<Buffer> {
     Lent::new(object, ffi::PyBUF_SIMPLE).map(Buffer::shared::<u8>)
 }

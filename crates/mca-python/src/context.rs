@@ -3,7 +3,8 @@
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use mca_runtime::Error;
+use mca_runtime::mca_core::Exchange;
+use mca_runtime::{BootstrapError, Error};
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 
@@ -77,7 +78,9 @@ impl Context {
     }
 
     fn open(&self, py: Python<'_>, progress_thread: bool) -> PyResult<Endpoint> {
-        without_gil(py, || Endpoint::new(self.0.open()?, None, progress_thread))
+        without_gil(py, || {
+            Endpoint::new(&self.0, self.0.open()?, None, progress_thread)
+        })
     }
 
     /// A bootstrap cannot be interrupted, so it runs on a thread that Ctrl-C can leave behind.
@@ -99,7 +102,58 @@ impl Context {
         };
         without_gil(py, || {
             let (_, job) = (thread.join(), job?);
-            Endpoint::new(job.endpoint, Some((job.rank, job.size)), progress_thread)
+            Endpoint::new(
+                &self.0,
+                job.endpoint,
+                Some((job.rank, job.size)),
+                progress_thread,
+            )
+        })
+    }
+
+    fn join_through(
+        &self,
+        py: Python<'_>,
+        rank: u32,
+        size: u32,
+        all_gather: Py<PyAny>,
+    ) -> PyResult<Endpoint> {
+        let mut exchange = Callback {
+            rank,
+            size,
+            all_gather,
+            raised: None,
+        };
+        let joined = without_gil(py, || {
+            let job = self.0.join_through(&mut exchange)?;
+            Endpoint::new(&self.0, job.endpoint, Some((rank, size)), false)
+        });
+        exchange.raised.map_or(joined, Err)
+    }
+}
+
+/// An exchange that a Python function does.
+struct Callback {
+    rank: u32,
+    size: u32,
+    all_gather: Py<PyAny>,
+    raised: Option<PyErr>,
+}
+
+impl Exchange for Callback {
+    fn rank(&self) -> u32 {
+        self.rank
+    }
+
+    fn size(&self) -> u32 {
+        self.size
+    }
+
+    fn all_gather(&mut self, own: &[u8], _: Duration) -> Result<Vec<Vec<u8>>, BootstrapError> {
+        let gathered = Python::attach(|py| self.all_gather.bind(py).call1((own,))?.extract());
+        gathered.map_err(|error| {
+            self.raised = Some(error);
+            BootstrapError::Failed("the exchange has raised an exception".into())
         })
     }
 }

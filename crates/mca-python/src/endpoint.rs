@@ -5,13 +5,17 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use mca_runtime::{Card, CommId, Error, Handle, Match, Op, Pending, Token, TransferError};
+use mca_runtime::{
+    Buffer, Card, CommId, Context, Error, Handle, Match, Op, Pending, Token, TransferError,
+};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
 use crate::buffers::{readable, writable};
 use crate::ending::Shared;
-use crate::request::{Kind, Request, Status, limit};
+use crate::group::Group;
+use crate::request::Request;
+use crate::waits::{Kind, Status, limit};
 use crate::{errors, settle};
 
 /// Unless the caller allows more.
@@ -20,6 +24,7 @@ const MAX_BYTES: usize = 1 << 30;
 #[pyclass(frozen, weakref, module = "mca_transport")]
 pub(crate) struct Endpoint {
     shared: Arc<Shared>,
+    context: Arc<Context>,
     /// Its rank and the job's size.
     place: Option<(u32, u32)>,
 }
@@ -37,6 +42,7 @@ fn token(key_file: Option<PathBuf>) -> Result<Option<Token>, Error> {
 
 impl Endpoint {
     pub(crate) fn new(
+        context: &Arc<Context>,
         endpoint: mca_runtime::Endpoint,
         place: Option<(u32, u32)>,
         progress_thread: bool,
@@ -49,7 +55,11 @@ impl Endpoint {
         };
         let shared = Arc::new(Shared { handle, driver });
         Python::attach(|py| shared.register(py));
-        Ok(Self { shared, place })
+        Ok(Self {
+            shared,
+            context: Arc::clone(context),
+            place,
+        })
     }
 
     fn handle(&self) -> &Handle {
@@ -61,15 +71,9 @@ impl Endpoint {
     }
 
     #[inline]
-    fn start_send(
-        &self,
-        peer: u32,
-        tag: u64,
-        buffer: &Bound<'_, PyAny>,
-        comm: u32,
-    ) -> PyResult<Pending> {
-        let op = Op::send(peer, tag, readable(buffer)?);
-        Ok(self.handle().submit(op.comm(CommId::new(comm))))
+    fn start_send(&self, peer: u32, tag: u64, buffer: Buffer, comm: u32) -> Pending {
+        self.handle()
+            .submit(Op::send(peer, tag, buffer).comm(CommId::new(comm)))
     }
 
     fn start_connect(
@@ -112,9 +116,13 @@ impl Endpoint {
         comm: u32,
         timeout: Option<f64>,
     ) -> PyResult<()> {
-        let limit = limit(py, timeout)?;
-        Kind::Act
-            .run(py, self.start_send(peer, tag, buffer, comm)?, limit)
+        let (limit, lent) = (limit(py, timeout)?, readable(buffer)?);
+        // A receiver that is busy cannot say in time whether it has begun, so such a send may outlive the call.
+        let (kind, buffer) = match limit {
+            Duration::MAX => (Kind::Lend, lent),
+            _ => (Kind::Act, lent.into_vec().into()),
+        };
+        kind.run(py, self.start_send(peer, tag, buffer, comm), limit)
             .map(drop)
     }
 
@@ -163,7 +171,10 @@ impl Endpoint {
         comm: u32,
     ) -> PyResult<Request> {
         settle(buffer.py());
-        Ok(self.request(Kind::Act, self.start_send(peer, tag, buffer, comm)?))
+        Ok(self.request(
+            Kind::Act,
+            self.start_send(peer, tag, readable(buffer)?, comm),
+        ))
     }
 
     #[pyo3(signature = (peer, tag, buffer, *, mask=u64::MAX, comm=0))]
@@ -229,6 +240,14 @@ impl Endpoint {
         key_file: Option<PathBuf>,
     ) -> PyResult<Request> {
         Ok(self.request(Kind::Act, self.start_connect(py, address, key_file)?))
+    }
+
+    fn _group(&self, py: Python<'_>, name: &str, peers: Vec<u32>) -> PyResult<Group> {
+        let made = mca_coll::Group::new(&self.context, self.handle(), name, &peers);
+        Ok(Group::new(
+            made.map_err(|error| errors::of(py, &error))?,
+            &self.shared,
+        ))
     }
 
     #[getter]

@@ -40,6 +40,8 @@ pub(crate) fn of_transfer(py: Python<'_>, error: &TransferError) -> PyErr {
                 &[("peer", peer.into()), ("tag", tag), ("nbytes", len as u64)],
             );
         }
+        E::Mismatch { .. } => "Mismatch",
+        E::Revoked { .. } => "Revoked",
         E::Cancelled => "Cancelled",
         E::TimedOut | E::CloseTimeout { .. } => "TimedOut",
         E::Forked | E::Ended { .. } => "EndpointClosed",

@@ -6,9 +6,11 @@ mod context;
 mod ending;
 mod endpoint;
 mod errors;
+mod group;
 mod logs;
 mod pile;
 mod request;
+mod waits;
 mod wakeups;
 
 use pyo3::prelude::*;
@@ -25,8 +27,10 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add_class::<context::Context>()?;
     module.add_class::<endpoint::Endpoint>()?;
+    module.add_class::<group::Group>()?;
+    module.add_class::<buffers::Memory>()?;
     module.add_class::<request::Request>()?;
-    module.add_class::<request::Status>()?;
+    module.add_class::<waits::Status>()?;
     module.add_class::<wakeups::Wakeups>()?;
     module.add_function(wrap_pyfunction!(commands::info, module)?)?;
     module.add_function(wrap_pyfunction!(commands::perf, module)?)?;

@@ -1,17 +1,19 @@
-//! Requests, and waiting for them without the GIL.
+//! Requests, which any thread may look at or cancel while one waits.
 
 use std::os::fd::AsRawFd;
 use std::pin::Pin;
-use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
 use mca_runtime::{Completion, Pending, TransferError, Turn};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::PyBytes;
 
 use crate::ending::Shared;
+use crate::waits::{Kind, Status, limit, wait};
 use crate::wakeups::Wakeups;
 use crate::{errors, settle};
 
@@ -19,183 +21,156 @@ use crate::{errors, settle};
 const TURN_TIME: Duration = Duration::from_millis(1);
 
 #[pyclass(frozen, module = "mca_transport")]
-pub(crate) struct Status {
-    #[pyo3(get)]
-    pub(crate) peer: u32,
-    #[pyo3(get)]
-    tag: u64,
-    #[pyo3(get)]
-    nbytes: usize,
-    data: Option<Py<PyBytes>>,
+pub(crate) struct Request {
+    kind: Kind,
+    /// No Python code runs under it, so whoever has it keeps the GIL.
+    inner: Mutex<Inner>,
+    /// Whether the thread that waits is to end it.
+    is_called_off: AtomicBool,
+    shared: Arc<Shared>,
 }
 
-#[pymethods]
-impl Status {
-    #[getter]
-    fn data(&self, py: Python<'_>) -> Py<PyBytes> {
-        (self.data.as_ref())
-            .map_or_else(|| PyBytes::new(py, b"").unbind(), |data| data.clone_ref(py))
-    }
+struct Inner {
+    state: State,
+    /// That of the task which awaits it.
+    waker: Option<Waker>,
+}
 
-    fn __repr__(&self) -> String {
-        format!(
-            "Status(peer={}, tag={}, nbytes={})",
-            self.peer, self.tag, self.nbytes
-        )
-    }
+enum State {
+    UnderWay(Pending),
+    /// A thread waits for it, and is to end it in this way.
+    Lent(Option<End>),
+    Over(Result<Py<Status>, TransferError>),
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Kind {
-    /// A send, connect or close, which runs on if it is forgotten.
-    Act,
-    Receive,
-    ReceiveBytes,
-}
-
-impl Kind {
-    #[inline]
-    fn outcome(self, py: Python<'_>, done: Completion) -> Result<Status, TransferError> {
-        let (status, buffer) = done.into_result()?;
-        let data = (self == Self::ReceiveBytes).then(|| PyBytes::new(py, buffer.bytes()).unbind());
-        Ok(Status {
-            peer: status.peer,
-            tag: status.tag,
-            nbytes: status.len,
-            data,
-        })
-    }
-
-    #[inline]
-    pub(crate) fn run(self, py: Python<'_>, pending: Pending, limit: Duration) -> PyResult<Status> {
-        (self.attempt(py, pending, limit)?).map_err(|error| errors::of_transfer(py, &error))
-    }
-
-    /// Waits for a request, which is cancelled if that ends in an exception.
-    #[inline]
-    pub(crate) fn attempt(
-        self,
-        py: Python<'_>,
-        mut pending: Pending,
-        limit: Duration,
-    ) -> PyResult<Result<Status, TransferError>> {
-        // Giving the GIL up costs more than a short send.
-        let done = match (self == Self::Act).then(|| pending.test()).flatten() {
-            Some(done) => Ok(done),
-            None => wait(py, &mut pending, limit),
-        };
-        let outcome = done.map(|done| self.outcome(py, done));
-        drop(pending);
-        settle(py);
-        outcome
-    }
-}
-
-#[inline]
-fn wait(py: Python<'_>, pending: &mut Pending, limit: Duration) -> PyResult<Completion> {
-    let mut raised = None;
-    let look_up = |py: Python<'_>| {
-        settle(py);
-        py.check_signals().err()
-    };
-    let done = py.detach(|| {
-        pending.drive(limit, || {
-            raised = Python::try_attach(look_up).flatten();
-            raised.is_none()
-        })
-    });
-    done.ok_or_else(|| raised.unwrap_or_else(|| errors::of_transfer(py, &TransferError::TimedOut)))
-}
-
-#[inline]
-pub(crate) fn limit(py: Python<'_>, seconds: Option<f64>) -> PyResult<Duration> {
-    match seconds {
-        Some(seconds) if seconds.is_nan() || seconds < 0.0 => {
-            Err(errors::usage(py, "a timeout is None, or 0 or more seconds"))
-        }
-        _ => Ok(seconds
-            .and_then(|it| Duration::try_from_secs_f64(it).ok())
-            .unwrap_or(Duration::MAX)),
-    }
-}
-
-#[pyclass(module = "mca_transport")]
-pub(crate) struct Request {
-    kind: Kind,
-    /// `Err` while it is under way.
-    state: Result<Result<Py<Status>, TransferError>, Pending>,
-    /// That of the task which awaits it.
-    waker: Option<Waker>,
-    shared: Arc<Shared>,
+enum End {
+    Cancel,
+    Recall,
 }
 
 impl Request {
     pub(crate) fn new(kind: Kind, pending: Pending, shared: &Arc<Shared>) -> Self {
+        let (state, waker) = (State::UnderWay(pending), None);
         Self {
             kind,
-            state: Err(pending),
-            waker: None,
+            inner: Mutex::new(Inner { state, waker }),
+            is_called_off: false.into(),
             shared: Arc::clone(shared),
         }
     }
 
-    /// Says whether it has finished, with `find` to ask if that is not known.
-    fn update(
-        &mut self,
-        py: Python<'_>,
-        find: impl FnOnce(&mut Pending) -> PyResult<Option<Completion>>,
-    ) -> PyResult<bool> {
-        if let Err(pending) = &mut self.state
-            && let Some(done) = find(pending)?
-        {
-            self.state = Ok(match self.kind.outcome(py, done) {
-                Ok(status) => Ok(Py::new(py, status)?),
-                Err(error) => Err(error),
-            });
-        }
-        settle(py);
-        Ok(self.state.is_ok())
+    fn inner(&self) -> MutexGuard<'_, Inner> {
+        self.inner.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn take_pending(&mut self) -> Option<Pending> {
-        let is_pending = self.state.is_err();
-        is_pending
-            .then(|| std::mem::replace(&mut self.state, Ok(Err(TransferError::Cancelled))))?
-            .err()
+    fn over(&self, py: Python<'_>, done: Completion) -> PyResult<State> {
+        Ok(State::Over(match self.kind.outcome(py, done) {
+            Ok(status) => Ok(Py::new(py, status)?),
+            Err(error) => Err(error),
+        }))
+    }
+
+    /// Says whether it has finished, with `find` to ask if that is not known.
+    fn update(
+        &self,
+        py: Python<'_>,
+        find: impl FnOnce(&mut Pending) -> Option<Completion>,
+    ) -> PyResult<bool> {
+        let mut inner = self.inner();
+        if let State::UnderWay(pending) = &mut inner.state
+            && let Some(done) = find(pending)
+        {
+            inner.state = self.over(py, done)?;
+        }
+        let is_over = matches!(inner.state, State::Over(_));
+        drop(inner);
+        settle(py);
+        Ok(is_over)
+    }
+
+    fn end(&self, py: Python<'_>, how: End) {
+        let mut inner = self.inner();
+        match &mut inner.state {
+            State::Lent(end) => {
+                *end = Some(how);
+                return self.is_called_off.store(true, Relaxed);
+            }
+            State::UnderWay(pending) if how == End::Recall => pending.recall(),
+            // It may be too late, which only its result can tell.
+            State::UnderWay(pending) if self.kind == Kind::Act => pending.retract(),
+            State::UnderWay(_) => {
+                inner.state = State::Over(Err(TransferError::Cancelled));
+                inner.waker.iter().for_each(Waker::wake_by_ref);
+            }
+            State::Over(_) => {}
+        }
+        inner.waker = None;
+        drop(inner);
+        settle(py);
+    }
+
+    /// Waits with the lock free, until it is over, the time has run out, or another thread has called it off.
+    fn wait_once(&self, py: Python<'_>, limit: Duration) -> PyResult<()> {
+        let state = std::mem::replace(&mut self.inner().state, State::Lent(None));
+        let State::UnderWay(mut pending) = state else {
+            self.inner().state = state;
+            return Err(errors::usage(
+                py,
+                "another thread already waits for this request",
+            ));
+        };
+        let waited = wait(py, &mut pending, limit, || {
+            !self.is_called_off.load(Relaxed)
+        });
+        self.is_called_off.store(false, Relaxed);
+        let mut inner = self.inner();
+        let lent = std::mem::replace(&mut inner.state, State::UnderWay(pending));
+        // This thread's waker has taken the place of the task's.
+        inner.waker.take().into_iter().for_each(Waker::wake);
+        let raised = match waited {
+            Ok(Some(done)) => self.over(py, done).map(|over| inner.state = over),
+            unfinished => unfinished.map(drop),
+        };
+        drop(inner);
+        if let State::Lent(Some(how)) = lent {
+            self.end(py, how);
+        }
+        raised
     }
 }
 
 #[pymethods]
 impl Request {
     #[pyo3(signature = (timeout=None))]
-    fn wait(&mut self, py: Python<'_>, timeout: Option<f64>) -> PyResult<Py<Status>> {
-        let limit = limit(py, timeout)?;
-        self.update(py, |pending| match pending.test() {
-            None => wait(py, pending, limit).map(Some),
-            done => Ok(done),
-        })?;
-        match &self.state {
-            Ok(Ok(status)) => Ok(status.clone_ref(py)),
-            Ok(Err(error)) => Err(errors::of_transfer(py, error)),
-            Err(_) => Err(errors::of_transfer(py, &TransferError::TimedOut)),
+    fn wait(&self, py: Python<'_>, timeout: Option<f64>) -> PyResult<Py<Status>> {
+        let (limit, mut start) = (limit(py, timeout)?, None);
+        while !self.done(py)? {
+            let left = limit.checked_sub(start.map_or(Duration::ZERO, |it: Instant| it.elapsed()));
+            start.get_or_insert_with(Instant::now);
+            self.wait_once(
+                py,
+                left.ok_or_else(|| errors::of_transfer(py, &TransferError::TimedOut))?,
+            )?;
         }
+        let result = match &self.inner().state {
+            State::Over(Ok(status)) => Ok(status.clone_ref(py)),
+            State::Over(Err(error)) => Err(error.clone()),
+            _ => Err(TransferError::UnknownRequest),
+        };
+        result.map_err(|error| errors::of_transfer(py, &error))
     }
 
-    fn done(&mut self, py: Python<'_>) -> PyResult<bool> {
-        self.update(py, |pending| Ok(pending.test()))
+    fn done(&self, py: Python<'_>) -> PyResult<bool> {
+        self.update(py, Pending::test)
     }
 
-    fn cancel(&mut self, py: Python<'_>) {
-        let waker = self.waker.take();
-        match &self.state {
-            // It may be too late, which only its result can tell.
-            Err(pending) if self.kind == Kind::Act => pending.retract(),
-            _ => {
-                drop(self.take_pending());
-                waker.into_iter().for_each(Waker::wake);
-            }
-        }
-        settle(py);
+    fn cancel(&self, py: Python<'_>) {
+        self.end(py, End::Cancel);
+    }
+
+    fn _recall(&self, py: Python<'_>) {
+        self.end(py, End::Recall);
     }
 
     fn __await__<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
@@ -205,20 +180,20 @@ impl Request {
             .call1((this,))
     }
 
-    /// Says whether it has finished. If not, `ticket` comes to `wakeups` when it has.
-    fn _watch(&mut self, py: Python<'_>, wakeups: &Wakeups, ticket: u64) -> PyResult<bool> {
-        let waker = wakeups.waker(ticket);
-        if self.waker.is_some() && !self.done(py)? {
+    /// Says whether it has finished. If not, `ticket` comes to `wakeups` when it is time to ask again.
+    fn _watch(&self, py: Python<'_>, wakeups: &Wakeups, ticket: u64) -> PyResult<bool> {
+        let (waker, is_watched) = (wakeups.waker(ticket), self.inner().waker.is_some());
+        if is_watched && !self.done(py)? {
             return Err(errors::usage(
                 py,
                 "another task already awaits this request",
             ));
         }
-        self.waker = Some(waker.clone());
+        self.inner().waker = Some(waker.clone());
         self.update(py, |pending| {
             match Pin::new(pending).poll(&mut Context::from_waker(&waker)) {
-                Poll::Ready(done) => Ok(Some(done)),
-                Poll::Pending => Ok(None),
+                Poll::Ready(done) => Some(done),
+                Poll::Pending => None,
             }
         })
     }
@@ -231,7 +206,8 @@ impl Request {
 
 impl Drop for Request {
     fn drop(&mut self) {
-        if let Some(pending) = self.take_pending().filter(|_| self.kind == Kind::Act) {
+        let state = std::mem::replace(&mut self.inner().state, State::Lent(None));
+        if let (State::UnderWay(pending), Kind::Act) = (state, self.kind) {
             pending.detach();
         }
     }

@@ -3,7 +3,7 @@ import asyncio
 import mmap
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 
 import mca_transport as mca
 import numpy as np
@@ -79,6 +79,42 @@ def test_a_timeout_loses_no_message(pair):
     with pytest.raises(mca.TimedOut):
         request.wait(0)
     assert both(request, near.isend(0, 7, b"late"))[0].data == b"late"
+
+
+@pytest.mark.parametrize("transport", ["shm", "tcp"])
+def test_a_timeout_leaves_nothing_using_the_buffer(transport):
+    with mca.open_endpoint(transport=transport) as near, mca.open_endpoint(transport=transport) as far:
+        near.add_peer(far.card), far.add_peer(near.card)
+        both(near.isend(0, 1, b""), far.irecv_bytes(0, 1))
+        outbox, inbox = np.ones(64 << 20, "u1"), np.zeros(64 << 20, "u1")
+
+        # The receiver begins, and then stops making progress.
+        receive = far.irecv(0, 7, inbox)
+        with ThreadPoolExecutor(1) as pool:
+            sending = pool.submit(near.send, 0, 7, outbox, timeout=1)
+            while not inbox[:: 1 << 20].any() and not sending.done():
+                receive.done()
+            assert isinstance(sending.exception(), mca.TimedOut)
+            outbox[:] = 2
+            idle = near.irecv_bytes(0, 9)
+            while not receive.done():
+                idle.done()
+            assert receive.wait().nbytes and (inbox == 1).all()
+
+            # The sender begins, and comes back only after the receiver's time has run out.
+            send = near.isend(0, 8, outbox)
+            later = pool.submit(lambda: time.sleep(0.5) or send.wait())
+            assert far.recv(0, 8, inbox, timeout=0.2).nbytes and (inbox == 2).all() and later.result()
+
+
+def test_a_request_is_looked_at_and_cancelled_while_another_thread_waits(pair):
+    request = pair[0].irecv_bytes(0, 7)
+    with ThreadPoolExecutor(2) as pool:
+        waits = [pool.submit(request.wait) for _ in range(2)]
+        assert "another thread" in str(next(as_completed(waits)).exception())
+        assert not request.done()
+        request.cancel()
+    assert sum(isinstance(it.exception(), mca.Cancelled) for it in waits) == 1 and request.done()
 
 
 def test_a_cancelled_receive_keeps_its_message_though_its_buffer_is_used_again(pair):

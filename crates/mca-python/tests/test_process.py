@@ -19,7 +19,7 @@ def with_pair(threaded, source, **options):
 
 @THREADS
 @pytest.mark.parametrize(
-    "call", ["near.recv_bytes(0, 1)", "near.send(0, 1, bytes(1 << 20))", "asyncio.run(listen())"]
+    "call", ["near.recv_bytes(0, 1)", "near.recv(0, 1, bytearray(5))", "asyncio.run(listen())"]
 )
 def test_ctrl_c_ends_a_wait_and_leaves_the_endpoint_usable(threaded, call):
     source = f"""
@@ -39,6 +39,24 @@ except KeyboardInterrupt:
     near.abort()
 """
     assert with_pair(threaded, source) == "b'after'\n"
+
+
+@THREADS
+def test_ctrl_c_takes_a_send_back_or_else_drops_the_peer_that_could_still_read_it(threaded):
+    source = """
+import os, signal, threading
+signal.signal(signal.SIGINT, signal.default_int_handler)
+threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
+try:
+    near.send(0, 1, bytes(1 << 20))
+except KeyboardInterrupt:
+    print(near.failure(0))
+    try:
+        print(far.recv_bytes(0, 1, timeout=0.2))
+    except (mca.TimedOut, mca.PeerFailed):
+        pass
+"""
+    assert with_pair(threaded, source).endswith("None\n" if threaded else "memory that was taken back\n")
 
 
 def test_ctrl_c_ends_the_wait_of_an_endpoint_that_is_dropped():
@@ -136,6 +154,6 @@ def test_the_readme_shows_the_tested_example():
     assert examples_in("README.md")[0] in (ROOT / "crates/mca-python/examples/hello.py").read_text()
 
 
-@pytest.mark.parametrize("source", examples_in("docs/python.md"))
+@pytest.mark.parametrize("source", examples_in("docs/python.md") + examples_in("docs/collectives.md"))
 def test_the_manuals_examples_run(source):
     run(sys.executable, "-c", source)

@@ -59,6 +59,14 @@ class Truncated(TransferError):
     nbytes: int
 
 
+class Mismatch(TransferError):
+    """Ranks disagree on a collective."""
+
+
+class Revoked(TransferError):
+    """A rank has given up a collective of the group."""
+
+
 class TimedOut(TransferError, TimeoutError):
     """The time ran out."""
 

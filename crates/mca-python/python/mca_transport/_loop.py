@@ -75,7 +75,7 @@ def finish(request: Request, may_cancel: bool = True) -> Generator[Any, None, St
         waits = _Waits(loop)
         _all[loop] = weakref.ref(waits)
     ticket = next(waits.tickets)
-    if not request._watch(waits.wakeups, ticket):
+    while not request._watch(waits.wakeups, ticket):
         future = waits.futures[ticket] = loop.create_future()
         if driver := request._driver():
             waits.hold(driver)

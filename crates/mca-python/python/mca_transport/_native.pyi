@@ -1,4 +1,4 @@
-from collections.abc import Generator
+from collections.abc import Callable, Generator, Sequence
 from os import PathLike
 from types import TracebackType
 from typing import Any, Self, TypedDict, final
@@ -8,6 +8,8 @@ from ._errors import TransferError
 __all__ = [
     "Context",
     "Endpoint",
+    "Group",
+    "Memory",
     "Request",
     "Status",
     "Wakeups",
@@ -49,7 +51,7 @@ class Request:
     """An operation that has started, and can be awaited. A task that is cancelled meanwhile cancels it.
 
     It has its buffer until it has finished. If it is forgotten, a send runs on and a receive is cancelled.
-    While one thread waits for it, no other may use it.
+    One thread at a time may wait for it.
     """
 
     def wait(self, timeout: float | None = None) -> Status:
@@ -59,6 +61,7 @@ class Request:
     def cancel(self) -> None:
         """A receive loses no message. A send is taken back if it can be, and its result then says."""
     def __await__(self) -> Generator[Any, None, Status]: ...
+    def _recall(self) -> None: ...
     def _watch(self, wakeups: Wakeups, ticket: int) -> bool: ...
     def _driver(self) -> _Driver | None: ...
 
@@ -67,8 +70,8 @@ class Endpoint:
     """Moves tagged messages. Any thread or task may use it.
 
     A buffer is any C-contiguous object with the buffer protocol, and is used in place. In a receive, None is
-    any peer or any tag, and `mask` has the bits of the tag that count. `comm` is a tag space. A blocking call
-    that ends in a timeout or Ctrl-C is cancelled.
+    any peer or any tag, and `mask` has the bits of the tag that count. `comm` is a tag space. However a
+    blocking call ends, its buffer is the caller's again.
     """
 
     @property
@@ -78,7 +81,10 @@ class Endpoint:
     def send(
         self, peer: int, tag: int, buffer: _Buffer, *, comm: int = 0, timeout: float | None = None
     ) -> None:
-        """Returns when the message no longer needs this process. A large one waits for its receive."""
+        """Returns when the message no longer needs this process. A large one waits for its receive.
+
+        With a timeout it sends a copy, which may still arrive after the time has run out.
+        """
     def recv(
         self,
         peer: int | None,
@@ -117,6 +123,7 @@ class Endpoint:
     def connect(self, address: str, *, key_file: _Path | None = None, timeout: float | None = None) -> int:
         """Adds the endpoint that listens at "host:port", and returns its number."""
     def iconnect(self, address: str, *, key_file: _Path | None = None) -> Request: ...
+    def _group(self, name: str, peers: Sequence[int]) -> Group: ...
     @property
     def card(self) -> bytes:
         """What a peer gives to its `add_peer`. It holds a secret."""
@@ -154,6 +161,34 @@ class Context:
     def choose_ip(self) -> tuple[str, int]: ...
     def open(self, progress_thread: bool) -> Endpoint: ...
     def join(self, progress_thread: bool) -> Endpoint: ...
+    def join_through(self, rank: int, size: int, all_gather: Callable[[bytes], list[bytes]]) -> Endpoint: ...
+
+_What = tuple[str, str, str, int]
+_Counts = Sequence[int] | None
+
+@final
+class Group:
+    @property
+    def rank(self) -> int: ...
+    @property
+    def peers(self) -> list[int]: ...
+    def split_by(self, choices: Sequence[Sequence[int]]) -> Group: ...
+    def start(
+        self, what: _What, input: _Buffer, input_counts: _Counts, output: _Buffer, output_counts: _Counts
+    ) -> Request: ...
+    def run(
+        self,
+        what: _What,
+        input: _Buffer,
+        input_counts: _Counts,
+        output: _Buffer,
+        output_counts: _Counts,
+        timeout: float | None,
+    ) -> None: ...
+
+@final
+class Memory:
+    def __new__(cls, address: int, nbytes: int, owner: object) -> Self: ...
 
 @final
 class Wakeups:

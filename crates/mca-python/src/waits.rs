@@ -1,0 +1,152 @@
+//! Waiting without the GIL, and giving up.
+
+use std::time::Duration;
+
+use mca_runtime::{Completion, Pending, TransferError};
+use pyo3::prelude::*;
+use pyo3::types::PyBytes;
+
+use crate::{errors, settle};
+
+#[pyclass(frozen, module = "mca_transport")]
+pub(crate) struct Status {
+    #[pyo3(get)]
+    pub(crate) peer: u32,
+    #[pyo3(get)]
+    tag: u64,
+    #[pyo3(get)]
+    nbytes: usize,
+    data: Option<Py<PyBytes>>,
+}
+
+#[pymethods]
+impl Status {
+    #[getter]
+    fn data(&self, py: Python<'_>) -> Py<PyBytes> {
+        (self.data.as_ref())
+            .map_or_else(|| PyBytes::new(py, b"").unbind(), |data| data.clone_ref(py))
+    }
+
+    fn __repr__(&self) -> String {
+        format!(
+            "Status(peer={}, tag={}, nbytes={})",
+            self.peer, self.tag, self.nbytes
+        )
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Kind {
+    /// What runs on if it is forgotten. In a blocking call, it has none of the caller's memory.
+    Act,
+    /// A blocking send or collective, which has.
+    Lend,
+    Receive,
+    ReceiveBytes,
+}
+
+impl Kind {
+    #[inline]
+    pub(crate) fn outcome(self, py: Python<'_>, done: Completion) -> Result<Status, TransferError> {
+        let (status, buffer) = done.into_result()?;
+        let data = (self == Self::ReceiveBytes).then(|| PyBytes::new(py, buffer.bytes()).unbind());
+        Ok(Status {
+            peer: status.peer,
+            tag: status.tag,
+            nbytes: status.len,
+            data,
+        })
+    }
+
+    #[inline]
+    pub(crate) fn run(self, py: Python<'_>, pending: Pending, limit: Duration) -> PyResult<Status> {
+        (self.attempt(py, pending, limit)?).map_err(|error| errors::of_transfer(py, &error))
+    }
+
+    /// Waits for a request. However that ends, the caller's memory is no longer in use.
+    #[inline]
+    pub(crate) fn attempt(
+        self,
+        py: Python<'_>,
+        mut pending: Pending,
+        limit: Duration,
+    ) -> PyResult<Result<Status, TransferError>> {
+        // Giving the GIL up costs more than a short send.
+        let done = match matches!(self, Self::Act | Self::Lend)
+            .then(|| pending.test())
+            .flatten()
+        {
+            Some(done) => Ok(Some(done)),
+            None => wait(py, &mut pending, limit, || true),
+        };
+        let outcome = match done {
+            Ok(Some(done)) => Ok(self.outcome(py, done)),
+            unfinished => self.give_up(py, &mut pending, unfinished.err()),
+        };
+        drop(pending);
+        settle(py);
+        outcome
+    }
+
+    /// The time has run out, or a signal handler has raised an exception.
+    #[cold]
+    fn give_up(
+        self,
+        py: Python<'_>,
+        pending: &mut Pending,
+        mut raised: Option<PyErr>,
+    ) -> PyResult<Result<Status, TransferError>> {
+        let mut done = None;
+        // Only a wait for a message times out. One that has begun to arrive is received.
+        if self == Self::Receive && raised.is_none() {
+            pending.retract();
+            match wait(py, pending, Duration::MAX, || true) {
+                Ok(over) => done = over,
+                Err(error) => raised = Some(error),
+            }
+        }
+        if done.is_none() && matches!(self, Self::Lend | Self::Receive) {
+            pending.recall();
+            done = py.detach(|| pending.drive(Duration::MAX, || true));
+        }
+        match (raised, done.map(|done| self.outcome(py, done))) {
+            (Some(error), _) => Err(error),
+            (None, None | Some(Err(TransferError::Cancelled))) => Ok(Err(TransferError::TimedOut)),
+            (None, Some(outcome)) => Ok(outcome),
+        }
+    }
+}
+
+/// `None` if the time has run out, or `goes_on` has said no.
+#[inline]
+pub(crate) fn wait(
+    py: Python<'_>,
+    pending: &mut Pending,
+    limit: Duration,
+    goes_on: impl Fn() -> bool + Sync,
+) -> PyResult<Option<Completion>> {
+    let mut raised = None;
+    let look_up = |py: Python<'_>| {
+        settle(py);
+        py.check_signals().err()
+    };
+    let done = py.detach(|| {
+        pending.drive(limit, || {
+            raised = Python::try_attach(look_up).flatten();
+            raised.is_none() && goes_on()
+        })
+    });
+    raised.map_or(Ok(done), Err)
+}
+
+#[inline]
+pub(crate) fn limit(py: Python<'_>, seconds: Option<f64>) -> PyResult<Duration> {
+    match seconds {
+        Some(seconds) if seconds.is_nan() || seconds < 0.0 => {
+            Err(errors::usage(py, "a timeout is None, or 0 or more seconds"))
+        }
+        _ => Ok(seconds
+            .and_then(|it| Duration::try_from_secs_f64(it).ok())
+            .unwrap_or(Duration::MAX)),
+    }
+}
