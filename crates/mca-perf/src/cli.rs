@@ -25,7 +25,7 @@ Exit status: 0 done; 1 no usable transport, a failed check or a faulty link; 2 w
 #[command(name = "mca-perf", version, max_term_width = 110, after_help = EXAMPLES)]
 #[command(arg_required_else_help = true)]
 pub(crate) struct Cli {
-    /// What to run. All but verify and links measure between ranks 0 and 1 only
+    /// What to run. Latency, rate, bandwidth and summary measure between ranks 0 and 1 only
     pub(crate) test: Test,
     /// Start N ranks on this host, each bound to a core [default: be one rank of a launcher's job]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=4096))]
@@ -42,7 +42,7 @@ pub(crate) struct Cli {
     /// Message sizes, such as 8,64k,5GiB [default: 8; 1MiB for bandwidth; many for verify]
     #[arg(long = "size", value_name = "SIZES", value_delimiter = ',', value_parser = size)]
     pub(crate) sizes: Vec<usize>,
-    /// Every power of two from 1 byte to 16 MiB
+    /// Every power of two from 1 byte to 16 MiB, or for a collective from 4 bytes to 64 MiB
     #[arg(long, conflicts_with = "sizes")]
     pub(crate) sweep: bool,
     /// Messages in flight, each with its own buffer [default: 64, or as many as make 64 MiB]
@@ -79,12 +79,29 @@ pub(crate) enum Test {
     Rate,
     /// Bytes per second, measured as the rate is
     Bandwidth,
-    /// Check every byte, the order and the count of messages between all ranks
+    /// The time of summing f32s over all ranks, in place
+    Allreduce,
+    /// The time of a broadcast to all ranks, from each in turn
+    Broadcast,
+    /// The time in which each rank sends that size to each
+    Alltoall,
+    /// Check every byte, the order and the count of messages between all ranks, and each collective
     Verify,
     /// Start-up time, 8-byte latency and rate, and 1 MiB bandwidth
     Summary,
     /// Test every host, NIC and direction, and name the ports at fault
     Links,
+}
+
+impl Test {
+    pub(crate) fn collective(self) -> Option<mca_coll::Kind> {
+        match self {
+            Self::Allreduce => Some(mca_coll::Kind::Allreduce),
+            Self::Broadcast => Some(mca_coll::Kind::Broadcast),
+            Self::Alltoall => Some(mca_coll::Kind::Alltoall),
+            _ => None,
+        }
+    }
 }
 
 impl Cli {
@@ -108,19 +125,20 @@ impl Cli {
 
     /// Refuses options that the test would otherwise ignore, and jobs too small for it.
     pub(crate) fn check(&self) -> Result<(), Failure> {
-        use Test::{Bandwidth, Latency, Links, Rate, Summary, Verify};
+        use Test::*;
+        let sized = [
+            Latency, Rate, Bandwidth, Allreduce, Broadcast, Alltoall, Verify,
+        ];
         let options: [(_, _, &[Test]); 7] = [
-            (
-                "--size",
-                !self.sizes.is_empty(),
-                &[Latency, Rate, Bandwidth, Verify],
-            ),
-            ("--sweep", self.sweep, &[Latency, Rate, Bandwidth, Verify]),
+            ("--size", !self.sizes.is_empty(), &sized),
+            ("--sweep", self.sweep, &sized),
             ("--window", self.window.is_some(), &[Rate, Bandwidth]),
             (
                 "--time",
                 self.time.is_some(),
-                &[Latency, Rate, Bandwidth, Summary, Links],
+                &[
+                    Latency, Rate, Bandwidth, Allreduce, Broadcast, Alltoall, Summary, Links,
+                ],
             ),
             ("--rma", self.rma, &[Latency, Rate, Bandwidth, Verify]),
             ("--timeout", self.timeout.is_some(), &[Links]),
@@ -139,11 +157,31 @@ impl Cli {
                 "for links, --time and --timeout must be more than 0 and at most an hour",
             ));
         }
+        if self.test == Allreduce && self.sizes.iter().any(|size| size % 4 != 0) {
+            return Err(Failure::usage(
+                "allreduce sums f32s, so each --size must be a multiple of 4",
+            ));
+        }
+        self.check_ranks(self.np.unwrap_or(2))
+    }
+
+    /// Refuses a job of too few ranks, or whose buffers do not fit.
+    pub(crate) fn check_ranks(&self, ranks: u32) -> Result<(), Failure> {
+        if ranks < 2 && self.test != Test::Verify {
+            return Err(Failure::usage(
+                "a measurement needs two ranks, and this job has one",
+            ));
+        }
+        let (here, ranks) = (u128::from(self.np.unwrap_or(1)), u128::from(ranks));
+        let buffers = match self.test {
+            Test::Alltoall => here * 2 * ranks,
+            Test::Allreduce | Test::Broadcast => here,
+            _ => here.min(2) * u128::from(self.window.unwrap_or(1)),
+        };
+        let largest = self.chosen_sizes().into_iter().flatten().max();
+        let needed = buffers * largest.unwrap_or(0) as u128;
         let memory = rustix::system::sysinfo();
         let memory = u128::from(memory.totalram) * u128::from(memory.mem_unit);
-        let largest = self.sizes.iter().max().map_or(0, |&size| size as u128);
-        let local_ends = u128::from(self.np.unwrap_or(1).min(2));
-        let needed = largest * u128::from(self.window.unwrap_or(1)) * local_ends;
         if needed > memory {
             return Err(Failure::usage(format!(
                 "the buffers would take {} MiB, and this host has {} MiB: lower --size or --window",
@@ -151,22 +189,14 @@ impl Cli {
                 memory >> 20
             )));
         }
-        self.np.map_or(Ok(()), |ranks| self.check_ranks(ranks))
-    }
-
-    pub(crate) fn check_ranks(&self, ranks: u32) -> Result<(), Failure> {
-        if ranks < 2 && self.test != Test::Verify {
-            return Err(Failure::usage(
-                "a measurement needs two ranks, and this job has one",
-            ));
-        }
         Ok(())
     }
 
     /// The sizes that were asked for, if any were.
     pub(crate) fn chosen_sizes(&self) -> Option<Vec<usize>> {
         if self.sweep {
-            return Some((0..=24).map(|power| 1 << power).collect());
+            let powers = self.test.collective().map_or(0..=24, |_| 2..=26);
+            return Some(powers.map(|power| 1 << power).collect());
         }
         (!self.sizes.is_empty()).then(|| self.sizes.clone())
     }

@@ -1,6 +1,7 @@
 //! Measures and verifies messaging over the chosen transport.
 
 mod cli;
+mod collective;
 mod console;
 mod failure;
 mod launch;
@@ -17,8 +18,6 @@ use std::process::ExitCode;
 
 use cli::{Cli, Test};
 use failure::Failure;
-// So that a site's `coll` parameters are known.
-use mca_coll as _;
 use report::Report;
 use world::World;
 
@@ -66,7 +65,7 @@ fn run_test(cli: &Cli, world: &mut World) -> Result<Report, Failure> {
         _ => measure::run(cli, world)?,
     };
     let mut hosts = Vec::new();
-    if cli.test != Test::Verify {
+    if cli.test != Test::Verify && cli.test.collective().is_none() {
         hosts = world.hosts()?;
         hosts.truncate(2);
     }

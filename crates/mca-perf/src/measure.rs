@@ -1,10 +1,11 @@
-//! Timing between ranks 0 and 1.
+//! Timing, between ranks 0 and 1 or among all.
 
 use std::time::{Duration, Instant};
 
-use mca_runtime::{Endpoint, Match, TransferError};
+use mca_runtime::{Endpoint, Error, Match};
 
 use crate::cli::{Cli, Test};
+use crate::collective::Repeated;
 use crate::failure::Failure;
 use crate::report::{Figure, Findings, exact};
 use crate::world::{World, tag};
@@ -19,14 +20,16 @@ const WINDOW_BYTES: usize = 64 << 20;
 const BATCHES: u32 = 9;
 const FEWEST_BATCHES: usize = 3;
 
-/// One rank's half of something to time.
+/// One rank's part of something to time.
 pub(crate) trait Exercise {
     /// Does it `count` times. At rank 0 it returns only when the last has reached the other end.
-    fn repeat(&mut self, endpoint: &mut Endpoint, count: u64) -> Result<(), TransferError>;
+    fn repeat(&mut self, endpoint: &mut Endpoint, count: u64) -> Result<(), Error>;
 }
 
 struct Bench<'a> {
     world: &'a mut World,
+    /// How many take part.
+    ranks: u32,
     time: Duration,
     rma: bool,
 }
@@ -34,7 +37,13 @@ struct Bench<'a> {
 pub(crate) fn run(cli: &Cli, world: &mut World) -> Result<Findings, Failure> {
     let usual_time = Duration::from_millis(if cli.sweep { 100 } else { 500 });
     let (time, rma) = (cli.time.unwrap_or(usual_time), cli.rma);
-    let mut bench = Bench { world, time, rma };
+    let ranks = cli.test.collective().map_or(2, |_| world.size());
+    let mut bench = Bench {
+        world,
+        ranks,
+        time,
+        rma,
+    };
     if cli.test == Test::Summary {
         // The rank that the launcher started last is the one that has not waited for it.
         let start_ups = bench.world.gather(bench.world.start_up)?;
@@ -57,7 +66,12 @@ pub(crate) fn run(cli: &Cli, world: &mut World) -> Result<Findings, Failure> {
     };
     let mut results = Vec::new();
     for size in cli.chosen_sizes().unwrap_or(vec![usual_size]) {
-        results.push(if cli.test == Test::Latency {
+        results.push(if let Some(kind) = cli.test.collective() {
+            let mut repeated = Repeated::new(bench.world, kind, size)?;
+            let doing = format!("{} of {}", kind.name(), exact(size));
+            let latency_us = bench.seconds(&doing, &mut repeated)? * 1e6;
+            Figure::Latency { size, latency_us }
+        } else if cli.test == Test::Latency {
             let latency_us = bench.latency_us(size)?;
             Figure::Latency { size, latency_us }
         } else {
@@ -108,8 +122,8 @@ impl Bench<'_> {
     }
 
     /// At rank 0, how long one repetition takes in the median batch, after a warm-up.
-    fn seconds(&mut self, doing: &str, exercise: &mut dyn Exercise) -> Result<f64, TransferError> {
-        if self.world.rank() == 1 {
+    fn seconds(&mut self, doing: &str, exercise: &mut dyn Exercise) -> Result<f64, Error> {
+        if self.world.rank() > 0 {
             loop {
                 let (endpoint, mut count) = (self.world.endpoint(), [0; 8]);
                 endpoint.recv(Match::new(0, tag::CONTROL), &mut count)?;
@@ -119,17 +133,15 @@ impl Bench<'_> {
                 }
             }
         }
-        let mut batch = |count: u64| -> Result<f64, TransferError> {
+        let time = self.time;
+        let mut batch = |count: u64| -> Result<f64, Error> {
             self.world.progress.show(format_args!("{doing}"));
-            let endpoint = self.world.endpoint();
-            endpoint.send(1, tag::CONTROL, &count.to_le_bytes())?;
+            self.announce(count)?;
             let start = Instant::now();
-            exercise.repeat(endpoint, count)?;
+            exercise.repeat(self.world.endpoint(), count)?;
             Ok(start.elapsed().as_secs_f64() / count as f64)
         };
-        let batch_time = (self.time / BATCHES)
-            .min(Duration::from_secs(1))
-            .as_secs_f64();
+        let batch_time = (time / BATCHES).min(Duration::from_secs(1)).as_secs_f64();
         // The first repetition may connect or register memory, so it tells nothing.
         batch(1)?;
         let (mut count, mut each) = (1, batch(1)?);
@@ -139,12 +151,22 @@ impl Bench<'_> {
         }
         let count = ((batch_time / each) as u64).max(1);
         let (start, mut samples) = (Instant::now(), Vec::new());
-        while samples.len() < FEWEST_BATCHES || start.elapsed() < self.time {
+        while samples.len() < FEWEST_BATCHES || start.elapsed() < time {
             samples.push(batch(count)?);
         }
-        self.world.endpoint().send(1, tag::CONTROL, &[0; 8])?;
+        self.announce(0)?;
         samples.sort_by(f64::total_cmp);
         Ok(samples[samples.len() / 2])
+    }
+
+    /// Tells the others how many repetitions follow.
+    fn announce(&mut self, count: u64) -> Result<(), Error> {
+        for rank in 1..self.ranks {
+            self.world
+                .endpoint()
+                .send(rank, tag::CONTROL, &count.to_le_bytes())?;
+        }
+        Ok(())
     }
 }
 

@@ -1,6 +1,6 @@
 //! What is timed with puts, in the manner of `ucx_perftest`'s `ucp_put_lat` and `ucp_put_bw`.
 
-use mca_runtime::{Endpoint, Key, Match, Region, RemoteRegion, TransferError};
+use mca_runtime::{Endpoint, Error, Key, Match, Region, RemoteRegion};
 
 use crate::failure::Failure;
 use crate::measure::{Exercise, touched};
@@ -85,7 +85,7 @@ impl PingPong {
     }
 
     #[inline]
-    fn await_number(&self, endpoint: &mut Endpoint, number: u8) -> Result<(), TransferError> {
+    fn await_number(&self, endpoint: &mut Endpoint, number: u8) -> Result<(), Error> {
         let last = self.payload.len() - 1;
         let mut looks = 0u32;
         while self.regions.mine.load(last & !7)?.to_ne_bytes()[last & 7] != number {
@@ -103,7 +103,7 @@ impl PingPong {
 }
 
 impl Exercise for PingPong {
-    fn repeat(&mut self, endpoint: &mut Endpoint, count: u64) -> Result<(), TransferError> {
+    fn repeat(&mut self, endpoint: &mut Endpoint, count: u64) -> Result<(), Error> {
         let last = self.payload.len() - 1;
         for _ in 0..count {
             let number = self.payload[last].wrapping_add(1);
@@ -137,7 +137,7 @@ impl Stream {
 }
 
 impl Exercise for Stream {
-    fn repeat(&mut self, endpoint: &mut Endpoint, count: u64) -> Result<(), TransferError> {
+    fn repeat(&mut self, endpoint: &mut Endpoint, count: u64) -> Result<(), Error> {
         let Some(window) = &mut self.window else {
             return Ok(());
         };
@@ -145,6 +145,6 @@ impl Exercise for Stream {
             window.post(|buffer| endpoint.iput(self.regions.theirs[0], 0, buffer));
             window.wait(endpoint)?;
         }
-        endpoint.flush(1)
+        Ok(endpoint.flush(1)?)
     }
 }

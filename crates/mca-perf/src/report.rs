@@ -61,6 +61,7 @@ pub(crate) enum Findings {
         ok: bool,
         messages: u64,
         bytes: u64,
+        collectives: u64,
         rma_operations: u64,
     },
 }
@@ -144,6 +145,7 @@ impl Report {
             Findings::Verified {
                 messages,
                 bytes,
+                collectives,
                 rma_operations,
                 ..
             } => {
@@ -152,6 +154,7 @@ impl Report {
                     "verified",
                     format!("{messages} messages, {bytes}: all whole and in order"),
                 );
+                line("verified", format!("{collectives} collectives"));
                 if rma_operations > 0 {
                     line("verified", format!("{rma_operations} one-sided operations"));
                 }

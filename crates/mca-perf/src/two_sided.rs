@@ -1,6 +1,6 @@
 //! What is timed with tagged messages. `tests/compare/c/mpi.c` does the same through MPI.
 
-use mca_runtime::{Buffer, Endpoint, Match, Request, TransferError};
+use mca_runtime::{Buffer, Endpoint, Error, Match, Request};
 
 use crate::measure::{Exercise, touched};
 use crate::world::tag;
@@ -23,7 +23,7 @@ impl PingPong {
 }
 
 impl Exercise for PingPong {
-    fn repeat(&mut self, endpoint: &mut Endpoint, count: u64) -> Result<(), TransferError> {
+    fn repeat(&mut self, endpoint: &mut Endpoint, count: u64) -> Result<(), Error> {
         let peer = 1 - self.rank;
         for _ in 0..count {
             if self.rank == 0 {
@@ -58,7 +58,7 @@ impl Window {
     }
 
     #[inline]
-    pub(crate) fn wait(&mut self, endpoint: &mut Endpoint) -> Result<(), TransferError> {
+    pub(crate) fn wait(&mut self, endpoint: &mut Endpoint) -> Result<(), Error> {
         for request in self.requests.drain(..) {
             let completion = endpoint.wait(request);
             completion.result?;
@@ -82,7 +82,7 @@ impl Stream {
 }
 
 impl Exercise for Stream {
-    fn repeat(&mut self, endpoint: &mut Endpoint, count: u64) -> Result<(), TransferError> {
+    fn repeat(&mut self, endpoint: &mut Endpoint, count: u64) -> Result<(), Error> {
         if self.rank == 0 {
             for _ in 0..count {
                 endpoint.recv(Match::new(1, tag::READY), &mut [])?;
@@ -90,7 +90,9 @@ impl Exercise for Stream {
                     .post(|buffer| endpoint.isend(1, tag::DATA, buffer));
                 self.window.wait(endpoint)?;
             }
-            return endpoint.recv(Match::new(1, tag::READY), &mut []).map(drop);
+            return Ok(endpoint
+                .recv(Match::new(1, tag::READY), &mut [])
+                .map(drop)?);
         }
         for _ in 0..count {
             self.window
@@ -98,6 +100,6 @@ impl Exercise for Stream {
             endpoint.send(0, tag::READY, &[])?;
             self.window.wait(endpoint)?;
         }
-        endpoint.send(0, tag::READY, &[])
+        Ok(endpoint.send(0, tag::READY, &[])?)
     }
 }

@@ -1,5 +1,6 @@
 //! Checking every byte, the order and the count of messages between all ranks.
 
+mod collectives;
 mod pattern;
 mod rma;
 
@@ -73,12 +74,14 @@ pub(crate) fn run(cli: &Cli, world: &mut World) -> Result<Findings, Failure> {
     } else {
         0
     };
+    let collectives = collectives::run(world)?;
     let counts = world.gather([messages, bytes, operations])?;
     let total = |which: usize| counts.iter().map(|counts| counts[which]).sum();
     Ok(Findings::Verified {
         ok: true,
         messages: total(0),
         bytes: total(1),
+        collectives,
         rma_operations: total(2),
     })
 }

@@ -1,8 +1,9 @@
-//! This rank's place in the job, and the few collectives that the tests need.
+//! This rank's place in the job.
 
 use std::time::{Duration, Instant};
 
-use mca_runtime::{Context, Endpoint, Job, Match, Sources, TransferError};
+use mca_coll::Group;
+use mca_runtime::{Context, Endpoint, Error, Job, Match, Sources};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -17,8 +18,7 @@ pub(crate) mod tag {
     pub(crate) const BURST: u64 = 2;
     pub(crate) const READY: u64 = 3;
     pub(crate) const CONTROL: u64 = 4;
-    pub(super) const BARRIER: u64 = 5;
-    pub(super) const GATHER: u64 = 6;
+    pub(super) const GATHER: u64 = 5;
 }
 
 /// Room for what a rank says in [`World::gather`].
@@ -50,6 +50,7 @@ pub(crate) fn context(cli: &Cli, mut sources: Sources) -> Result<Context, Failur
 
 pub(crate) struct World {
     job: Job,
+    group: Group,
     /// From creating the context to the end of a first barrier.
     pub(crate) start_up: Duration,
     pub(crate) progress: Progress,
@@ -58,11 +59,13 @@ pub(crate) struct World {
 impl World {
     pub(crate) fn join(cli: &Cli) -> Result<Self, Failure> {
         let start = Instant::now();
-        let job = context(cli, cli.sources())?.join()?;
+        let context = context(cli, cli.sources())?;
+        let job = context.join()?;
         cli.check_ranks(job.size)?;
         let mut world = Self {
             progress: Progress::new(job.rank == 0),
             start_up: Duration::ZERO,
+            group: Group::of_job(&context, &job, "world")?,
             job,
         };
         world.barrier()?;
@@ -89,18 +92,13 @@ impl World {
         ((rank + step) % size, (rank + size - step % size) % size)
     }
 
-    pub(crate) fn barrier(&mut self) -> Result<(), TransferError> {
-        let size = self.size();
-        for step in (0..32)
-            .map(|power| 1 << power)
-            .take_while(|&step| step < size)
-        {
-            let (to, from) = self.ring(step);
-            self.endpoint().send(to, tag::BARRIER, &[])?;
-            self.endpoint()
-                .recv(Match::new(from, tag::BARRIER), &mut [])?;
-        }
-        Ok(())
+    pub(crate) fn barrier(&mut self) -> Result<(), Error> {
+        self.group.barrier(&mut self.job.endpoint)
+    }
+
+    /// Another group of all ranks.
+    pub(crate) fn new_group(&mut self) -> Result<Group, Error> {
+        self.group.split_by(&vec![[0; 2]; self.size() as usize])
     }
 
     /// At rank 0, every rank's value in rank order. Elsewhere, only its own.

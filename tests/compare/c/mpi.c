@@ -1,4 +1,4 @@
-/* What `mca-perf summary` and its sweeps measure, through MPI.  Usage: mpi summary|sweep SECONDS */
+/* What `mca-perf summary`, its sweeps and its collectives measure, through MPI.  Usage: mpi summary|sweep|COLLECTIVE SECONDS */
 
 #include <mpi.h>
 
@@ -50,6 +50,38 @@ static void stream(uint64_t count)
         MPI_Send(NULL, 0, MPI_BYTE, 0, READY, WORLD);
 }
 
+static void allreduce(uint64_t count)
+{
+    while (count--)
+        MPI_Allreduce(MPI_IN_PLACE, buffers[0], size / sizeof(float), MPI_FLOAT, MPI_SUM, WORLD);
+    MPI_Barrier(WORLD);
+}
+
+static void broadcast(uint64_t count)
+{
+    for (uint64_t turn = 0; turn < count; turn++)
+        MPI_Bcast(buffers[0], size, MPI_BYTE, turn % 2, WORLD);
+    MPI_Barrier(WORLD);
+}
+
+/* Each buffer has a block for both ranks. */
+static void alltoall(uint64_t count)
+{
+    while (count--)
+        MPI_Alltoall(buffers[0], size / 2, MPI_BYTE, buffers[1], size / 2, MPI_BYTE, WORLD);
+    MPI_Barrier(WORLD);
+}
+
+static double collective_us(const char *name, size_t bytes)
+{
+    if (strcmp(name, "alltoall") == 0) {
+        use_buffers(2 * bytes, 2);
+        return seconds(alltoall) * 1e6;
+    }
+    use_buffers(bytes, 1);
+    return seconds(strcmp(name, "allreduce") == 0 ? allreduce : broadcast) * 1e6;
+}
+
 static double latency_us(size_t bytes)
 {
     use_buffers(bytes, 2);
@@ -64,7 +96,7 @@ static double messages_per_s(size_t bytes)
 
 int main(int argc, char **argv)
 {
-    require(argc == 3, "usage: mpi summary|sweep SECONDS");
+    require(argc == 3, "usage: mpi summary|sweep|COLLECTIVE SECONDS");
     measuring_time = atof(argv[2]);
 
     double start = now();
@@ -79,6 +111,11 @@ int main(int argc, char **argv)
         fprintf(out, "{\"init_ms\": %g, \"latency_us\": %g, ", rank ? 0 : init_ms, latency_us(SMALL));
         fprintf(out, "\"messages_per_s\": %g, ", messages_per_s(SMALL));
         fprintf(out, "\"bytes_per_s\": %g}\n", messages_per_s(LARGE) * LARGE);
+    } else if (strcmp(argv[1], "sweep") != 0) {
+        fprintf(out, "{\"results\": [");
+        for (size_t bytes = 4; bytes <= 64 << 20; bytes *= 2)
+            fprintf(out, "%s{\"size\": %zu, \"latency_us\": %g}", bytes > 4 ? ", " : "", bytes, collective_us(argv[1], bytes));
+        fprintf(out, "]}\n");
     } else {
         fprintf(out, "{\"results\": [");
         for (size_t bytes = 1; bytes <= 16 << 20; bytes *= 2)

@@ -1,6 +1,6 @@
 //! Everything that is measured, and its settings. All traffic stays on loopback.
 
-use crate::Group::{self, Lanes, Ofi, Put, Shm, Tcp, Ucx};
+use crate::Group::{self, Coll, Lanes, Ofi, Put, Shm, Tcp, Ucx};
 
 pub(crate) type Settings = &'static [(&'static str, &'static str)];
 
@@ -77,10 +77,10 @@ const ANY_DEVICE: (&str, &str) = ("OMPI_MCA_pml_ucx_devices", "any");
 
 #[rustfmt::skip]
 pub(crate) const ALL: &[Contender] = &[
-    entry(SHM, &[Shm], Program::Ours(&[("transport", "shm")])),
+    entry(SHM, &[Shm, Coll], Program::Ours(&[("transport", "shm")])),
     entry(SHM_UNDER_MPIRUN, &[Shm], Program::OursUnderMpirun),
-    entry("Open MPI ob1/sm", &[Shm], Program::Mpi(&[OB1, ("OMPI_MCA_btl", "self,vader")])),
-    entry("Open MPI ucx/shm", &[Shm], Program::Mpi(&[PML_UCX, NO_BTL, ANY_TLS, ANY_DEVICE, ("UCX_TLS", "self,sm")])),
+    entry("Open MPI ob1/sm", &[Shm, Coll], Program::Mpi(&[OB1, ("OMPI_MCA_btl", "self,vader")])),
+    entry("Open MPI ucx/shm", &[Shm, Coll], Program::Mpi(&[PML_UCX, NO_BTL, ANY_TLS, ANY_DEVICE, ("UCX_TLS", "self,sm")])),
     entry(MEMORY, &[Shm], Program::Floor("memory")),
     entry(PUT, &[Put], Program::OursPut),
     entry("ucx_perftest put", &[Put], Program::UcxPerftest),

@@ -56,6 +56,8 @@ enum Group {
     Ofi,
     /// One-sided puts over shared memory, beside ucx_perftest
     Put,
+    /// Allreduce, broadcast and all-to-all over shared memory, from 4 bytes to 64 MiB
+    Coll,
     /// Two shaped links between two namespaces, against one
     Lanes,
 }

@@ -1,9 +1,9 @@
 //! The report, in Markdown.
 
-use crate::Options;
 use crate::contenders::{self, Contender};
-use crate::samples::{Metric, Samples, size_name, sizes};
-use crate::targets::{SWEEP_TARGET, SWEPT, Verdict};
+use crate::samples::{Metric, Samples, size_name};
+use crate::targets::{SWEPT, Verdict, at_size};
+use crate::{Group, Options};
 
 pub(crate) fn markdown(
     options: &Options,
@@ -28,7 +28,14 @@ pub(crate) fn markdown(
         parts.push(format!("Failed to run: {}.\n", names.join("; ")));
     }
     parts.extend([targets(verdicts), spreads(samples)]);
-    parts.extend(SWEPT.map(|(group, who)| sweep(samples, group, who)));
+    let swept = [Metric::Latency, Metric::Bandwidth];
+    parts.extend(SWEPT.map(|(group, who)| sweep(samples, group, who, &swept)));
+    parts.push(sweep(
+        samples,
+        Group::Coll,
+        contenders::SHM,
+        &Metric::COLLECTIVES,
+    ));
     parts.retain(|part| !part.is_empty());
     parts.join("\n")
 }
@@ -72,7 +79,7 @@ fn spreads(samples: &Samples) -> String {
             let [median, least, most] = [median, least, most].map(|it| metric.number(it));
             Some(format!("{median} ({least}–{most})"))
         };
-        let cells = Metric::ALL.map(cell);
+        let cells = Metric::SUMMARY.map(cell);
         let ran = cells.iter().any(Option::is_some);
         let name = [contender.name.to_owned()].into_iter();
         ran.then(|| name.chain(cells.map(Option::unwrap_or_default)).collect())
@@ -87,10 +94,10 @@ fn spreads(samples: &Samples) -> String {
     table("Median (least–most) of everyone", &heading, rows)
 }
 
-fn sweep(samples: &Samples, group: crate::Group, who: &'static str) -> String {
-    let rows = sizes().filter_map(|size| {
+fn sweep(samples: &Samples, group: Group, who: &'static str, metrics: &[Metric]) -> String {
+    let rows = (0..=26).map(|power| 1 << power).filter_map(|size| {
         let mut row = vec![size_name(size)];
-        for metric in [Metric::Latency, Metric::Bandwidth] {
+        for &metric in metrics {
             let what = (metric, Some(size));
             let ours = samples.median(who, what)?;
             let (rival, theirs) = samples.best(contenders::peers(group), what)?;
@@ -101,23 +108,20 @@ fn sweep(samples: &Samples, group: crate::Group, who: &'static str) -> String {
                     metric.number(theirs),
                     rival.trim_start_matches("Open MPI ")
                 ),
-                ratio(metric.advantage(ours, theirs), SWEEP_TARGET),
+                ratio(metric.advantage(ours, theirs), at_size(metric, size)),
             ]);
         }
         Some(row)
     });
-    let heading = [
-        "Size",
-        "Latency, µs",
-        "Best peer",
-        "Ratio",
-        "Bandwidth, GB/s",
-        "Best peer",
-        "Ratio",
-    ];
+    let names = Vec::from_iter(
+        metrics
+            .iter()
+            .map(|it| format!("{}, {}", it.describe().1, it.describe().2)),
+    );
+    let columns = names.iter().flat_map(|name| [name, "Best peer", "Ratio"]);
     table(
-        &format!("{who} by size (target {SWEEP_TARGET:.2}×)"),
-        &heading,
+        &format!("{who} by size"),
+        &Vec::from_iter(["Size"].into_iter().chain(columns)),
         rows,
     )
 }

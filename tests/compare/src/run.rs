@@ -10,16 +10,42 @@ use serde_json::Value;
 use crate::contenders::{Contender, Program, Settings};
 use crate::samples::{Figures, Metric};
 use crate::targets::SWEPT;
-use crate::{Options, lanes};
+use crate::{Group, Options, lanes};
 
 /// Seconds spent on each figure.
 const SUMMARY_TIME: &str = "0.2";
 const SWEEP_TIME: &str = "0.01";
 
 pub(crate) fn once(contender: &Contender, options: &Options) -> Result<Figures, String> {
-    let in_sweep =
-        |(group, _)| contender.groups.contains(&group) && options.groups.contains(&group);
-    let sweeps = !options.no_sweep && SWEPT.into_iter().any(in_sweep);
+    let is_in = |group| contender.groups.contains(&group) && options.groups.contains(&group);
+    let sweeps = !options.no_sweep && SWEPT.into_iter().any(|(group, _)| is_in(group));
+    let mut all = point_to_point(contender, options, sweeps)?;
+    for metric in Metric::COLLECTIVES
+        .into_iter()
+        .filter(|_| is_in(Group::Coll))
+    {
+        let name = metric.describe().1;
+        let command = match contender.program {
+            Program::Ours(settings) => {
+                ours(options, settings, &format!("{name} --sweep"), SWEEP_TIME)
+            }
+            Program::Mpi(environment) => mpirun(options, environment, "mpi", &[name, SWEEP_TIME]),
+            _ => continue,
+        };
+        all.extend(
+            figures(command)?
+                .into_iter()
+                .map(|((_, size), time)| ((metric, size), time)),
+        );
+    }
+    Ok(all)
+}
+
+fn point_to_point(
+    contender: &Contender,
+    options: &Options,
+    sweeps: bool,
+) -> Result<Figures, String> {
     let mut commands = Vec::new();
     match contender.program {
         Program::Ours(settings) => {
@@ -193,7 +219,7 @@ pub(crate) fn parse(text: &str) -> Result<Figures, String> {
     let mut figures = Vec::new();
     for (row, size) in rows.chain([(&value, None)]) {
         let figure = |metric: Metric| Some(((metric, size), row[metric.describe().0].as_f64()?));
-        figures.extend(Metric::ALL.into_iter().filter_map(figure));
+        figures.extend(Metric::SUMMARY.into_iter().filter_map(figure));
     }
     Ok(figures)
 }

@@ -8,10 +8,15 @@ pub(crate) enum Metric {
     Rate,
     Bandwidth,
     StartUp,
+    Allreduce,
+    Broadcast,
+    Alltoall,
 }
 
 impl Metric {
-    pub(crate) const ALL: [Self; 4] = [Self::Latency, Self::Rate, Self::Bandwidth, Self::StartUp];
+    pub(crate) const SUMMARY: [Self; 4] =
+        [Self::Latency, Self::Rate, Self::Bandwidth, Self::StartUp];
+    pub(crate) const COLLECTIVES: [Self; 3] = [Self::Allreduce, Self::Broadcast, Self::Alltoall];
 
     /// Its JSON key, its name, its unit in the report, and how many of the key's units that is.
     pub(crate) fn describe(self) -> (&'static str, &'static str, &'static str, f64) {
@@ -20,14 +25,17 @@ impl Metric {
             Self::Rate => ("messages_per_s", "rate", "M/s", 1e6),
             Self::Bandwidth => ("bytes_per_s", "bandwidth", "GB/s", 1e9),
             Self::StartUp => ("init_ms", "start-up", "ms", 1.0),
+            Self::Allreduce => ("latency_us", "allreduce", "µs", 1.0),
+            Self::Broadcast => ("latency_us", "broadcast", "µs", 1.0),
+            Self::Alltoall => ("latency_us", "alltoall", "µs", 1.0),
         }
     }
 
     /// How many times better `ours` is than `theirs`.
     pub(crate) fn advantage(self, ours: f64, theirs: f64) -> f64 {
         match self {
-            Self::Latency | Self::StartUp => theirs / ours,
             Self::Rate | Self::Bandwidth => ours / theirs,
+            _ => theirs / ours,
         }
     }
 

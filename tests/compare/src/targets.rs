@@ -6,8 +6,16 @@ use crate::samples::Metric::{self, Bandwidth, Latency, Rate, StartUp};
 use crate::samples::Samples;
 
 /// At no size of the sweep may we be more than 10% behind.
-pub(crate) const SWEEP_TARGET: f64 = 0.9;
+const SWEEP_TARGET: f64 = 0.9;
 pub(crate) const SWEPT: [(Group, &str); 2] = [(Shm, SHM), (Tcp, TCP)];
+
+/// A collective has that target too, but for a long allreduce.
+pub(crate) fn at_size(metric: Metric, size: u64) -> f64 {
+    match (metric, size) {
+        (Metric::Allreduce, 0x10_0000..) => 1.3,
+        _ => SWEEP_TARGET,
+    }
+}
 
 /// The group, our contender, the metric, and how many times better than the best peer it must be.
 const TARGETS: [(Group, &str, Metric, f64); 16] = [

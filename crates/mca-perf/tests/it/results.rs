@@ -15,6 +15,7 @@ fn verify_passes_on_every_transport_and_names_it() {
         assert!(output.status.success(), "{transport}: {}", stderr(&output));
         let result: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
         assert_eq!(result["transport"], transport);
+        assert_eq!(result["collectives"], 24);
         assert!(result["messages"].as_u64() > Some(9 * 300), "{result}");
         assert!(
             result["rma_operations"].as_u64() > Some(3 * 100),
@@ -78,6 +79,30 @@ fn each_size_gets_a_figure_while_a_third_rank_waits() {
 }
 
 #[test]
+fn each_collective_is_timed_among_all_ranks() {
+    for test in ["allreduce", "broadcast", "alltoall"] {
+        let result = json(&mut mca_perf(&format!(
+            "--np 3 {test} --size 1m --time 1ms"
+        )));
+        assert!(result["latency_us"].as_f64() > Some(0.0), "{result}");
+        // At least five repetitions, each of which brings 1 MiB to two ranks.
+        assert!(
+            result["lanes"][0]["bytes"].as_u64() > Some(10 << 20),
+            "{result}"
+        );
+    }
+}
+
+#[test]
+fn open_mpis_own_coll_settings_are_passed_over() {
+    let mut command = mca_perf("--np 2 allreduce --time 1ms");
+    command.env("OMPI_MCA_coll", "tuned,basic,libnbc");
+    command.env("OMPI_MCA_coll_tuned_use_dynamic_rules", "1");
+    let output = command.env("MCA_mca_strict", "1").output().unwrap();
+    assert_eq!((output.status.code(), &*stderr(&output)), (Some(0), ""));
+}
+
+#[test]
 fn the_text_names_the_transport_and_the_size() {
     let output = mca_perf("--np 2 bandwidth --size 4k --time 1ms")
         .output()
@@ -108,6 +133,9 @@ fn each_mistake_is_named_once_with_its_exit_status() {
         ("--np 1 latency", 2, "needs two ranks"),
         ("--np 0 verify", 2, "invalid value"),
         ("--np 2 summary --sweep", 2, "--sweep does not apply"),
+        ("--np 2 allreduce --size 6", 2, "multiple of 4"),
+        ("--np 4000 alltoall --sweep", 2, "lower --size"),
+        ("--np 2 verify --mca coll hier", 2, "`coll`"),
         ("--np 2 rate --size many", 2, "such as 8, 64k"),
         ("--np 2 rate --size 900000GiB", 2, "lower --size"),
         (
