@@ -235,9 +235,8 @@ pub unsafe extern "C" fn mca_run_collective(
 ) -> c_int {
     on_group(group, |group, open| {
         // SAFETY: the header's promises.
-        open.endpoint
-            .block_on(&mut unsafe { task(group, collective) }?)
-            .0?;
+        let mut run = unsafe { task(group, collective) }?;
+        open.endpoint.block_on(&mut run).0?;
         Ok(MCA_OK)
     })
 }
