@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 import torch
@@ -14,8 +15,15 @@ from torch.distributed.fsdp import fully_shard
 STEPS = 8
 
 
-def train(backend, way, after_step=lambda step: None):
+@contextmanager
+def group(backend):
     dist.init_process_group(backend)
+    yield
+    dist.barrier()
+    dist.destroy_process_group()
+
+
+def train(way, after_step=lambda step: None):
     torch.manual_seed(0)
     model = nn.Sequential(nn.Linear(64, 4096), nn.Tanh(), nn.Linear(4096, 64), nn.Linear(64, 1))
     inputs = torch.randn(dist.get_world_size(), 16, 64)[dist.get_rank()]
@@ -33,8 +41,6 @@ def train(backend, way, after_step=lambda step: None):
         optimizer.step()
         losses.append(loss.item())
         after_step(step)
-    dist.barrier()
-    dist.destroy_process_group()
     assert losses[-1] < losses[0]
     return losses
 
@@ -48,27 +54,24 @@ def cut(step):
         subprocess.run(["ip", "link", "set", "eth1", "down"], check=True)
 
 
-def gloo(way):
-    # It would bind to what the host's name resolves to. It cannot meet twice under one prefix either.
-    os.environ["GLOO_SOCKET_IFNAME"] = "eth0"
-    losses = train("gloo", way)
-    del os.environ["GLOO_SOCKET_IFNAME"]
-    return losses
-
-
 def compare():
-    found = {way: train("mca", way) for way in ("ddp", "fsdp")}
+    with group("mca"):
+        found = {way: train(way) for way in ("ddp", "fsdp")}
     slow, fast = carried("eth0"), carried("eth1")
     assert fast > 10 * slow, (slow, fast)
-    assert train("mca", "ddp", cut) == found["ddp"] and carried("eth0") > slow + (1 << 20)
-    for way, losses in found.items():
-        torch.testing.assert_close(losses, gloo(way), rtol=1e-5, atol=0)
+    with group("mca"):
+        assert train("ddp", cut) == found["ddp"] and carried("eth0") > slow + (1 << 20)
+    # It would bind to what the host's name resolves to.
+    os.environ["GLOO_SOCKET_IFNAME"] = "eth0"
+    with group("gloo"):
+        torch.testing.assert_close(found, {way: train(way) for way in found}, rtol=1e-5, atol=0)
     print("the losses agree")
 
 
 def restart():
     is_first = os.environ["TORCHELASTIC_RESTART_COUNT"] == "0"
-    train("mca", "ddp", lambda step: is_first and step == 1 and os.environ["RANK"] == "1" and sys.exit(3))
+    with group("mca"):
+        train("ddp", lambda step: is_first and step == 1 and os.environ["RANK"] == "1" and sys.exit(3))
     print("trained after a restart" * (not is_first))
 
 
