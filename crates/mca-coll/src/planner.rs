@@ -31,6 +31,7 @@ pub(crate) struct Planner {
     /// Highest priority first.
     algorithms: Vec<Member<CollFramework>>,
     segment: usize,
+    local_segment: usize,
     latency: usize,
     log: Log,
     /// The latest first.
@@ -46,6 +47,7 @@ impl Planner {
         Ok(Self {
             algorithms,
             segment: size("coll_segment_size")? / 8 * 8,
+            local_segment: size("coll_local_segment_size")? / 8 * 8,
             latency: size("coll_latency_size")?,
             log: Log::framework(context.params(), "coll"),
             plans: Vec::new(),
@@ -108,6 +110,7 @@ impl Planner {
             lens: &lens,
             inputs,
             segment: self.segment,
+            local_segment: self.local_segment,
             latency: self.latency,
         };
         let able = self
@@ -136,7 +139,12 @@ impl Planner {
             INFO,
             "group {group:?} does {collective} on {bytes} bytes by {name}"
         );
-        let agreed = [collective.root as usize, self.segment, self.latency];
+        let agreed = [
+            collective.root as usize,
+            self.segment,
+            self.local_segment,
+            self.latency,
+        ];
         let agreed = agreed.iter().chain(call.agreed_lens());
         let rest = agreed.fold(mix_text(roll.id, name), |hash, &it| mix(hash, it as u64));
         Ok(Plan {

@@ -49,6 +49,7 @@ pub struct Call<'a> {
     pub(crate) lens: &'a [usize],
     pub(crate) inputs: usize,
     pub(crate) segment: usize,
+    pub(crate) local_segment: usize,
     pub(crate) latency: usize,
 }
 
@@ -86,6 +87,11 @@ impl Call<'_> {
     /// `coll_segment_size`, in whole items.
     pub fn segment(&self) -> usize {
         self.segment
+    }
+
+    /// Likewise `coll_local_segment_size`, and no more than [`Self::segment`].
+    pub fn local_segment(&self) -> usize {
+        self.local_segment.min(self.segment)
     }
 
     /// A block of the input: that of a rank, or 0 where there is only one.

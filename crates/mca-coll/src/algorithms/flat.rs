@@ -137,7 +137,13 @@ impl Algorithm for Flat {
             (Kind::Alltoall | Kind::Alltoallv, _) => direct::alltoall(call, plan),
             (Kind::Allgather, true) => tree::allgather(call, &team, plan),
             (Kind::Allgather, false) => {
-                ring::allgather(&team, plan, &each(&|rank| call.output(rank)), call.input(0));
+                ring::allgather(
+                    &team,
+                    plan,
+                    &each(&|rank| call.output(rank)),
+                    call.input(0),
+                    usize::MAX,
+                );
                 plan.copy(call.output(call.rank()), call.input(0));
             }
             (Kind::ReduceScatter, true) => tree::reduce_scatter(call, &team, plan),

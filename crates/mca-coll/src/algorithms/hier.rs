@@ -95,7 +95,7 @@ impl Algorithm for Hier {
                 let (own, column) = (shares[local.me], hosts.column(call, local.me));
                 ring::reduce_scatter(call, local, plan, &shares, own);
                 stage(plan, Kind::Allreduce, column.as_ref(), own);
-                ring::allgather(local, plan, &shares, own);
+                ring::allgather(local, plan, &shares, own, usize::MAX);
             }
             _ => {
                 stage(plan, Kind::Reduce, Some(local), data);

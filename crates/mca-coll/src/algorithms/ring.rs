@@ -6,6 +6,15 @@ use crate::schedule::{Call, Piece, Schedule};
 /// How many segments are on their way at once, so that one is reduced while another travels.
 const DEPTH: usize = 2;
 
+/// How much is reduced at a time.
+fn segment(call: &Call<'_>, team: &Team) -> usize {
+    let host = |place| call.hosts()[team.rank(place) as usize];
+    match (1..team.size()).all(|place| host(place) == host(0)) {
+        true => call.local_segment(),
+        false => call.segment(),
+    }
+}
+
 /// Each place's part of `data`, in whole items.
 pub(super) fn shares(call: &Call<'_>, team: &Team, data: Piece) -> Vec<Piece> {
     let len = (data.len() / call.item_size()).div_ceil(team.size()) * call.item_size();
@@ -34,7 +43,7 @@ pub(super) fn broadcast(call: &Call<'_>, team: &Team, plan: &mut Schedule, data:
 
 /// A chain to place 0, whose data alone is changed.
 pub(super) fn reduce(call: &Call<'_>, team: &Team, plan: &mut Schedule, data: Piece) {
-    let segments = Vec::from_iter(data.segments(call.segment()));
+    let segments = Vec::from_iter(data.segments(segment(call, team)));
     if team.me + 1 == team.size() {
         let sent = segments.into_iter().filter(|_| team.me > 0);
         return sent.for_each(|own| plan.send(team.before(1), own));
@@ -57,18 +66,23 @@ pub(super) fn reduce(call: &Call<'_>, team: &Team, plan: &mut Schedule, data: Pi
     });
 }
 
-/// Passes each place's block round. This rank's comes from `own`.
-pub(super) fn allgather(team: &Team, plan: &mut Schedule, blocks: &[Piece], own: Piece) {
-    for step in 0..team.size() - 1 {
-        plan.recv(team.before(1), blocks[team.place_before(step + 1)]);
-        plan.send(
-            team.after(1),
-            if step == 0 {
-                own
-            } else {
-                blocks[team.place_before(step)]
-            },
-        );
+/// Passes each place's block round, in parts of at most `len`. This rank's comes from `own`.
+pub(super) fn allgather(
+    team: &Team,
+    plan: &mut Schedule,
+    blocks: &[Piece],
+    own: Piece,
+    len: usize,
+) {
+    let mut sent = own;
+    for step in 1..team.size() {
+        let received = blocks[team.place_before(step)];
+        received
+            .segments(len)
+            .for_each(|part| plan.recv(team.before(1), part));
+        sent.segments(len)
+            .for_each(|part| plan.send(team.after(1), part));
+        sent = received;
     }
 }
 
@@ -80,9 +94,10 @@ pub(super) fn reduce_scatter(
     blocks: &[Piece],
     result: Piece,
 ) {
-    in_waves(call, blocks, |offset, wave| {
+    let len = segment(call, team);
+    in_waves(len, blocks, |offset, wave| {
         reduce_wave(
-            call,
+            len,
             team,
             plan,
             wave,
@@ -93,18 +108,16 @@ pub(super) fn reduce_scatter(
 
 /// Each wave is passed round while it is still in the cache.
 pub(super) fn allreduce(call: &Call<'_>, team: &Team, plan: &mut Schedule, data: Piece) {
-    in_waves(call, &shares(call, team, data), |_, wave| {
-        reduce_wave(call, team, plan, wave, wave[team.me]);
-        allgather(team, plan, wave, wave[team.me]);
+    let len = segment(call, team);
+    in_waves(len, &shares(call, team, data), |_, wave| {
+        reduce_wave(len, team, plan, wave, wave[team.me]);
+        allgather(team, plan, wave, wave[team.me], len);
     });
 }
 
 /// Calls `each` with an offset, and the next few segments of every block.
-fn in_waves(call: &Call<'_>, blocks: &[Piece], mut each: impl FnMut(usize, &[Piece])) {
-    let (len, longest) = (
-        DEPTH * call.segment(),
-        blocks.iter().map(|it| it.len()).max(),
-    );
+fn in_waves(segment: usize, blocks: &[Piece], mut each: impl FnMut(usize, &[Piece])) {
+    let (len, longest) = (DEPTH * segment, blocks.iter().map(|it| it.len()).max());
     for offset in (0..longest.unwrap_or(0).max(1)).step_by(len) {
         each(
             offset,
@@ -113,8 +126,8 @@ fn in_waves(call: &Call<'_>, blocks: &[Piece], mut each: impl FnMut(usize, &[Pie
     }
 }
 
-fn reduce_wave(call: &Call<'_>, team: &Team, plan: &mut Schedule, wave: &[Piece], result: Piece) {
-    let (len, last) = (call.segment(), team.size() - 1);
+fn reduce_wave(len: usize, team: &Team, plan: &mut Schedule, wave: &[Piece], result: Piece) {
+    let last = team.size() - 1;
     let longest = wave.iter().map(|it| it.len()).max().unwrap_or(0);
     plan.scope(|plan| {
         let slots = Vec::from_iter((0..last.min(2)).map(|_| plan.scratch(longest)));
