@@ -3,12 +3,12 @@
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use mca_runtime::mca_core::Exchange;
-use mca_runtime::{BootstrapError, Error};
+use mca_runtime::Error;
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 
 use crate::endpoint::Endpoint;
+use crate::store::Meeting;
 use crate::{errors, logs, settle};
 
 /// How often a join looks for Ctrl-C.
@@ -116,44 +116,13 @@ impl Context {
         py: Python<'_>,
         rank: u32,
         size: u32,
-        all_gather: Py<PyAny>,
+        store: Py<PyAny>,
     ) -> PyResult<Endpoint> {
-        let mut exchange = Callback {
-            rank,
-            size,
-            all_gather,
-            raised: None,
-        };
+        let mut exchange = without_gil(py, || Meeting::new(&self.0, rank, size, store))?;
         let joined = without_gil(py, || {
             let job = self.0.join_through(&mut exchange)?;
             Endpoint::new(&self.0, job.endpoint, Some((rank, size)), false)
         });
-        exchange.raised.map_or(joined, Err)
-    }
-}
-
-/// An exchange that a Python function does.
-struct Callback {
-    rank: u32,
-    size: u32,
-    all_gather: Py<PyAny>,
-    raised: Option<PyErr>,
-}
-
-impl Exchange for Callback {
-    fn rank(&self) -> u32 {
-        self.rank
-    }
-
-    fn size(&self) -> u32 {
-        self.size
-    }
-
-    fn all_gather(&mut self, own: &[u8], _: Duration) -> Result<Vec<Vec<u8>>, BootstrapError> {
-        let gathered = Python::attach(|py| self.all_gather.bind(py).call1((own,))?.extract());
-        gathered.map_err(|error| {
-            self.raised = Some(error);
-            BootstrapError::Failed("the exchange has raised an exception".into())
-        })
+        exchange.raised().map_or(joined, Err)
     }
 }

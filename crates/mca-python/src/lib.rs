@@ -10,6 +10,7 @@ mod group;
 mod logs;
 mod pile;
 mod request;
+mod store;
 mod waits;
 mod wakeups;
 

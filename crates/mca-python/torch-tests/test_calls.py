@@ -3,12 +3,15 @@
 import os
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
+import mca_transport as mca
 import pytest
 import torch
 import torch.distributed as dist
 import torch.distributed._functional_collectives as functional
+from mca_transport.torch.session import Session
 from ranks import on_ranks
 from support import run
 
@@ -133,6 +136,35 @@ def test_wrong_tensors_are_refused_and_disagreement_is_told():
             dist.all_gather_single(torch.ones(size), torch.ones(1, dtype=torch.int32))
         with pytest.raises(dist.DistBackendError, match="disagree"):
             dist.all_reduce(torch.ones(1 + rank))
+
+    on_ranks(program)
+
+
+def test_the_store_holds_no_card():
+    def join(rank):
+        session = Session(store, rank, 2, timedelta(seconds=60))
+        card = session.endpoint.card
+        session.close()
+        return card
+
+    store = dist.HashStore()
+    with ThreadPoolExecutor(2) as pool:
+        cards = list(pool.map(join, range(2)))
+    stored = b"".join(store.multi_get(store.list_keys()))
+    assert len(stored) > len(cards[0]) + len(cards[1])
+    assert not any(card[at : at + 16] in stored for card in cards for at in range(len(card) - 16))
+
+
+def test_ranks_prove_a_token_that_is_set(tmp_path):
+    def program(rank, size):
+        token = tmp_path / str(rank)
+        token.touch(0o600)
+        os.environ.update(MCA_transport_token_file=str(token))
+        token.write_text("the same" * 8)
+        dist.barrier(dist.new_group())
+        token.write_text(str(rank) * 64)
+        with pytest.raises(mca.JobError, match="rank 1 and rank 0 have different tokens"):
+            dist.new_group()
 
     on_ranks(program)
 

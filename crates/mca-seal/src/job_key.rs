@@ -6,33 +6,33 @@ use chacha20poly1305::{ChaCha20Poly1305, KeyInit, Nonce};
 use crate::channel::Channel;
 
 /// A random key that all ranks of a job share.
-pub struct JobKey([u8; 32]);
+pub(crate) struct JobKey([u8; 32]);
 
 impl JobKey {
     /// Makes one, at rank 0.
-    pub fn new() -> Result<Self, String> {
+    pub(crate) fn new() -> Result<Self, String> {
         let mut key = [0; 32];
         getrandom::fill(&mut key).map_err(|error| format!("no random numbers: {error}"))?;
         Ok(Self(key))
     }
 
     /// The message that hands it to a follower.
-    pub fn send(&self, channel: &mut Channel) -> Result<Vec<u8>, String> {
+    pub(crate) fn send(&self, channel: &mut Channel) -> Result<Vec<u8>, String> {
         channel.seal(&self.0)
     }
 
     /// The key in such a message.
-    pub fn receive(channel: &mut Channel, message: &[u8]) -> Option<Self> {
+    pub(crate) fn receive(channel: &mut Channel, message: &[u8]) -> Option<Self> {
         channel.open(message)?.try_into().ok().map(Self)
     }
 
     /// Encrypts what a rank says in a round. It must say only one thing in each.
-    pub fn seal(&self, rank: u32, round: u64, plain: &[u8]) -> Option<Vec<u8>> {
+    pub(crate) fn seal(&self, rank: u32, round: u64, plain: &[u8]) -> Option<Vec<u8>> {
         self.cipher().encrypt(&nonce(rank, round), plain).ok()
     }
 
     /// `None` unless that rank sealed this in that round.
-    pub fn open(&self, rank: u32, round: u64, sealed: &[u8]) -> Option<Vec<u8>> {
+    pub(crate) fn open(&self, rank: u32, round: u64, sealed: &[u8]) -> Option<Vec<u8>> {
         self.cipher().decrypt(&nonce(rank, round), sealed).ok()
     }
 

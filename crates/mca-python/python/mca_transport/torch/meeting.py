@@ -1,32 +1,19 @@
-"""Swapping cards through a group's store."""
+"""Finding a part of a group's store that no earlier process has used."""
 
-import itertools
 import secrets
 import time
-from collections.abc import Callable
 
-from torch.distributed import DistStoreError, Store
+from torch.distributed import DistStoreError, PrefixStore, Store
 
 _POLL_SECONDS = 0.005
 
 
-def exchange(store: Store, rank: int, size: int, seconds: float) -> Callable[[bytes], list[bytes]]:
-    """An all-gather of bytes."""
-    meeting, rounds = (
-        (_welcome(store, size, seconds) if rank == 0 else _knock(store, rank)),
-        itertools.count(),
-    )
-
-    def all_gather(own: bytes) -> list[bytes]:
-        prefix = f"mca/{meeting}/{next(rounds)}/"
-        store.set(f"{prefix}{rank}", own)
-        return store.multi_get([f"{prefix}{other}" for other in range(size)])
-
-    return all_gather
+def meet(store: Store, rank: int, size: int, seconds: float) -> Store:
+    """A store keeps the keys of restarted workers, and hosts may count restarts differently."""
+    meeting = _welcome(store, size, seconds) if rank == 0 else _knock(store, rank)
+    return PrefixStore(f"mca/{meeting}", store)
 
 
-# A store keeps the keys of workers that have been restarted, and hosts may count restarts differently. So
-# ranks first agree on a new prefix, by keys that no earlier process can have used.
 def _knock(store: Store, rank: int) -> str:
     knock = secrets.token_hex(8)
     store.set(f"mca/knock/{rank}", knock)

@@ -10,7 +10,7 @@ from torch.distributed import ReduceOp, Store
 
 from .. import Context, Error, UsageError
 from .._exit import is_failing
-from .meeting import exchange
+from .meeting import meet
 from .tensors import ELEMENTS, StandIns, lend, lend_all, write_back
 from .work import Follower, Work, failure
 
@@ -44,7 +44,7 @@ def _counts(tensor: Any, rows: Sequence[int], element: str) -> list[int]:
 class Session:
     def __init__(self, store: Store, rank: int, size: int, timeout: timedelta) -> None:
         self.rank, self.size, self.seconds = rank, size, timeout.total_seconds()
-        self.endpoint = Context()._native.join_through(rank, size, exchange(store, rank, size, self.seconds))
+        self.endpoint = Context()._native.join_through(rank, size, meet(store, rank, size, self.seconds))
         self._group = self.endpoint._group("torch", range(size))
         # A receive may rightly wait for ever, and must hold up no future.
         self._collectives, self._messages = Follower(has_deadlines=True), Follower(has_deadlines=False)
