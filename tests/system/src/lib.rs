@@ -80,4 +80,5 @@ fn status_text(process: impl Display, field: &str) -> String {
 #[doc = include_str!("../../../README.md")]
 #[doc = include_str!("../../../docs/messaging.md")]
 #[doc = include_str!("../../../docs/async.md")]
+#[doc = include_str!("../../../docs/collectives.md")]
 struct Readme;
