@@ -10,9 +10,9 @@ use mca_runtime::mca_core::link::Span;
 use mca_runtime::{Advance, Buffer, Cue, Endpoint, Request, Status, Task, TransferError};
 use smallvec::SmallVec;
 
-use self::ending::Ending;
 use crate::memory::{Blocks, Data, writable};
 use crate::planner::Plan;
+use crate::revoke::Notice;
 
 /// A collective, to be [spawned](Endpoint::spawn) on its group's endpoint or [handle](mca_runtime::Handle::spawn).
 /// Its completion hands back the output.
@@ -42,6 +42,19 @@ struct Flight {
     rank: u32,
     span: Span,
     is_receive: bool,
+}
+
+enum Ending {
+    Suspecting {
+        notice: Notice,
+        error: TransferError,
+        ticks: u32,
+    },
+    Failing {
+        error: TransferError,
+        notices: Vec<Request>,
+        ticks: u32,
+    },
 }
 
 impl Run {

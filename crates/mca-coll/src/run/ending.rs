@@ -1,8 +1,8 @@
 //! How a collective fails: it finds whom to blame, tells the group, and gets its memory back.
 
-use mca_runtime::{Cause, Cue, Endpoint, Request, Status, TransferError};
+use mca_runtime::{Cause, Cue, Endpoint, Status, TransferError};
 
-use super::{Flight, Run};
+use super::{Ending, Flight, Run};
 use crate::revoke::{Notice, Trouble, drain};
 use crate::signature::collective_in;
 
@@ -10,19 +10,6 @@ use crate::signature::collective_in;
 const DOUBT: u32 = 3;
 /// For how many ticks notices are helped on their way, before they are left to later progress.
 const PATIENCE: u32 = 20;
-
-pub(super) enum Ending {
-    Suspecting {
-        notice: Notice,
-        error: TransferError,
-        ticks: u32,
-    },
-    Failing {
-        error: TransferError,
-        notices: Vec<Request>,
-        ticks: u32,
-    },
-}
 
 impl Run {
     /// A send or receive has not ended as it should.

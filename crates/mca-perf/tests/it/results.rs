@@ -135,7 +135,7 @@ fn each_mistake_is_named_once_with_its_exit_status() {
         ("--np 2 summary --sweep", 2, "--sweep does not apply"),
         ("--np 2 allreduce --size 6", 2, "multiple of 4"),
         ("--np 4000 alltoall --sweep", 2, "lower --size"),
-        ("--np 2 verify --mca coll hier", 2, "`coll`"),
+        ("--np 2 verify --mca coll star", 2, "star"),
         ("--np 2 rate --size many", 2, "such as 8, 64k"),
         ("--np 2 rate --size 900000GiB", 2, "lower --size"),
         (
