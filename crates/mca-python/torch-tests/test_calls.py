@@ -3,6 +3,7 @@
 import os
 import sys
 import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
@@ -11,6 +12,7 @@ import pytest
 import torch
 import torch.distributed as dist
 import torch.distributed._functional_collectives as functional
+from mca_transport.torch.meeting import meet
 from mca_transport.torch.session import Session
 from ranks import on_ranks
 from support import run
@@ -138,6 +140,107 @@ def test_wrong_tensors_are_refused_and_disagreement_is_told():
             dist.all_reduce(torch.ones(1 + rank))
 
     on_ranks(program)
+
+
+def test_the_short_forms_of_a_groups_own_methods():
+    def program(rank, size):
+        group, own, every = dist.group.WORLD, torch.full((2,), rank + 1.0), list(torch.zeros(size, 2))
+        assert group.barrier().wait() and group.allgather(every, own).wait() and every[2][0] == 3
+        assert group.allreduce([own], dist.ReduceOp.MAX).wait() and own[0] == 3
+        assert group.allreduce(own).wait() and group.allreduce([own]).wait() and own[0] == 27
+        assert group.broadcast(own.fill_(rank), 1).wait() and own[0] == 1
+        assert group.all_gather_single(whole := torch.zeros(2 * size), own).wait() and whole.sum() == 6
+
+    on_ranks(program)
+
+
+def test_tensors_that_share_memory():
+    def program(rank, size):
+        whole = torch.arange(3.0)
+        dist.reduce_scatter_single(whole[:1], whole)
+        assert whole[0] == 3 * rank
+        parts = list(torch.full((size, 1), rank))
+        dist.all_gather(parts, parts[0])
+        assert parts == [0, 1, 2]
+        with pytest.raises(ValueError, match="its own memory"):
+            dist.all_gather([whole] * size, whole)
+        with pytest.raises(ValueError, match="4 rows"):
+            dist.all_to_all_single(torch.ones(4, 3), torch.ones(4, 3))
+        dist.broadcast(whole if rank else torch.ones(1).expand(3), 0)
+        assert rank == 0 or whole.tolist() == [1, 1, 1]
+
+    on_ranks(program)
+
+
+def test_a_callback_may_wait_for_another_collective():
+    def program(rank, size):
+        def again(done):
+            time.sleep(0.1 * rank)
+            return dist.all_reduce(done.value()[0], async_op=True).get_future().wait()[0]
+
+        time.sleep(0.1 * rank)
+        assert dist.all_reduce(torch.ones(1), async_op=True).get_future().then(again).wait() == 4
+
+    on_ranks(program, size=2)
+
+
+def test_a_pending_receive_keeps_no_later_tensor():
+    def program(rank, size):
+        if rank == 1:
+            for tag in 1, 0:
+                dist.barrier()
+                dist.send(torch.ones(1), 0, tag=tag)
+            return
+        first, later = dist.irecv(torch.ones(1), 1), dist.irecv(torch.ones(1), 1, tag=1)
+        dist.barrier()
+        assert later.wait()
+        tensor = weakref.ref(later.result()[0])
+        del later
+        assert tensor() is None
+        dist.barrier()
+        assert first.wait()
+
+    on_ranks(program, size=2)
+
+
+def test_destroyed_groups_of_the_bare_backend_are_let_go():
+    def program(rank, size):
+        counts = []
+        for _ in range(8):
+            dist.destroy_process_group(dist.new_group())
+            counts.append(len(os.listdir("/proc/self/fd")))
+        assert counts[-1] <= counts[1] + 2
+
+    on_ranks(program, size=2, backend="cpu:mca_cpu")
+
+
+def test_a_group_waits_for_late_ranks_by_its_own_timeout():
+    def join(rank):
+        time.sleep((0.6, 0, 1.2)[rank])
+        return meet(store, rank, 3, 60)
+
+    store = dist.HashStore()
+    store.set_timeout(timedelta(seconds=0.2))
+    with ThreadPoolExecutor(3) as pool:
+        places = list(pool.map(join, range(3)))
+    places[0].set("key", "value")
+    assert [place.get("key") for place in places] == [b"value"] * 3
+
+
+def test_an_exit_does_not_wait_out_a_collective():
+    source = """
+import atexit, datetime, sys, threading, torch.distributed as dist
+from mca_transport.torch.session import Part, Session
+store, sessions = dist.HashStore(), {}
+def join(rank):
+    sessions[rank] = Session(store, rank, 2, datetime.timedelta(hours=1))
+other = threading.Thread(target=join, args=(1,))
+other.start(), join(0), other.join()
+atexit.unregister(sessions[1]._exit)
+sessions[0].run("barrier", [Part(None, None)], [], dist.BarrierOptions())
+sys.exit(3)
+"""
+    run(sys.executable, "-c", source, code=3, timeout=60)
 
 
 def test_the_store_holds_no_card():

@@ -1,6 +1,8 @@
 """The classes that torch is given. All that they derive from is private to torch."""
 
+from collections.abc import Callable
 from datetime import timedelta
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -29,7 +31,7 @@ class McaBackend(Calls, Backend):
         return self._name
 
 
-class McaProcessGroup(Calls, dist.ProcessGroup):
+class McaProcessGroup(Calls, dist.ProcessGroup):  # type: ignore[misc]
     """Python's calls reach this with no detour through C++."""
 
     def __init__(self, store: dist.Store, rank: int, size: int, timeout: timedelta) -> None:
@@ -44,11 +46,26 @@ class McaProcessGroup(Calls, dist.ProcessGroup):
         return "mca"
 
 
+def _with_short_forms(full: Callable[..., Any], short: Callable[..., Any]) -> Callable[..., Any]:
+    """Torch's own method turns a short call, as with a bare tensor or no options, into the full one."""
+
+    def call(*arguments: Any, **named: Any) -> Any:
+        is_full = hasattr(named.get("opts", arguments[-1]), "asyncOp")
+        return (full if is_full else short)(*arguments, **named)
+
+    return call
+
+
+for _name, _full in vars(Calls).items():
+    if "opts" in getattr(_full, "__annotations__", ()) and hasattr(dist.ProcessGroup, _name):
+        setattr(McaProcessGroup, _name, _with_short_forms(_full, getattr(dist.ProcessGroup, _name)))
+
 #: Those that torch has no Python reference to.
 _bare: list[McaBackend] = []
 
 
 def _create_bare(store: dist.Store, rank: int, size: int, timeout: timedelta) -> McaBackend:
+    _bare[:] = [it for it in _bare if not it._session.is_closed]
     _bare.append(McaBackend(Session(store, rank, size, timeout), "mca_cpu"))
     return _bare[-1]
 

@@ -1,5 +1,6 @@
 """Torch's calls, as collectives. Torch gives each tensor in a list of one."""
 
+import contextlib
 import time
 from datetime import timedelta
 from typing import Any
@@ -10,7 +11,7 @@ from torch import Tensor
 
 from .. import Error
 from .session import Part, Session
-from .work import Work
+from .work import Work, failure
 
 Tensors = list[Tensor]
 #: The tag space of a monitored barrier.
@@ -20,7 +21,7 @@ _MONITOR = 1
 class Calls:
     _session: Session
 
-    def barrier(self, opts: Any = None) -> Work | None:
+    def barrier(self, opts: Any) -> Work | None:
         return self._session.run("barrier", [Part(None, None)], [], opts)
 
     def broadcast(self, tensors: Tensors, opts: Any) -> Work | None:
@@ -31,7 +32,7 @@ class Calls:
     def reduce(self, tensors: Tensors, opts: Any) -> Work | None:
         return self._session.run("reduce", [Part(None, it) for it in tensors], tensors, opts, opts.rootRank)
 
-    def allreduce(self, tensors: Tensors, opts: Any = None) -> Work | None:
+    def allreduce(self, tensors: Tensors, opts: Any) -> Work | None:
         if tensors and tensors[0].is_sparse:
             return self.allreduce_sparse(tensors, opts)
         return self._session.run("allreduce", [Part(None, it) for it in tensors], tensors, opts)
@@ -56,19 +57,19 @@ class Calls:
                 )
         return session.run("allreduce", [], tensors, opts)
 
-    def allgather(self, outputs: list[Tensors], inputs: Tensors, opts: Any = None) -> Work | None:
+    def allgather(self, outputs: list[Tensors], inputs: Tensors, opts: Any) -> Work | None:
         return self._session.run("allgather", _pairs(inputs, outputs), outputs[0], opts)
 
-    def allgather_coalesced(self, outputs: list[Tensors], inputs: Tensors, opts: Any = None) -> Work | None:
+    def allgather_coalesced(self, outputs: list[Tensors], inputs: Tensors, opts: Any) -> Work | None:
         by_input = [list(it) for it in zip(*outputs, strict=True)]
         return self._session.run(
             "allgather", _pairs(inputs, by_input), [it for row in outputs for it in row], opts
         )
 
-    def all_gather_single(self, output: Tensor, input: Tensor, opts: Any = None) -> Work | None:
+    def all_gather_single(self, output: Tensor, input: Tensor, opts: Any) -> Work | None:
         return self._session.run("allgather", [Part(input, output)], [output], opts)
 
-    def all_gather_single_coalesced(self, outputs: Tensors, inputs: Tensors, opts: Any = None) -> Work | None:
+    def all_gather_single_coalesced(self, outputs: Tensors, inputs: Tensors, opts: Any) -> Work | None:
         return self._session.run("allgather", _pairs(inputs, outputs), outputs, opts)
 
     def gather(self, outputs: list[Tensors], inputs: Tensors, opts: Any) -> Work | None:
@@ -82,23 +83,21 @@ class Calls:
         part = Part(inputs[0] if inputs else None, outputs[0])
         return self._session.run("scatter", [part], outputs, opts, opts.rootRank)
 
-    def reduce_scatter(
-        self, outputs: Tensors, inputs: list[Tensors] | Tensors, opts: Any = None
-    ) -> Work | None:
+    def reduce_scatter(self, outputs: Tensors, inputs: list[Tensors] | Tensors, opts: Any) -> Work | None:
         return self._session.run("reduce_scatter", _pairs(inputs, outputs), outputs, opts)
 
     reduce_scatter_single_coalesced = reduce_scatter
 
-    def reduce_scatter_single(self, output: Tensor, input: Tensor, opts: Any = None) -> Work | None:
+    def reduce_scatter_single(self, output: Tensor, input: Tensor, opts: Any) -> Work | None:
         return self._session.run("reduce_scatter", [Part(input, output)], [output], opts)
 
     # Torch lets one rank give splits where another gives none.
     def all_to_all_single(
-        self, output: Tensor, input: Tensor, output_rows: list[int], input_rows: list[int], opts: Any = None
+        self, output: Tensor, input: Tensor, output_rows: list[int], input_rows: list[int], opts: Any
     ) -> Work | None:
         return self._session.run("alltoallv", [Part(input, output, input_rows, output_rows)], [output], opts)
 
-    def alltoall(self, outputs: Tensors, inputs: Tensors, opts: Any = None) -> Work | None:
+    def alltoall(self, outputs: Tensors, inputs: Tensors, opts: Any) -> Work | None:
         return self._session.run("alltoallv", [Part(inputs, outputs)], outputs, opts)
 
     def send(self, tensors: Tensors, peer: int, tag: int) -> Work:
@@ -111,26 +110,29 @@ class Calls:
         return self._session.recv(tensors[0], None, tag)
 
     def monitored_barrier(self, timeout: Any, wait_all_ranks: bool = False) -> None:
-        """Rank 0 hears from each rank, and names those that do not come."""
+        """Rank 0 hears from each rank, and names all that do not come."""
         session, endpoint = self._session, self._session.endpoint
         seconds = (timeout if isinstance(timeout, timedelta) else timeout.timeout).total_seconds()
-        deadline, absent = time.monotonic() + seconds, []
         if session.rank:
-            endpoint.isend(0, 0, b"", comm=_MONITOR)
-        for peer in [0] if session.rank else range(1, session.size):
             try:
-                left = session.seconds if session.rank else max(deadline - time.monotonic(), 0)
-                if endpoint.recv_bytes(peer, 0, comm=_MONITOR, timeout=left).nbytes:
-                    raise dist.DistBackendError("mca: monitored_barrier failed; rank 0 says who did not come")
-            except Error:
-                absent.append(peer)
-        for peer in [] if session.rank else range(1, session.size):
-            if peer not in absent:
-                endpoint.send(peer, 0, bytes(bool(absent)), comm=_MONITOR)
-        if absent:
-            raise dist.DistBackendError(
-                f"mca: ranks {absent} did not pass monitored_barrier in {seconds:g} s"
+                endpoint.send(0, 0, b"", comm=_MONITOR)
+                verdict = endpoint.recv_bytes(0, 0, comm=_MONITOR, timeout=session.seconds).data
+            except Error as error:
+                raise failure("monitored_barrier", error, session.seconds) from error
+        else:
+            deadline, present = time.monotonic() + seconds, []
+            for peer in range(1, session.size):
+                with contextlib.suppress(Error):
+                    endpoint.recv_bytes(peer, 0, comm=_MONITOR, timeout=max(deadline - time.monotonic(), 0))
+                    present.append(peer)
+            absent = sorted(set(range(1, session.size)).difference(present))
+            verdict = f"ranks {absent} did not pass monitored_barrier in {seconds:g} s".encode() * bool(
+                absent
             )
+            for peer in present:
+                endpoint.send(peer, 0, verdict, comm=_MONITOR)
+        if verdict:
+            raise dist.DistBackendError(f"mca: {verdict.decode()}")
 
     def set_timeout(self, timeout: timedelta) -> None:
         self._session.seconds = timeout.total_seconds()

@@ -24,7 +24,8 @@ _REDUCTIONS = {
     ReduceOp.BOR: "or",
     ReduceOp.BXOR: "xor",
 }
-_ALL_BITS = (1 << 64) - 1
+#: At exit, how long collectives that nobody has waited for may still take.
+_EXIT_SECONDS = 2
 
 
 class Part(NamedTuple):
@@ -47,7 +48,8 @@ class Session:
         self.endpoint = Context()._native.join_through(rank, size, meet(store, rank, size, self.seconds))
         self._group = self.endpoint._group("torch", range(size))
         # A receive may rightly wait for ever, and must hold up no future.
-        self._collectives, self._messages = Follower(has_deadlines=True), Follower(has_deadlines=False)
+        self._messages = Follower(lambda work: work.see_through(None))
+        self._collectives, self.is_closed = Follower(Work.finish), False
         atexit.register(self._exit)
         # Rank 0 may have the store, which must outlast the others' reading.
         self.run("barrier", [Part(None, None)], [], None)
@@ -56,12 +58,18 @@ class Session:
         self, kind: str, parts: list[Part], result: list[Tensor], options: Any, root: int = 0
     ) -> Work | None:
         """None if it has been waited for, as one with no options is."""
-        reduction = self._reduction(options) if "reduce" in kind else "sum"
         seconds = self.seconds
         if options is not None and (own := options.timeout.total_seconds()) > 0:
             seconds = own
         stand_ins: StandIns = []
-        calls = [self._call(kind, reduction, root, part, stand_ins) for part in parts]
+        try:
+            reduction = self._reduction(options) if "reduce" in kind else "sum"
+            # The root's vector is only read in a broadcast, and the others' in a reduce.
+            is_written = kind != ("broadcast" if self.rank == root else "reduce")
+            calls = [self._call(kind, reduction, root, it, stand_ins if is_written else None) for it in parts]
+        except ValueError:
+            self._group.count_refusal()
+            raise
         try:
             if options is not None and options.asyncOp:
                 requests = [self._group.start(*call) for call in calls]
@@ -83,9 +91,8 @@ class Session:
             raise ValueError(f'the backend "mca" has no {options.reduceOp.op}')
         return name
 
-    @staticmethod
     def _call(
-        kind: str, reduction: str, root: int, part: Part, stand_ins: StandIns
+        self, kind: str, reduction: str, root: int, part: Part, stand_ins: StandIns | None
     ) -> tuple[Any, Any, Any, Any, Any]:
         source, target, source_rows, target_rows = part
         dtype = None
@@ -95,6 +102,9 @@ class Session:
                     raise ValueError(
                         f"the tensors of {kind} must be of one type, not {dtype} and {tensor.dtype}"
                     )
+        for side, rows in ((source, source_rows), (target, target_rows)) if kind == "alltoallv" else ():
+            if isinstance(side, Tensor) and not rows and len(side) % self.size:
+                raise ValueError(f"{self.size} ranks cannot share {len(side)} rows equally; give split sizes")
         element = ELEMENTS.get(dtype, "u8") if dtype else "u8"
         if "reduce" in kind and dtype not in ELEMENTS:
             if not (dtype and dtype.is_complex and reduction in ("sum", "average")):
@@ -109,17 +119,18 @@ class Session:
         )
 
     def send(self, tensor: Tensor, peer: int, tag: int) -> Work:
-        request = self.endpoint.isend(peer, tag & _ALL_BITS, lend(tensor))
+        request = self.endpoint.isend(peer, tag % (1 << 64), lend(tensor))
         return self._messages.add(Work("send", [request], [tensor], [], self.seconds))
 
     def recv(self, tensor: Tensor, peer: int | None, tag: int) -> Work:
         stand_ins: StandIns = []
-        request = self.endpoint.irecv(peer, tag & _ALL_BITS, lend(tensor, stand_ins))
+        request = self.endpoint.irecv(peer, tag % (1 << 64), lend(tensor, stand_ins))
         return self._messages.add(Work("recv", [request], [tensor], stand_ins, self.seconds))
 
     def close(self) -> None:
         """Finishes the collectives that are under way, and the sends."""
         atexit.unregister(self._exit)
+        self.is_closed = True
         self._collectives.stop()
         try:
             self.endpoint.close()
@@ -132,4 +143,5 @@ class Session:
 
     def _exit(self) -> None:
         # Its threads must end first, since one that Python ends beneath torch aborts the process.
-        (self.abort if is_failing() else self.close)()
+        is_orderly = not is_failing() and self._collectives.stop(_EXIT_SECONDS)
+        (self.close if is_orderly else self.abort)()

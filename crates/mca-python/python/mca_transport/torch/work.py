@@ -1,9 +1,10 @@
 """Operations that are under way, and the threads that see them through."""
 
 import contextlib
-import queue
 import threading
 import time
+from collections import OrderedDict
+from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
 
@@ -39,6 +40,7 @@ class Work(dist.Work):
         self._source = -1
         self._waiter, self._lock = threading.Lock(), threading.Lock()
         self._future: torch.futures.Future[Any] | None = None
+        self.on_end: Callable[[Work], None] | None = None
 
     def see_through(self, seconds: float | None) -> bool:
         """Says whether it has ended in that time."""
@@ -66,6 +68,8 @@ class Work(dist.Work):
                 self._is_over, self._requests, future = True, [], self._future
         finally:
             self._waiter.release()
+        if self.on_end:
+            self.on_end(self)
         if future:
             self._fulfil(future)
         return True
@@ -94,6 +98,9 @@ class Work(dist.Work):
         return True
 
     def get_future(self) -> torch.futures.Future[Any]:
+        # A callback may wait for it, and then holds up the thread that would finish it.
+        if isinstance(threading.current_thread(), Follower):
+            self.finish()
         with self._lock:
             is_due = self._is_over and not self._future
             future = self._future = self._future or torch.futures.Future()
@@ -120,36 +127,43 @@ class Work(dist.Work):
     source_rank = _source_rank
 
 
-class Follower:
-    """Sees works through in turn while their caller computes. Its thread starts with the first."""
+class Follower(threading.Thread):
+    """Sees works through in turn while their caller computes. It starts with the first."""
 
-    def __init__(self, has_deadlines: bool) -> None:
-        self._has_deadlines = has_deadlines
-        self._works: queue.SimpleQueue[Work | None] = queue.SimpleQueue()
-        self._thread, self._lock = (
-            threading.Thread(target=self._follow, name="mca-torch", daemon=True),
-            threading.Lock(),
-        )
+    def __init__(self, see_through: Callable[[Work], object]) -> None:
+        super().__init__(name="mca-torch", daemon=True)
+        self._see_through, self._changed, self._is_ending = see_through, threading.Condition(), False
+        self._works: OrderedDict[Work, None] = OrderedDict()
 
     def add(self, work: Work) -> Work:
         if not work.is_completed():
-            self._works.put(work)
-            with self._lock:
-                if not self._thread.ident:
-                    self._thread.start()
+            with self._changed:
+                self._works[work], work.on_end = None, self._forget
+                self._changed.notify()
+                if not self.ident:
+                    self.start()
         return work
 
-    def _follow(self) -> None:
-        while work := self._works.get():
-            if self._has_deadlines:
-                work.finish()
-            else:
-                work.see_through(None)
+    def _forget(self, work: Work) -> None:
+        with self._changed:
+            self._works.pop(work, None)
+
+    def _next(self) -> Work | None:
+        with self._changed:
+            self._changed.wait_for(lambda: self._works or self._is_ending)
+            return self._works.popitem(last=False)[0] if self._works else None
+
+    def run(self) -> None:
+        while work := self._next():
+            self._see_through(work)
             del work
 
-    def stop(self) -> None:
-        """Waits for the works so far."""
-        self._works.put(None)
+    def stop(self, seconds: float | None = None) -> bool:
+        """Waits for the works so far, and says whether they have ended."""
+        with self._changed:
+            self._is_ending = True
+            self._changed.notify()
         # It has not started, or this is a callback on it.
         with contextlib.suppress(RuntimeError):
-            self._thread.join()
+            self.join(seconds)
+        return not self.is_alive()
