@@ -220,8 +220,8 @@ typedef struct mca_rejection {
     const char *detail;
 } mca_rejection;
 
-// A collective. Memory that a rank has no use for is left alone. The input and output must not overlap, but a rank's
-// one block may be its own block of the other.
+// A collective. Memory that only the root uses may be NULL elsewhere. An input that the output overlaps is copied
+// first, unless a rank's one block is its own block of the other.
 typedef struct mca_collective {
     // Its sizeof.
     size_t size;
@@ -322,7 +322,7 @@ int mca_choice_address(const mca_choice *choice,
 int mca_choice_free(mca_choice *choice);
 
 // Makes a group whose ranks are these peers, of which one is the endpoint itself. NULL stands for the peers from 0 up,
-// as in a job. Nothing is sent. Each rank gives the same `name`, which no other group of these processes has had.
+// as in a job. Nothing is sent. Each rank gives the same `name`, and makes the groups of one name in the same order.
 //
 // When a collective fails, all the group's do, now and later, at every rank.
 int mca_group_new(const mca_context *context,

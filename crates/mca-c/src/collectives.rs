@@ -67,8 +67,8 @@ pub enum mca_group {}
 /// Each with its endpoint's handle.
 static GROUPS: Handles<(usize, Group)> = Handles::new("group");
 
-/// A collective. Memory that a rank has no use for is left alone. The input and output must not overlap, but a rank's
-/// one block may be its own block of the other.
+/// A collective. Memory that only the root uses may be NULL elsewhere. An input that the output overlaps is copied
+/// first, unless a rank's one block is its own block of the other.
 #[repr(C)]
 pub struct mca_collective {
     /// Its sizeof.
@@ -106,7 +106,7 @@ fn on_group(handle: *mut mca_group, call: impl FnOnce(&mut Group, &mut Open) -> 
 }
 
 /// Makes a group whose ranks are these peers, of which one is the endpoint itself. NULL stands for the peers from 0 up,
-/// as in a job. Nothing is sent. Each rank gives the same `name`, which no other group of these processes has had.
+/// as in a job. Nothing is sent. Each rank gives the same `name`, and makes the groups of one name in the same order.
 ///
 /// When a collective fails, all the group's do, now and later, at every rank.
 #[unsafe(no_mangle)]
@@ -125,7 +125,7 @@ pub unsafe extern "C" fn mca_group_new(
             required(group, "group")?,
             given.unwrap_or_else(|| (0..count).collect()),
         );
-        let made = Group::new(context_of(context)?, &open.endpoint, name, &peers)?;
+        let made = Group::new(context_of(context)?, &mut open.endpoint, name, &peers)?;
         out.write(GROUPS.insert((endpoint.addr(), made))?);
         Ok(MCA_OK)
     })
@@ -191,25 +191,38 @@ fn pick<T: Copy>(all: &[T], number: u32, name: &str) -> Outcome<T> {
 /// # Safety
 /// Its pointers must be as it says, and its memory left alone until it has been collected.
 unsafe fn task(group: &mut Group, it: Option<&mca_collective>) -> Outcome<Run> {
+    // SAFETY: the caller's promise.
+    let read = unsafe { read(group, it) };
+    let (collective, input, output) = read.inspect_err(|_| group.count_refusal())?;
+    Ok(group.task(collective, input, output)?)
+}
+
+/// # Safety
+/// As for [`task`].
+unsafe fn read(group: &Group, it: Option<&mca_collective>) -> Outcome<(Collective, Data, Data)> {
     let it = required(it, "collective")?;
     check_size::<mca_collective>(it.size)?;
     let element = pick(Element::ALL, it.r#type, "type")?;
-    let collective = Collective::new(pick(Kind::ALL, it.kind, "kind")?)
-        .element(element)
-        .root(it.root);
+    let kind = pick(Kind::ALL, it.kind, "kind")?;
+    let (input_count, output_count) = match (kind, it.root == group.rank()) {
+        (Kind::Gather | Kind::Gatherv, false) => (it.input_count, 0),
+        (Kind::Scatter | Kind::Scatterv, false) => (0, it.output_count),
+        _ => (it.input_count, it.output_count),
+    };
+    let collective = Collective::new(kind).element(element).root(it.root);
     let collective = collective.reduction(pick(Reduction::ALL, it.reduction, "reduction")?);
     // SAFETY: the caller's promise.
     let (input, output, input_counts, output_counts) = unsafe {
         (
-            Memory::new(it.input, it.input_count.saturating_mul(element.size()))?,
-            Memory::new(it.output, it.output_count.saturating_mul(element.size()))?,
+            Memory::new(it.input, input_count.saturating_mul(element.size()))?,
+            Memory::new(it.output, output_count.saturating_mul(element.size()))?,
             list(it.input_counts, group.size()),
             list(it.output_counts, group.size()),
         )
     };
     let input = Data::Counted(input.readable(), input_counts.unwrap_or_default());
     let output = Data::Counted(output.writable(), output_counts.unwrap_or_default());
-    Ok(group.task(collective, input, output)?)
+    Ok((collective, input, output))
 }
 
 /// Starts a collective, as a request of the group's endpoint. Ranks start a group's collectives in the same order.

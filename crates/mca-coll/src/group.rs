@@ -19,17 +19,27 @@ use crate::signature::{mix, mix_text, tag};
 pub trait Places {
     /// As [`Endpoint::place`].
     fn place(&self, peer: Peer) -> Option<Place>;
+    /// As [`Endpoint::generation`].
+    fn generation(&mut self, key: u64) -> u64;
 }
 
 impl Places for Endpoint {
     fn place(&self, peer: Peer) -> Option<Place> {
         self.place(peer)
     }
+
+    fn generation(&mut self, key: u64) -> u64 {
+        Self::generation(self, key)
+    }
 }
 
 impl Places for Handle {
     fn place(&self, peer: Peer) -> Option<Place> {
         self.place(peer)
+    }
+
+    fn generation(&mut self, key: u64) -> u64 {
+        Self::generation(self, key)
     }
 }
 
@@ -45,19 +55,21 @@ pub struct Group {
     planner: Planner,
     /// That of its next collective. It starts from its id, to keep apart groups whose tag spaces are the same by chance.
     number: u64,
+    /// How many calls it has refused. Tags carry that, or a call that one rank skips would meet its next.
+    refusals: u32,
 }
 
 impl Group {
     /// The group whose ranks are these peers, of which one is the endpoint itself. Nothing is sent.
     ///
-    /// Each rank gives the same processes in the same order, and the same `name`, which no other group of these
-    /// processes has, nor any that has been revoked.
+    /// Each rank gives the same processes in the same order, and the same `name`. Each call makes a new
+    /// group, so ranks make those of one name in the same order.
     ///
     /// # Errors
     /// If a peer is unknown or there twice, the endpoint is not among them, or the list `coll` allows no algorithm.
     pub fn new(
         context: &Context,
-        endpoint: &impl Places,
+        endpoint: &mut impl Places,
         name: &str,
         peers: &[Peer],
     ) -> Result<Self, Error> {
@@ -83,25 +95,26 @@ impl Group {
         let id = places
             .iter()
             .fold(mix_text(0, name), |hash, place| mix(hash, place.id));
+        let planner = Planner::new(context)?;
+        let id = mix(id, endpoint.generation(id));
         let members = peers
             .iter()
             .zip(places)
             .map(|(&peer, place)| (peer, place.host));
-        Ok(Self::of(
-            Planner::new(context)?,
-            name.to_owned(),
-            id,
-            rank,
-            members,
-        ))
+        Ok(Self::of(planner, name.to_owned(), id, rank, members))
     }
 
     /// All the ranks of a job.
     ///
     /// # Errors
     /// As for [`Self::new`].
-    pub fn of_job(context: &Context, job: &Job, name: &str) -> Result<Self, Error> {
-        Self::new(context, &job.endpoint, name, &Vec::from_iter(0..job.size))
+    pub fn of_job(context: &Context, job: &mut Job, name: &str) -> Result<Self, Error> {
+        Self::new(
+            context,
+            &mut job.endpoint,
+            name,
+            &Vec::from_iter(0..job.size),
+        )
     }
 
     fn of(
@@ -124,12 +137,14 @@ impl Group {
             peers,
             hosts,
             revoked: Default::default(),
+            has_gap: Default::default(),
             spare: Default::default(),
         });
         Self {
             roll,
             planner,
             number: id >> 32,
+            refusals: 0,
         }
     }
 
@@ -197,7 +212,8 @@ impl Group {
     /// output; one that a rank has no use for is left alone.
     ///
     /// # Errors
-    /// If the memory, root or reduction does not suit. It then counts as not called.
+    /// If the memory, root or reduction does not suit. The group goes on if every rank's call was so refused;
+    /// else the next collective is a mismatch.
     #[allow(unsafe_code)]
     pub fn task(
         &mut self,
@@ -217,6 +233,11 @@ impl Group {
         Ok(unsafe { Run::new(plan, tag, blocks, Some(kept)) })
     }
 
+    /// Counts a call that was refused before it reached [`Self::task`], as a binding's may be.
+    pub fn count_refusal(&mut self) {
+        self.refusals = self.refusals.wrapping_add(1);
+    }
+
     #[inline]
     fn prepare(
         &mut self,
@@ -225,11 +246,17 @@ impl Group {
         output: Side<'_>,
     ) -> Result<(Arc<Plan>, u64, Blocks), Error> {
         let roll = &self.roll;
-        let wrong = |why| Error::Usage(format!("cannot do {it} in group {:?}: {why}", roll.name));
-        let blocks = Blocks::new(it, roll.rank, roll.size(), input, output).map_err(wrong)?;
-        let plan = self.planner.plan(roll, it, &blocks).map_err(wrong)?;
+        let prepared = Blocks::new(it, roll.rank, roll.size(), input, output)
+            .and_then(|blocks| Ok((self.planner.plan(roll, it, &blocks)?, blocks)));
+        let (plan, blocks) = prepared.map_err(|why| {
+            self.count_refusal();
+            Error::Usage(format!(
+                "cannot do {it} in group {:?}: {why}",
+                self.roll.name
+            ))
+        })?;
         self.number += 1;
-        let tag = tag(self.number, plan.signature);
+        let tag = tag(self.number, plan.signature ^ u64::from(self.refusals));
         Ok((plan, tag, blocks))
     }
 }

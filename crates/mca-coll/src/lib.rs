@@ -6,7 +6,7 @@
 //!
 //! let context = Context::builder().set("transport", "shm").build()?;
 //! let mut job = context.join()?;
-//! let (mut world, endpoint) = (Group::of_job(&context, &job, "world")?, &mut job.endpoint);
+//! let (mut world, endpoint) = (Group::of_job(&context, &mut job, "world")?, &mut job.endpoint);
 //!
 //! let mut loss = [0.25f32];
 //! world.allreduce(endpoint, &mut loss, Reduction::Average)?;

@@ -78,6 +78,8 @@ pub(crate) struct Side<'a>(pub(crate) &'a [Span], pub(crate) &'a [usize]);
 pub(crate) struct Blocks {
     pub(crate) spans: SmallVec<[Span; 6]>,
     pub(crate) inputs: usize,
+    /// Whether an output overlaps an input, other than as this rank's own block.
+    is_overwritten: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -118,6 +120,7 @@ impl Blocks {
         let mut blocks = Self {
             spans: SmallVec::new(),
             inputs: 0,
+            is_overwritten: false,
         };
         blocks.spans.push(readable(&[]));
         let item = it.element.size();
@@ -127,9 +130,18 @@ impl Blocks {
         (blocks.add(output, shapes.1, size as usize, item))
             .map_err(|why| format!("its output {why}"))?;
         if shapes.0 != Unused && shapes.1 != Unused {
-            blocks.check(it.kind, rank as usize, input, output)?;
+            blocks.check(it.kind, rank as usize, output)?;
         }
         Ok(blocks)
+    }
+
+    /// The inputs that must be copied first.
+    #[inline]
+    pub(crate) fn overwritten_inputs(&mut self) -> impl Iterator<Item = &mut Span> {
+        let count = if self.is_overwritten { self.inputs } else { 0 };
+        self.spans[1..][..count]
+            .iter_mut()
+            .filter(|it| !it.is_empty())
     }
 
     #[inline(always)]
@@ -191,19 +203,11 @@ impl Blocks {
         Ok(())
     }
 
-    fn check(
-        &self,
-        kind: Kind,
-        rank: usize,
-        input: Side<'_>,
-        output: Side<'_>,
-    ) -> Result<(), String> {
+    fn check(&mut self, kind: Kind, rank: usize, output: Side<'_>) -> Result<(), String> {
         let (inputs, outputs) = self.spans[1..].split_at(self.inputs);
         let own = |blocks: &[Span]| blocks[rank.min(blocks.len() - 1)];
         let (from, into) = (own(inputs), own(outputs));
         let is_even = matches!(kind, Kind::Gather | Kind::Scatter | Kind::Alltoall);
-        let is_in_place =
-            from == into && !from.is_empty() && (inputs.len() == 1 || outputs.len() == 1);
         if from.len() != into.len() {
             let (sent, room) = (from.len(), into.len());
             Err(format!(
@@ -211,15 +215,21 @@ impl Blocks {
             ))
         } else if is_even && self.spans[1..].iter().any(|it| it.len() != from.len()) {
             Err(format!("its blocks are not equal; use {}v", kind.name()))
-        } else if !is_in_place
-            && input
-                .0
-                .iter()
-                .any(|&a| output.0.iter().any(|&b| overlap(a, b)))
-        {
-            Err("its input and output overlap, other than as this rank's own block".into())
+        } else if output.0.len() > 1 && any_overlap(outputs.iter().copied()) {
+            Err("two blocks of its output overlap; give each its own memory".into())
         } else {
+            let is_in_place = from == into && (inputs.len() == 1 || outputs.len() == 1);
+            let own = rank.min(inputs.len() - 1);
+            let mut others = (0..inputs.len()).filter(|&at| !(is_in_place && at == own));
+            self.is_overwritten =
+                others.any(|at| output.0.iter().any(|&it| overlap(inputs[at], it)));
             Ok(())
         }
     }
+}
+
+fn any_overlap(spans: impl Iterator<Item = Span>) -> bool {
+    let mut spans = Vec::from_iter(spans.filter(|it| !it.is_empty()));
+    spans.sort_unstable_by_key(|it| it.start());
+    spans.windows(2).any(|pair| overlap(pair[0], pair[1]))
 }

@@ -91,13 +91,3 @@ impl Notice {
         ranks.map(|rank| endpoint.submit(op(rank))).collect()
     }
 }
-
-/// Throws away what has come for a revoked group, since it would count against its senders' windows for ever.
-pub(crate) fn drain(roll: &Roll, endpoint: &mut Endpoint) {
-    for comm in [roll.comm(), roll.notice_comm()] {
-        while let Ok(Some(message)) = endpoint.claim(Match::any().comm(comm)) {
-            let request = endpoint.submit(Op::recv_claimed(message, Vec::new()));
-            endpoint.release(request);
-        }
-    }
-}

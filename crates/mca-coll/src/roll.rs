@@ -1,5 +1,6 @@
 //! What a group and its collectives share.
 
+use std::sync::atomic::AtomicBool;
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use mca_runtime::{CommId, Peer, TransferError};
@@ -15,6 +16,8 @@ pub(crate) struct Roll {
     pub(crate) hosts: Vec<u32>,
     /// Why no collective can finish any more.
     pub(crate) revoked: OnceLock<TransferError>,
+    /// Whether a collective was dropped before it began. The next one tells the group.
+    pub(crate) has_gap: AtomicBool,
     /// Scratch for the next collective, whose pages are already there.
     pub(crate) spare: Mutex<Vec<u8>>,
 }

@@ -5,19 +5,20 @@ mod steps;
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use mca_runtime::mca_core::link::Span;
 use mca_runtime::{Advance, Buffer, Cue, Endpoint, Request, Status, Task, TransferError};
 use smallvec::SmallVec;
 
-use crate::memory::{Blocks, Data, writable};
+use crate::memory::{Blocks, Data, readable, writable};
 use crate::planner::Plan;
 use crate::revoke::Notice;
 
 /// A collective, to be [spawned](Endpoint::spawn) on its group's endpoint or [handle](mca_runtime::Handle::spawn).
 /// Its completion hands back the output.
 ///
-/// Retracting it, or its timeout, ends all the group's collectives at every rank.
+/// Retracting it, its timeout, or dropping it unspawned ends all the group's collectives at every rank.
 #[must_use = "the other ranks wait until it is spawned"]
 pub struct Run {
     plan: Arc<Plan>,
@@ -25,6 +26,8 @@ pub struct Run {
     /// They are valid until no flight is left.
     blocks: Blocks,
     scratch: Vec<u8>,
+    /// Of inputs that an output overlaps.
+    copies: Vec<Vec<u8>>,
     /// The input and output, unless they are borrowed.
     kept: Option<Box<[Data; 2]>>,
     /// The first step that has not started.
@@ -69,19 +72,26 @@ impl Run {
         mut blocks: Blocks,
         kept: Option<Box<[Data; 2]>>,
     ) -> Self {
-        let mut scratch = Vec::new();
-        if plan.schedule.scratch > 0 {
+        let (mut scratch, len) = (Vec::new(), plan.schedule.scratch);
+        if len > 0 {
             scratch = std::mem::take(&mut *plan.roll.spare());
-            if scratch.len() < plan.schedule.scratch {
-                scratch = vec![0; plan.schedule.scratch];
+            if scratch.len() < len {
+                scratch = vec![0; len];
             }
         }
         blocks.spans[0] = writable(&mut scratch);
+        let mut copies = Vec::new();
+        for input in blocks.overwritten_inputs() {
+            // SAFETY: the caller's promise. Nothing writes it yet.
+            copies.push(unsafe { std::slice::from_raw_parts(input.start(), input.len()) }.to_vec());
+            *input = readable(&copies[copies.len() - 1]);
+        }
         Self {
             plan,
             tag,
             blocks,
             scratch,
+            copies,
             kept,
             next: 0,
             flights: SmallVec::new(),
@@ -116,9 +126,16 @@ impl Run {
     }
 }
 
-impl Task for Run {
+// SAFETY: it touches only the requests that it has started.
+#[allow(unsafe_code)]
+unsafe impl Task for Run {
     #[inline]
-    fn advance(&mut self, endpoint: &mut Endpoint, cue: Cue) -> Advance {
+    fn advance(&mut self, endpoint: &mut Endpoint, mut cue: Cue) -> Advance {
+        if self.plan.roll.has_gap.load(Relaxed) && self.ending.is_none() {
+            cue = Cue::Stop(TransferError::revoked(
+                "an earlier collective of this group was dropped before it was spawned; make a new group",
+            ));
+        }
         self.collect(endpoint);
         let may_go_on = self.plan.roll.revoked.get().is_none();
         if may_go_on && !matches!(cue, Cue::Stop(_)) && self.start_steps(endpoint) {
@@ -140,9 +157,12 @@ impl Task for Run {
 
 impl Drop for Run {
     fn drop(&mut self) {
+        if self.next == 0 {
+            self.plan.roll.has_gap.store(true, Relaxed);
+        }
         let scratch = std::mem::take(&mut self.scratch);
         if self.has_lost_track || !self.flights.is_empty() {
-            std::mem::forget((scratch, self.kept.take()));
+            std::mem::forget((scratch, std::mem::take(&mut self.copies), self.kept.take()));
         } else if !scratch.is_empty() {
             *self.plan.roll.spare() = scratch;
         }

@@ -26,6 +26,7 @@ mod rendezvous;
 mod retraction;
 mod rma;
 mod send;
+mod spaces;
 mod stall;
 mod stream;
 mod submit;

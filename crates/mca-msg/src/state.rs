@@ -8,6 +8,7 @@ pub(crate) mod peer;
 pub(crate) mod port;
 pub(crate) mod regions;
 mod replay;
+pub(crate) mod spaces;
 pub(crate) mod strangers;
 pub(crate) mod transfer;
 pub(crate) mod waits;
@@ -25,6 +26,7 @@ use self::departed::Departed;
 use self::peer::PeerState;
 use self::port::Port;
 use self::regions::{Regions, STALE};
+use self::spaces::Spaces;
 use self::strangers::Strangers;
 use self::transfer::{InFlight, Operation, Rendezvous, Work};
 use self::waits::{Blocked, Closing, Counter, Flush};
@@ -89,6 +91,7 @@ pub(crate) struct State {
     pub(crate) counters: Vec<Counter>,
     /// Requests whose memory is wanted back, each with the time of the next tick after that.
     pub(crate) recalls: Vec<(Request, Option<Duration>)>,
+    pub(crate) spaces: Spaces,
     pub(crate) closing: Option<Closing>,
     /// Whether there may be any `dying`, `cutting`, `counters` or `closing`, which each poll looks at.
     pub(crate) has_chores: bool,
@@ -149,6 +152,7 @@ impl State {
             flushes: Vec::new(),
             counters: Vec::new(),
             recalls: Vec::new(),
+            spaces: Spaces::default(),
             closing: None,
             has_chores: false,
             blocked: None,

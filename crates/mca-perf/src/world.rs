@@ -60,12 +60,12 @@ impl World {
     pub(crate) fn join(cli: &Cli) -> Result<Self, Failure> {
         let start = Instant::now();
         let context = context(cli, cli.sources())?;
-        let job = context.join()?;
+        let mut job = context.join()?;
         cli.check_ranks(job.size)?;
         let mut world = Self {
             progress: Progress::new(job.rank == 0),
             start_up: Duration::ZERO,
-            group: Group::of_job(&context, &job, "world")?,
+            group: Group::of_job(&context, &mut job, "world")?,
             job,
         };
         world.barrier()?;

@@ -243,7 +243,7 @@ impl Endpoint {
     }
 
     fn _group(&self, py: Python<'_>, name: &str, peers: Vec<u32>) -> PyResult<Group> {
-        let made = mca_coll::Group::new(&self.context, self.handle(), name, &peers);
+        let made = mca_coll::Group::new(&self.context, &mut self.handle().clone(), name, &peers);
         Ok(Group::new(
             made.map_err(|error| errors::of(py, &error))?,
             &self.shared,

@@ -67,14 +67,19 @@ impl Group {
         input: (&Bound<'_, PyAny>, Counts),
         output: (&Bound<'_, PyAny>, Counts),
     ) -> PyResult<Pending> {
-        let collective = Collective::new(pick(&what.0, mca_coll::Kind::ALL, mca_coll::Kind::name)?)
-            .element(pick(&what.1, Element::ALL, Element::name)?)
-            .reduction(pick(&what.2, Reduction::ALL, Reduction::name)?)
-            .root(what.3);
-        let (input, output) = (
-            data(input.0, input.1, readable)?,
-            data(output.0, output.1, writable)?,
-        );
+        let read = || -> PyResult<_> {
+            let collective =
+                Collective::new(pick(&what.0, mca_coll::Kind::ALL, mca_coll::Kind::name)?)
+                    .element(pick(&what.1, Element::ALL, Element::name)?)
+                    .reduction(pick(&what.2, Reduction::ALL, Reduction::name)?)
+                    .root(what.3);
+            Ok((
+                collective,
+                data(input.0, input.1, readable)?,
+                data(output.0, output.1, writable)?,
+            ))
+        };
+        let (collective, input, output) = read().inspect_err(|_| self.count_refusal())?;
         let task = self.group().task(collective, input, output);
         Ok(self
             .shared
@@ -93,6 +98,10 @@ impl Group {
     #[getter]
     fn peers(&self) -> Vec<u32> {
         self.group().peers().to_vec()
+    }
+
+    fn count_refusal(&self) {
+        self.group().count_refusal();
     }
 
     fn split_by(&self, py: Python<'_>, choices: Vec<[i64; 2]>) -> PyResult<Self> {

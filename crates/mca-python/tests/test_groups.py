@@ -1,6 +1,7 @@
 """Collectives, with a thread for each rank."""
 
 import asyncio
+import contextlib
 from concurrent.futures import ThreadPoolExecutor
 
 import mca_transport as mca
@@ -79,12 +80,30 @@ def test_wrong_calls_are_refused(ends):
         (lambda: group.allreduce(items, "xor"), "no such reduction"),
         (lambda: group.allreduce(items.astype(">f8")), "format"),
         (lambda: group.broadcast(items.astype(object)), "format"),
-        (lambda: group.alltoall(items, items), "overlap"),
+        (lambda: group.allgather(items, [items] * SIZE), "overlap"),
         (lambda: group.alltoall(items, np.zeros(6, "i8")), "one type"),
         (lambda: mca.Group(ends[0]), "join"),
     ]:
         with pytest.raises(mca.UsageError, match=why):
             call()
+
+
+def test_an_input_that_the_output_overlaps_is_read_first(ends):
+    def program(group, rank):
+        items = np.full((SIZE, 100_000), rank)
+        group.alltoall(items, items)
+        return items[:, -1].tolist()
+
+    assert each(ends, program) == [[0, 1, 2]] * SIZE
+
+
+def test_a_call_that_one_rank_skips_is_not_met_by_its_next(ends):
+    def program(group, rank):
+        with contextlib.suppress(mca.UsageError):
+            group.allreduce(np.zeros(1, "f8" if rank else ">f8"))
+        group.allreduce(np.zeros(1))
+
+    assert all(isinstance(error, mca.Mismatch) for error in each(ends, program, timeout=20))
 
 
 def test_disagreement_is_an_error_of_its_own(ends):

@@ -19,7 +19,11 @@ pub(crate) struct SimulatedLink {
     node: usize,
     lane: usize,
     kind: Kind,
+    polls: usize,
 }
+
+/// How many peers a poll looks at beside its partners. Looking at all would make a large cluster slow.
+const LOOKED_AT: usize = 32;
 
 impl SimulatedLink {
     pub(crate) fn new(net: Shared, node: usize, lane: usize) -> Self {
@@ -29,11 +33,14 @@ impl SimulatedLink {
             node,
             lane,
             kind,
+            polls: 0,
         }
     }
 
     fn push(&mut self, peer: PeerIndex, mut head: Head, mut body: Body) -> bool {
         let (net, peer) = (&mut *self.net.lock(), peer as usize);
+        net.partners[self.node].insert(peer);
+        net.partners[peer].insert(self.node);
         let end = &mut net.ends[self.lane][self.node][peer];
         assert!(
             end.drained.is_none(),
@@ -252,7 +259,15 @@ impl Link for SimulatedLink {
     fn poll(&mut self, sink: &mut dyn Sink) {
         let net = &mut *self.net.lock();
         net.now += Duration::from_micros(1);
-        for peer in (0..net.nodes).filter(|&peer| peer != self.node) {
+        self.polls += 1;
+        let first = self.polls % net.nodes.div_ceil(LOOKED_AT) * LOOKED_AT;
+        let turn = first..net.nodes.min(first + LOOKED_AT);
+        let partners = net.partners[self.node]
+            .iter()
+            .filter(|peer| !turn.contains(*peer));
+        let mut peers = Vec::from_iter(partners.copied().chain(turn.clone()));
+        peers.retain(|&peer| peer != self.node);
+        for peer in peers {
             let end = &mut net.ends[self.lane][self.node][peer];
             end.was_refused = false;
             if !end.frames.is_empty() {

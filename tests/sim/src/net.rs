@@ -2,6 +2,7 @@
 
 #![allow(unsafe_code)]
 
+use std::collections::BTreeSet;
 use std::collections::VecDeque;
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -100,6 +101,8 @@ pub struct Net {
     pub(crate) random: Rng,
     /// By lane, node and peer.
     pub(crate) ends: Vec<Vec<Vec<End>>>,
+    /// For each node, the peers that it has had traffic with.
+    pub(crate) partners: Vec<BTreeSet<usize>>,
     pub(crate) registered: Vec<Option<(usize, Span)>>,
     /// Names and words that frames have carried.
     pub(crate) seen: Vec<u64>,
@@ -124,6 +127,7 @@ impl Shared {
                 .map(|_| (0..nodes).map(row).collect())
                 .collect(),
             kinds,
+            partners: vec![BTreeSet::new(); nodes],
             registered: Vec::new(),
             seen: vec![0],
         })))

@@ -3,7 +3,7 @@
 use mca_runtime::{Cause, Cue, Endpoint, Status, TransferError};
 
 use super::{Ending, Flight, Run};
-use crate::revoke::{Notice, Trouble, drain};
+use crate::revoke::{Notice, Trouble};
 use crate::signature::collective_in;
 
 /// A peer may have left because another died, so its loss is blamed only after this many ticks with no notice.
@@ -79,7 +79,11 @@ impl Run {
                 "sent {len} bytes where this count has {}",
                 flight.span.len()
             ),
-            None => "called it with another count or root, or has other `coll` parameters".into(),
+            None => {
+                "called it with another count or root, has other `coll` parameters, or differs in \
+                     which earlier calls were refused"
+                    .into()
+            }
         };
         let bytes: usize = self.blocks.spans[1..][self.blocks.inputs..]
             .iter()
@@ -137,7 +141,8 @@ impl Run {
         notices
             .drain(..)
             .for_each(|request| endpoint.release(request));
-        drain(&self.plan.roll, endpoint);
+        endpoint.discard(self.plan.roll.comm());
+        endpoint.discard(self.plan.roll.notice_comm());
         Some(error.clone())
     }
 

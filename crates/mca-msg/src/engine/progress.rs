@@ -56,6 +56,7 @@ impl Engine {
             self.give_up(index, TransferError::TimedOut);
         }
         self.enforce_recalls();
+        self.discard_arrivals();
         if now >= self.state.next_scan {
             self.scan();
         }
@@ -132,6 +133,7 @@ impl Engine {
         state.requests.len() > 0
             || !state.busy.is_empty()
             || state.has_chores
+            || !state.spaces.littered.is_empty()
             || state.has_questions
             || state.is_oversized()
             || self.is_observed_at_intervals()

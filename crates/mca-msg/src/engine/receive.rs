@@ -252,6 +252,7 @@ impl State {
     #[inline(always)]
     pub(super) fn hold(&mut self, status: Status, bytes: &[u8]) {
         self.peers[status.peer].held_bytes += bytes.len() + EAGER_OVERHEAD;
+        self.spaces.note(status.comm);
         self.unexpected.push(status, Body::Eager, bytes);
     }
 

@@ -248,6 +248,7 @@ impl State {
             self.last_arrival = serial;
             self.give(index, serial, Arrival::new(status, Body::Rts(name), body));
         } else {
+            self.spaces.note(status.comm);
             self.unexpected.push(status, Body::Rts(name), body);
             if self.closing.is_some() {
                 self.refuse_send(peer, name, wire::CLOSING, &[]);

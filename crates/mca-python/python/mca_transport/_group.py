@@ -39,8 +39,18 @@ class Calls(Generic[T]):
     of each block, where those are not equal. A buffer that only the root uses may be None elsewhere.
     """
 
-    def __init__(self, do: Callable[..., T]) -> None:
-        self._do = do
+    def __init__(self, native: _native.Group, do: Callable[..., T]) -> None:
+        self._native, self._do = native, do
+
+    def _type(self, is_reduced: bool, *buffers: Any) -> tuple[str, int]:
+        try:
+            types = {_items(buffer, is_reduced) for buffer in buffers}
+            if len(types) != 1:
+                raise UsageError("the buffers of a collective must be of one type")
+            return types.pop()
+        except Exception:
+            self._native.count_refusal()
+            raise
 
     def barrier(self) -> T:
         """Ends when every rank has begun it."""
@@ -48,15 +58,15 @@ class Calls(Generic[T]):
 
     def broadcast(self, items: Any, root: int = 0) -> T:
         """Gives every rank the root's items."""
-        return self._do(("broadcast", _items(items, False)[0], "sum", root), None, None, items, None)
+        return self._do(("broadcast", self._type(False, items)[0], "sum", root), None, None, items, None)
 
     def reduce(self, items: Any, by: Reduction = "sum", root: int = 0) -> T:
         """Combines all ranks' items into the root's."""
-        return self._do(("reduce", _items(items, True)[0], by, root), None, None, items, None)
+        return self._do(("reduce", self._type(True, items)[0], by, root), None, None, items, None)
 
     def allreduce(self, items: Any, by: Reduction = "sum") -> T:
         """Combines all ranks' items into each one's."""
-        return self._do(("allreduce", _items(items, True)[0], by, 0), None, None, items, None)
+        return self._do(("allreduce", self._type(True, items)[0], by, 0), None, None, items, None)
 
     def gather(self, own: Any, every: Any, root: int = 0, *, counts: Counts = None) -> T:
         """Puts each rank's `own` in its place in the root's `every`. With `counts`, all ranks give them."""
@@ -92,10 +102,7 @@ class Calls(Generic[T]):
         by: str = "sum",
     ) -> T:
         buffers = [it for side in (source, target) for it in (side if isinstance(side, list) else [side])]
-        types = {_items(buffer, kind == "reduce_scatter") for buffer in buffers if buffer is not None}
-        if len(types) != 1:
-            raise UsageError(f"the buffers of {kind} must be of one type")
-        ((element, size),) = types
+        element, size = self._type(kind == "reduce_scatter", *(it for it in buffers if it is not None))
         counts, room = (None if it is None else [count * size for count in it] for it in (counts, room))
         return self._do((kind, element, by, root), source, counts, target, room)
 
@@ -103,8 +110,8 @@ class Calls(Generic[T]):
 class Group(Calls[None]):
     """Peers of an endpoint that do collectives together: by default, all ranks of its job. Nothing is sent.
 
-    Each rank gives the same processes and `name`, which no other group of theirs has had, and starts the same
-    collectives in the same order. When one fails or is given up, all the group's fail, at every rank.
+    Each rank gives the same processes and `name`, makes the groups of one name in the same order, and starts
+    the same collectives in the same order. When one fails or is given up, all the group's fail everywhere.
     """
 
     #: After how many seconds a blocking call is given up.
@@ -128,7 +135,7 @@ class Group(Calls[None]):
         self._adopt(endpoint._group(name, range(endpoint.size) if peers is None else peers))
 
     def _adopt(self, native: _native.Group) -> None:
-        self._native, self.start = native, Calls(native.start)
+        self._native, self.start = native, Calls(native, native.start)
         self.rank, self.peers, self.size = native.rank, native.peers, len(native.peers)
 
     def _do(

@@ -88,6 +88,18 @@ impl Endpoint {
         Ok(found.and_then(|_| self.run(Op::claim(wanted)).output.into_message()))
     }
 
+    /// From now on, throws away the messages of a tag space that no receive awaits. They would else count
+    /// against their senders' windows for ever.
+    pub fn discard(&mut self, comm: CommId) {
+        self.engine().discard(comm);
+    }
+
+    /// How often it has been given this key before. Peers that count alike can so make a new tag space from
+    /// an old name, and send nothing. Each key is kept until the endpoint ends.
+    pub fn generation(&mut self, key: u64) -> u64 {
+        self.engine().generation(key)
+    }
+
     /// Ends a request that no link or peer has a part in yet: a receive with no message, a send that
     /// has not left this process, an attach, a flush, a counter or a connect.
     ///

@@ -15,12 +15,17 @@ const TICK: Duration = Duration::from_millis(50);
 ///
 /// It is dropped only once it is done, or its endpoint has ended.
 ///
+/// # Safety
+/// It runs inside other callers' blocking calls, whose requests use borrowed memory. So it must not move the endpoint
+/// that it is given, nor collect, release or give a timeout to a request that it has not started or been given.
+///
 /// ```
 /// use mca_runtime::{Advance, Context, Cue, Endpoint, Match, Request, Task};
 ///
 /// /// Sends a message back to where it came from.
 /// struct Echo(Request);
-/// impl Task for Echo {
+/// // SAFETY: it touches only its own request.
+/// unsafe impl Task for Echo {
 ///     fn advance(&mut self, endpoint: &mut Endpoint, cue: Cue) -> Advance {
 ///         if let Cue::Stop(_) = cue {
 ///             endpoint.retract(self.0);
@@ -45,7 +50,8 @@ const TICK: Duration = Duration::from_millis(50);
 /// # Ok::<(), mca_runtime::Error>(())
 /// ```
 #[doc(alias = "generalized request")]
-pub trait Task: Send {
+#[allow(unsafe_code)]
+pub unsafe trait Task: Send {
     /// Does what can be done without waiting. It must [collect](Endpoint::collect) each of its requests that
     /// has finished, or the endpoint's caller may get it. With a [`Handle`](crate::Handle), it runs under the lock.
     fn advance(&mut self, endpoint: &mut Endpoint, cue: Cue) -> Advance;

@@ -180,6 +180,11 @@ impl Handle {
         self.call(|endpoint| endpoint.place(peer)).ok()?
     }
 
+    /// As [`Endpoint::generation`].
+    pub fn generation(&self, key: u64) -> u64 {
+        self.call(|endpoint| endpoint.generation(key)).unwrap_or(0)
+    }
+
     /// As [`Endpoint::failure`].
     pub fn failure(&self, peer: Peer) -> Option<TransferError> {
         self.call(|endpoint| endpoint.failure(peer))

@@ -37,6 +37,16 @@ fn with(mut plan: Plan, name: &str, value: impl ToString) -> Plan {
     plan
 }
 
+fn groups(cluster: &Cluster, nodes: usize) -> Vec<Group> {
+    let peers = Vec::from_iter(0..nodes as u32);
+    let group = |node| {
+        cluster.on(node, |it| {
+            Group::new(cluster.context(node), it, "world", &peers).unwrap()
+        })
+    };
+    (0..nodes).map(group).collect()
+}
+
 impl World {
     fn new(plan: Plan, nodes: usize, seed: u64) -> Self {
         // Each collective under way may have a message waiting.
@@ -47,13 +57,7 @@ impl World {
         }
         .set("max_announced", 1000);
         let cluster = Cluster::new(&plan, seed);
-        let peers = Vec::from_iter(0..nodes as u32);
-        let group = |node| {
-            cluster.on(node, |it| {
-                Group::new(cluster.context(node), it, "world", &peers).unwrap()
-            })
-        };
-        let groups = (0..nodes).map(group).collect();
+        let groups = groups(&cluster, nodes);
         Self { cluster, groups }
     }
 
@@ -249,9 +253,10 @@ fn split_groups_work_side_by_side_and_beside_plain_messages() {
 }
 
 #[test]
-fn a_wrong_call_is_named_and_counts_for_nothing() {
+fn a_wrong_call_is_named_and_the_group_goes_on() {
     let mut world = World::new(Plan::plain(), 3, 0);
     let mut refusal = |it, input: Data, output: Data| {
+        world.groups[1..].iter_mut().for_each(Group::count_refusal);
         world.groups[0]
             .task(it, input, output)
             .unwrap_err()

@@ -6,7 +6,7 @@ use mca_runtime::{Buffer, Cause, TransferError};
 use mca_sim::Plan;
 
 use super::model::Case;
-use super::{LISTS, World, bytes, with};
+use super::{LISTS, World, bytes, groups, with};
 use crate::{MOMENT, SECOND, search};
 
 fn any_world(random: &mut Rng, seed: u64, size: usize) -> World {
@@ -221,4 +221,53 @@ fn a_timeout_ends_a_collective_and_leaves_no_request() {
     assert_eq!(world.wait(0, request).result, Err(TransferError::TimedOut));
     world.cluster.run_for(SECOND);
     assert_eq!(world.cluster.on(0, |it| it.requests()), 0);
+}
+
+#[test]
+fn a_revoked_group_leaves_nothing_for_the_next_of_its_name_or_in_a_window() {
+    let (sum, mut world) = (
+        Collective::allreduce(Reduction::Sum),
+        World::new(Plan::plain().set("eager_window", 64 << 10), 2, 0),
+    );
+    let stale = world.spawn(0, sum, (), Buffer::from(vec![100]));
+    world.cluster.on(0, |it| it.retract(stale));
+    assert!(world.wait(0, stale).result.is_err());
+    let mut other = std::mem::replace(&mut world.groups, groups(&world.cluster, 2)).remove(1);
+
+    let requests = [0, 1].map(|node| world.spawn(node, sum, (), Buffer::from(vec![1])));
+    for (node, request) in requests.into_iter().enumerate() {
+        assert_eq!(world.wait(node, request).buffer.bytes(), [2]);
+    }
+    // The other rank comes late, and sends what nobody will receive.
+    let late = [(); 200].map(|()| other.task(sum, (), bytes(400)).unwrap());
+    let late = late.map(|task| world.cluster.on(1, |it| it.spawn(task)));
+    assert!(late.map(|it| world.wait(1, it).result.is_err())[199]);
+    world.cluster.run_for(SECOND);
+    let short = world.cluster.on(1, |it| it.isend(0, 0, bytes(400)));
+    world.cluster.run_for(SECOND);
+    assert!(world.cluster.on(1, |it| it.test(short)).is_some());
+    assert_eq!(world.cluster.on(0, |it| it.requests()), 0);
+}
+
+#[test]
+fn a_call_that_one_rank_drops_or_has_refused_is_not_met_by_its_next() {
+    for len in [4, 3] {
+        let (sum, mut world) = (
+            Collective::allreduce(Reduction::Sum),
+            World::new(Plan::plain(), 2, 0),
+        );
+        drop(world.groups[0].task(sum.of::<f32>(), (), bytes(len)));
+        let requests = [0, 1].map(|node| world.spawn(node, sum.of::<f32>(), (), bytes(4)));
+        for (node, request) in requests.into_iter().enumerate() {
+            let error = world.wait(node, request).result.unwrap_err().to_string();
+            assert!(
+                error.contains(if len == 4 {
+                    "make a new group"
+                } else {
+                    "refused"
+                }),
+                "{error}"
+            );
+        }
+    }
 }
