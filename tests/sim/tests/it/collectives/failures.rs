@@ -229,7 +229,7 @@ fn a_revoked_group_leaves_nothing_for_the_next_of_its_name_or_in_a_window() {
         Collective::allreduce(Reduction::Sum),
         World::new(Plan::plain().set("eager_window", 64 << 10), 2, 0),
     );
-    let stale = world.spawn(0, sum, (), Buffer::from(vec![100]));
+    let stale = world.spawn(0, sum, (), Buffer::from(vec![100; 400]));
     world.cluster.on(0, |it| it.retract(stale));
     assert!(world.wait(0, stale).result.is_err());
     let mut other = std::mem::replace(&mut world.groups, groups(&world.cluster, 2)).remove(1);
