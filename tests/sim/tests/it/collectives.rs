@@ -61,6 +61,23 @@ impl World {
         Self { cluster, groups }
     }
 
+    /// On a plain network, with each node's host and the list `coll`.
+    fn on_hosts(hosts: Vec<usize>, list: &str) -> Self {
+        let nodes = hosts.len();
+        Self::new(
+            with(
+                Plan {
+                    hosts,
+                    ..Plan::plain()
+                },
+                "coll",
+                list,
+            ),
+            nodes,
+            0,
+        )
+    }
+
     fn spawn(
         &mut self,
         node: usize,
@@ -181,18 +198,7 @@ fn a_barrier_holds_all_until_the_last_has_come() {
         .flat_map(|list| (0..7).map(move |late| (list, late)))
     {
         let hosts = vec![0, 1, 0, 0, 2, 1, 0];
-        let mut world = World::new(
-            with(
-                Plan {
-                    hosts,
-                    ..Plan::plain()
-                },
-                "coll",
-                list,
-            ),
-            7,
-            0,
-        );
+        let mut world = World::on_hosts(hosts, list);
         let mut enter = |node| {
             (
                 node,

@@ -85,8 +85,6 @@ class Session:
 
     @staticmethod
     def _reduction(options: Any) -> str:
-        if options is None:
-            return "sum"
         if not (name := _REDUCTIONS.get(options.reduceOp.op)):
             raise ValueError(f'the backend "mca" has no {options.reduceOp.op}')
         return name

@@ -1,9 +1,8 @@
 //! What each rank sends, as groups grow.
 
 use mca_coll::{Collective, Kind};
-use mca_sim::Plan;
 
-use super::{World, bytes, with};
+use super::{World, bytes};
 
 const PER_HOST: usize = 4;
 
@@ -46,21 +45,7 @@ fn messages_and_bytes_grow_as_the_algorithms_promise() {
         .take_while(|&size: &usize| size >= 8)
     {
         let (log, others, whole) = (size.ilog2() as usize, size - 1, 8 * size);
-        let world = |list| {
-            let hosts = (0..size).map(|node| node / PER_HOST).collect();
-            World::new(
-                with(
-                    Plan {
-                        hosts,
-                        ..Plan::plain()
-                    },
-                    "coll",
-                    list,
-                ),
-                size,
-                0,
-            )
-        };
+        let world = |list| World::on_hosts((0..size).map(|node| node / PER_HOST).collect(), list);
         // The most of any rank. Some have one message more, with which ranks check that they agree.
         let check = |world: &mut World, kind, (input, output), scope: usize, expected: Sent| {
             let sent = count(world, kind, input, output);
