@@ -39,9 +39,11 @@ pub struct Abilities {
     pub eager_limit: usize,
     /// Whether it implements [`Link::send_bulk`].
     pub bulk: bool,
-    /// Whether the caller's core does the copying in a put or get, so that two ends copy twice as
-    /// fast as one. Where `bulk` is set too, messages go in bulk frames unless a mode is forced.
+    /// Whether the caller's core does the copying in a put or get. Where `bulk` is set too, messages
+    /// go in bulk frames unless a mode is forced.
     pub copies_on_cpu: bool,
+    /// Whether it spreads a long get over its polls, and so can be given a whole message at once.
+    pub paces_gets: bool,
     /// Whether it implements [`RemoteMemory::atomic`], atomically with the target's own CPUs.
     pub atomics: bool,
     /// The longest body worth giving [`Link::send_bulk`] at once. Later frames wait behind it.
@@ -66,6 +68,7 @@ impl Abilities {
             eager_limit: max_body,
             bulk: false,
             copies_on_cpu: false,
+            paces_gets: false,
             atomics: false,
             max_bulk: 4 << 20,
             min_bulk: 0,

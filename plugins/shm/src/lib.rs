@@ -5,6 +5,7 @@
 //! each end when the other dies. Large messages are copied once, from process to process.
 
 mod control;
+mod job;
 mod link;
 mod mapping;
 mod memory;

@@ -3,6 +3,7 @@
 mod arrivals;
 mod connections;
 mod removal;
+pub(crate) mod sharing;
 
 use std::collections::VecDeque;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -23,7 +24,7 @@ use crate::memory::Memory;
 use crate::ring::{self, Armed, Reader, Writer};
 
 /// The whole of a link's address: the layout of rings and notes.
-const LAYOUT: [u8; 1] = [2];
+const LAYOUT: [u8; 1] = [3];
 /// How much of one ring a poll takes before it turns to the next.
 const BATCH: usize = 16 << 10;
 /// How many rings a poll takes from.
@@ -76,11 +77,22 @@ pub(crate) struct Neighbour {
     /// Whether it is cut off, and its last write has been waited for.
     is_drained: bool,
     pub(crate) memory: crate::memory::Borrowed,
+    /// The long gets from it, oldest first.
+    gets: VecDeque<sharing::Get>,
+}
+
+impl Neighbour {
+    /// Whether it has neither failed nor been cut off.
+    fn is_open(&self) -> bool {
+        !self.lost && (self.outgoing.as_ref()).is_none_or(|to| !to.ring.gate().is_shut())
+    }
 }
 
 pub(crate) struct ShmLink {
     pub(crate) neighbours: PeerTable<Box<Neighbour>>,
     pub(crate) incoming: Vec<Incoming>,
+    /// Neighbours with long gets in either direction, in the order of their turns.
+    sharing: VecDeque<PeerIndex>,
     /// Polls left until the sockets are looked at.
     countdown: u32,
     /// Connections that have not said hello, and since when. Oldest first.
@@ -121,6 +133,7 @@ impl ShmLink {
         let link = Self {
             neighbours: PeerTable::default(),
             incoming: Vec::new(),
+            sharing: VecDeque::new(),
             countdown: 0,
             silent: VecDeque::new(),
             draining: Vec::new(),
@@ -177,7 +190,8 @@ impl ShmLink {
             control,
         } = &mut self.incoming[at];
         let peer = *peer;
-        match ring.drain(BATCH, |head, body| sink.frame(peer, head, body)) {
+        let called = || sharing::note(&mut self.sharing, peer);
+        match ring.drain(BATCH, |head, body| sink.frame(peer, head, body), called) {
             Ok(false) => {}
             Ok(true) => control.wake(),
             Err(_) => self.lose_overlong(peer),
@@ -249,6 +263,7 @@ impl Link for ShmLink {
     fn abilities(&self) -> Abilities {
         let mut abilities = Abilities::frames(ring::MAX_BODY);
         abilities.copies_on_cpu = true;
+        abilities.paces_gets = true;
         abilities.atomics = true;
         abilities.holds_frames = false;
         abilities.reports_death = true;
@@ -274,6 +289,7 @@ impl Link for ShmLink {
             last_polls: 0,
             is_drained: false,
             memory: Default::default(),
+            gets: VecDeque::new(),
         };
         self.neighbours.insert(peer, Box::new(neighbour));
         match self.roster.add(identity.id, peer) {
@@ -315,6 +331,9 @@ impl Link for ShmLink {
         if let Some(first) = self.incoming.iter().position(has_frame) {
             self.drain_from(first, sink);
         }
+        if !self.sharing.is_empty() {
+            self.share(sink);
+        }
     }
 
     fn tick(&mut self, now: Duration) {
@@ -337,7 +356,7 @@ impl Link for ShmLink {
         let writers = neighbours.filter_map(|(_, them)| Some(them.outgoing.as_mut()?.ring.arm()));
         let readers = self.incoming.iter().map(|from| from.ring.arm());
         match readers.chain(writers).min() {
-            _ if !self.failures.is_empty() || self.may_free_parked => Sleep::No,
+            _ if !self.failures.is_empty() || self.may_free_parked || self.has_share() => Sleep::No,
             Some(Armed::Needless) => Sleep::No,
             Some(Armed::JustNow) => Sleep::AtMost(SECOND_LOOK),
             _ if self.backing_off || self.deaf || !self.draining.is_empty() => {

@@ -17,6 +17,7 @@ use rustix::io::Errno;
 use slab::Slab;
 
 use crate::link::ShmLink;
+use crate::link::sharing::MIN_SHARED;
 use crate::mapping::Mapping;
 use crate::single_copy::{self, Gate};
 
@@ -32,10 +33,12 @@ const MAX_OFFERED: usize = 256;
 /// Far less than it takes for process numbers to come round.
 const CONFIRMATION_LIFE: Duration = Duration::from_millis(10);
 
-/// What this process has registered. Only a region needs a record; other names are addresses.
+/// What this process has registered.
 pub(crate) struct Memory {
     single_copy: bool,
     regions: Slab<OwnedFd>,
+    /// Other memory, and the word in its key.
+    lent: Slab<(Span, u64)>,
     exports: u64,
 }
 
@@ -44,8 +47,16 @@ impl Memory {
         Self {
             single_copy,
             regions: Slab::new(),
+            lent: Slab::new(),
             exports: 0,
         }
+    }
+
+    pub(crate) fn has_lent(&self, part: Span) -> bool {
+        self.lent.iter().any(|(_, &(whole, _))| {
+            let offset = part.start().addr().wrapping_sub(whole.start().addr());
+            whole.part(offset, part.len()).is_some()
+        })
     }
 }
 
@@ -78,6 +89,10 @@ impl Borrowed {
     }
 }
 
+pub(crate) fn address_of(at: Target) -> usize {
+    (at.key & !READ_ONLY).wrapping_add(at.offset) as usize
+}
+
 fn refusal(why: impl ToString) -> LinkError {
     LinkError::new(why.to_string())
 }
@@ -104,9 +119,8 @@ impl ShmLink {
         let Some((process, from)) = process.zip(self.incoming(at.peer)) else {
             return self.refuse(at.peer, "its memory is no longer what it stated");
         };
-        let address = (at.key & !READ_ONLY).wrapping_add(at.offset) as usize;
         let gate = from.ring.gate();
-        let copied = copy(gate, process, address);
+        let copied = copy(gate, process, address_of(at));
         match copied {
             // An owner that has given up may have used its memory again meanwhile.
             _ if gate.is_shut() => self.fail(at.peer, Errno::CONNRESET),
@@ -122,9 +136,31 @@ impl ShmLink {
         Outcome::Started
     }
 
+    /// # Safety
+    ///
+    /// `into` must be writable.
+    pub(crate) unsafe fn read(&mut self, into: Span, from: Target) -> Outcome {
+        self.cross(from, |gate, process, address| match gate.is_shut() {
+            // SAFETY: the caller promises that `into` is writable.
+            false => unsafe { single_copy::read(process, into, address) },
+            true => Err(io::ErrorKind::ConnectionAborted.into()),
+        })
+    }
+
+    /// # Safety
+    ///
+    /// `from` must be readable.
+    pub(crate) unsafe fn write(&mut self, from: Span, to: Target) -> Outcome {
+        self.cross(to, |gate, process, address| match to.key & READ_ONLY {
+            // SAFETY: the caller promises that `from` is readable.
+            0 => unsafe { gate.write(process, from, address) },
+            _ => Err(io::ErrorKind::PermissionDenied.into()),
+        })
+    }
+
     #[cold]
     #[inline(never)]
-    fn refuse(&mut self, peer: PeerIndex, why: &str) -> Outcome {
+    pub(crate) fn refuse(&mut self, peer: PeerIndex, why: &str) -> Outcome {
         self.lose(peer, LinkError::new(why));
         Outcome::Started
     }
@@ -139,7 +175,7 @@ impl ShmLink {
         }
     }
 
-    fn may_copy(&mut self, peer: PeerIndex, address: usize) -> Option<i32> {
+    pub(crate) fn may_copy(&mut self, peer: PeerIndex, address: usize) -> Option<i32> {
         if let Some(known) = self.neighbour(peer)?.memory.process {
             return known;
         }
@@ -180,8 +216,8 @@ impl RemoteMemory for ShmLink {
             }
             _ if !self.memory.single_copy => Err(refusal("transport_shm_single_copy is false")),
             _ if address >= READ_ONLY => Err(refusal("its address is tagged")),
-            Access::Read => Ok(address | READ_ONLY),
-            _ => Ok(address),
+            Access::Read => Ok(self.memory.lent.insert((span, address | READ_ONLY)) as u64),
+            _ => Ok(self.memory.lent.insert((span, address)) as u64),
         }
     }
 
@@ -189,6 +225,7 @@ impl RemoteMemory for ShmLink {
         self.memory
             .regions
             .try_remove((registered ^ MAPPED) as usize);
+        self.memory.lent.try_remove(registered as usize);
     }
 
     fn export(
@@ -203,14 +240,16 @@ impl RemoteMemory for ShmLink {
         let them = self.neighbours.get(peer);
         let to = them.and_then(|them| them.outgoing.as_ref());
         let to = to.ok_or_else(|| refusal("not connected"))?;
-        let mut word = registered;
-        if is_region {
+        let word = if is_region {
             let file = self.memory.regions.get((registered ^ MAPPED) as usize);
             let file = file.ok_or_else(|| refusal("not registered"))?;
             self.memory.exports += 1;
-            word = self.memory.exports;
-            to.control.share(word, file.as_fd()).map_err(refusal)?;
-        }
+            (to.control.share(self.memory.exports, file.as_fd())).map_err(refusal)?;
+            self.memory.exports
+        } else {
+            let lent = self.memory.lent.get(registered as usize);
+            lent.ok_or_else(|| refusal("not registered"))?.1
+        };
         key.push(if is_region { REGION } else { ADDRESS });
         key.extend(word.to_ne_bytes());
         Ok(())
@@ -245,11 +284,8 @@ impl RemoteMemory for ShmLink {
 
     unsafe fn put(&mut self, from: Span, to: Target, _token: u64) -> Outcome {
         let Some(into) = self.mapped(to, from.len()) else {
-            return self.cross(to, |gate, process, address| match to.key & READ_ONLY {
-                // SAFETY: the caller promises that `from` is readable.
-                0 => unsafe { gate.write(process, from, address) },
-                _ => Err(io::ErrorKind::PermissionDenied.into()),
-            });
+            // SAFETY: the caller promises that `from` is readable.
+            return unsafe { self.write(from, to) };
         };
         fence(Ordering::Release);
         // SAFETY: `from` is readable, and `into` lies in a mapping that no reference points into.
@@ -257,13 +293,15 @@ impl RemoteMemory for ShmLink {
         Outcome::Done(0)
     }
 
-    unsafe fn get(&mut self, into: Span, from: Target, _token: u64) -> Outcome {
+    unsafe fn get(&mut self, into: Span, from: Target, token: u64) -> Outcome {
         let Some(source) = self.mapped(from, into.len()) else {
-            return self.cross(from, |gate, process, address| match gate.is_shut() {
-                // SAFETY: the caller promises that `into` is writable.
-                false => unsafe { single_copy::read(process, into, address) },
-                true => Err(io::ErrorKind::ConnectionAborted.into()),
-            });
+            // SAFETY: the caller's promise is passed on.
+            return unsafe {
+                match into.len() {
+                    ..MIN_SHARED => self.read(into, from),
+                    _ => self.share_get(into, from, token),
+                }
+            };
         };
         // SAFETY: `into` is writable, and `source` lies in a mapping.
         unsafe { copy_shared(source.start(), into.start(), into.len()) };

@@ -15,6 +15,7 @@ use mca_core::link::Head;
 use mca_sys::copy;
 use rustix::io::{Errno, Result};
 
+use crate::job::Job;
 use crate::mapping::Mapping;
 use crate::single_copy::Gate;
 
@@ -26,6 +27,8 @@ const LINE: usize = 64;
 const PREFIX: usize = 24;
 /// Frames start at multiples of this.
 const CELL: usize = 32;
+/// The length of a frame that only says that there is a new [`Job`]. It takes one cell.
+const CALL: usize = u32::MAX as usize;
 const SHARED_ROOM: usize = 1024;
 const SPARE_ROOM: usize = MAX_BODY + 4096 - SHARED_ROOM;
 
@@ -39,6 +42,7 @@ struct Shared {
     consumed: Apart<AtomicU64>,
     flags: Apart<Flags>,
     gate: Apart<Gate>,
+    job: Apart<Job>,
 }
 
 const _: () = assert!(size_of::<Shared>() <= SHARED_ROOM);
@@ -46,19 +50,22 @@ const _: () = assert!(size_of::<Shared>() <= SHARED_ROOM);
 /// Read often and written seldom.
 ///
 /// A sleeper sets its flag and then looks at the ring; the other end changes the ring and then looks
-/// at the flag. The fence that would order the latter costs more than a message, so a sleeper looks
-/// once more instead, a little after setting its flag.
+/// at the flag. The fence that would order the latter costs more than a message, so it is made only
+/// while the flag is above 0, and each counts the flag down. One who sleeps after fewer than
+/// [`ASLEEP`] changes is thus never missed. Any other looks once more, a little later.
 #[repr(C)]
 struct Flags {
     reader_sleeps: AtomicU32,
     writer_sleeps: AtomicU32,
 }
 
-/// Takes a flag down. Returns whether it was up.
+const ASLEEP: u32 = 32;
+
+/// Counts a flag down. Returns whether its sleeper must be woken.
 #[inline(always)]
 fn take(flag: &AtomicU32) -> bool {
     compiler_fence(SeqCst);
-    flag.load(Relaxed) != 0 && flag.swap(0, Relaxed) != 0
+    flag.load(Relaxed) != 0 && flag.fetch_sub(1, SeqCst) == ASLEEP
 }
 
 struct Ring {
@@ -142,6 +149,20 @@ impl Writer {
     /// False if there is no room.
     #[inline(always)]
     pub(crate) fn push(&mut self, head: Head, body: &[u8]) -> bool {
+        self.push_as(head, body, body.len())
+    }
+
+    /// Tells the reader to look at the job.
+    pub(crate) fn call(&mut self) -> bool {
+        let wanted = self.wanted;
+        let pushed = self.push_as([0; 2], &[], CALL);
+        // No wait for room follows a refusal.
+        self.wanted = wanted;
+        pushed
+    }
+
+    #[inline(always)]
+    fn push_as(&mut self, head: Head, body: &[u8], len: usize) -> bool {
         let end = after(self.ring.position, body.len());
         // The line after the frame must be free too, as it may have to be cleared.
         if body.len() > MAX_BODY || (end >= self.limit && !self.look_for_room(end)) {
@@ -168,7 +189,7 @@ impl Writer {
             line.add(8).cast::<u64>().write_volatile(head[0]);
             line.add(16).cast::<u64>().write_volatile(head[1]);
         }
-        let mark = self.ring.stamp() << 32 | body.len() as u64;
+        let mark = self.ring.stamp() << 32 | len as u64;
         // SAFETY: a line is aligned and lies in the mapping.
         unsafe { AtomicU64::from_ptr(line.cast()) }.store(mark, Release);
         self.ring.position = end;
@@ -200,12 +221,23 @@ impl Writer {
         if self.wanted <= self.ring.position {
             return Armed::Already;
         }
-        let was_up = self.ring.shared().flags.0.writer_sleeps.swap(1, SeqCst) != 0;
+        let was_up = self
+            .ring
+            .shared()
+            .flags
+            .0
+            .writer_sleeps
+            .swap(ASLEEP, SeqCst)
+            != 0;
         Armed::new(self.look_for_room(self.wanted), was_up)
     }
 
     pub(crate) fn gate(&self) -> &Gate {
         &self.ring.shared().gate.0
+    }
+
+    pub(crate) fn job(&self) -> &Job {
+        &self.ring.shared().job.0
     }
 }
 
@@ -263,13 +295,17 @@ impl Reader {
         &mut self,
         most: usize,
         mut deliver: impl FnMut(Head, &[u8]),
+        mut called: impl FnMut(),
     ) -> std::result::Result<bool, Overlong> {
         let stop = self.0.position + most as u64;
         while self.0.position < stop
             && let Some(len) = self.next_len()
         {
             if len > MAX_BODY {
-                return Err(Overlong);
+                std::hint::cold_path();
+                (len == CALL).then(&mut called).ok_or(Overlong)?;
+                self.0.position += CELL as u64;
+                continue;
             }
             let line = self.0.line(self.0.position);
             // SAFETY: the frame lies in the mapping, and the writer leaves it alone until it is
@@ -288,12 +324,16 @@ impl Reader {
 
     /// Asks to be woken by the next frame.
     pub(crate) fn arm(&self) -> Armed {
-        let was_up = self.0.shared().flags.0.reader_sleeps.swap(1, SeqCst) != 0;
+        let was_up = self.0.shared().flags.0.reader_sleeps.swap(ASLEEP, SeqCst) != 0;
         Armed::new(self.next_len().is_some(), was_up)
     }
 
     pub(crate) fn gate(&self) -> &Gate {
         &self.0.shared().gate.0
+    }
+
+    pub(crate) fn job(&self) -> &Job {
+        &self.0.shared().job.0
     }
 }
 
@@ -337,7 +377,7 @@ mod tests {
                 let check = |head, body: &[u8]| {
                     assert_eq!(sent.pop_front(), Some((head, body.to_vec())));
                 };
-                reader.drain(MIN_SIZE, check).unwrap();
+                reader.drain(MIN_SIZE, check, || ()).unwrap();
                 assert!(sent.is_empty());
             }
         }
@@ -350,7 +390,7 @@ mod tests {
         let mark = writer.ring.stamp() << 32 | (MAX_BODY as u64 + 1);
         writer.ring.mark(0).store(mark, Release);
         assert_eq!(
-            reader.drain(LINE, |_, _| panic!("delivered")),
+            reader.drain(LINE, |_, _| panic!("delivered"), || ()),
             Err(Overlong)
         );
     }

@@ -14,9 +14,8 @@ use crate::state::pace::{MIN_STRIPE, PerLane};
 use crate::state::transfer::{Owner, Part, Verb, Wanted};
 use crate::wire::{self, LaneKey, Stripe};
 
-/// From this size on, both ends of a link that copies on the CPU take half. Below it, frames are
-/// faster there than a system call at each end.
-const SHARED_COPY: usize = 128 << 10;
+/// Below this, on a link that copies on the CPU, frames are faster than a system call.
+const SINGLE_COPY: usize = 128 << 10;
 /// No more of a message is dealt while so many of its stripes have been asked for and not come.
 const MAX_PARTS: usize = 64;
 
@@ -27,7 +26,7 @@ impl Engine {
         let suits = |lane: &Lane| {
             let link = self.links[lane.link].abilities;
             match settings.rndv_mode {
-                Mode::Auto => !link.copies_on_cpu || (!link.bulk && len >= SHARED_COPY),
+                Mode::Auto => !link.copies_on_cpu || (!link.bulk && len >= SINGLE_COPY),
                 mode => mode != Mode::Frames,
             }
         };
@@ -113,17 +112,13 @@ impl Engine {
         let (peer, mode) = (self.state.peer_of(index), self.state.settings.rndv_mode);
         let own = &mut self.state.peers[peer].lanes[lane];
         own.pace.ask(len, self.state.now);
-        let splits_copy = self.links[own.link].abilities.copies_on_cpu && len >= SHARED_COPY;
-        let key = zero_copy.then(|| self.senders_key(index, lane)).flatten();
-        let mut read = 0;
-        if let Some(key) = key {
-            let splits_copy = splits_copy && mode == Mode::Auto;
-            read = if splits_copy { len / 2 } else { len };
-            self.queue_transfer(index, lane, offset, read, Verb::Get(key));
-        }
-        if read < len {
-            let by_put = zero_copy && (key.is_some() || mode == Mode::Put);
-            self.ask(index, Part::new(lane, offset + read, len - read), by_put);
+        match zero_copy.then(|| self.senders_key(index, lane)).flatten() {
+            Some(key) => self.queue_transfer(index, lane, offset, len, Verb::Get(key)),
+            None => self.ask(
+                index,
+                Part::new(lane, offset, len),
+                zero_copy && mode == Mode::Put,
+            ),
         }
     }
 

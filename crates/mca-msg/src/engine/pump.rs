@@ -16,6 +16,8 @@ use crate::wire::{self, LaneKey, Stripe};
 pub(super) const MAX_COPY: usize = 1 << 20;
 /// The most that a device moves in one put or get, so that each end sees that the other is alive.
 const MAX_PIECE: usize = 4 << 20;
+/// The most that any link is asked for at once.
+const MAX_PACED: usize = 1 << 30;
 /// Through shared memory, short frames let the receiver copy out while the sender still copies in.
 const MEMORY_FRAME: usize = 8 << 10;
 /// An answer to a get that is no longer than this is quicker copied than lent.
@@ -268,10 +270,10 @@ impl Engine {
         let slot = &mut self.links[link];
         slot.warmth = WARM;
         self.unflushed |= slot.needs_flush;
-        let most = if slot.abilities.copies_on_cpu {
-            MAX_COPY
-        } else {
-            MAX_PIECE
+        let most = match (transfer.owner, transfer.verb) {
+            (Owner::Message(_), Verb::Get(_)) if slot.abilities.paces_gets => MAX_PACED,
+            _ if slot.abilities.copies_on_cpu => MAX_COPY,
+            _ => MAX_PIECE,
         };
         let (span, at) = (cut(transfer.span, most).0, transfer.at);
         let target = |key| Target::new(peer, key, at);

@@ -161,7 +161,7 @@ impl ShmLink {
         let Some((id, (ring, control))) = self.roster.parked(ticket) else {
             return;
         };
-        let drained = ring.drain(BATCH, |head, body| sink.early_frame(id, head, body));
+        let drained = ring.drain(BATCH, |head, body| sink.early_frame(id, head, body), || ());
         if drained.is_err() || ring.next_len().is_none() {
             let _ = rustix::event::epoll::delete(&self.epoll, control);
             self.roster.dismiss(id, Departure::Closed);

@@ -52,6 +52,7 @@ impl ShmLink {
             }
         }
         self.draining.retain(|&(other, _)| other != peer);
+        self.sharing.retain(|&other| other != peer);
         self.failures.forget(peer);
     }
 }

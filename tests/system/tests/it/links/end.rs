@@ -14,6 +14,7 @@ pub(crate) struct Heard {
     pub(crate) frames: Vec<(PeerIndex, u64, usize)>,
     /// Each early frame's sender and number.
     pub(crate) early: Vec<(u64, u64)>,
+    pub(crate) done: Vec<u64>,
     pub(crate) failures: Vec<(PeerIndex, LinkError)>,
 }
 
@@ -34,7 +35,10 @@ unsafe impl Sink for Heard {
     }
 
     fn placed(&mut self, _: PeerIndex, _: Head, _: usize) {}
-    fn done(&mut self, _: u64, _: u64) {}
+
+    fn done(&mut self, token: u64, _: u64) {
+        self.done.push(token);
+    }
 
     fn failed(&mut self, peer: PeerIndex, error: LinkError) {
         self.failures.push((peer, error));

@@ -6,7 +6,7 @@ use std::io::{Read, Write};
 use std::os::fd::AsFd;
 use std::time::Duration;
 
-use mca_core::link::{Access, LinkError, Outcome, RemoteMemory, Span, Target};
+use mca_core::link::{Access, LinkError, Outcome, RemoteMemory, Sleep, Span, Target};
 use rustix::fs::{self, MemfdFlags, SealFlags};
 use rustix::process::{self, PTracer, Signal, WaitOptions};
 
@@ -59,6 +59,62 @@ fn a_peer_reads_and_writes_as_it_was_allowed_while_the_owner_makes_no_call() {
     assert_eq!(put(&mut peer, &mut [0], readable, 0), Outcome::Started);
     assert!(!peer.await_failure().is_hang_up());
     assert_eq!((&open, &shared), (b"012xx56789", b"read only"));
+}
+
+/// Two ends, with a get of `from` into `into` under way. Only `lent` bytes of `from` are registered.
+fn long_get(from: &mut [u8], lent: usize, into: &mut [u8]) -> (End, End) {
+    let (mut owner, mut peer) = End::pair("shm");
+    peer.reach(0, &mut owner);
+    let key = export(&mut owner, span(&mut from[..lent]), Access::Read).unwrap();
+    let key = memory(&mut peer).import(0, &key).unwrap();
+    // SAFETY: every test declares its memory before its links.
+    let outcome = unsafe { memory(&mut peer).get(span(into), Target::new(0, key, 0), 7) };
+    assert_eq!(outcome, Outcome::Started);
+    (owner, peer)
+}
+
+#[test]
+fn a_long_get_is_finished_by_either_end_or_by_both() {
+    const LEN: usize = (9 << 20) + 13;
+    let mut from = vec![0; LEN];
+    fastrand::Rng::with_seed(1).fill(&mut from);
+    for (owners_polls, polls_left) in [(0, 9), (3, 5), (9, 1)] {
+        let mut into = vec![0; LEN];
+        let (mut owner, mut peer) = long_get(&mut from, LEN, &mut into);
+        (0..owners_polls).for_each(|_| owner.poll());
+        for _ in 0..polls_left {
+            assert!(peer.heard.done.is_empty() && peer.link.arm() == Sleep::No);
+            peer.poll();
+        }
+        assert_eq!(peer.heard.done, [7]);
+        owner.poll();
+        peer.poll();
+        assert!(owner.link.arm() != Sleep::No && peer.link.arm() != Sleep::No);
+        assert!(std::hint::black_box(&into) == &from);
+    }
+}
+
+#[test]
+fn an_owner_helps_only_with_what_it_has_lent_and_only_until_it_is_cut_off() {
+    const LEN: usize = 4 << 20;
+    for is_cut_off in [false, true] {
+        let (mut from, mut into) = (vec![1; LEN], vec![0; LEN]);
+        let lent = if is_cut_off { LEN } else { LEN - 1 };
+        let (mut owner, mut peer) = long_get(&mut from, lent, &mut into);
+        assert!(!is_cut_off || peer.link.drain_peer(0));
+        assert_eq!(owner.await_failure().is_hang_up(), is_cut_off);
+        assert!(!std::hint::black_box(&into)[1 << 20..].contains(&1));
+    }
+}
+
+#[test]
+fn a_reader_that_sleeps_often_needs_no_second_look() {
+    let (mut writer, mut reader) = End::pair("shm");
+    writer.reach(0, &mut reader);
+    for (frames, needs_look) in [(100, true), (1, false), (5, false), (100, true)] {
+        (0..frames).for_each(|_| writer.reach(0, &mut reader));
+        assert_eq!(reader.link.arm() != Sleep::UntilReadable, needs_look);
+    }
 }
 
 #[test]
