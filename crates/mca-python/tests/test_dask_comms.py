@@ -7,6 +7,7 @@ import gc
 import os
 import socket
 import sys
+import threading
 import weakref
 
 import dask
@@ -72,6 +73,32 @@ async def test_a_listener_takes_any_location_and_unknown_keywords():
                 await connect(listener.contact_address.replace("127.0.0.1", "localhost"), **options)
             ).close()
             assert (await accepted.get()).allow_offload is False
+
+
+class Heavy:
+    """Notes the thread that serializes it."""
+
+    def __init__(self, nbytes):
+        self.nbytes, self.thread = nbytes, None
+
+    def __sizeof__(self):
+        return self.nbytes
+
+    def __reduce__(self):
+        self.thread = threading.current_thread()
+        return int, (self.nbytes,)
+
+
+@in_loop
+async def test_only_heavy_objects_are_serialized_off_the_loop():
+    async with comms() as (near, far):
+        for nbytes, is_offloaded in ((100, False), (1 << 30, True)):
+            heavy = Heavy(nbytes)
+            await near.write([{"op": "x", "data": {"key": to_serialize(heavy)}}])
+            assert (await far.read())[0]["data"] == {"key": nbytes}
+            assert (heavy.thread is not threading.current_thread()) == is_offloaded
+        with pytest.raises(TypeError):
+            await near.write({"unpackable": object()})
 
 
 def test_an_empty_location_is_every_address():

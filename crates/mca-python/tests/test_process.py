@@ -157,3 +157,9 @@ def test_the_readme_shows_the_tested_example():
 @pytest.mark.parametrize("source", examples_in("docs/python.md") + examples_in("docs/collectives.md"))
 def test_the_manuals_examples_run(source):
     run(sys.executable, "-c", source)
+
+
+@pytest.mark.slow
+def test_the_manuals_dask_example_runs(tmp_path):
+    (tmp_path / "example.py").write_text(examples_in("docs/dask.md")[0])
+    assert run(sys.executable, "example.py", cwd=tmp_path).splitlines()[0] == "3"

@@ -4,9 +4,11 @@ import weakref
 from typing import Any
 
 import dask
+import msgpack
 from dask.utils import parse_bytes, parse_timedelta
 from distributed.comm.core import Comm, CommClosedError
-from distributed.comm.utils import from_frames, to_frames
+from distributed.comm.utils import OFFLOAD_THRESHOLD, from_frames, to_frames
+from distributed.sizeof import safe_sizeof
 
 from .. import TransferError
 from .channel import Channel
@@ -14,6 +16,17 @@ from .hub import Hub
 
 #: Only compressors need large frames cut up.
 _SHARD, _WHOLE = parse_bytes(dask.config.get("distributed.comm.shard")), 1 << 62
+
+
+def _may_need_thread(msg: Any) -> bool:
+    """Dask weighs a whole message to see whether to serialize it on a thread, and that mostly costs more than
+    serializing it. But msgpack keeps the GIL, so only the parts that it cannot pack gain by a thread."""
+    parts: list[object] = []
+    try:
+        msgpack.packb(msg, default=parts.append)
+    except (OverflowError, TypeError, ValueError):
+        return True
+    return bool(parts) and not 0 <= safe_sizeof(parts, default_size=-1) <= (OFFLOAD_THRESHOLD or 0)
 
 
 class McaComm(Comm):
@@ -58,13 +71,14 @@ class McaComm(Comm):
             raise self._closed_by("aborted stream on truncated data") from error
 
     async def write(self, msg: Any, serializers: Any = None, on_error: str | None = "message") -> int:
+        compresses = bool(self.handshake_options.get("compression"))
         frames = await to_frames(
             msg,
-            allow_offload=self.allow_offload,
+            allow_offload=self.allow_offload and (compresses or _may_need_thread(msg)),
             serializers=serializers,
             on_error=on_error,
             context={"sender": self.local_info, "recipient": self.remote_info, **self.handshake_options},
-            frame_split_size=_SHARD if self.handshake_options.get("compression") else _WHOLE,
+            frame_split_size=_SHARD if compresses else _WHOLE,
         )
         if self.closed():
             raise self._closed_by("it has been closed")
