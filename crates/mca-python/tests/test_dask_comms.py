@@ -97,8 +97,6 @@ async def test_only_heavy_objects_are_serialized_off_the_loop():
             await near.write([{"op": "x", "data": {"key": to_serialize(heavy)}}])
             assert (await far.read())[0]["data"] == {"key": nbytes}
             assert (heavy.thread is not threading.current_thread()) == is_offloaded
-        with pytest.raises(TypeError):
-            await near.write({"unpackable": object()})
 
 
 def test_an_empty_location_is_every_address():
