@@ -270,7 +270,7 @@ typedef struct mca_link_ops {
                        uint64_t salt);
 } mca_link_ops;
 
-enum { MCA_ACCESS_READ, MCA_ACCESS_WRITE, MCA_ACCESS_REGION, MCA_ACCESS_READ_WRITE };
+enum { MCA_ACCESS_READ, MCA_ACCESS_WRITE, MCA_ACCESS_REGION, MCA_ACCESS_READ_WRITE, MCA_ACCESS_LOCAL };
 enum { MCA_ATOMIC_ADD, MCA_ATOMIC_SWAP, MCA_ATOMIC_COMPARE_SWAP };
 /* FULL: poll and try again. STARTED: a later poll reports the token done, or fails the peer. */
 enum { MCA_OUTCOME_FULL, MCA_OUTCOME_STARTED, MCA_OUTCOME_DONE };
@@ -293,14 +293,19 @@ typedef struct mca_memory_ops {
     /* Optional, and only if atomic with the target's own CPUs. On DONE, `found` gets the word's old value. */
     uint32_t (*atomic)(void *link, uint32_t operation, uint64_t operand, uint64_t expected, uint32_t peer,
                        uint64_t key, uint64_t offset, uint64_t token, uint64_t *found);
+    /* Optional, for a link whose registering is costly. A put or get whose own memory lies in the registration
+     * `local`: one for MCA_ACCESS_LOCAL, which no peer may reach, or in a put for MCA_ACCESS_READ. The host then
+     * keeps buffers registered, and may end a registration a little after its memory is freed. */
+    uint32_t (*transfer)(void *link, bool is_put, void *start, size_t len, uint64_t local, uint32_t peer,
+                         uint64_t key, uint64_t offset, uint64_t token);
 } mca_memory_ops;
 
 /* It reports the death of a connected peer unasked. Otherwise the host watches a link that does. */
 #define MCA_LINK_REPORTS_DEATH UINT64_C(1)
 /* Its `register_memory` knows MCA_ACCESS_READ_WRITE. Otherwise it is never given that. */
 #define MCA_LINK_READ_WRITE UINT64_C(2)
-/* It cannot take a bulk body back from one peer and go on, so pairs that may fail over give it none. */
-#define MCA_LINK_KEEPS_BULK UINT64_C(4)
+/* It spreads a long get over its polls, and so is given a whole message at once. */
+#define MCA_LINK_PACES_GETS UINT64_C(4)
 
 /* An open offer. */
 typedef struct mca_link {
@@ -317,7 +322,7 @@ typedef struct mca_link {
     bool copies_on_cpu; /* the caller's core does the copying in a put or get */
     uint64_t flags;     /* of MCA_LINK_ */
     size_t max_bulk;    /* the longest body worth giving `send_bulk` at once; 0 means 4 MiB */
-    size_t min_bulk;    /* the shortest that it is given; shorter ones are copied through frames */
+    size_t min_registration; /* with `transfer`: the shortest message for which registering pays */
 } mca_link;
 
 /* ---- Answering ---- */

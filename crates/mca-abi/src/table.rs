@@ -216,6 +216,7 @@ structs! {
         put: Option<Transfer>,
         get: Option<Transfer>,
         atomic: Option<Atomic>,
+        transfer: Option<TransferWithin>,
     }
     growing Link = "mca_link" {
         size: u32,
@@ -232,7 +233,7 @@ structs! {
         // Nothing may be added before this, in padding that an older plugin's `size` covers.
         flags: u64,
         max_bulk: usize,
-        min_bulk: usize,
+        min_registration: usize,
     }
     fixed Reply = "mca_reply" {
         size: u32,
@@ -284,6 +285,8 @@ pub(crate) type ExportKey = unsafe extern "C" fn(State, u64, u32, *mut Reply);
 pub(crate) type ImportKey = unsafe extern "C" fn(State, u32, *const u8, usize, *mut Reply) -> u64;
 pub(crate) type ReleaseKey = unsafe extern "C" fn(State, u32, u64);
 pub(crate) type Transfer = unsafe extern "C" fn(State, *mut u8, usize, u32, u64, u64, u64) -> u32;
+pub(crate) type TransferWithin =
+    unsafe extern "C" fn(State, bool, *mut u8, usize, u64, u32, u64, u64, u64) -> u32;
 pub(crate) type Atomic =
     unsafe extern "C" fn(State, u32, u64, u64, u32, u64, u64, u64, *mut u64) -> u32;
 

@@ -79,6 +79,8 @@ impl Rank {
             let cards: Vec<Card> = (0..rank.size()).map(|i| rank.card_of(i)).collect();
             rank.add_job(&cards).unwrap_or_else(|e| panic!("{e}"));
             rank.others().for_each(|peer| rank.check_lanes(peer));
+            // A link may connect as it adds a peer, which must then still be there.
+            rank.meet_idle();
         }
         rank
     }

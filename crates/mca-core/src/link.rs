@@ -44,15 +44,16 @@ pub struct Abilities {
     pub copies_on_cpu: bool,
     /// Whether it spreads a long get over its polls, and so can be given a whole message at once.
     pub paces_gets: bool,
+    /// If registering memory is costly, the shortest message for which it pays.
+    ///
+    /// The caller then registers the local side of most puts and gets too, and names that in
+    /// [`Target::local`]. It may end a registration a little after freeing the memory, and nothing uses
+    /// it meanwhile.
+    pub min_registration: Option<usize>,
     /// Whether it implements [`RemoteMemory::atomic`], atomically with the target's own CPUs.
     pub atomics: bool,
     /// The longest body worth giving [`Link::send_bulk`] at once. Later frames wait behind it.
     pub max_bulk: usize,
-    /// The shortest body that [`Link::send_bulk`] is given. Shorter ones are copied through frames.
-    pub min_bulk: usize,
-    /// Whether it can take a bulk body back from one peer and go on. If not, a pair that could
-    /// outlive the lane copies its large messages through frames.
-    pub recalls_bulk: bool,
     /// Whether [`Link::holds`] can ever be true. If not, it is not asked.
     pub holds_frames: bool,
     /// Whether it reports the death of a connected peer unasked. If not, a link that does is
@@ -69,10 +70,9 @@ impl Abilities {
             bulk: false,
             copies_on_cpu: false,
             paces_gets: false,
+            min_registration: None,
             atomics: false,
             max_bulk: 4 << 20,
-            min_bulk: 0,
-            recalls_bulk: true,
             holds_frames: true,
             reports_death: false,
         }

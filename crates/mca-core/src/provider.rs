@@ -121,6 +121,8 @@ pub struct Opening<'a> {
     pub params: &'a Params,
     /// The endpoint that the link will serve.
     pub identity: Identity,
+    /// How many processes its job has, if that is known.
+    pub job_size: Option<usize>,
 }
 
 impl<'a> Opening<'a> {
@@ -136,6 +138,7 @@ impl<'a> Opening<'a> {
             machine,
             params,
             identity,
+            job_size: None,
         }
     }
 }

@@ -8,15 +8,18 @@ use std::mem::ManuallyDrop;
 use std::ops::{Bound, RangeBounds};
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::ptr::NonNull;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use bytemuck::Pod;
 use mca_core::link::Span;
 
+use crate::pins::Pins;
+
 /// Memory that a request takes, and its [`Completion`](crate::Completion) hands back. Making one
 /// copies nothing.
 ///
-/// A send carries all of it. A receive fills it from the start, and leaves its length alone.
+/// A send carries all of it. A receive fills it from the start, and leaves its length alone. An RDMA
+/// card registers it once, so keep it for the next request rather than making it again.
 ///
 /// ```
 /// # use mca_msg::Buffer;
@@ -42,7 +45,7 @@ const FLAG_BITS: u32 = 2;
 
 /// A value that is neither moved nor touched while parts of its memory are in use. It is not kept
 /// as a `Box`, since moving one would invalidate pointers into it.
-struct Owner(NonNull<dyn Any + Send>);
+struct Owner(NonNull<dyn Any + Send>, OnceLock<Arc<Pins>>);
 
 // SAFETY: the value is `Send`, and a shared `Owner` gives no access to it.
 unsafe impl Send for Owner {}
@@ -52,7 +55,8 @@ impl UnwindSafe for Owner {}
 impl RefUnwindSafe for Owner {}
 
 impl Owner {
-    fn into_box(self) -> Box<dyn Any + Send> {
+    fn into_box(mut self) -> Box<dyn Any + Send> {
+        self.1.take();
         // SAFETY: it was leaked from a box, and `self` will not free it again.
         unsafe { Box::from_raw(ManuallyDrop::new(self).0.as_ptr()) }
     }
@@ -88,7 +92,7 @@ impl Buffer {
 
     fn owning<T: Send + 'static>(value: T, is_writable: bool, bytes: fn(&mut T) -> Span) -> Self {
         let mut value = NonNull::from(Box::leak(Box::new(value)));
-        let owner = Arc::new(Owner(value));
+        let owner = Arc::new(Owner(value, OnceLock::new()));
         // SAFETY: this is the one borrow of the value until the last part has gone.
         let span = bytes(unsafe { value.as_mut() });
         Self::part(span, owner, is_writable)
@@ -107,6 +111,11 @@ impl Buffer {
         }
         // SAFETY: it is a part, and keeps its own count.
         Arc::clone(&ManuallyDrop::new(unsafe { owner_at(self.keeper) }))
+    }
+
+    /// The registrations of its owner's memory.
+    pub(crate) fn pins(&mut self) -> Arc<Pins> {
+        Arc::clone(self.owner().1.get_or_init(Arc::default))
     }
 
     /// Its length in bytes.
@@ -198,11 +207,24 @@ impl Buffer {
     #[inline]
     pub fn into_vec(self) -> Vec<u8> {
         if self.is_foreign() {
-            return self.bytes().to_vec();
+            return self.part_into_vec();
         }
         let this = ManuallyDrop::new(self);
         // SAFETY: it is a vector, and will not be dropped.
         unsafe { vec_at(this.span, this.keeper) }
+    }
+
+    /// A vector that has been registered has an owner too.
+    #[inline(never)]
+    fn part_into_vec(self) -> Vec<u8> {
+        let span = self.span;
+        match self.into_owner::<Vec<u8>>() {
+            Ok(whole) if whole.len() == span.len() => whole,
+            Ok(whole) => {
+                whole[span.start().addr() - whole.as_ptr().addr()..][..span.len()].to_vec()
+            }
+            Err(part) => part.bytes().to_vec(),
+        }
     }
 
     #[inline]

@@ -9,6 +9,7 @@ mod blame;
 mod close;
 mod collect;
 mod deal;
+mod device;
 mod emulation;
 mod external;
 mod failover;
@@ -93,6 +94,8 @@ pub struct Engine {
     unflushed: bool,
     /// Whether some peer is reached by a link that is cheap to poll.
     has_cheap_link: bool,
+    /// Whether some link must register memory.
+    has_device: bool,
     /// Whether anything has moved since the caller last asked to sleep, and the requests' serial then.
     has_news: bool,
     armed_serial: u64,
@@ -155,6 +158,7 @@ impl Engine {
             next_tick: Duration::ZERO,
             unflushed: false,
             has_cheap_link: false,
+            has_device: false,
             has_news: false,
             armed_serial: 0,
             armed_for_scans: None,
@@ -244,6 +248,7 @@ impl Engine {
             slot.link.add_peer(peer, spec.identity, lane.address)?;
             slot.peers += usize::from(!lane.is_standby);
             self.has_cheap_link |= slot.cheap_to_poll;
+            self.has_device |= slot.abilities.min_registration.is_some();
             (them.lanes).push(Lane::new(lane, slot.link.remote_memory().is_some(), best));
             Ok::<_, mca_core::link::LinkError>(())
         });

@@ -14,6 +14,7 @@ mod matcher;
 mod memory;
 mod message;
 mod op;
+mod pins;
 mod region;
 mod requests;
 mod state;

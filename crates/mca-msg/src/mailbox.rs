@@ -10,6 +10,8 @@ use std::task::Waker;
 pub(crate) enum Dropped {
     Region(u64),
     Message(u64),
+    /// A link, and its registration.
+    Pin(usize, u64),
 }
 
 #[derive(Debug)]

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering, fence};
 
 use mca_core::link::{Access, Span};
 use mca_sys::{copy_shared, sealed_file};
-use rustix::mm::{MapFlags, ProtFlags, mmap, mmap_anonymous, munmap};
+use rustix::mm::{MapFlags, ProtFlags, mmap, mmap_anonymous};
 
 use crate::buffer::Buffer;
 use crate::error::TransferError;
@@ -141,8 +141,9 @@ impl Memory {
 impl Drop for Memory {
     fn drop(&mut self) {
         if let Backing::Mapping(_) = self.backing {
+            // Through libc, where the hooks of UCX's registration cache are.
             // SAFETY: `zeroed` made this mapping, and whatever uses it holds it alive.
-            let _ = unsafe { munmap(self.span.start().cast(), self.span.len().max(1)) };
+            unsafe { libc::munmap(self.span.start().cast(), self.span.len().max(1)) };
         }
     }
 }

@@ -1,6 +1,7 @@
 //! All that an engine knows, apart from its links. A link reports into this while it is borrowed.
 
 pub(crate) mod bond;
+pub(crate) mod bounces;
 pub(crate) mod departed;
 pub(crate) mod lane;
 pub(crate) mod pace;
@@ -76,6 +77,7 @@ pub(crate) struct State {
     /// The serial of the latest operation.
     pub(crate) operation_serial: u64,
     pub(crate) flights: Slab<InFlight>,
+    pub(crate) bounces: bounces::Bounces,
     pub(crate) regions: Regions,
     pub(crate) mailbox: Arc<Mailbox>,
     pub(crate) mail: Receiver<Dropped>,
@@ -142,6 +144,7 @@ impl State {
             operations: Slab::new(),
             operation_serial: 0,
             flights: Slab::new(),
+            bounces: Default::default(),
             regions: Regions::default(),
             mailbox,
             mail,

@@ -9,7 +9,7 @@ mod socket;
 mod spare;
 
 pub use claim::{Claim, Claims};
-pub use clock::monotonic;
+pub use clock::{coarse, monotonic};
 pub use copy::{copy, copy_shared};
 pub use files::{explain, lack_of_descriptors, note_shortage, sealed_file};
 pub use fork::{CloseOnFork, ForkGuard};

@@ -11,10 +11,11 @@ use std::ptr::{self, null_mut};
 use mca_core::link::{LinkError, Span};
 use mca_sys::Claim;
 
+use crate::facts::{Closing, Facts, Rma};
 use crate::sys::{self, Entry, Library, fi_addr_t};
 
-/// `OFI_MR_NOCACHE`, a flag of the verbs provider.
-const UNCACHED: u64 = 1 << 60;
+/// `FI_OPT_EFA_EMULATED_READ` and `FI_OPT_EFA_EMULATED_WRITE`.
+const EFA_EMULATES: [c_int; 2] = [-(0xefa << 16) + 1, -(0xefa << 16) + 2];
 const ANYONE: fi_addr_t = !0;
 
 /// Calls an entry of a table. One that the provider left out fails with `ENOSYS`.
@@ -54,14 +55,9 @@ impl<T> Object<T> {
     /// # Safety
     ///
     /// It must be open, and `argument` what `command` takes.
-    unsafe fn control(&self, command: u32, argument: *mut c_void) -> isize {
+    unsafe fn control(&self, command: c_int, argument: *mut c_void) -> isize {
         // SAFETY: the caller's promise.
-        unsafe {
-            call!(
-                (*self.fid()).ops,
-                control(self.fid(), command as c_int, argument)
-            )
-        }
+        unsafe { call!((*self.fid()).ops, control(self.fid(), command, argument)) }
     }
 }
 
@@ -100,32 +96,30 @@ pub(crate) struct Local {
 #[derive(Clone, Copy)]
 pub(crate) struct Limits {
     pub(crate) inject: usize,
+    /// The longest frame, with its header.
+    pub(crate) frame: usize,
     pub(crate) message: usize,
     pub(crate) receives: usize,
     pub(crate) registers_local: bool,
     pub(crate) addresses_virtually: bool,
-    /// See [`Library::is_fragile`].
-    pub(crate) fragile: bool,
-    /// See [`Library::cannot_close`].
+    /// Whether the card itself does gets, and puts, with keys that end when they are closed.
+    pub(crate) reads: bool,
+    pub(crate) writes: bool,
     pub(crate) never_closes: bool,
     pub(crate) binds_registrations: bool,
-    /// Whether the provider may keep memory registered after its registration has ended.
-    pub(crate) caches: bool,
-    /// Whether an address may be removed while an injected message is on its way there, which
-    /// cannot be seen. It may where connections keep their own hold on the address.
-    pub(crate) removes_addresses: bool,
     key_mask: u64,
-    registration_flags: u64,
 }
 
 /// A reliable datagram endpoint with its queue and address table. Fields close in this order.
 pub(crate) struct Endpoint {
     endpoint: Object<sys::fid_ep>,
     queue: Object<sys::fid_cq>,
+    events: Object<sys::fid_eq>,
     table: Object<sys::fid_av>,
     domain: Object<sys::fid_domain>,
     fabric: Object<sys::fid_fabric>,
     descriptor: Option<RawFd>,
+    pub(crate) facts: Facts,
     pub(crate) limits: Limits,
     pub(crate) library: Library,
     /// What it was opened on, and how.
@@ -134,16 +128,15 @@ pub(crate) struct Endpoint {
 }
 
 /// The [`Endpoint::port`] of one that is opened with these arguments.
-pub(crate) fn port(library: &Library, entry: &Entry<'_>, caches: bool) -> String {
+pub(crate) fn port(library: &Library, entry: &Entry<'_>) -> String {
     let place = (&entry.driver, &entry.domain, entry.address);
-    format!("{} {place:?} {caches}", library.name())
+    format!("{} {place:?}", library.name())
 }
 
 impl Endpoint {
     pub(crate) fn open(
         library: Library,
         entry: &Entry<'_>,
-        caches: bool,
         claim: Option<Claim>,
     ) -> Result<Self, LinkError> {
         // SAFETY: an entry has all its attributes.
@@ -156,37 +149,33 @@ impl Endpoint {
             )
         };
         let demands = |bit| domain.mr_mode as u64 & bit != 0;
+        let facts = Facts::of(&entry.driver);
         let limits = Limits {
-            inject: tx.inject_size,
+            inject: if facts.injects { tx.inject_size } else { 0 },
+            frame: (facts.message.max(tx.inject_size.min(1 << 20))).min(ep.max_msg_size),
             message: ep.max_msg_size,
             receives: rx.size,
             registers_local: demands(sys::FI_MR_LOCAL),
             addresses_virtually: demands(sys::FI_MR_VIRT_ADDR),
-            fragile: library.is_fragile(&entry.driver),
-            never_closes: library.cannot_close(&entry.driver),
+            reads: false,
+            writes: false,
+            never_closes: matches!(facts.closing, Closing::CrashesBefore(fixed) if library.version < fixed),
             binds_registrations: demands(sys::FI_MR_ENDPOINT),
-            // cxi caches the keys that it chooses, unless its user says otherwise.
-            caches: caches || entry.driver == "cxi",
-            removes_addresses: matches!(&*entry.driver, "tcp" | "net")
-                || entry.driver.ends_with(";ofi_rxm"),
             // All ones means no key, so the top bit is never asked for.
             key_mask: u64::MAX >> (65 - 8 * domain.mr_key_size.clamp(1, 8)),
-            registration_flags: if !caches && entry.driver == "verbs;ofi_rxm" {
-                UNCACHED
-            } else {
-                0
-            },
         };
         let mut new = Self {
             endpoint: Object(null_mut()),
             queue: Object(null_mut()),
+            events: Object(null_mut()),
             table: Object(null_mut()),
             domain: Object(null_mut()),
             fabric: Object(null_mut()),
             descriptor: None,
+            facts,
             limits,
             library: library.clone(),
-            port: port(&library, entry, caches),
+            port: port(&library, entry),
             claim,
         };
         let check = |what: &str, code: isize| match code {
@@ -227,6 +216,9 @@ impl Endpoint {
                 ),
             )?;
             let domain = new.domain.0;
+            let keys_end = (facts.key_options.iter()).all(|&(option, mut value)| {
+                new.domain.control(option, (&raw mut value).cast()) == 0
+            });
             check(
                 "open the address table",
                 call!(
@@ -234,10 +226,11 @@ impl Endpoint {
                     av_open(domain, &mut table, &mut new.table.0, null_mut())
                 ),
             )?;
-            let waits = call!(
-                (*domain).ops,
-                cq_open(domain, &mut queue, &mut new.queue.0, null_mut())
-            ) == 0;
+            let waits = facts.signals
+                && call!(
+                    (*domain).ops,
+                    cq_open(domain, &mut queue, &mut new.queue.0, null_mut())
+                ) == 0;
             if !waits {
                 (queue.wait_obj, new.queue.0) = (sys::FI_WAIT_NONE, null_mut());
                 check(
@@ -261,22 +254,52 @@ impl Endpoint {
                 new.endpoint
                     .bind(&new.queue, sys::FI_TRANSMIT | sys::FI_RECV),
             )?;
+            if facts.needs_event_queue {
+                let mut events = sys::fi_eq_attr::default();
+                check(
+                    "open the event queue",
+                    call!(
+                        (*fabric).ops,
+                        eq_open(fabric, &mut events, &mut new.events.0, null_mut())
+                    ),
+                )?;
+                check("bind the event queue", new.endpoint.bind(&new.events, 0))?;
+            }
             check(
                 "enable the endpoint",
-                new.endpoint.control(sys::FI_ENABLE, null_mut()),
+                new.endpoint.control(sys::FI_ENABLE as c_int, null_mut()),
             )?;
             let mut descriptor: RawFd = -1;
             if waits
                 && new
                     .queue
-                    .control(sys::FI_GETWAIT, (&raw mut descriptor).cast())
+                    .control(sys::FI_GETWAIT as c_int, (&raw mut descriptor).cast())
                     == 0
                 && descriptor >= 0
             {
                 new.descriptor = Some(descriptor);
             }
+            [new.limits.reads, new.limits.writes] = match facts.rma {
+                Rma::Software => [false; 2],
+                Rma::Card | Rma::CardAlone => [keys_end; 2],
+                Rma::AsEfaSays => EFA_EMULATES.map(|option| new.flag(option) == Some(false)),
+            };
         }
         Ok(new)
+    }
+
+    /// An option of the endpoint, if the provider knows it.
+    fn flag(&self, option: c_int) -> Option<bool> {
+        let (mut value, mut len, level) = (0u8, 1, sys::FI_OPT_ENDPOINT as c_int);
+        let (ops, into) = (self.live().ok()?.ops, (&raw mut value).cast());
+        // SAFETY: the endpoint is open, and `len` is the value's.
+        let code = unsafe {
+            call!(
+                ops,
+                getopt(self.endpoint.fid(), level, option, into, &mut len)
+            )
+        };
+        (code == 0).then_some(value != 0)
     }
 
     /// Closes the endpoint itself, which ends every operation with no completion.
@@ -284,21 +307,17 @@ impl Endpoint {
         self.endpoint = Object(null_mut());
     }
 
-    /// Leaks every object. A provider that works only when polled then touches nothing more,
-    /// and a device nothing whose registration has ended.
-    pub(crate) fn abandon(&mut self) {
-        mem::forget(self.take());
-    }
-
     /// Moves every object out, and leaves this as if it were shut.
     pub(crate) fn take(&mut self) -> Self {
         Self {
             endpoint: self.endpoint.take(),
             queue: self.queue.take(),
+            events: self.events.take(),
             table: self.table.take(),
             domain: self.domain.take(),
             fabric: self.fabric.take(),
             descriptor: self.descriptor,
+            facts: self.facts,
             limits: self.limits,
             library: self.library.clone(),
             port: mem::take(&mut self.port),
@@ -392,11 +411,13 @@ impl Endpoint {
         &self,
         span: Span,
         access: u64,
+        may_cache: bool,
     ) -> Result<Registration, LinkError> {
         self.check_open()?;
         // Where we choose the key, it is all that guards the memory.
         let key = RandomState::new().hash_one(span.start()) & self.limits.key_mask;
-        let (domain, flags, mut raw) = (&self.domain, self.limits.registration_flags, null_mut());
+        let flags = if may_cache { 0 } else { self.facts.uncached };
+        let (domain, mut raw) = (&self.domain, null_mut());
         // SAFETY: the domain and endpoint are open, and the caller vouches for the span.
         unsafe {
             let mut code = call!(
@@ -417,7 +438,7 @@ impl Endpoint {
             if code == 0 && self.limits.binds_registrations {
                 code = region.bind(&self.endpoint, 0);
                 if code == 0 {
-                    code = region.control(sys::FI_ENABLE, null_mut());
+                    code = region.control(sys::FI_ENABLE as c_int, null_mut());
                 }
             }
             if code == 0 {

@@ -5,6 +5,7 @@
 
 mod endpoint;
 mod export;
+mod facts;
 mod link;
 mod predict;
 mod probe;
@@ -20,7 +21,8 @@ use mca_core::{
 use mca_sys::{Claims, note_shortage};
 
 use endpoint::Endpoint;
-use link::{OfiLink, Spare};
+use facts::Facts;
+use link::{OfiLink, Settings, Spare};
 use sys::Library;
 
 const PROVIDER_INCLUDE: &str = "transport_ofi_provider_include";
@@ -50,8 +52,8 @@ impl Component for Ofi {
         let include =
             "libfabric providers to use, by name, layer or glob: `tcp` also matches `tcp;ofi_rxm`";
         let exclude = "libfabric providers not to use";
-        let cache =
-            "Let the verbs provider keep memory registered after use. Faster for large messages";
+        let cache = "Let the verbs provider keep registered the slices that very long messages are read into";
+        let least = "Shorter messages go in frames, which costs less than registering them";
         let library = "The name or path of libfabric";
         let summary = "libfabric, over EFA, Slingshot, Omni-Path, verbs or TCP";
         Description::new("ofi", env!("CARGO_PKG_VERSION"), 50, summary)
@@ -67,6 +69,7 @@ impl Component for Ofi {
                 exclude,
             ))
             .param(Param::new("registration_cache", Kind::Bool, "false", cache).level(4))
+            .param(Param::new("min_registration", Kind::size(0..=1 << 40), "64k", least).level(5))
             .param(Param::new("library", Kind::Text, "libfabric.so.1", library).level(4))
     }
 }
@@ -106,8 +109,10 @@ impl Provider for Ofi {
 
 fn open(opening: &Opening<'_>) -> Result<OfiLink, LinkError> {
     let (offer, params) = (opening.offer, opening.params);
-    let over_sockets = predict::uses_sockets(&offer.driver);
-    let claim = (!over_sockets).then(|| DEVICE_USERS.claim()).transpose();
+    let facts = Facts::of(&offer.driver);
+    let claim = (!facts.over_sockets)
+        .then(|| DEVICE_USERS.claim())
+        .transpose();
     let claim = claim.map_err(LinkError::new)?;
     let library = Library::load(&params.get::<String>(LIBRARY)?).map_err(LinkError::new)?;
     let log = log(params);
@@ -131,14 +136,35 @@ fn open(opening: &Opening<'_>) -> Result<OfiLink, LinkError> {
             offer.device, offer.driver
         ))
     };
-    let (entry, caches) = (entry.ok_or_else(gone)?, params.get(REGISTRATION_CACHE)?);
-    let never_closes = library.cannot_close(&offer.driver);
-    let spare = never_closes.then(|| Spare::take(&endpoint::port(&library, &entry, caches)));
-    let spare = match spare.flatten() {
+    let entry = entry.ok_or_else(gone)?;
+    let spare = match Spare::take(&endpoint::port(&library, &entry)) {
         Some(spare) => spare,
-        None => Spare::new(Endpoint::open(library.clone(), &entry, caches, claim)?),
+        None => Spare::new(Endpoint::open(library.clone(), &entry, claim)?),
     };
-    OfiLink::new(spare, opening.identity, &offer.driver, over_sockets, log)
+    if let Some(size) = opening
+        .job_size
+        .filter(|&size| facts.counts_on_universe && size > universe())
+    {
+        mca_core::log!(
+            log,
+            WARN,
+            "{} can overrun its queue in a job of {size}: set FI_UNIVERSE_SIZE={size}, and \
+             FI_OFI_RXM_USE_SRX=1 to save memory",
+            offer.driver
+        );
+    }
+    let settings = Settings {
+        caches: params.get(REGISTRATION_CACHE)?,
+        min_registration: params.get("transport_ofi_min_registration")?,
+        log,
+    };
+    OfiLink::new(spare, opening.identity, &offer.driver, settings)
+}
+
+/// How many peers libfabric sizes its queues for.
+fn universe() -> usize {
+    let given = std::env::var("FI_UNIVERSE_SIZE").ok();
+    given.and_then(|size| size.parse().ok()).unwrap_or(1024)
 }
 
 fn log(params: &Params) -> Log {

@@ -3,9 +3,8 @@
 #![allow(unsafe_code)]
 
 mod addresses;
-mod alias;
 mod ending;
-mod meeting;
+mod frames;
 mod memory;
 mod pool;
 mod probe;
@@ -16,57 +15,50 @@ mod task;
 mod tests;
 
 use std::ffi::c_int;
+use std::mem;
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
-use std::{mem, ptr};
 
-use mca_core::Log;
-use mca_core::link::sequence::{HEADER, Peers, Sequencer, seal};
+use mca_core::link::sequence::{HEADER, Peers, Sequencer, seal, unseal};
 use mca_core::link::{
     Abilities, Head, Identity, Keys, Link, LinkError, PeerIndex, PeerTable, Registrations,
-    RemoteMemory, Sink, Sleep, Span,
+    RemoteMemory, Sink, Sleep,
 };
+use mca_core::{Log, log};
 
-use crate::endpoint::{Endpoint, Local, Operation, Refused};
+use crate::endpoint::{Endpoint, Operation, Refused};
 use crate::sys;
 use addresses::Addresses;
-use pool::{BUFFER, Buffers, Table};
+use pool::{Buffers, Table};
 pub(crate) use spare::Spare;
-use task::{Purpose, Stage, Task, unregistered};
-
-/// A frame.
-const FRAME: u8 = 0;
-/// In place of a bulk frame, its length and the sender's ticket for it.
-const ANNOUNCE: u8 = 1;
-/// Out of sequence: a ticket, and the tag to send that body under.
-const READY: u8 = 2;
-/// Out of sequence, and ignored: its completion shows that all before it has arrived.
-const FLUSH: u8 = 3;
+use task::{Purpose, Task};
 
 const RECEIVE_BUFFERS: usize = 64;
+
+/// What the user has asked of a link.
+pub(crate) struct Settings {
+    pub(crate) caches: bool,
+    pub(crate) min_registration: usize,
+    pub(crate) log: Log,
+}
 
 struct Remote {
     address: sys::fi_addr_t,
     /// The provider's name for it.
     name: Vec<u8>,
-}
-
-/// What the sink has yet to hear.
-enum Report {
-    Done(u64),
-    Placed(Head, usize),
+    /// Over sockets, the number of the last flush that it has answered.
+    confirmed: u32,
 }
 
 pub(crate) struct OfiLink {
     address: Vec<u8>,
     address_format: String,
     abilities: Abilities,
-    sequencer: Sequencer<u64>,
+    sequencer: Sequencer<()>,
     peers: Peers<Remote>,
-    /// The peers that are cut.
-    drains: PeerTable<ending::Drain>,
+    /// The peers that are cut, and until when their transfers may go on.
+    drains: PeerTable<Duration>,
     stalls: PeerTable<stall::Stall>,
-    leftovers: meeting::Leftovers,
     addresses: Addresses,
     tasks: Table<Task>,
     buffers: Buffers,
@@ -75,13 +67,13 @@ pub(crate) struct OfiLink {
     /// Whether the provider has refused a frame since the last poll.
     refused: bool,
     ended: Vec<(usize, Result<usize, c_int>)>,
-    reports: Vec<(PeerIndex, Report)>,
+    /// The tokens that the sink has yet to hear of.
+    done: Vec<(PeerIndex, u64)>,
     scratch: Vec<u8>,
     registrations: Registrations<memory::Exposed>,
-    /// Aliases of withdrawn regions that a removed peer may be writing, which hold address space and no memory.
-    blanked: Vec<alias::Alias>,
     keys: Keys<u64>,
-    last_tag: u64,
+    /// Whether memory that is registered for one transfer may stay in the provider's cache.
+    caches: bool,
     /// Whether an operation has failed or may yet, which can break its connection for good.
     is_spoiled: bool,
     endpoint: Endpoint,
@@ -96,47 +88,40 @@ impl OfiLink {
         spare: Spare,
         identity: Identity,
         driver: &str,
-        over_sockets: bool,
-        log: Log,
+        settings: Settings,
     ) -> Result<Self, LinkError> {
-        let limits = &spare.endpoint.limits;
-        let mut abilities = Abilities::frames(BUFFER.min(limits.message).saturating_sub(HEADER));
-        // A device moves large messages by get. Over sockets that would only imitate a send.
-        abilities.bulk =
-            over_sockets && !limits.registers_local && limits.message >= isize::MAX as usize / 2;
-        abilities.min_bulk = spare.endpoint.library.shortest_safe_body(driver);
-        abilities.recalls_bulk = false;
-        abilities.copies_on_cpu = over_sockets;
+        let (facts, limits) = (spare.endpoint.facts, spare.endpoint.limits);
+        let mut abilities = Abilities::frames(limits.frame.saturating_sub(HEADER));
+        abilities.copies_on_cpu = !limits.reads;
+        abilities.min_registration = limits.reads.then_some(settings.min_registration);
         // A provider reports only operations that fail.
         abilities.reports_death = false;
         let receives = RECEIVE_BUFFERS.min(limits.receives / 2).max(1);
-        let address_format = format!("ofi address 2 {driver}");
+        let address_format = format!("ofi address 3 {driver} {}", limits.frame);
         let mut link = Self {
             address: seal(&address_format, &spare.endpoint.name()?),
             address_format,
             abilities,
             sequencer: Sequencer::new(identity),
-            peers: Peers::new(over_sockets),
+            peers: Peers::new(facts.over_sockets),
             drains: PeerTable::default(),
             stalls: PeerTable::default(),
-            leftovers: meeting::Leftovers::default(),
             addresses: spare.addresses,
             tasks: spare.tasks,
             buffers: spare.buffers,
             waiting: spare.waiting,
             refused: false,
             ended: Vec::new(),
-            reports: Vec::new(),
+            done: Vec::new(),
             scratch: Vec::new(),
             registrations: Registrations::default(),
-            blanked: Vec::new(),
             keys: Keys::default(),
-            // Tags count on from here, so that a stray message does not match one.
-            last_tag: identity.id >> 16,
+            caches: settings.caches,
             is_spoiled: false,
             endpoint: spare.endpoint,
-            log,
+            log: settings.log,
         };
+        link.peers.loses_frames = facts.injects;
         let listening = |link: &Self| {
             link.tasks
                 .find(|task| task.purpose == Purpose::Listen)
@@ -161,7 +146,7 @@ impl OfiLink {
         let cause = mca_sys::note_shortage(format!("libfabric lost the connection: {words}"));
         let error = match code.saturating_abs() {
             libc::ECONNREFUSED | libc::ECONNRESET | libc::ENOTCONN | libc::EPIPE
-                if self.abilities.copies_on_cpu =>
+                if self.endpoint.facts.over_sockets =>
             {
                 LinkError::hang_up(cause)
             }
@@ -171,102 +156,24 @@ impl OfiLink {
         self.peers.fail(index, error);
     }
 
-    /// Copies a message into a buffer of ours, and makes a task of sending it.
-    #[inline]
-    fn stage(
+    fn meet(
         &mut self,
         peer: PeerIndex,
-        operation: Operation,
-        header: &[u8; HEADER],
-        body: &[u8],
-    ) -> Option<usize> {
-        let buffer = self
-            .buffers
-            .take(&self.endpoint)
-            .map_err(|error| self.peers.fail(peer, error))
-            .ok()?;
-        let Some(span) = buffer.span.part(0, HEADER + body.len()) else {
-            self.buffers.give_back(buffer);
-            let cause = format!("a frame of {} bytes is too long for ofi", body.len());
-            self.peers.fail(peer, LinkError::new(cause));
-            return None;
+        identity: Identity,
+        address: &[u8],
+        salt: u64,
+    ) -> Result<(), LinkError> {
+        let name = unseal(&self.address_format, address).ok_or_else(|| {
+            LinkError::new("its ofi address is damaged, or from another provider, version or FI_OFI_RXM_BUFFER_SIZE")
+        })?;
+        let remote = Remote {
+            address: self.addresses.acquire(&self.endpoint, name)?,
+            name: name.to_vec(),
+            confirmed: 0,
         };
-        // SAFETY: the buffer is ours, idle, and as long as both parts.
-        unsafe {
-            ptr::copy_nonoverlapping(header.as_ptr(), span.start(), HEADER);
-            ptr::copy_nonoverlapping(body.as_ptr(), span.start().add(HEADER), body.len());
-        }
-        let purpose = match operation {
-            Operation::Send { flags: 0, .. } => Purpose::Message,
-            _ => Purpose::Receipt,
-        };
-        Some(self.add_task(Task::new(
-            Some(peer),
-            purpose,
-            operation,
-            Local { span, ..buffer },
-        )))
-    }
-
-    /// Sends the next message in a peer's sequence. False means no room.
-    #[inline]
-    fn send_in_turn(&mut self, index: PeerIndex, kind: u8, head: Head, body: &[u8]) -> bool {
-        let Some(peer) = self.peers.live(index) else {
-            return true;
-        };
-        if !peer.has_room() {
-            return false;
-        }
-        let (header, to) = (peer.header(kind, head), peer.own.address);
-        let taker = if HEADER + body.len() <= self.endpoint.limits.inject {
-            self.scratch.clear();
-            self.scratch.extend_from_slice(&header);
-            self.scratch.extend_from_slice(body);
-            match self.endpoint.inject(&self.scratch, to) {
-                Ok(()) => Some(peer),
-                Err(Refused::Busy) => None,
-                Err(Refused::Error(code)) => {
-                    self.fail_with(index, code);
-                    return true;
-                }
-            }
-        } else {
-            let Some(task) = self.stage(index, Operation::Send { to, flags: 0 }, &header, body)
-            else {
-                return true;
-            };
-            let started = self.try_start(task);
-            if !started {
-                self.end_task(task);
-            }
-            self.peers.get(index).filter(|_| started)
-        };
-        let Some(peer) = taker else {
-            self.stall(index);
-            return false;
-        };
-        if peer.sent_frame(body.len()) {
-            self.peers.flush_soon(index);
-        }
-        true
-    }
-
-    /// Sends a message that is out of sequence and has no body, now or when there is room.
-    fn send_notice(&mut self, index: PeerIndex, kind: u8, head: Head, flags: u64) {
-        let Some(peer) = self.peers.live(index) else {
-            return;
-        };
-        let (header, to) = (peer.header(kind, head), peer.own.address);
-        if let Some(task) = self.stage(index, Operation::Send { to, flags }, &header, &[]) {
-            self.start(task);
-        }
-    }
-
-    /// Asks a peer to confirm what it has been sent, unless it is being asked.
-    fn confirm(&mut self, index: PeerIndex) {
-        if self.peers.begin_flush(index).is_some() {
-            self.send_notice(index, FLUSH, [0; 2], sys::FI_TRANSMIT_COMPLETE);
-        }
+        let peer = (self.peers).add(peer, self.sequencer.add(peer, identity, salt), remote);
+        peer.own.confirmed = peer.next_number();
+        Ok(())
     }
 
     /// Tells the sink all that it has not heard but failures.
@@ -275,23 +182,15 @@ impl OfiLink {
         if !self.sequencer.is_idle() {
             self.sequencer.deliver(sink);
             while let Some(peer) = self.sequencer.newly_heard() {
-                if self.is_spoiled {
-                    self.drop_leftovers(peer, false);
-                }
                 if let Some(peer) = self.peers.get(peer) {
                     peer.was_heard = true;
                 }
             }
-            while let Some(landing) = self.sequencer.landing() {
-                self.land(landing);
+            while let Some((peer, notice)) = self.sequencer.notice() {
+                self.heed(peer, notice);
             }
         }
-        for (peer, report) in self.reports.drain(..) {
-            match report {
-                Report::Done(token) => sink.done(token, 0),
-                Report::Placed(head, len) => sink.placed(peer, head, len),
-            }
-        }
+        (self.done.drain(..)).for_each(|(_, token)| sink.done(token, 0));
     }
 
     #[cold]
@@ -325,7 +224,11 @@ impl Link for OfiLink {
         identity: Identity,
         address: &[u8],
     ) -> Result<(), LinkError> {
-        self.meet(peer, identity, address, 0)
+        self.meet(peer, identity, address, 0)?;
+        if self.endpoint.facts.aborts_on_connect {
+            self.send_notice(peer, frames::HELLO, 0);
+        }
+        Ok(())
     }
 
     fn renew_peer(
@@ -335,45 +238,25 @@ impl Link for OfiLink {
         address: &[u8],
         salt: u64,
     ) -> bool {
-        self.meet(peer, identity, address, salt).is_ok()
+        !self.endpoint.facts.aborts_on_connect && self.meet(peer, identity, address, salt).is_ok()
     }
 
     fn drain_peer(&mut self, peer: PeerIndex) -> bool {
         self.cut(peer);
-        self.drain(peer)
+        self.drain(peer, true)
     }
 
     fn remove_peer(&mut self, peer: PeerIndex) {
-        if !self.drain_peer(peer) {
-            self.give_up(peer);
+        self.cut(peer);
+        // Only a caller that has not drained the peer waits here, for a card that is sure to end.
+        while !self.drain(peer, false) {
+            self.progress(None);
         }
         self.forget(peer);
     }
 
     fn send(&mut self, peer: PeerIndex, head: Head, body: &[u8]) -> bool {
-        self.send_in_turn(peer, FRAME, head, body)
-    }
-
-    unsafe fn send_bulk(&mut self, peer: PeerIndex, head: Head, body: Span, token: u64) -> bool {
-        let Some(to) = self.peers.live(peer).map(|peer| peer.own.address) else {
-            return true;
-        };
-        let task = Task::new(
-            Some(peer),
-            Purpose::Token(token),
-            Operation::SendTagged { to, tag: 0 },
-            unregistered(body),
-        );
-        let ticket = self.add_task(Task {
-            stage: Stage::Announced,
-            ..task
-        });
-        let news = [body.len(), ticket].map(|word| (word as u64).to_le_bytes());
-        let announced = self.send_in_turn(peer, ANNOUNCE, head, news.as_flattened());
-        if !announced {
-            self.end_task(ticket);
-        }
-        announced
+        self.send_in_turn(peer, frames::FRAME, head, body)
     }
 
     fn holds(&self, peer: PeerIndex) -> bool {
@@ -388,8 +271,15 @@ impl Link for OfiLink {
     fn tick(&mut self, now: Duration) {
         self.peers
             .tick(now, &self.sequencer, mca_sys::lack_of_descriptors);
-        while let Some(peer) = self.peers.next_laden() {
-            self.confirm(peer);
+        for _ in 0..self.peers.laden() {
+            if let Some(peer) = self.peers.next_laden() {
+                self.confirm(peer);
+            }
+        }
+        // None concerns an operation of ours, so it is the peer's to notice.
+        while let Some(code) = self.endpoint.next_event() {
+            let words = self.endpoint.library.explain(code);
+            log!(self.log, INFO, "libfabric reports: {words}");
         }
         if !self.stalls.is_empty() {
             self.check_stalls(now);
@@ -415,7 +305,7 @@ impl Link for OfiLink {
     }
 
     fn arm(&mut self) -> Sleep {
-        if !self.sequencer.is_idle() || !self.reports.is_empty() || self.peers.has_failures() {
+        if !self.sequencer.is_idle() || !self.done.is_empty() || self.peers.has_failures() {
             return Sleep::No;
         }
         match self.endpoint.try_wait() {
@@ -429,11 +319,7 @@ impl Link for OfiLink {
     }
 
     fn remote_memory(&mut self) -> Option<&mut dyn RemoteMemory> {
-        if self.endpoint.limits.fragile {
-            None
-        } else {
-            Some(self)
-        }
+        self.endpoint.limits.reads.then_some(self)
     }
 }
 

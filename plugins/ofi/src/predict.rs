@@ -3,6 +3,8 @@
 use mca_core::machine::{Fabric, Machine, Nic, PortState};
 use mca_core::{Offer, Offers, Reason, Refusal};
 
+use crate::facts::{Facts, Rma};
+
 /// The providers that run over any IP interface, best first. Only newer releases have bare `tcp`.
 const SOCKET_DRIVERS: [&str; 6] = [
     "tcp",
@@ -13,13 +15,17 @@ const SOCKET_DRIVERS: [&str; 6] = [
     "sockets",
 ];
 
-/// Whether the kernel's IP stack carries this provider's traffic.
-pub(crate) fn uses_sockets(driver: &str) -> bool {
-    SOCKET_DRIVERS.contains(&driver)
+/// Fills in what an offer of `nic` owes to its provider.
+pub(crate) fn put_under(offer: &mut Offer, nic: &Nic, driver: &str) {
+    let facts = Facts::of(driver);
+    offer.driver = driver.to_owned();
+    offer.preference = preference(nic, offer);
+    offer.remote_memory = facts.rma != Rma::Software;
+    offer.binds_device = offer.needs_registration && facts.binds_device;
 }
 
 /// The [`Offer::preference`] of an offer of `nic`. Under each provider, a port comes before its partitions.
-pub(crate) fn preference(nic: &Nic, offer: &Offer) -> u8 {
+fn preference(nic: &Nic, offer: &Offer) -> u8 {
     let mut known = native_drivers(nic).iter().chain(&SOCKET_DRIVERS);
     known
         .position(|&known| known == offer.driver)
@@ -37,7 +43,7 @@ fn native_drivers(nic: &Nic) -> &'static [&'static str] {
     match nic.fabric {
         Fabric::Efa => &["efa"],
         Fabric::Slingshot => &["cxi"],
-        Fabric::OmniPath => &["opx", "psm2", "verbs;ofi_rxm"],
+        Fabric::OmniPath => &["opx", "verbs;ofi_rxm", "psm2"],
         Fabric::InfiniBand | Fabric::Roce => &["verbs;ofi_rxm", "verbs;ofi_rxd", "psm3"],
         Fabric::Iwarp | Fabric::Unknown => &["verbs;ofi_rxm"],
         _ if is_usnic => &["usnic"],
@@ -61,7 +67,6 @@ pub(crate) fn native_offer(machine: &Machine, nic: &Nic) -> Option<Offer> {
     };
     let mut offer = Offer::new(port, &nic.name, nic.fabric);
     offer.needs_registration = true;
-    offer.binds_device = true;
     (port.name == nic.name || nic.state != PortState::Down).then_some(offer)
 }
 
@@ -121,10 +126,8 @@ fn add<'a>(
     for &driver in drivers {
         all.offers.extend(addresses.iter().map(|&address| {
             let mut offer = offer.clone();
-            offer.driver = driver.to_owned();
-            offer.preference = preference(nic, &offer);
+            put_under(&mut offer, nic, driver);
             offer.address = address;
-            offer.remote_memory = true;
             offer.predicted = true;
             offer
         }));

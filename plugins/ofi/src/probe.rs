@@ -4,9 +4,10 @@ use mca_core::machine::{Fabric, Machine, Nic, PortState};
 use mca_core::param::Params;
 use mca_core::{Log, Offer, Offers, Reason, Refusal, log};
 
-use crate::LIBRARY;
-use crate::predict::{self, uses_sockets};
-use crate::sys::{Entry, Library};
+use crate::facts::{Facts, Rma};
+use crate::predict;
+use crate::sys::{API, Entry, Library};
+use crate::{LIBRARY, PROVIDER_INCLUDE};
 
 /// The variables by which a user narrows libfabric's list.
 const NARROWING: [&str; 7] = [
@@ -30,8 +31,22 @@ pub(crate) fn offer(machine: &Machine, params: &Params, log: &Log) -> Offers {
     let mut all = Offers::default();
     // libfabric lists each device several times, with different capabilities.
     for mut offer in entries.iter().filter_map(|entry| offer_of(&entry, machine)) {
-        offer.remote_memory = !library.is_fragile(&offer.driver);
-        if !all.offers.contains(&offer) {
+        let (facts, driver) = (Facts::of(&offer.driver), &offer.driver);
+        if facts.rma == Rma::AsEfaSays && library.version < API {
+            offer.remote_memory = false;
+            all.warnings = vec![format!(
+                "{name} cannot use EFA's RDMA safely, so large messages are copied: install 1.18 or later"
+            )];
+        }
+        if facts.aborts_on_connect && !params.is_set(PROVIDER_INCLUDE) {
+            let why = format!(
+                "{driver} is used only if {PROVIDER_INCLUDE} names it, since it aborts the process when it cannot connect to a peer"
+            );
+            let refusal = Refusal::new(Some(&offer.device), Reason::Excluded, why);
+            if !all.refusals.contains(&refusal) {
+                all.refusals.push(refusal);
+            }
+        } else if !all.offers.contains(&offer) {
             log!(
                 log,
                 INFO,
@@ -86,7 +101,17 @@ fn account_for_the_rest(all: &mut Offers, machine: &Machine, library: &str) {
             continue;
         }
         let driver = &offer.driver;
-        let (reason, detail) = if narrowing.is_empty() {
+        // rdma_cm finds a peer by an IP address, or else by its bare GID where the provider lists that.
+        let lacks_address =
+            driver == "verbs;ofi_rxm" && machine.addresses_known && nic.addresses.is_empty();
+        let (reason, detail) = if narrowing.is_empty() && lacks_address {
+            (
+                Reason::NoAddress,
+                format!(
+                    "{library} does not list it under {driver}: give its IPoIB interface an address"
+                ),
+            )
+        } else if narrowing.is_empty() {
             (
                 Reason::CannotOpen,
                 format!("{library} does not list it under {driver}: see `fi_info -t FI_EP_RDM`"),
@@ -119,7 +144,7 @@ fn offer_of(entry: &Entry<'_>, machine: &Machine) -> Option<Offer> {
     // psm3 runs over sockets as well as verbs, and tells which by its name for the device.
     let on_interface =
         entry.driver.starts_with("psm3") && nic.interface.as_ref() == Some(&entry.domain);
-    let mut offer = if uses_sockets(&entry.driver) || on_interface || !has_fabric {
+    let mut offer = if Facts::of(&entry.driver).over_sockets || on_interface || !has_fabric {
         Offer::new(nic, nic.interface.as_ref()?, predict::socket_fabric(nic))
     } else {
         predict::native_offer(machine, nic)?
@@ -135,8 +160,7 @@ fn offer_of(entry: &Entry<'_>, machine: &Machine) -> Option<Offer> {
                 .find(|cidr| cidr.address() == address)?,
         );
     }
-    offer.driver.clone_from(&entry.driver);
-    offer.preference = predict::preference(nic, &offer);
+    predict::put_under(&mut offer, nic, &entry.driver);
     Some(offer)
 }
 
@@ -146,6 +170,12 @@ fn port_of<'a>(entry: &Entry<'_>, machine: &'a Machine) -> Option<&'a Nic> {
         .domain
         .trim_end_matches("-rdm")
         .trim_end_matches("-dgram");
+    // opx calls the card `hfi1_1` by that name from 2.6, `ib1` before, and any card `hfi1` in 1.17.
+    let stem = match (&*entry.driver, stem.strip_prefix("ib")) {
+        ("opx", Some(unit)) => &format!("hfi1_{unit}"),
+        ("opx", None) if stem == "hfi1" => "hfi1_0",
+        _ => stem,
+    };
     let is_named = |nic: &&Nic| {
         let verbs = nic.rdma.as_ref().map(|port| &*port.device);
         [verbs, nic.interface.as_deref(), nic.cxi.as_deref()]

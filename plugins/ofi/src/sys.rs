@@ -18,14 +18,19 @@ pub(crate) use bindings::*;
 
 use crate::LIBRARY;
 
-/// The API that we ask for: 1.17.
-const API: u32 = 1 << 16 | 17;
+pub(crate) const fn version(major: u32, minor: u32) -> u32 {
+    major << 16 | minor
+}
+
+const OLDEST: u32 = version(1, 17);
+/// The API that we ask for, where the library has it. Under an older one, EFA does not use its RDMA.
+pub(crate) const API: u32 = version(1, 18);
 
 /// A loaded libfabric that is new enough.
 #[derive(Clone)]
 pub(crate) struct Library {
     pub(crate) api: Arc<Fi>,
-    version: u32,
+    pub(crate) version: u32,
 }
 
 impl Library {
@@ -45,7 +50,7 @@ impl Library {
                 .get::<unsafe extern "C" fn() -> u32>(b"fi_version")
                 .map_err(unusable)?()
         };
-        if version < API {
+        if version < OLDEST {
             return Err(format!(
                 "{path} is {}, which is too old: {remedy}",
                 name(version)
@@ -62,30 +67,6 @@ impl Library {
     /// `libfabric 2.6`.
     pub(crate) fn name(&self) -> String {
         name(self.version)
-    }
-
-    /// Whether this provider crashes when it is closed in the middle of a transfer, as rxm over
-    /// TCP does in 1.17. A peer's put or get cannot be seen coming, so it gets no remote memory.
-    pub(crate) fn is_fragile(&self, driver: &str) -> bool {
-        self.version < 2 << 16 && matches!(driver, "tcp;ofi_rxm" | "net;ofi_rxm")
-    }
-
-    /// rxm 2 crashes when a connection ends with a message half reassembled. It cuts up those that
-    /// are longer than a frame and too short for its rendezvous, which begins here or lower.
-    pub(crate) fn shortest_safe_body(&self, driver: &str) -> usize {
-        if self.version < 2 << 16 || !driver.ends_with(";ofi_rxm") {
-            return 0;
-        }
-        let setting = |name| std::env::var(name).ok()?.parse::<usize>().ok();
-        let buffer = setting("FI_OFI_RXM_BUFFER_SIZE").unwrap_or(16 << 10);
-        let limit = setting("FI_OFI_RXM_SAR_LIMIT").unwrap_or(buffer.saturating_mul(8));
-        limit.saturating_add(1)
-    }
-
-    /// Whether this provider crashes when a message comes while it closes, as rxm over verbs does
-    /// in 1.17. 2.6 is the oldest seen not to.
-    pub(crate) fn cannot_close(&self, driver: &str) -> bool {
-        self.version < (2 << 16 | 6) && driver == "verbs;ofi_rxm"
     }
 
     /// An error code, of either sign, in libfabric's words.
@@ -107,7 +88,7 @@ impl Library {
         };
         // SAFETY: the hints are ours alone.
         let wanted = unsafe { hints.first.as_mut() }.ok_or("libfabric is out of memory")?;
-        wanted.caps = FI_MSG | FI_TAGGED | FI_RMA;
+        wanted.caps = FI_MSG | FI_RMA;
         wanted.mode = FI_CONTEXT | FI_CONTEXT2;
         // SAFETY: `fi_dupinfo` allocates every attribute, and `fi_freeinfo` frees the name.
         unsafe {
@@ -130,8 +111,14 @@ impl Library {
         };
         // SAFETY: the hints are whole, and no node or service is named.
         let code = unsafe {
-            self.api
-                .fi_getinfo(API, ptr::null(), ptr::null(), 0, wanted, &mut found.first)
+            self.api.fi_getinfo(
+                API.min(self.version),
+                ptr::null(),
+                ptr::null(),
+                0,
+                wanted,
+                &mut found.first,
+            )
         };
         if code == 0 || code == -(FI_ENODATA as c_int) {
             Ok(found)

@@ -26,7 +26,12 @@ pub(crate) struct Context {
 
 impl Context {
     /// Starts UCX under the user's `UCX_*` variables and, above them, `tuning`.
-    pub(crate) fn new(library: Library, log: Log, tuning: &Tuning) -> Result<Self, String> {
+    pub(crate) fn new(
+        library: Library,
+        log: Log,
+        tuning: &Tuning,
+        peers: usize,
+    ) -> Result<Self, String> {
         let mut context = Self {
             library,
             listener: Listener::new(log),
@@ -40,8 +45,11 @@ impl Context {
         })?;
         let features = sys::UCP_FEATURE_AM | sys::UCP_FEATURE_RMA | sys::UCP_FEATURE_WAKEUP;
         let params = sys::ucp_params {
-            field_mask: sys::UCP_PARAM_FIELD_FEATURES.into(),
+            field_mask: (sys::UCP_PARAM_FIELD_FEATURES | sys::UCP_PARAM_FIELD_ESTIMATED_NUM_EPS)
+                .into(),
             features: features.into(),
+            // In a large job UCX then takes dc, which needs no queue pair for each peer.
+            estimated_num_eps: peers,
             ..Default::default()
         };
         let mut handle = ptr::null_mut();

@@ -21,7 +21,7 @@ use mca_core::{
 };
 
 use context::Context;
-use link::UcxLink;
+use link::{UcxLink, Wire};
 use settings::Settings;
 use sys::Library;
 use tuning::process_environment;
@@ -122,13 +122,21 @@ fn open(opening: &Opening<'_>) -> Result<UcxLink, String> {
     ));
     let over_sockets = offer.driver == offers::TCP;
     if over_sockets {
+        if library.version < tuning::SURVIVES_OVER_TCP {
+            mca_core::log!(
+                log,
+                WARN,
+                "over TCP, {} can abort this process if a peer dies as they connect: use the tcp transport, or UCX 1.22",
+                library.name()
+            );
+        }
         tuning.extend(tuning::for_sockets(
             library.version,
             offer.remote_memory,
             &process_environment,
         ));
     }
-    let context = Context::new(library, log, &tuning)?;
+    let context = Context::new(library, log, &tuning, opening.job_size.unwrap_or(1))?;
     // UCX only warns of a device that it lacks, and goes on with whatever is left.
     if !context
         .resources()
@@ -140,5 +148,14 @@ fn open(opening: &Opening<'_>) -> Result<UcxLink, String> {
             offer.device
         ));
     }
-    UcxLink::open(context, opening.identity, over_sockets, offer.remote_memory)
+    let wire = match over_sockets {
+        true => Wire::Sockets {
+            lends: offer.remote_memory,
+        },
+        false => Wire::Card {
+            caches,
+            min_registration: settings.min_registration,
+        },
+    };
+    UcxLink::open(context, opening.identity, wire)
 }

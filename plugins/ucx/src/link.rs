@@ -26,7 +26,7 @@ use crate::sys;
 use receive::Inbox;
 use request::{Pending, Purpose, Request};
 
-const ADDRESS_FORMAT: &str = "ucx address 2";
+const ADDRESS_FORMAT: &str = "ucx address 3";
 const MESSAGE_ID: u32 = 0;
 const FRAME: u8 = 0;
 const BULK: u8 = 1;
@@ -34,6 +34,20 @@ const BULK: u8 = 1;
 const SEGMENT: usize = 8000;
 /// The same for the 64 KiB segments of a link that carries everything in frames.
 const MAX_BODY: usize = 65_000;
+
+/// What UCX runs over.
+#[derive(Clone, Copy)]
+pub(crate) enum Wire {
+    Sockets {
+        lends: bool,
+    },
+    /// With its registration cache, UCX's own rendezvous moves large messages. That revokes its keys when
+    /// a peer fails, as unmapping then would not.
+    Card {
+        caches: bool,
+        min_registration: usize,
+    },
+}
 
 struct Connection {
     address: Vec<u8>,
@@ -52,6 +66,8 @@ pub(crate) struct UcxLink {
     abilities: Abilities,
     /// Whether UCX is given the caller's memory, for bulk frames, puts and gets.
     lends: bool,
+    /// Whether a key may go on working when its memory has been unmapped.
+    caches: bool,
     /// Shared with UCX's callbacks, and with nothing else.
     inbox: Rc<Inbox>,
     peers: Peers<Connection>,
@@ -73,12 +89,7 @@ pub(crate) struct UcxLink {
 unsafe impl Send for UcxLink {}
 
 impl UcxLink {
-    pub(crate) fn open(
-        context: Context,
-        identity: Identity,
-        over_sockets: bool,
-        lends: bool,
-    ) -> Result<Self, String> {
+    pub(crate) fn open(context: Context, identity: Identity, wire: Wire) -> Result<Self, String> {
         let params = sys::ucp_worker_params {
             field_mask: sys::UCP_WORKER_PARAM_FIELD_THREAD_MODE.into(),
             thread_mode: sys::UCS_THREAD_MODE_SERIALIZED,
@@ -89,8 +100,16 @@ impl UcxLink {
         context.call("make a worker", |api| unsafe {
             api.ucp_worker_create(context.handle, &params, &mut worker)
         })?;
+        let over_sockets = matches!(wire, Wire::Sockets { .. });
+        let lends = !matches!(wire, Wire::Sockets { lends: false });
         let mut abilities = Abilities::frames(if lends { SEGMENT } else { MAX_BODY });
-        abilities.bulk = lends;
+        (abilities.bulk, abilities.min_registration) = match wire {
+            Wire::Sockets { lends } => (lends, None),
+            Wire::Card {
+                caches,
+                min_registration,
+            } => (caches, Some(min_registration)),
+        };
         abilities.copies_on_cpu = over_sockets;
         // Over RDMA that takes UCX's slow keepalive, and its sockets live on in a peer's children.
         abilities.reports_death = false;
@@ -102,6 +121,7 @@ impl UcxLink {
             inbox: Rc::new(Inbox::new(identity)),
             peers: Peers::new(over_sockets),
             lends,
+            caches: matches!(wire, Wire::Card { caches: true, .. }),
             retired: VecDeque::new(),
             unopened: VecDeque::new(),
             pending: Vec::new(),
@@ -154,6 +174,14 @@ impl UcxLink {
         self.peers.fail(index, error);
     }
 
+    #[inline]
+    fn read_first(&mut self) {
+        if self.peers.must_read(mca_sys::coarse) {
+            // More than a peer that has closed can have left unconfirmed.
+            (0..64).take_while(|_| self.progress(None)).count();
+        }
+    }
+
     /// Numbers a message for a peer, or else gives what the caller should answer. With the header
     /// come the endpoint, and whether no earlier operation is unfinished.
     #[inline(always)]
@@ -164,6 +192,7 @@ impl UcxLink {
         head: Head,
         len: usize,
     ) -> Result<([u8; HEADER], sys::ucp_ep_h, bool), bool> {
+        self.read_first();
         let peer = match self.peers.live(index) {
             Some(peer) if !peer.own.endpoint.is_null() => peer,
             _ => self.connected(index).ok_or(true)?,
@@ -182,6 +211,37 @@ impl UcxLink {
         Ok(message)
     }
 
+    /// Sends a copy of the next message in a peer's sequence. False means no room.
+    #[inline(always)]
+    fn send_in_turn(&mut self, peer: PeerIndex, kind: u8, head: Head, body: &[u8]) -> bool {
+        let (header, endpoint, is_idle) = match self.next_message(peer, kind, head, body.len()) {
+            Ok(message) => message,
+            Err(answer) => return answer,
+        };
+        if is_idle {
+            let mut at_once = request::flags(sys::UCP_AM_SEND_FLAG_EAGER);
+            at_once.op_attr_mask |= sys::UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL;
+            // SAFETY: with that flag UCX copies the bytes now or refuses, and makes no request.
+            let refusal = self.context.with(|api| unsafe {
+                api.ucp_am_send_nbx(
+                    endpoint,
+                    MESSAGE_ID,
+                    header.as_ptr().cast(),
+                    HEADER,
+                    body.as_ptr().cast(),
+                    body.len(),
+                    &at_once,
+                )
+            });
+            if refusal.is_null() {
+                return true;
+            }
+        }
+        // SAFETY: nothing is lent.
+        unsafe { self.send_buffered(peer, endpoint, [&header, body], None, Purpose::Nothing) };
+        true
+    }
+
     /// Starts an active message whose header, and for a frame its body, UCX reads from a spare buffer.
     ///
     /// # Safety
@@ -192,20 +252,15 @@ impl UcxLink {
         peer: PeerIndex,
         endpoint: sys::ucp_ep_h,
         parts: [&[u8]; 2],
-        lent: Option<(Span, u64)>,
+        lent: Option<Span>,
+        purpose: Purpose,
     ) {
         let mut buffer = self.spare_buffers.pop().unwrap_or_default();
         buffer.clear();
         parts.iter().for_each(|part| buffer.extend_from_slice(part));
         let copied = &mut buffer[HEADER..];
-        let (body, purpose) = match lent {
-            Some((span, token)) => (span, Purpose::Token(token)),
-            None => (
-                Span::new(copied.as_mut_ptr(), copied.len()),
-                Purpose::Nothing,
-            ),
-        };
-        let protocol = if lent.is_some() && body.len() > SEGMENT {
+        let body = lent.unwrap_or(Span::new(copied.as_mut_ptr(), copied.len()));
+        let protocol = if matches!(purpose, Purpose::Token(_)) && body.len() > SEGMENT {
             sys::UCP_AM_SEND_FLAG_RNDV
         } else {
             sys::UCP_AM_SEND_FLAG_EAGER
@@ -282,32 +337,7 @@ impl Link for UcxLink {
     }
 
     fn send(&mut self, peer: PeerIndex, head: Head, body: &[u8]) -> bool {
-        let (header, endpoint, is_idle) = match self.next_message(peer, FRAME, head, body.len()) {
-            Ok(message) => message,
-            Err(answer) => return answer,
-        };
-        if is_idle {
-            let mut at_once = request::flags(sys::UCP_AM_SEND_FLAG_EAGER);
-            at_once.op_attr_mask |= sys::UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL;
-            // SAFETY: with that flag UCX copies the bytes now or refuses, and makes no request.
-            let refusal = self.context.with(|api| unsafe {
-                api.ucp_am_send_nbx(
-                    endpoint,
-                    MESSAGE_ID,
-                    header.as_ptr().cast(),
-                    HEADER,
-                    body.as_ptr().cast(),
-                    body.len(),
-                    &at_once,
-                )
-            });
-            if refusal.is_null() {
-                return true;
-            }
-        }
-        // SAFETY: nothing is lent.
-        unsafe { self.send_buffered(peer, endpoint, [&header, body], None) };
-        true
+        self.send_in_turn(peer, FRAME, head, body)
     }
 
     unsafe fn send_bulk(&mut self, peer: PeerIndex, head: Head, body: Span, token: u64) -> bool {
@@ -316,7 +346,19 @@ impl Link for UcxLink {
             Err(answer) => return answer,
         };
         // SAFETY: the caller lends `body` on the same terms.
-        unsafe { self.send_buffered(peer, endpoint, [&header, &[]], Some((body, token))) };
+        unsafe {
+            let (copied, lent) = match !self.caches || self.can_register(body) {
+                true => (&[][..], Some(body)),
+                false => (slice::from_raw_parts(body.start(), body.len()), None),
+            };
+            self.send_buffered(
+                peer,
+                endpoint,
+                [&header, copied],
+                lent,
+                Purpose::Token(token),
+            );
+        }
         true
     }
 
@@ -336,8 +378,10 @@ impl Link for UcxLink {
             mca_sys::lack_of_descriptors,
         );
         self.stirred = true;
-        while let Some(peer) = self.peers.next_laden() {
-            self.confirm(peer);
+        for _ in 0..self.peers.laden() {
+            if let Some(peer) = self.peers.next_laden() {
+                self.confirm(peer);
+            }
         }
     }
 

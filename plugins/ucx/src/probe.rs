@@ -29,7 +29,7 @@ pub(crate) fn offer(machine: &Machine, settings: &Settings, log: &Log) -> Offers
         ("TLS", format!("{RDMA},{TCP}")),
         ("NET_DEVICES", "all".to_owned()),
     ]);
-    let context = match Context::new(library, log.clone(), &tuning) {
+    let context = match Context::new(library, log.clone(), &tuning, 1) {
         Ok(context) => context,
         Err(problem) => return Offers::none(Reason::Library, note_shortage(problem)),
     };

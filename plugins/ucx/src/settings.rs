@@ -16,7 +16,8 @@ pub(crate) fn params() -> Vec<Param> {
         "UCX transports to allow, as in UCX_TLS: `rc,tcp` or `^ud`. Empty: those of the chosen NIC";
     let devices = "Devices to choose from, as in UCX_NET_DEVICES, or `auto` for the RDMA port nearest the GPU";
     let hooks = "Let UCX cache memory registrations, which relies on its mmap hooks. \
-                 Faster for large messages over RDMA";
+                 Faster over RDMA for large messages from slices, C and Python";
+    let least = "Over RDMA, shorter messages go in frames, which costs less than registering them";
     let zero_copy = "Over TCP, hand large messages, puts and gets to UCX without copying. \
                      UCX can then crash when a peer stops in the middle of one";
     vec![
@@ -33,6 +34,7 @@ pub(crate) fn params() -> Vec<Param> {
             "Dask-CUDA's switch for the RDMA connection manager",
         ),
         Param::new("memory_hooks", Kind::Bool, "false", hooks).level(4),
+        Param::new("min_registration", Kind::size(0..=1 << 40), "64k", least).level(5),
         Param::new("tcp_zero_copy", Kind::Bool, "false", zero_copy)
             .level(5)
             .job_wide(),
@@ -55,6 +57,7 @@ pub(crate) struct Settings {
     pub(crate) devices: Option<List>,
     pub(crate) library: String,
     pub(crate) memory_hooks: bool,
+    pub(crate) min_registration: usize,
     pub(crate) tcp_zero_copy: bool,
     pub(crate) warnings: Vec<String>,
 }
@@ -75,6 +78,7 @@ impl Settings {
             devices: list(NET_DEVICES).filter(|_| !nearest),
             library: params.text(LIBRARY).unwrap_or_default().to_owned(),
             memory_hooks: params.get(MEMORY_HOOKS).unwrap_or_default(),
+            min_registration: (params.get("transport_ucx_min_registration")).unwrap_or_default(),
             tcp_zero_copy: params.get(TCP_ZERO_COPY).unwrap_or_default(),
             warnings: Vec::new(),
         };

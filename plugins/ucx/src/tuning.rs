@@ -11,6 +11,9 @@ use crate::sys::Version;
 /// Names as in the environment, less `UCX_`, with their values.
 pub(crate) type Tuning = Vec<(&'static str, String)>;
 
+/// UCX 1.13 aborts when a peer dies during a zero-copy send, or as they connect. This is the oldest seen not to.
+pub(crate) const SURVIVES_OVER_TCP: Version = [1, 22, 0];
+
 /// Reads `UCX_<name>`.
 pub(crate) type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
 
@@ -66,7 +69,8 @@ pub(crate) fn basic(caches: bool, environment: Environment<'_>) -> Tuning {
     let mut wishes = vec![
         // One name in two spellings is how settings reach both old and new releases.
         ("WARN_INVALID_CONFIG", "n"),
-        ("MEMTYPE_CACHE", "n"),
+        // Peers are watched and pinged above, and a keepalive by a port that is down can abort.
+        ("KEEPALIVE_INTERVAL", "inf"),
         ("TCP_CONN_NB", "y"),
         // Selection has already weighed bridges.
         ("TCP_BRIDGE_ENABLE", "y"),
@@ -82,8 +86,7 @@ pub(crate) fn basic(caches: bool, environment: Environment<'_>) -> Tuning {
 /// What suits UCX's TCP transport.
 pub(crate) fn for_sockets(version: Version, lends: bool, environment: Environment<'_>) -> Tuning {
     let mut wishes = Vec::new();
-    // UCX 1.13 aborts when a peer dies during a zero-copy send. 1.22 is the oldest seen not to.
-    if !lends || version < [1, 22, 0] {
+    if !lends || version < SURVIVES_OVER_TCP {
         wishes.extend([("TCP_PUT_ENABLE", "n"), ("ZCOPY_THRESH", "inf")]);
     }
     if !lends && environment("TCP_RX_SEG_SIZE").is_none() {

@@ -33,7 +33,10 @@ impl Provider for Verbs {
 
     fn offer(&self, machine: &Machine, params: &Params) -> Offers {
         offers::confirm(machine, params, |port| {
-            sys::Device::open(&port.device)?.port(port.port).map(drop)
+            let settings = settings::Settings::read(params).map_err(|error| error.to_string())?;
+            sys::Device::open(&port.device)?
+                .port(port.port, &settings)
+                .map(drop)
         })
     }
 

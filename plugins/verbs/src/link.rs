@@ -1,6 +1,7 @@
 //! An open port: frames, completions and sleeping.
 
 mod events;
+mod incoming;
 mod peers;
 mod slots;
 #[cfg(test)]
@@ -24,9 +25,10 @@ use mca_core::{Log, Opening, log};
 use crate::settings::Settings;
 use crate::sys::{
     Buffers, Completion, Completions, Device, Event, Events, Piece, Port, QueuePair, Registration,
-    SharedReceives, Work,
+    Work,
 };
 use events::Health;
+use incoming::Incoming;
 use peers::{Call, Halted, Peer};
 use slots::{Slots, Task, Ticket};
 use wire::{Address, Hello, Stage, on_the_wire};
@@ -47,12 +49,11 @@ pub(crate) struct VerbsLink {
     datagrams: QueuePair,
     peers: PeerTable<Peer>,
     halted: VecDeque<Halted>,
-    receives: Arc<SharedReceives>,
     slots: Slots,
     /// Each with whether peers may ask for atomics on it.
     registrations: Registrations<(Registration, bool)>,
     outgoing: Buffers,
-    incoming: Buffers,
+    incoming: Incoming,
     hellos: Buffers,
     /// Where reads go whose result nobody wants.
     scratch: Buffers,
@@ -95,7 +96,7 @@ impl VerbsLink {
             .and_then(|nic| nic.rdma.as_ref())
             .ok_or("this host has no such RDMA port")?;
         let device = Device::open(&rdma.device)?;
-        let port = device.port(rdma.port)?;
+        let port = device.port(rdma.port, &settings)?;
 
         let ip = opening.offer.address.map(Cidr::address);
         let listed = rdma.gid_for(ip);
@@ -112,15 +113,17 @@ impl VerbsLink {
         if atomics && !port.has_atomics {
             return Err("the device has no atomics; unset transport_verbs_atomics".to_owned());
         }
+        let receives = (incoming::MOST.min(port.max_receives)).max(settings.receive_buffers);
         let completions = Completions::new(
             &device,
-            settings.receive_buffers + HELLO_BUFFERS + 2 * settings.send_buffers,
+            receives + HELLO_BUFFERS + 2 * settings.send_buffers,
         )?;
         let datagrams = QueuePair::datagrams(&completions, &port, &settings, HELLO_BUFFERS)?;
         let link = Self {
             address: Address {
                 gid,
                 lid: port.lid,
+                pkey: port.pkey,
                 queue: datagrams.number(),
                 frame_size: settings.frame_size as u32,
                 mtu: port.mtu,
@@ -131,13 +134,13 @@ impl VerbsLink {
             datagrams,
             peers: PeerTable::default(),
             halted: VecDeque::new(),
-            receives: SharedReceives::new(&device, settings.receive_buffers)?,
             slots: Slots::new(settings.send_buffers),
             registrations: Registrations::default(),
             outgoing: Buffers::new(&device, settings.send_buffers, HEAD + settings.frame_size)?,
-            incoming: Buffers::new(
+            incoming: Incoming::new(
                 &device,
                 settings.receive_buffers,
+                receives,
                 HEAD + settings.frame_size,
             )?,
             hellos: Buffers::new(&device, HELLO_BUFFERS, HELLO_SIZE)?,
@@ -165,7 +168,6 @@ impl VerbsLink {
             settings,
             log: Log::component(opening.params, "transport", "verbs"),
         };
-        (0..settings.receive_buffers).try_for_each(|index| link.await_frame(index))?;
         (0..HELLO_BUFFERS).try_for_each(|index| link.await_hello(index))?;
         let (name, gid) = (&link.name, Ipv6Addr::from(gid));
         log!(
@@ -175,13 +177,6 @@ impl VerbsLink {
             port.lid
         );
         Ok(link)
-    }
-
-    fn await_frame(&self, index: u32) -> Result<(), String> {
-        self.receives.receive(
-            FRAME_BUFFER | u64::from(index),
-            self.incoming.piece(index, HEAD + self.settings.frame_size),
-        )
     }
 
     fn await_hello(&self, index: u32) -> Result<(), String> {
@@ -239,7 +234,7 @@ impl VerbsLink {
                 );
             }
         }
-        self.await_frame(index)
+        self.incoming.post(index)
     }
 
     fn hello_came(&mut self, completion: Completion) -> Result<(), String> {
@@ -318,6 +313,7 @@ impl Link for VerbsLink {
     fn abilities(&self) -> Abilities {
         let mut abilities = Abilities::frames(self.settings.frame_size);
         abilities.atomics = self.address.atomics;
+        abilities.min_registration = Some(self.settings.min_registration);
         abilities.holds_frames = false;
         // A device learns of a death only when a send goes unanswered.
         abilities.reports_death = false;
@@ -346,11 +342,12 @@ impl Link for VerbsLink {
     fn drain_peer(&mut self, peer: PeerIndex) -> bool {
         self.cut(peer);
         self.failures.forget(peer);
-        true
+        !self.is_borrowing(peer)
     }
 
     fn remove_peer(&mut self, peer: PeerIndex) {
         self.drain_peer(peer);
+        self.take_back(peer);
         self.peers.remove(peer);
         self.keys.remove_peer(peer);
     }

@@ -10,13 +10,13 @@ pub(crate) fn params() -> Vec<Param> {
         Param::new("if_include", Kind::List, "", "Use only these ports: names, globs or subnets").level(1),
         Param::new("if_exclude", Kind::List, "", "Use all ports but these: names, globs or subnets").level(1),
         tuning("frame_size", Kind::size(1024..=1 << 20), "8k", "Bytes in each send and receive buffer").job_wide(),
-        tuning("receive_buffers", Kind::int(8..=16384), "256", "Receive buffers of a port, shared by all peers"),
+        tuning("receive_buffers", Kind::int(8..=16384), "256", "Receive buffers that a port starts with, and adds as peers connect"),
         tuning("send_buffers", Kind::int(8..=4096), "256", "Sends and transfers that a port has under way at most"),
-tuning("min_registration", Kind::size(0..=1 << 40), "64k", "Shorter messages go in frames, which costs less than registering them"),
+        tuning("min_registration", Kind::size(0..=1 << 40), "64k", "Shorter messages go in frames, which costs less than registering them"),
         tuning("retry_timeout", Kind::Duration, "1s", "Wait for an acknowledgement; a peer that misses 7 has failed"),
         tuning("service_level", Kind::int(0..=15), "0", "InfiniBand service level"),
-        tuning("traffic_class", Kind::int(0..=255), "0", "RoCE traffic class: four times the DSCP value"),
-        tuning("pkey_index", Kind::int(0..=65535), "0", "Slot of the InfiniBand partition key to use"),
+        tuning("traffic_class", Kind::int(-1..=255), "-1", "Traffic class: on RoCE four times the DSCP value. -1 is the port's own, or else 106"),
+        tuning("pkey_index", Kind::int(-1..=65535), "-1", "Slot of the InfiniBand partition key to use. -1 is the first full member's"),
         Param::new(
             "atomics",
             Kind::TriState,
@@ -36,8 +36,8 @@ pub(crate) struct Settings {
     /// In the device's terms: 4.096 µs times two to this power.
     pub(crate) retry_timeout: u8,
     pub(crate) service_level: u8,
-    pub(crate) traffic_class: u8,
-    pub(crate) pkey_index: u16,
+    pub(crate) traffic_class: Option<u8>,
+    pub(crate) pkey_index: Option<u16>,
     pub(crate) atomics: Option<bool>,
 }
 
@@ -50,10 +50,23 @@ impl Settings {
             min_registration: params.get("transport_verbs_min_registration")?,
             retry_timeout: exponent(params.get("transport_verbs_retry_timeout")?),
             service_level: params.get("transport_verbs_service_level")?,
-            traffic_class: params.get("transport_verbs_traffic_class")?,
-            pkey_index: params.get("transport_verbs_pkey_index")?,
+            traffic_class: params
+                .get::<i32>("transport_verbs_traffic_class")?
+                .try_into()
+                .ok(),
+            pkey_index: params
+                .get::<i32>("transport_verbs_pkey_index")?
+                .try_into()
+                .ok(),
             atomics: params.get("transport_verbs_atomics")?,
         })
+    }
+
+    #[cfg(test)]
+    pub(crate) fn usual() -> Self {
+        let mut registry = mca_core::param::Registry::new();
+        registry.add("transport", Some("verbs"), params());
+        Self::read(&mca_core::param::Sources::none().resolve(&registry).unwrap()).unwrap()
     }
 }
 

@@ -5,19 +5,25 @@
 mod completions;
 mod events;
 mod memory;
+mod partition;
 mod queues;
+#[cfg(test)]
+mod tests;
 
 use std::ffi::{CStr, c_int};
 use std::io::{self, ErrorKind};
-use std::mem::zeroed;
+use std::mem::{offset_of, zeroed};
 use std::ptr::NonNull;
 use std::sync::Arc;
 
 use rdma_sys as ibv;
 
+use crate::settings::Settings;
+
 pub(crate) use completions::{Completion, Completions};
 pub(crate) use events::{Event, Events};
 pub(crate) use memory::{Buffers, Piece, Registration, Rights};
+pub(crate) use partition::can_talk;
 pub(crate) use queues::{AddressHandle, Path, Place, QueuePair, SharedReceives, Work};
 
 /// An object of libibverbs, and the function that destroys it.
@@ -95,6 +101,11 @@ pub(crate) struct Port {
     pub(crate) reads: u8,
     pub(crate) has_atomics: bool,
     pub(crate) atomic_with_cpu: bool,
+    pub(crate) pkey_index: u16,
+    pub(crate) pkey: u16,
+    pub(crate) traffic_class: u8,
+    /// The most buffers in a shared receive queue.
+    pub(crate) max_receives: u32,
 }
 
 impl Device {
@@ -137,28 +148,58 @@ impl Device {
         }
     }
 
-    pub(crate) fn port(&self, number: u8) -> Result<Port, String> {
+    /// The larger struct whose end its context is. rdma-sys never finds that on a 64-bit host.
+    fn extended(&self) -> Option<*mut ibv::verbs_context> {
+        let context = self.context.raw();
+        let whole = context.wrapping_byte_sub(offset_of!(ibv::verbs_context, context));
+        // SAFETY: the device is open.
+        (unsafe { (*context).abi_compat }.addr() == usize::MAX).then_some(whole.cast())
+    }
+
+    /// Only the extended query tells that mlx5's atomics are atomic with the CPU's.
+    fn attributes(&self) -> Result<ibv::ibv_device_attr, String> {
+        let context = self.context.raw();
+        // SAFETY: the device is open, every extended context has this entry, and zeroes are valid for the struct.
+        unsafe {
+            let mut found = zeroed::<ibv::ibv_device_attr_ex>();
+            let query = self.extended().and_then(|whole| (*whole).query_device_ex);
+            let size = size_of_val(&found);
+            if query.is_none_or(|query| query(context, std::ptr::null(), &mut found, size) != 0) {
+                checked(
+                    ibv::ibv_query_device(context, &mut found.orig_attr),
+                    "query the device",
+                )?;
+            }
+            Ok(found.orig_attr)
+        }
+    }
+
+    pub(crate) fn port(&self, number: u8, settings: &Settings) -> Result<Port, String> {
         const LINK_LAYER_ETHERNET: u8 = 2;
         const GRH_REQUIRED: u8 = 1;
-        // SAFETY: the device is open, and zeroes are valid for both structs.
-        let (device, port) = unsafe {
-            let (mut device, mut port) = (
-                zeroed::<ibv::ibv_device_attr>(),
-                zeroed::<ibv::ibv_port_attr>(),
-            );
-            checked(
-                ibv::ibv_query_device(self.context.raw(), &mut device),
-                "query the device",
-            )?;
+        // SAFETY: the device is open, and zeroes are valid for the struct.
+        let port = unsafe {
+            let mut port = zeroed::<ibv::ibv_port_attr>();
             checked(
                 ibv::___ibv_query_port(self.context.raw(), number, &mut port),
                 "query the port",
             )?;
-            (device, port)
+            port
         };
+        let device = self.attributes()?;
         if device.max_srq == 0 {
             return Err("the device has no shared receive queues; use ucx or ofi".to_owned());
         }
+        let is_roce = port.link_layer == LINK_LAYER_ETHERNET;
+        let table = (0..port.pkey_tbl_len).map(|slot| self.pkey(number, slot).unwrap_or(0));
+        let pkey_index = (settings.pkey_index.or_else(|| partition::choose(table))).unwrap_or(0);
+        let usual_class = || {
+            if is_roce {
+                self.traffic_class(number)
+            } else {
+                0
+            }
+        };
         Ok(Port {
             number,
             is_up: port.state >= ibv::ibv_port_state::IBV_PORT_ACTIVE,
@@ -166,14 +207,37 @@ impl Device {
             last_gid_slot: (port.gid_tbl_len.clamp(1, 256) - 1) as u8,
             mtu: port.active_mtu as u8,
             max_transfer: (port.max_msg_sz as usize).max(1024),
-            always_global: port.link_layer == LINK_LAYER_ETHERNET || port.flags & GRH_REQUIRED != 0,
+            always_global: is_roce || port.flags & GRH_REQUIRED != 0,
             reads: device
                 .max_qp_rd_atom
                 .min(device.max_qp_init_rd_atom)
                 .clamp(1, 16) as u8,
             has_atomics: device.atomic_cap != ibv::ibv_atomic_cap::IBV_ATOMIC_NONE,
             atomic_with_cpu: device.atomic_cap == ibv::ibv_atomic_cap::IBV_ATOMIC_GLOB,
+            pkey_index,
+            pkey: self.pkey(number, pkey_index)?,
+            traffic_class: settings.traffic_class.unwrap_or_else(usual_class),
+            max_receives: device.max_srq_wr as u32,
         })
+    }
+
+    fn pkey(&self, port: u8, slot: u16) -> Result<u16, String> {
+        let mut key = 0;
+        // SAFETY: the device is open.
+        let code = unsafe { ibv::ibv_query_pkey(self.context.raw(), port, slot.into(), &mut key) };
+        checked(
+            code,
+            "read the partition key (see transport_verbs_pkey_index)",
+        )?;
+        Ok(u16::from_be(key))
+    }
+
+    fn traffic_class(&self, port: u8) -> u8 {
+        let path = format!(
+            "/sys/class/infiniband/{}/tc/{port}/traffic_class",
+            self.name
+        );
+        class_in(&std::fs::read_to_string(path).unwrap_or_default())
     }
 
     /// The version of RoCE in a slot, in the kernel's words. Each version of one address has a slot.
@@ -198,11 +262,14 @@ impl Device {
     }
 }
 
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn a_lack_of_descriptors_comes_with_its_remedy() {
-        let error = super::checked(libc::EMFILE, "open the device").unwrap_err();
-        assert!(error.ends_with("raise `ulimit -n`"), "{error}");
-    }
+/// The class that NVIDIA's driver says is set for a whole port, or else the one that RoCE networks usually keep lossless.
+fn class_in(text: &str) -> u8 {
+    let set = || {
+        text.strip_prefix("Global tclass=")?
+            .split_whitespace()
+            .next()?
+            .parse()
+            .ok()
+    };
+    set().unwrap_or(106)
 }

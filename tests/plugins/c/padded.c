@@ -41,7 +41,7 @@ static void open_link(const mca_query *query, const mca_offer *offer, const mca_
     link->max_body = 2000;
 #ifdef MCA_HAS
     link->flags = MCA_LINK_READ_WRITE;
-    link->min_bulk = link->max_bulk = 0;
+    link->min_registration = link->max_bulk = 0;
 #endif
     reply->link(reply, link);
 }

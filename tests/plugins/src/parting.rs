@@ -41,7 +41,7 @@ impl Link for Polls {
     fn abilities(&self) -> Abilities {
         let mut abilities = Abilities::frames(2000);
         (abilities.holds_frames, abilities.reports_death) = (false, true);
-        (abilities.min_bulk, abilities.max_bulk) = (2345, 12_345);
+        abilities.max_bulk = 12_345;
         abilities
     }
 

@@ -152,6 +152,11 @@ impl SimulatedLink {
             end.drained.is_none(),
             "reached for a peer that is being removed"
         );
+        if let (Some(local), Deed::Put(span) | Deed::Get(span)) = (at.local, deed) {
+            let (node, whole) = net.registered[local as usize].expect("it has been deregistered");
+            let offset = span.start().addr().wrapping_sub(whole.start().addr());
+            assert!(node == self.node && whole.part(offset, span.len()).is_some());
+        }
         if end.broken {
             return Outcome::Started;
         }
@@ -232,7 +237,7 @@ impl Link for SimulatedLink {
     }
 
     unsafe fn send_bulk(&mut self, peer: PeerIndex, head: Head, from: Span, token: u64) -> bool {
-        assert!(self.kind.abilities.bulk && from.len() >= self.kind.abilities.min_bulk);
+        assert!(self.kind.abilities.bulk);
         self.push(
             peer,
             head,
@@ -332,12 +337,15 @@ impl Drop for SimulatedLink {
 }
 
 impl RemoteMemory for SimulatedLink {
-    unsafe fn register(&mut self, span: Span, _: Access<'_>) -> Result<Registered, LinkError> {
+    unsafe fn register(&mut self, span: Span, access: Access<'_>) -> Result<Registered, LinkError> {
         assert!(!span.is_empty());
         self.may()?;
-        let registered = &mut self.net.lock().registered;
-        registered.push(Some((self.node, span)));
-        Ok(registered.len() as u64 - 1)
+        let net = &mut *self.net.lock();
+        if let Access::Local = access {
+            net.local.insert(net.registered.len());
+        }
+        net.registered.push(Some((self.node, span)));
+        Ok(net.registered.len() as u64 - 1)
     }
 
     fn deregister(&mut self, registered: Registered) {

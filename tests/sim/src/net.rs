@@ -104,6 +104,8 @@ pub struct Net {
     /// For each node, the peers that it has had traffic with.
     pub(crate) partners: Vec<BTreeSet<usize>>,
     pub(crate) registered: Vec<Option<(usize, Span)>>,
+    /// Those of them that no peer may reach.
+    pub(crate) local: std::collections::HashSet<usize>,
     /// Names and words that frames have carried.
     pub(crate) seen: Vec<u64>,
 }
@@ -129,6 +131,7 @@ impl Shared {
             kinds,
             partners: vec![BTreeSet::new(); nodes],
             registered: Vec::new(),
+            local: Default::default(),
             seen: vec![0],
         })))
     }
@@ -255,10 +258,11 @@ impl Net {
     pub fn uses(&self, bytes: &[u8]) -> bool {
         let inside = |span: Span| bytes.as_ptr_range().contains(&span.start().cast_const());
         let mut ends = self.ends.iter().flatten().flatten();
-        self.registered
-            .iter()
-            .flatten()
-            .any(|found| inside(found.1))
+        // Where registrations last, one is in use only while a peer has its key.
+        let may_last = (self.kinds.iter()).any(|it| it.abilities.min_registration.is_some());
+        let is_used = |name: u64| !may_last || ends.clone().any(|it| it.imported.contains(&name));
+        let mut registered = (0..).zip(&self.registered);
+        registered.any(|(name, found)| found.is_some_and(|it| inside(it.1) && is_used(name)))
             || ends.any(|end| {
                 end.frames.iter().any(|frame| match frame.body {
                     Body::Lent { from, into, .. } => inside(from) || into.is_some_and(inside),
@@ -271,9 +275,18 @@ impl Net {
     /// How many registrations and keys a node holds.
     pub fn holdings(&self, node: usize) -> usize {
         let keys = self.ends.iter().flat_map(|lane| &lane[node]);
-        let registered = self.registered.iter().flatten();
+        let open = (0..self.registered.len()).filter(|name| !self.local.contains(name));
+        let registered = open.filter_map(|name| self.registered[name]);
         keys.map(|end| end.imported.len()).sum::<usize>()
             + registered.filter(|found| found.0 == node).count()
+    }
+
+    /// How many registrations have ever been made, and how many of those have not ended.
+    pub fn registrations(&self) -> (usize, usize) {
+        (
+            self.registered.len(),
+            self.registered.iter().flatten().count(),
+        )
     }
 
     /// `None` if the target has let go of the connection, or is not what the key covers.
@@ -290,6 +303,7 @@ impl Net {
             Deed::Atomic(_) => 8,
         };
         let (_, whole) = self.registered[at.key as usize].filter(|_| !is_gone)?;
+        (!self.local.contains(&(at.key as usize))).then_some(())?;
         let there = whole.part(at.offset as usize, len)?.start();
         // SAFETY: one side is registered, and the other is lent until the deed is reported.
         unsafe {

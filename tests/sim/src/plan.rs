@@ -108,7 +108,6 @@ impl Plan {
             let mut abilities = Abilities::frames(pick(random, &[1024, 8192, 32768]));
             abilities.eager_limit = pick(random, &[64, 1024, usize::MAX]);
             abilities.max_bulk = pick(random, &[40_000, 4 << 20]);
-            abilities.min_bulk = pick(random, &[0, 20_000]);
             abilities.bulk = random.bool();
             abilities.copies_on_cpu = random.bool();
             abilities.atomics = random.bool();
@@ -127,8 +126,13 @@ impl Plan {
                 ..Kind::plain()
             }
         });
+        let mut lanes = Vec::from_iter(lanes);
+        for (at, lane) in lanes.iter_mut().enumerate() {
+            let least = [None, Some(0), Some(1500), Some(30_000)][(seed as usize + at) % 4];
+            lane.abilities.min_registration = least.filter(|_| !lane.abilities.copies_on_cpu);
+        }
         let plan = Self {
-            lanes: lanes.collect(),
+            lanes,
             is_one_host,
             ..Self::plain()
         };

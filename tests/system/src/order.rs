@@ -39,6 +39,15 @@ pub enum Order {
         /// What decides the lengths.
         seed: u64,
     },
+    /// Does the same for so many rounds, and then drops the endpoint with no goodbye: `()`.
+    Desert {
+        /// The peers.
+        peers: Vec<u32>,
+        /// What decides the lengths.
+        seed: u64,
+        /// How many.
+        rounds: u64,
+    },
     /// Starts these sends and leaves them: `()`. They are zeros, so long ones take no memory.
     Offer {
         /// The receiver.

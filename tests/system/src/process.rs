@@ -113,6 +113,15 @@ impl Process {
         }
     }
 
+    /// That answer, if it has come.
+    pub fn try_answer<T: DeserializeOwned>(&mut self) -> Option<Result<T, String>> {
+        match self.answers.try_recv() {
+            Ok(line) => Some(serde_json::from_str(&line).expect("an answer of the order's type")),
+            Err(mpsc::TryRecvError::Empty) => None,
+            Err(_) => panic!("a rank ended with {}", self.child.wait().unwrap()),
+        }
+    }
+
     /// Gives an order that must succeed, and waits for it.
     #[track_caller]
     pub fn ask<T: DeserializeOwned>(&mut self, order: Order) -> T {
@@ -132,6 +141,12 @@ impl Process {
     /// Its process id.
     pub fn id(&self) -> u32 {
         self.child.id()
+    }
+
+    /// Ends its orders, and waits until it has exited.
+    pub fn leave(&mut self) {
+        drop(self.child.stdin.take());
+        assert!(self.child.wait().unwrap().success());
     }
 
     /// Sends it SIGKILL, and waits until it is gone.

@@ -64,6 +64,11 @@ pub fn is_alone() -> bool {
     false
 }
 
+/// How often to repeat something: `thorough` times if `MCATEST_THOROUGH` is set.
+pub fn rounds(quick: u64, thorough: u64) -> u64 {
+    std::env::var_os("MCATEST_THOROUGH").map_or(quick, |_| thorough)
+}
+
 /// The root of the checkout.
 pub fn root() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")

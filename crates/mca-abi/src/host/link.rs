@@ -58,13 +58,14 @@ impl LoadedLink {
         if link.max_bulk != 0 {
             abilities.max_bulk = link.max_bulk;
         }
-        abilities.min_bulk = link.min_bulk;
         abilities.holds_frames = ops.holds.is_some();
         abilities.reports_death = link.flags & table::LINK_REPORTS_DEATH != 0;
-        abilities.recalls_bulk = link.flags & table::LINK_KEEPS_BULK == 0;
         abilities.bulk = ops.send_bulk.is_some();
         abilities.copies_on_cpu = link.copies_on_cpu;
         abilities.atomics = memory.is_some_and(|memory| memory.atomic.is_some());
+        abilities.paces_gets = link.flags & table::LINK_PACES_GETS != 0;
+        abilities.min_registration =
+            (memory.and_then(|memory| memory.transfer)).map(|_| link.min_registration);
         let loaded = Self {
             state: link.state,
             send,

@@ -16,6 +16,7 @@ pub(super) struct Memory {
     put: table::Transfer,
     get: table::Transfer,
     atomic: Option<table::Atomic>,
+    transfer: Option<table::TransferWithin>,
     register: table::Register,
     deregister: table::Deregister,
     export: table::ExportKey,
@@ -31,12 +32,32 @@ impl Memory {
             put: ops.put?,
             get: ops.get?,
             atomic: ops.atomic,
+            transfer: ops.transfer,
             register: ops.register_memory?,
             deregister: ops.deregister?,
             export: ops.export_key?,
             import: ops.import_key?,
             release: ops.release_key?,
         })
+    }
+
+    /// # Safety
+    ///
+    /// As for [`RemoteMemory::put`] or [`RemoteMemory::get`].
+    #[inline]
+    unsafe fn transfer(&mut self, is_put: bool, span: Span, at: Target, token: u64) -> Outcome {
+        let (link, start, len) = (self.state, span.start(), span.len());
+        let plain = if is_put { self.put } else { self.get };
+        // SAFETY: the link is open, and the caller lends the span on the header's terms.
+        let code = unsafe {
+            match self.transfer.zip(at.local) {
+                Some((within, local)) => within(
+                    link, is_put, start, len, local, at.peer, at.key, at.offset, token,
+                ),
+                None => plain(link, start, len, at.peer, at.key, at.offset, token),
+            }
+        };
+        outcome(code, 0)
     }
 }
 
@@ -55,6 +76,7 @@ impl RemoteMemory for Memory {
             Access::Write => (table::ACCESS_WRITE, -1),
             Access::Region(file) => (table::ACCESS_REGION, file.as_raw_fd()),
             Access::ReadWrite if self.knows_read_write => (table::ACCESS_READ_WRITE, -1),
+            Access::Local if self.transfer.is_some() => (table::ACCESS_LOCAL, -1),
             _ => {
                 return Err(LinkError::new(
                     "the plugin does not know this kind of access",
@@ -103,39 +125,13 @@ impl RemoteMemory for Memory {
     }
 
     unsafe fn put(&mut self, from: Span, to: Target, token: u64) -> Outcome {
-        // SAFETY: the link is open, and the caller lends the span on the header's terms.
-        outcome(
-            unsafe {
-                (self.put)(
-                    self.state,
-                    from.start(),
-                    from.len(),
-                    to.peer,
-                    to.key,
-                    to.offset,
-                    token,
-                )
-            },
-            0,
-        )
+        // SAFETY: the same terms.
+        unsafe { self.transfer(true, from, to, token) }
     }
 
     unsafe fn get(&mut self, into: Span, from: Target, token: u64) -> Outcome {
-        // SAFETY: the link is open, and the caller lends the span on the header's terms.
-        outcome(
-            unsafe {
-                (self.get)(
-                    self.state,
-                    into.start(),
-                    into.len(),
-                    from.peer,
-                    from.key,
-                    from.offset,
-                    token,
-                )
-            },
-            0,
-        )
+        // SAFETY: the same terms.
+        unsafe { self.transfer(false, into, from, token) }
     }
 
     fn atomic(&mut self, operation: Atomic, at: Target, token: u64) -> Outcome {

@@ -53,6 +53,7 @@ pub(super) unsafe fn hand_over(mut link: Box<dyn Link>, reply: *mut Reply) {
         put: Some(put),
         get: Some(get),
         atomic: abilities.atomics.then_some(atomic),
+        transfer: abilities.min_registration.and(Some(transfer)),
     });
     let opened = table::Link {
         size: table::Link::SIZE,
@@ -73,9 +74,9 @@ pub(super) unsafe fn hand_over(mut link: Box<dyn Link>, reply: *mut Reply) {
         copies_on_cpu: abilities.copies_on_cpu,
         flags: table::LINK_READ_WRITE
             | (table::LINK_REPORTS_DEATH * u64::from(abilities.reports_death))
-            | (table::LINK_KEEPS_BULK * u64::from(!abilities.recalls_bulk)),
+            | (table::LINK_PACES_GETS * u64::from(abilities.paces_gets)),
         max_bulk: abilities.max_bulk,
-        min_bulk: abilities.min_bulk,
+        min_registration: abilities.min_registration.unwrap_or(0),
     };
     // SAFETY: the caller passes the host's reply, which copies all of this.
     unsafe { ((*reply).link)(reply, &opened) }
@@ -235,6 +236,7 @@ operations! {
                 table::ACCESS_WRITE => Access::Write,
                 table::ACCESS_REGION => Access::Region(BorrowedFd::borrow_raw(file)),
                 table::ACCESS_READ_WRITE => Access::ReadWrite,
+                table::ACCESS_LOCAL => Access::Local,
                 _ => return Err(LinkError::new("the plugin does not know this kind of access")),
             };
             memory(link)?.register(Span::new(start, len), access)
@@ -267,6 +269,11 @@ operations! {
 
     fn get(into: *mut u8, len: usize, peer: u32, key: u64, offset: u64, token: u64) -> u32 {
         this.operate(|memory| memory.get(Span::new(into, len), Target::new(peer, key, offset), token)).0
+    }
+
+    fn transfer(is_put: bool, start: *mut u8, len: usize, local: u64, peer: u32, key: u64, offset: u64, token: u64) -> u32 {
+        let (span, at) = (Span::new(start, len), Target::new(peer, key, offset).within(Some(local)));
+        this.operate(|memory| if is_put { memory.put(span, at, token) } else { memory.get(span, at, token) }).0
     }
 
     fn atomic(operation: u32, operand: u64, expected: u64, peer: u32, key: u64, offset: u64, token: u64, found: *mut u64) -> u32 {

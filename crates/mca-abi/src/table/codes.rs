@@ -77,10 +77,11 @@ pub(crate) const ACCESS_READ: u32 = 0;
 pub(crate) const ACCESS_WRITE: u32 = 1;
 pub(crate) const ACCESS_REGION: u32 = 2;
 pub(crate) const ACCESS_READ_WRITE: u32 = 3;
+pub(crate) const ACCESS_LOCAL: u32 = 4;
 
 pub(crate) const LINK_REPORTS_DEATH: u64 = 1;
 pub(crate) const LINK_READ_WRITE: u64 = 2;
-pub(crate) const LINK_KEEPS_BULK: u64 = 4;
+pub(crate) const LINK_PACES_GETS: u64 = 4;
 
 pub(crate) const ATOMIC_ADD: u32 = 0;
 pub(crate) const ATOMIC_SWAP: u32 = 1;

@@ -66,7 +66,7 @@ fn the_header_matches() {
     plain!(ALIAS_COMPONENT);
     plain!(OUTCOME_FULL, OUTCOME_STARTED, OUTCOME_DONE);
     plain!(ACCESS_READ_WRITE, LINK_REPORTS_DEATH, LINK_READ_WRITE);
-    plain!(LINK_KEEPS_BULK);
+    plain!(LINK_PACES_GETS, ACCESS_LOCAL);
 
     let mut source = crate::HEADER.to_owned();
     for (expression, value) in facts {

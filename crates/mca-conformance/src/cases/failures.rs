@@ -13,6 +13,7 @@ pub(super) const CASES: &[Case] = &[
     Case::new("failure::vanished_in_a_transfer", 2, vanished_in_a_transfer).losing_a_peer(),
     Case::new("failure::gone_before_first_contact", 3, gone_before_contact).losing_a_peer(),
     Case::new("failure::silent", 3, silent).losing_a_peer(),
+    Case::new("failure::frozen_in_a_transfer", 3, frozen_in_a_transfer).losing_a_peer(),
     Case::new("failure::close_has_a_deadline", 2, close_has_a_deadline)
         .with(&[("transport_close_timeout", "200ms")]),
 ];
@@ -116,6 +117,45 @@ fn silent(rank: &mut Rank) {
     rank.give(partner, 4, 8);
     rank.collect(patient, partner, 4, 8);
     rank.meet();
+}
+
+/// Rank 2 stops, is removed, and wakes when rank 0 has used its buffers again. Rank 1 is not held up.
+fn frozen_in_a_transfer(rank: &mut Rank) {
+    let len = if rank.is_light() { 2 } else { 8 } * rank.large();
+    rank.others().for_each(|peer| rank.converse(peer));
+    rank.meet();
+    if rank.index == 1 {
+        rank.meet();
+        rank.take(0, 3, len);
+        rank.meet();
+        return rank.meet();
+    }
+    let other = 2 - rank.index;
+    let (receive, send) = (
+        rank.post(Match::new(other, 1), len),
+        rank.offer(other, 1, len),
+    );
+    // This comes behind the announcement, so the transfers have begun.
+    rank.converse(other);
+    if rank.index == 2 {
+        rank.meet_idle();
+        rank.meet_idle();
+        let done = rank.wait(receive);
+        done.result
+            .iter()
+            .for_each(|_| verify(1, done.buffer.bytes()));
+        rank.wait(send);
+        return rank.meet();
+    }
+    rank.meet_idle();
+    rank.remove_peer(2);
+    rank.give(1, 3, len);
+    let mut back = [receive, send].map(|request| rank.wait(request).buffer);
+    back.iter_mut().for_each(|it| it.bytes_mut().fill(0xEE));
+    rank.meet();
+    rank.meet();
+    assert!(back[0].bytes() == vec![0xEE; len], "it was written later");
+    assert!(rank.failure(1).is_none());
 }
 
 /// A send that nobody receives makes closing fail, not hang.

@@ -11,6 +11,8 @@ use crate::rank::Rank;
 pub(super) const CASES: &[Case] = &[
     Case::new("own::typed_parts", 2, typed_parts),
     Case::new("own::scope", 2, scope),
+    Case::new("own::reused_buffers", 2, reused_buffers),
+    Case::new("own::constant", 2, constant).with(REMOTE_MEMORY),
     Case::new("own::shared_region", 2, shared_region).with(REMOTE_MEMORY),
     Case::new("own::handed_over_region", 2, handed_over_region).with(REMOTE_MEMORY),
     Case::new("own::blocks", 2, blocks).with(REMOTE_MEMORY),
@@ -67,6 +69,47 @@ fn scope(rank: &mut Rank) {
     });
     result.unwrap();
     verify(4, &into);
+}
+
+/// Each message has the bytes that its buffer has now, however long that has been registered.
+fn reused_buffers(rank: &mut Rank) {
+    const LEN: usize = 1 << 20;
+    let mut buffer = Buffer::from(vec![0; LEN]);
+    for serial in 0..if rank.is_light() { 10 } else { 1000 } {
+        let marks = (0..LEN).step_by(LEN / 16).zip((serial as u8..=255).cycle());
+        let op = if rank.index == 0 {
+            marks
+                .clone()
+                .for_each(|(at, mark)| buffer.bytes_mut()[at] = mark);
+            Op::send(1, serial, buffer)
+        } else {
+            Op::recv(Match::new(0, serial), buffer)
+        };
+        buffer = rank.run(op).into_result().unwrap().1;
+        assert!(
+            marks
+                .into_iter()
+                .all(|(at, mark)| buffer.bytes()[at] == mark)
+        );
+    }
+}
+
+/// Pages that cannot be written, which some libraries cannot register.
+fn constant(rank: &mut Rank) {
+    static CONSTANT: [u8; 200_000] = [7; 200_000];
+    let (partner, mut found) = (rank.partner(), vec![0; CONSTANT.len()]);
+    let region = rank.expose(2 * CONSTANT.len()).unwrap();
+    let remote = partners_region(rank, &region);
+    rank.put(remote, 0, &CONSTANT).unwrap();
+    let put = Op::put(remote, CONSTANT.len(), Buffer::shared(&CONSTANT[..]));
+    rank.run(put).result.unwrap();
+    let send = rank.isend(partner, 1, Buffer::shared(&CONSTANT[..]));
+    rank.recv(Match::new(partner, 1), &mut found).unwrap();
+    rank.complete([send]);
+    for offset in [0, CONSTANT.len(), 0] {
+        assert!(found == CONSTANT);
+        region.read(offset, &mut found).unwrap();
+    }
 }
 
 fn shared_region(rank: &mut Rank) {

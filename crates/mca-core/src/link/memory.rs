@@ -66,6 +66,9 @@ pub enum Access<'a> {
     Region(BorrowedFd<'a>),
     /// Read and write it: long-lived memory that its owner has handed over, and that has no file.
     ReadWrite,
+    /// Nothing: it is for this link's own puts and gets. Only a link with a
+    /// [`min_registration`](super::Abilities::min_registration) is given it.
+    Local,
 }
 
 /// A link's name for memory that it has registered.
@@ -84,13 +87,28 @@ pub struct Target {
     pub key: Imported,
     /// Bytes from the start of what the peer registered.
     pub offset: u64,
+    /// A registration that has the operation's local span in it: for [`Access::Local`], or in a put for
+    /// [`Access::Read`]. It lasts until the operation has finished or the peer is removed.
+    pub local: Option<Registered>,
 }
 
 impl Target {
     /// The place at `offset` under a peer's key.
     #[inline]
     pub fn new(peer: PeerIndex, key: Imported, offset: u64) -> Self {
-        Self { peer, key, offset }
+        Self {
+            peer,
+            key,
+            offset,
+            local: None,
+        }
+    }
+
+    /// The same, with this as its [`local`](Self::local).
+    #[inline]
+    #[must_use]
+    pub fn within(self, local: Option<Registered>) -> Self {
+        Self { local, ..self }
     }
 }
 
@@ -139,7 +157,7 @@ pub enum Outcome {
 ///
 /// Operations are in no order, among themselves or with frames. The caller checks offsets against
 /// the length that the peer stated, and asks for at most 1 GiB at a time. Where the device needs
-/// the local side registered too, the link sees to that.
+/// the local side registered too, and [`Target::local`] names nothing, the link sees to that.
 pub trait RemoteMemory {
     /// Opens `span`, which is not empty, to peers. On an error the caller copies through frames.
     ///

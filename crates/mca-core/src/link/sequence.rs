@@ -10,5 +10,5 @@ mod tests;
 mod wire;
 
 pub use peers::{Peer, Peers};
-pub use sequencer::{Landing, Sequencer};
-pub use wire::{HEADER, Header, Outbound, seal, unseal};
+pub use sequencer::{Landing, Notice, Sequencer};
+pub use wire::{FLUSH, HEADER, Header, Outbound, RECEIPT, seal, unseal};

@@ -26,11 +26,18 @@ impl Engine {
         let suits = |lane: &Lane| {
             let link = self.links[lane.link].abilities;
             match settings.rndv_mode {
-                Mode::Auto => !link.copies_on_cpu || (!link.bulk && len >= SINGLE_COPY),
+                Mode::Auto if link.copies_on_cpu => !link.bulk && len >= SINGLE_COPY,
+                Mode::Auto => len >= self.least_registered(lane.link),
                 mode => mode != Mode::Frames,
             }
         };
         them.good_lanes(self.width(len), |lane| lane.memory && suits(lane))
+    }
+
+    /// The shortest message that is registered on a link. A mode that is forced registers any.
+    pub(super) fn least_registered(&self, link: usize) -> usize {
+        let least = self.links[link].abilities.min_registration;
+        (least.filter(|_| self.state.settings.rndv_mode == Mode::Auto)).unwrap_or(0)
     }
 
     fn width(&self, len: usize) -> usize {
@@ -139,11 +146,12 @@ impl Engine {
     fn ask(&mut self, index: u32, part: Part, by_put: bool) {
         let (lane, offset, len) = (part.lane, part.offset, part.len);
         let span = self.state.requests[index].span.part(offset, len);
-        let key =
-            (span.filter(|_| by_put)).and_then(|s| self.export_rkey(index, lane, s, Access::Write));
+        let (peer, name) = (self.state.peer_of(index), self.state.requests.name(index));
+        let key = self.export_rkey(peer, lane, |this, link| {
+            this.register_once(index, link, span.filter(|_| by_put)?, Access::Write)
+        });
         let key = key.as_deref().unwrap_or_default();
         let by = LaneKey { lane, key };
-        let (peer, name) = (self.state.peer_of(index), self.state.requests.name(index));
         let rendezvous = self.state.rendezvous_of(index);
         rendezvous.parts.push(part);
         rendezvous.pending += 1;

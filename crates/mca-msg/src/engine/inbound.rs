@@ -104,7 +104,7 @@ unsafe impl Sink for Inbound<'_> {
             && self.state.hears(flight.peer)
         {
             self.state.peers[flight.peer].lanes[flight.lane].flights -= 1;
-            self.state.land(&flight, value);
+            self.state.land(flight, value);
         }
     }
 

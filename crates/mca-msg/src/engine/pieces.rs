@@ -30,7 +30,13 @@ impl State {
 
     /// Notes that a link has finished a piece, with the value that an atomic found.
     #[inline(always)]
-    pub(super) fn land(&mut self, &InFlight { peer, lane, piece }: &InFlight, value: u64) {
+    pub(super) fn land(&mut self, mut flight: InFlight, value: u64) {
+        if let Some(bounce) = flight.bounce.take() {
+            self.unbounce(&flight, bounce);
+        }
+        let InFlight {
+            peer, lane, piece, ..
+        } = flight;
         let (them, len) = (&mut self.peers[peer], piece.span.len());
         if let (Some(bond), Verb::Put(_) | Verb::Get(_) | Verb::Atomic(..)) =
             (&mut them.bond, piece.verb)

@@ -96,6 +96,7 @@ impl Engine {
             match dropped {
                 Dropped::Region(region) => self.begin_withdrawal(region, None),
                 Dropped::Message(name) => self.state.unclaim(name),
+                Dropped::Pin(link, registered) => self.deregister(link, registered),
             }
         }
     }

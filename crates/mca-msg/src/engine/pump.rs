@@ -2,7 +2,7 @@
 
 #![allow(unsafe_code)]
 
-use mca_core::link::{Head, Outcome, Target};
+use mca_core::link::{Head, Link, Outcome, Target};
 use mca_sys::copy_shared;
 
 use super::{Engine, WARM};
@@ -15,7 +15,7 @@ use crate::wire::{self, LaneKey, Stripe};
 /// About the most that one call copies, so that it holds up neither its caller nor other peers.
 pub(super) const MAX_COPY: usize = 1 << 20;
 /// The most that a device moves in one put or get, so that each end sees that the other is alive.
-const MAX_PIECE: usize = 4 << 20;
+pub(super) const MAX_PIECE: usize = 4 << 20;
 /// The most that any link is asked for at once.
 const MAX_PACED: usize = 1 << 30;
 /// Through shared memory, short frames let the receiver copy out while the sender still copies in.
@@ -239,7 +239,15 @@ impl Engine {
         if !own.is_polled {
             self.links[link].wake(own);
         }
-        let (len, outcome) = self.start_piece(link, peer, transfer);
+        let (len, outcome, bounce) = match transfer.verb {
+            Verb::Put(_) | Verb::Get(_) if self.must_register(link) => {
+                self.start_on_device(peer, lane, transfer)
+            }
+            _ => {
+                let (len, outcome) = self.start_piece(link, peer, transfer);
+                (len, outcome, None)
+            }
+        };
         let (piece, rest) = (transfer.before(len), transfer.after(len));
         if outcome == Outcome::Full {
             return None;
@@ -247,15 +255,34 @@ impl Engine {
         if rest.is_some() {
             *self.state.pending_of(piece.owner) += 1;
         }
-        let flight = InFlight { peer, lane, piece };
+        let copied = bounce.as_ref().map_or(0, |_| len);
+        let flight = InFlight {
+            peer,
+            lane,
+            piece,
+            bounce,
+        };
         if let Outcome::Done(value) = outcome {
-            self.state.land(&flight, value);
+            self.state.land(flight, value);
             budget.spend(len);
         } else {
             self.state.take_off(flight);
-            budget.spend(0);
+            budget.spend(copied);
         }
         Some(rest)
+    }
+
+    #[inline(always)]
+    pub(super) fn use_link(&mut self, link: usize) -> &mut dyn Link {
+        let slot = &mut self.links[link];
+        slot.warmth = WARM;
+        self.unflushed |= slot.needs_flush;
+        &mut *slot.link
+    }
+
+    #[inline(always)]
+    pub(super) fn must_register(&self, link: usize) -> bool {
+        self.links[link].abilities.min_registration.is_some()
     }
 
     /// Hands the start of a transfer to a link. If it is `Started`, the next flight must be its.
@@ -267,9 +294,8 @@ impl Engine {
         transfer: Transfer,
     ) -> (usize, Outcome) {
         let token = self.state.flights.vacant_key() as u64;
+        self.use_link(link);
         let slot = &mut self.links[link];
-        slot.warmth = WARM;
-        self.unflushed |= slot.needs_flush;
         let most = match (transfer.owner, transfer.verb) {
             (Owner::Message(_), Verb::Get(_)) if slot.abilities.paces_gets => MAX_PACED,
             _ if slot.abilities.copies_on_cpu => MAX_COPY,
@@ -317,8 +343,7 @@ impl Engine {
         let slot = &mut self.links[link];
         let abilities = slot.abilities;
         let span = cut(transfer.span, abilities.max_bulk.max(abilities.max_body)).0;
-        let is_bulk = abilities.bulk && span.len() >= abilities.min_bulk;
-        if is_bulk && !is_ordered && (abilities.recalls_bulk || !is_bonded) {
+        if abilities.bulk && !is_ordered {
             // SAFETY: as in `start_piece`.
             let is_sent = unsafe { slot.link.send_bulk(peer, head, span, token) };
             return (

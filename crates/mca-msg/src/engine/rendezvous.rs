@@ -20,22 +20,31 @@ use crate::wire::{self, LaneKey, Stripe};
 const MAX_PENDING: usize = 1 << 12;
 
 impl Engine {
-    /// Registers part of a request's span on a lane, and makes the peer's key to it.
-    pub(super) fn export_rkey(
+    /// Registers part of a request's span, until the request ends.
+    pub(super) fn register_once(
         &mut self,
         index: u32,
-        lane: usize,
+        link: usize,
         span: Span,
         access: Access<'_>,
-    ) -> Option<Vec<u8>> {
-        let slot = &self.state.requests[index];
-        let peer = slot.status.peer;
-        let link = self.state.peers[peer].lanes[lane].link;
+    ) -> Option<Registered> {
         let memory = self.links[link].link.remote_memory()?;
         // SAFETY: the span is valid until the request finishes, after `end_rendezvous`.
         let registered = unsafe { memory.register(span, access) }.ok()?;
-        (self.state.rendezvous[slot.detail].registered).push((link, registered));
-        let mut key = Vec::new();
+        (self.state.rendezvous_of(index).registered).push((link, registered));
+        Some(registered)
+    }
+
+    /// The peer's key to what `register` has registered on a lane's link.
+    pub(super) fn export_rkey(
+        &mut self,
+        peer: Peer,
+        lane: usize,
+        register: impl FnOnce(&mut Self, usize) -> Option<Registered>,
+    ) -> Option<Vec<u8>> {
+        let link = self.state.peers[peer].lanes[lane].link;
+        let (registered, mut key) = (register(self, link)?, Vec::new());
+        let memory = self.links[link].link.remote_memory()?;
         memory.export(registered, peer, &mut key).ok()?;
         (!key.is_empty() && key.len() < LaneKey::ROOM - 32).then_some(key)
     }
@@ -53,15 +62,12 @@ impl Engine {
     /// Announces the send at the front of its peer's queue. False means no room or no credit.
     pub(super) fn announce(&mut self, index: u32) -> bool {
         let slot = &self.state.requests[index];
-        let (
-            Status {
-                peer,
-                comm,
-                tag,
-                len,
-            },
-            span,
-        ) = (slot.status, slot.span);
+        let Status {
+            peer,
+            comm,
+            tag,
+            len,
+        } = slot.status;
         if self.state.peers[peer].announcements == 0 {
             return false;
         }
@@ -70,7 +76,8 @@ impl Engine {
             let mut body = wire::words(&[len as u64, comm.0.into()]);
             if len > 0 && self.state.settings.rndv_mode != Mode::Put {
                 for lane in self.zero_copy_lanes(peer, len) {
-                    if let Some(key) = &self.export_rkey(index, lane, span, Access::Read) {
+                    let register = |this: &mut Self, link| this.register_send(index, link);
+                    if let Some(key) = &self.export_rkey(peer, lane, register) {
                         LaneKey { lane, key }.write(&mut body);
                     }
                 }
@@ -177,6 +184,9 @@ impl Engine {
         }
         for (link, key) in rendezvous.imported {
             self.release_rkey(link, peer, key);
+        }
+        if !rendezvous.is_answered {
+            self.unpin_send(rendezvous.pinned);
         }
         for (link, registered) in rendezvous.registered {
             self.deregister(link, registered);

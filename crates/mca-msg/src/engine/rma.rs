@@ -160,8 +160,8 @@ impl Engine {
         }
         if self.state.requests[index].detail == 0 {
             self.state.requests.finish(index);
-        } else if step.span.len() >= STRIPED {
-            // Its stripes were only queued, and the caller may now compute for a long time.
+        } else if step.span.len() >= STRIPED || self.has_device {
+            // Its pieces were only queued, and the caller may now compute for a long time.
             self.run_pending();
         }
         request
@@ -267,6 +267,9 @@ impl Engine {
                 Outcome::Done(apply(step, own).unwrap_or(0))
             });
         };
+        if self.must_register(link) && !step.is_atomic() {
+            return Outcome::Full;
+        }
         let outcome = self.start_piece(link, remote.peer, step.transfer(0, key)).1;
         if outcome != Outcome::Full && !step.is_atomic() {
             self.state.count(remote.peer, lane, step.action, len);
@@ -298,8 +301,12 @@ impl Engine {
             self.state.peers[peer].lanes[first]
                 .pace
                 .ask(len, self.state.now);
-            let (lane, piece) = (first, step.transfer(index, key));
-            return self.state.take_off(InFlight { peer, lane, piece });
+            return self.state.take_off(InFlight {
+                peer,
+                lane: first,
+                piece: step.transfer(index, key),
+                bounce: None,
+            });
         }
         let keys = self.state.regions.attachments[remote.index].keys.clone();
         let lanes = keys.iter().map(|&(lane, ..)| lane);

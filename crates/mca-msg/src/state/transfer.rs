@@ -1,13 +1,16 @@
 //! Data that is on its way: rendezvous, one-sided operations, and the pieces of both.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use mca_core::link::{Atomic, Head, Imported, Registered, Span};
 use slab::Slab;
 use smallvec::SmallVec;
 
+use crate::buffer::Buffer;
 use crate::error::TransferError;
 use crate::message::Peer;
+use crate::pins::{Pins, Use};
 use crate::region::RemoteRegion;
 
 /// What a poll left to do, because it needs a link.
@@ -50,6 +53,8 @@ pub(crate) struct InFlight {
     pub(crate) peer: Peer,
     pub(crate) lane: usize,
     pub(crate) piece: Transfer,
+    /// What the link was given in place of the piece's span.
+    pub(crate) bounce: Option<Buffer>,
 }
 
 #[derive(Clone, Copy)]
@@ -118,6 +123,8 @@ pub(crate) struct Rendezvous {
     /// Sender: the RTS, until it is sent. Receiver: the bytes that it read by each lane.
     pub(crate) body: Vec<u8>,
     pub(crate) registered: Vec<(usize, Registered)>,
+    /// Sender: the registrations that it has exported, and that last as long as its buffer.
+    pub(crate) pinned: Vec<(Arc<Pins>, Use)>,
     pub(crate) imported: Vec<(usize, Imported)>,
 }
 

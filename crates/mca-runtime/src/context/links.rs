@@ -102,11 +102,12 @@ impl Context {
                 .map(|it| it.port.transport.clone())
                 .collect()
         };
+        let job_size = job.map(|(cards, _)| cards.len());
         let mut open: Vec<(PlannedPort, Box<dyn Link>)> = Vec::new();
         let mut lineup = loop {
             let lineup = self.settle(&self.machine, decide, relies_on)?;
             open.retain(|(opened, _)| lineup.ports.iter().any(|wanted| is_same(opened, wanted)));
-            if self.open_missing(&lineup.ports, identity, &mut open)? {
+            if self.open_missing(&lineup.ports, identity, job_size, &mut open)? {
                 break lineup;
             }
         };
@@ -136,6 +137,7 @@ impl Context {
         &self,
         wanted: &[PlannedPort],
         identity: Identity,
+        job_size: Option<usize>,
         open: &mut Vec<(PlannedPort, Box<dyn Link>)>,
     ) -> Result<bool, Error> {
         for planned in wanted {
@@ -149,7 +151,8 @@ impl Context {
             else {
                 continue;
             };
-            let opening = Opening::new(offer, &self.machine, &self.params, identity);
+            let mut opening = Opening::new(offer, &self.machine, &self.params, identity);
+            opening.job_size = job_size;
             match keeping_signals(|| provider.component.open(&opening)) {
                 Ok(link) => open.push((planned.clone(), link)),
                 Err(cause) => {

@@ -14,13 +14,6 @@ pub(crate) enum Operation {
         to: fi_addr_t,
         flags: u64,
     },
-    ReceiveTagged {
-        tag: u64,
-    },
-    SendTagged {
-        to: fi_addr_t,
-        tag: u64,
-    },
     Read {
         from: fi_addr_t,
         address: u64,
@@ -37,10 +30,8 @@ impl Operation {
     /// The address that it goes to.
     pub(crate) fn remote(self) -> Option<fi_addr_t> {
         match self {
-            Self::Receive | Self::ReceiveTagged { .. } => None,
-            Self::Send { to, .. } | Self::SendTagged { to, .. } | Self::Write { to, .. } => {
-                Some(to)
-            }
+            Self::Receive => None,
+            Self::Send { to, .. } | Self::Write { to, .. } => Some(to),
             Self::Read { from, .. } => Some(from),
         }
     }
@@ -119,14 +110,6 @@ impl Endpoint {
                         sendmsg(ep, &message, flags | sys::FI_COMPLETION)
                     )
                 }
-                Operation::ReceiveTagged { tag } => call!(
-                    tables.tagged,
-                    recv(ep, start, len, descriptor, ANYONE, tag, 0, context)
-                ),
-                Operation::SendTagged { to, tag } => call!(
-                    tables.tagged,
-                    send(ep, start, len, descriptor, to, tag, context)
-                ),
                 Operation::Read { from, address, key } => call!(
                     tables.rma,
                     read(ep, start, len, descriptor, from, address, key, context)
@@ -155,12 +138,15 @@ impl Endpoint {
         })
     }
 
-    /// Asks for a receive to end. It still gives a completion, and one under way goes on.
-    pub(crate) fn cancel(&self, context: *mut c_void) {
-        if let Ok(tables) = self.live() {
-            // SAFETY: the endpoint is open, and the context is only compared.
-            unsafe { call!(tables.ops, cancel(self.endpoint.fid(), context)) };
-        }
+    /// The code of the next error that belongs to no operation.
+    pub(crate) fn next_event(&self) -> Option<c_int> {
+        let events = self.events.0;
+        // The second is room for the fields that later releases append.
+        let mut error = [sys::fi_eq_err_entry::default(); 2];
+        // SAFETY: the queue is open.
+        let is_read = !events.is_null()
+            && unsafe { call!((*events).ops, readerr(events, error.as_mut_ptr(), 0)) } > 0;
+        is_read.then_some(error[0].err)
     }
 
     /// Makes progress, and hands `each` a batch of contexts with their lengths or error codes.

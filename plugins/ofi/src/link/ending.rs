@@ -1,120 +1,79 @@
 //! Getting lent memory back from libfabric, which has no call that cuts off one peer.
+//!
+//! Only a card's own puts and gets are lent any. A frozen peer's card still answers those.
 
+use std::mem;
 use std::time::Duration;
 
-use mca_core::link::{LinkError, PeerIndex};
-use mca_core::log;
+use mca_core::link::PeerIndex;
 
 use super::OfiLink;
-use super::probe::Probe;
-use super::task::{Stage, Task};
-use crate::endpoint::Operation;
+use super::task::{Lent, Stage, Task};
+use crate::facts::{Closing, Rma};
 
-/// How long transfers of lent memory get to end when their peer is cut.
-const DRAIN_TIME: Duration = Duration::from_secs(1);
-/// The same on a device, whose own retries run out sooner. Closing the endpoint would cost every peer its port.
-const DEVICE_DRAIN_TIME: Duration = Duration::from_secs(20);
-/// After this much of it, see whether the peer still exists.
-const PROBE_TIME: Duration = Duration::from_millis(50);
-/// The most that counts from one poll to the next, since transfers move only in polls.
-const MAX_STEP: Duration = Duration::from_millis(10);
-
-/// The wait for the transfers of a peer that is cut.
-#[derive(Default)]
-pub(super) struct Drain {
-    waited: Duration,
-    asked_at: Duration,
-    probe: Probe,
-    is_gone: bool,
-    /// Whether a receive was cancelled, whose message may yet come.
-    cancelled: bool,
-}
-
-impl Drain {
-    /// `listener` is the peer's name, if that is a socket's address.
-    fn step(&mut self, now: Duration, listener: Option<&[u8]>) {
-        self.waited += now.saturating_sub(self.asked_at).min(MAX_STEP);
-        self.asked_at = now;
-        if !self.is_gone && self.waited >= PROBE_TIME {
-            self.is_gone = listener.is_some_and(|name| self.probe.is_refused(name));
-        }
-    }
-}
+/// How long transfers get to end when their peer is cut, before their registrations are ended under them.
+/// A card's retries have mostly run out by then.
+const DRAIN_TIME: Duration = Duration::from_secs(10);
 
 impl OfiLink {
-    /// Stops hearing a peer, and asks for the memory lent for it.
+    /// Stops hearing a peer, and drops what the provider does not have yet.
     pub(super) fn cut(&mut self, index: PeerIndex) {
         let was_connecting = (self.peers.get(index)).is_some_and(|peer| peer.is_connecting());
         if self.peers.cut(index, &mut self.sequencer).is_none() {
             return;
         }
-        self.drop_leftovers(index, true);
-        let mut drain = Drain::default();
         for number in self.tasks.find(|task| task.peer == Some(index)) {
-            let Some(task) = self.tasks.get(number) else {
-                continue;
-            };
-            if task.stage != Stage::Started {
-                self.waiting.retain(|&waiting| waiting != number);
-                self.end_task(number);
-                continue;
-            }
-            self.is_spoiled |= task.borrows();
-            if let Operation::ReceiveTagged { tag } = task.operation {
-                self.leftovers.note(index, tag, task.local.span.len());
-                drain.cancelled = true;
-                self.endpoint.cancel(self.tasks.context(number));
+            match self.tasks.get(number) {
+                Some(task) if task.stage == Stage::Started => self.is_spoiled |= task.borrows(),
+                _ => {
+                    self.waiting.retain(|&waiting| waiting != number);
+                    self.end_task(number);
+                }
             }
         }
         self.is_spoiled |= self.lose_keys(index) || was_connecting;
-        self.reports.retain(|&(peer, _)| peer != index);
+        self.done.retain(|&(peer, _)| peer != index);
         self.stalls.remove(index);
-        self.drains.insert(index, drain);
+        self.drains.insert(index, self.peers.now() + DRAIN_TIME);
     }
 
     /// Whether the provider is done with the memory lent for a peer that is cut.
-    pub(super) fn drain(&mut self, index: PeerIndex) -> bool {
-        let now = self.peers.now();
-        let (Some(peer), Some(drain)) = (self.peers.get(index), self.drains.get_mut(index)) else {
+    pub(super) fn drain(&mut self, index: PeerIndex, may_wait: bool) -> bool {
+        let Some(&deadline) = self.drains.get(index) else {
             return true;
         };
-        // rxm never ends a send whose receiver died before fetching it, but nothing will read it now.
-        let is_forsaken =
-            |task: &Task| drain.is_gone && matches!(task.operation, Operation::SendTagged { .. });
-        let is_lent =
-            |task: &Task| task.peer == Some(index) && task.borrows() && !is_forsaken(task);
-        if !self.tasks.iter().any(is_lent) {
-            return true;
+        let is_lent = |task: &Task| task.peer == Some(index) && task.borrows();
+        let is_overdue = !may_wait || self.peers.now() > deadline;
+        if is_overdue && self.endpoint.facts.rma != Rma::CardAlone {
+            for number in self.tasks.find(is_lent) {
+                self.revoke(number);
+            }
         }
-        let over_sockets = self.abilities.copies_on_cpu;
-        drain.step(now, over_sockets.then_some(&peer.own.name));
-        let is_overdue = drain.waited
-            > if over_sockets {
-                DRAIN_TIME
-            } else {
-                DEVICE_DRAIN_TIME
-            };
-        if is_overdue {
-            self.give_up(index);
+        !self.tasks.iter().any(is_lent)
+    }
+
+    /// Ends the registration under a transfer, which the card then cannot go on with.
+    fn revoke(&mut self, number: usize) {
+        let Some(task) = self.tasks.get(number) else {
+            return;
+        };
+        match mem::take(&mut task.lent) {
+            Lent::Within(name) => drop(self.registrations.remove(name)),
+            cached @ Lent::Cached(_) => task.lent = cached,
+            Lent::Nothing | Lent::Own(_) => {}
         }
-        is_overdue
     }
 
     /// Drops what is kept for a peer that is drained.
     pub(super) fn forget(&mut self, index: PeerIndex) {
-        // Messages in our own buffers may still end, and concern nobody.
+        // What the provider still has may end, and concerns nobody.
         for task in self.tasks.find(|task| task.peer == Some(index)) {
             self.tasks.get(task).and_then(|task| task.peer.take());
         }
         self.keys.remove_peer(index);
-        // The provider files a message that nobody expects under its sender's entry.
-        let may_send = self
-            .drains
-            .remove(index)
-            .is_some_and(|drain| drain.cancelled);
+        self.drains.remove(index);
         if let Some(peer) = self.peers.remove(index)
-            && self.endpoint.limits.removes_addresses
-            && !may_send
+            && self.endpoint.facts.removes_addresses
         {
             let busy = self.tasks.iter().filter_map(|task| task.operation.remote());
             self.addresses
@@ -122,44 +81,25 @@ impl OfiLink {
         }
     }
 
-    /// A transfer that is under way ends only with the endpoint.
-    #[cold]
-    pub(super) fn give_up(&mut self, stuck: PeerIndex) {
-        let cause = format!(
-            "the ofi endpoint was closed to take back memory from a transfer with peer {stuck}, \
-             which had stopped; with transport_rndv_mode=am, no peer's stop affects another"
-        );
-        log!(self.log, WARN, "{cause}");
-        self.shut();
-        self.peers.fail_all(&LinkError::new(cause));
-    }
-
     pub(super) fn shut(&mut self) {
-        let is_forsaken = |task: &Task| task.peer.is_none() && task.borrows();
-        let under_way =
-            |task: &Task| !task.is_pooled() && !is_forsaken(task) && task.stage == Stage::Started;
-        let interrupts = !self.tasks.find(under_way).is_empty();
-        let limits = &self.endpoint.limits;
-        if limits.never_closes || (interrupts && limits.fragile) {
-            self.endpoint.abandon();
+        let is_sending =
+            |task: &Task| task.stage == Stage::Started && task.operation.remote().is_some();
+        let would_hang = self.endpoint.facts.closing == Closing::HangsWhileSending
+            && self.tasks.iter().any(is_sending);
+        if self.endpoint.limits.never_closes || would_hang {
+            // A provider that works only when polled then touches nothing more, and its card only these.
+            mem::forget((self.endpoint.take(), mem::take(&mut self.buffers)));
         }
         // rxm reads the descriptors of our buffers while it closes, but an endpoint that has
         // registrations bound to it refuses to close before them.
         if !self.endpoint.limits.binds_registrations {
             self.endpoint.shut();
         }
-        let tasks = self.tasks.find(|_| true);
-        for &task in &tasks {
-            self.tasks
-                .get(task)
-                .and_then(|task| task.registration.take());
+        for number in self.tasks.find(|_| true) {
+            self.tasks.get(number).map(|task| mem::take(&mut task.lent));
         }
-        self.registrations
-            .drain()
-            .for_each(|exposed| self.withdraw(exposed));
+        self.registrations.drain().for_each(drop);
         self.buffers.deregister();
         self.endpoint.shut();
-        self.waiting.clear();
-        tasks.into_iter().for_each(|task| self.end_task(task));
     }
 }

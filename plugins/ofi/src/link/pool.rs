@@ -8,9 +8,8 @@ use mca_core::link::{LinkError, Span};
 use crate::endpoint::{Endpoint, Local, Registration};
 use crate::sys;
 
-/// The longest message, which is as much as rxm sends eagerly.
-pub(super) const BUFFER: usize = 16 * 1024;
 const BUFFERS_PER_SLAB: usize = 16;
+const ACCESS: u64 = sys::FI_SEND | sys::FI_RECV | sys::FI_READ;
 
 /// A heap allocation that the provider may write to, so no reference to it is kept.
 struct Lent<T: ?Sized>(NonNull<T>);
@@ -34,6 +33,9 @@ pub(super) struct Buffers {
     free: Vec<Local>,
     registrations: Vec<Registration>,
     slabs: Vec<Lent<[u8]>>,
+    /// The length of each.
+    len: usize,
+    scratch: Option<Local>,
 }
 
 impl Buffers {
@@ -49,27 +51,35 @@ impl Buffers {
 
     #[cold]
     fn grow(&mut self, endpoint: &Endpoint) -> Result<(), LinkError> {
-        let slab = Lent::new(vec![0u8; BUFFER * BUFFERS_PER_SLAB].into_boxed_slice());
+        let len = endpoint.limits.frame;
+        let slab = Lent::new(vec![0u8; len * BUFFERS_PER_SLAB].into_boxed_slice());
         let whole = Span::new(slab.0.as_ptr().cast(), slab.0.len());
         let mut descriptor = ptr::null_mut();
         if endpoint.limits.registers_local {
             // SAFETY: registrations are dropped before slabs.
-            let registration = unsafe { endpoint.register(whole, sys::FI_SEND | sys::FI_RECV) }?;
+            let registration = unsafe { endpoint.register(whole, ACCESS, false) }?;
             descriptor = registration.descriptor();
             self.registrations.push(registration);
         }
         self.slabs.push(slab);
-        let spans = (0..BUFFERS_PER_SLAB).filter_map(|index| whole.part(index * BUFFER, BUFFER));
+        let spans = (0..BUFFERS_PER_SLAB).filter_map(|index| whole.part(index * len, len));
         self.free
             .extend(spans.map(|span| Local { span, descriptor }));
+        self.scratch = self.scratch.or_else(|| self.free.pop());
+        self.len = len;
         Ok(())
+    }
+
+    /// Where reads go whose bytes nobody wants. There is one once any buffer has been taken.
+    pub(super) fn scratch(&self) -> Option<Local> {
+        self.scratch
     }
 
     /// Takes back a buffer, however much of it was in use.
     #[inline]
     pub(super) fn give_back(&mut self, buffer: Local) {
         self.free.push(Local {
-            span: Span::new(buffer.span.start(), BUFFER),
+            span: Span::new(buffer.span.start(), self.len),
             ..buffer
         });
     }

@@ -25,7 +25,7 @@ impl OfiLink {
             return;
         };
         (self.refused, peer.was_refused) = (true, true);
-        if self.abilities.copies_on_cpu && self.stalls.get(index).is_none() {
+        if self.endpoint.facts.over_sockets && self.stalls.get(index).is_none() {
             let (number, probe) = (peer.next_number(), Probe::default());
             self.stalls.insert(index, Stall { number, due, probe });
         }

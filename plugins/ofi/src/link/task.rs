@@ -1,14 +1,13 @@
 //! Operations from their start to their report.
 
 use std::ffi::c_int;
-use std::ptr::{self, NonNull};
+use std::ptr::NonNull;
 use std::{mem, slice};
 
-use mca_core::link::sequence::Landing;
-use mca_core::link::{Head, LinkError, PeerIndex, Sink, Span};
+use mca_core::link::{PeerIndex, Registered, Sink, Span};
 
-use super::pool::{BUFFER, Table};
-use super::{ANNOUNCE, FRAME, OfiLink, READY, Report};
+use super::OfiLink;
+use super::pool::Table;
 use crate::endpoint::{Local, Operation, Refused, Registration};
 
 /// What a task is for.
@@ -18,26 +17,30 @@ pub(super) enum Purpose {
     Listen,
     /// A message in a buffer of ours.
     Message,
-    /// Another, which asks for a receipt and holds nothing back.
+    /// Another, which asks for a receipt or is one, and holds nothing back.
     Receipt,
-    /// Lent memory, with the token to report.
+    /// A put or get, with the token to report.
     Token(u64),
-    /// Lent memory that a bulk frame goes into.
-    Place(Head),
-    /// Memory of ours for a body that this peer was asked for before it was renewed.
-    Discard(PeerIndex),
-    /// The same, once it has been cancelled.
-    Discarded,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Stage {
-    /// A bulk frame whose receiver has yet to name its tag.
-    Announced,
     /// The provider had no room for it.
     Waiting,
     /// The provider has it.
     Started,
+}
+
+/// The registration by which a card reaches the caller's memory.
+#[derive(Default)]
+pub(super) enum Lent {
+    #[default]
+    Nothing,
+    /// One of the caller's.
+    Within(Registered),
+    Own(#[expect(dead_code, reason = "it is kept to be dropped")] Registration),
+    /// One that the provider may keep when it is dropped.
+    Cached(#[expect(dead_code, reason = "it is kept to be dropped")] Registration),
 }
 
 pub(super) struct Task {
@@ -47,9 +50,7 @@ pub(super) struct Task {
     pub(super) operation: Operation,
     /// What is left to move.
     pub(super) local: Local,
-    pub(super) registration: Option<Registration>,
-    /// What `local` points at, for a source that could not be registered or a body that nobody wants.
-    pub(super) copy: Vec<u8>,
+    pub(super) lent: Lent,
 }
 
 impl Task {
@@ -66,8 +67,7 @@ impl Task {
             stage: Stage::Waiting,
             operation,
             local,
-            registration: None,
-            copy: Vec::new(),
+            lent: Lent::Nothing,
         }
     }
 
@@ -77,25 +77,8 @@ impl Task {
         self.peer.filter(|_| self.purpose != Purpose::Receipt)
     }
 
-    /// Whether its memory is one of the link's message buffers.
-    #[inline]
-    pub(super) fn is_pooled(&self) -> bool {
-        matches!(
-            self.purpose,
-            Purpose::Listen | Purpose::Message | Purpose::Receipt
-        )
-    }
-
     pub(super) fn borrows(&self) -> bool {
-        matches!(self.purpose, Purpose::Token(_) | Purpose::Place(_))
-    }
-}
-
-/// Lent memory, for a provider that wants no descriptor.
-pub(super) fn unregistered(span: Span) -> Local {
-    Local {
-        span,
-        descriptor: ptr::null_mut(),
+        !matches!(self.lent, Lent::Nothing)
     }
 }
 
@@ -116,7 +99,7 @@ impl OfiLink {
         if let Some(peer) = task.holder().and_then(|peer| self.peers.get(peer)) {
             peer.pending -= 1;
         }
-        if task.is_pooled() {
+        if !matches!(task.purpose, Purpose::Token(_)) {
             self.buffers.give_back(task.local);
         }
     }
@@ -168,20 +151,22 @@ impl OfiLink {
     /// Lets the provider work, and says whether anything ended. With no sink, reports are kept.
     #[inline]
     pub(super) fn progress(&mut self, mut sink: Option<&mut (dyn Sink + '_)>) -> bool {
-        let mut ended = mem::take(&mut self.ended);
-        // An error with no context belongs to an injected message, whose peer is not told.
-        self.endpoint.complete(|context, result| {
-            // SAFETY: the provider gives back the contexts that it was given.
-            ended.extend(
-                NonNull::new(context)
-                    .map(|context| (unsafe { Table::<Task>::index(context) }, result)),
-            );
-        });
-        let any = !ended.is_empty();
+        let (mut ended, mut has_lost_inject) = (mem::take(&mut self.ended), false);
+        self.endpoint
+            .complete(|context, result| match NonNull::new(context) {
+                // SAFETY: the provider gives back the contexts that it was given.
+                Some(context) => ended.push((unsafe { Table::<Task>::index(context) }, result)),
+                None => has_lost_inject |= result.is_err(),
+            });
+        let any = !ended.is_empty() || has_lost_inject;
         for (index, result) in ended.drain(..) {
             self.finish(index, result, sink.as_deref_mut());
         }
         self.ended = ended;
+        if has_lost_inject {
+            // Nothing says whose it was. A flush fails, or shows its receiver the gap.
+            (self.peers.numbers().into_iter()).for_each(|peer| self.peers.flush_soon(peer));
+        }
         any
     }
 
@@ -192,111 +177,60 @@ impl OfiLink {
         result: Result<usize, c_int>,
         sink: Option<&mut (dyn Sink + '_)>,
     ) {
-        let Some(task) = self
-            .tasks
-            .get(index)
-            .filter(|task| task.stage == Stage::Started)
-        else {
+        let task = self.tasks.get(index);
+        let Some(task) = task.filter(|task| task.stage == Stage::Started) else {
             return;
         };
-        let (peer, span) = (task.peer, task.local.span);
-        let report = match (task.purpose, result) {
-            (Purpose::Listen, _) => {
-                if let Ok(len @ ..=BUFFER) = result {
+        match (task.purpose, task.peer, result) {
+            (Purpose::Listen, ..) => {
+                if let Some(message) = result.ok().and_then(|len| task.local.span.part(0, len)) {
                     // SAFETY: the provider has written that much, and is done with the buffer.
-                    self.take_in(unsafe { slice::from_raw_parts(span.start(), len) }, sink);
+                    let bytes = unsafe { slice::from_raw_parts(message.start(), message.len()) };
+                    self.take_in(bytes, sink);
                 }
                 return self.start(index);
             }
-            (_, Err(code)) => return self.abort(index, code),
-            (Purpose::Message | Purpose::Discard(_) | Purpose::Discarded, _) => {
-                return self.end_task(index);
+            (.., Err(code)) => return self.abort(index, code),
+            (Purpose::Receipt, Some(peer), _) if !self.endpoint.facts.over_sockets => {
+                self.peers.end_flush(peer);
             }
-            (Purpose::Receipt, _) => {
-                if let Some(peer) = peer {
-                    self.peers.end_flush(peer);
-                }
-                return self.end_task(index);
-            }
-            _ if (peer.and_then(|peer| self.peers.get(peer))).is_none_or(|peer| peer.is_cut()) => {
-                return self.end_task(index);
-            }
-            (Purpose::Place(head), Ok(len)) if len == span.len() => Report::Placed(head, len),
-            (Purpose::Place(_), _) => return self.abort(index, libc::EMSGSIZE),
-            (Purpose::Token(token), _) => {
-                let moved = self.endpoint.limits.message;
-                if let Some(rest) = span
-                    .part(moved, span.len().saturating_sub(moved))
-                    .filter(|rest| !rest.is_empty())
-                    && let Operation::Read { address, .. } | Operation::Write { address, .. } =
-                        &mut task.operation
-                {
-                    (*address, task.local.span) = (address.wrapping_add(moved as u64), rest);
+            (Purpose::Token(token), Some(peer), _)
+                if self.peers.get(peer).is_some_and(|it| !it.is_cut()) =>
+            {
+                if self.next_step(index).is_some() {
                     return self.start(index);
                 }
-                if let (Some(peer), Operation::SendTagged { .. }) = (peer, task.operation) {
-                    self.peers.sent_bytes(peer, span.len());
-                }
-                Report::Done(token)
-            }
-        };
-        self.end_task(index);
-        self.reports.extend(peer.map(|peer| (peer, report)));
-    }
-
-    #[inline]
-    fn take_in(&mut self, message: &[u8], sink: Option<&mut (dyn Sink + '_)>) {
-        let Some((header, body)) = self.sequencer.read(message) else {
-            return;
-        };
-        match (header.kind, body.as_chunks()) {
-            (FRAME, _) => self.sequencer.frame(header, body, sink),
-            (ANNOUNCE, (&[len, ticket], [])) if self.abilities.bulk => {
-                let len = usize::try_from(u64::from_le_bytes(len)).unwrap_or(usize::MAX);
-                self.sequencer.bulk(header, len, u64::from_le_bytes(ticket));
-            }
-            (READY, _) => {
-                let ([ticket, tag], sender) = (header.head, self.sequencer.peer(header.sender));
-                if let (Some(sender), Some(sink)) = (sender, sink) {
-                    sink.arriving(sender);
-                }
-                let task = self.tasks.get(ticket as usize);
-                if let Some(task) =
-                    task.filter(|task| task.stage == Stage::Announced && task.peer == sender)
-                    && let Operation::SendTagged { to, .. } = task.operation
-                {
-                    task.operation = Operation::SendTagged { to, tag };
-                    self.start(ticket as usize);
-                }
+                self.done.push((peer, token));
             }
             _ => {}
         }
+        self.end_task(index);
     }
 
-    /// Posts the receive of a bulk frame, and only then asks for the body: one that came
-    /// unexpected would be copied, or would hold up the connection.
-    pub(super) fn land(&mut self, landing: Landing<u64>) {
-        let Some(peer) = landing.peer else { return };
-        let Some(span) = landing.span else {
-            return self.peers.fail(
-                peer,
-                LinkError::new("it sent a bulk frame that nobody expects"),
-            );
-        };
-        if self.peers.live(peer).is_none() {
-            return;
+    /// Turns a put or get into its next step, if it has one.
+    fn next_step(&mut self, index: usize) -> Option<()> {
+        let (task, most) = (self.tasks.get(index)?, self.endpoint.limits.message);
+        let span = task.local.span;
+        match &mut task.operation {
+            Operation::Read { address, .. } | Operation::Write { address, .. }
+                if span.len() > most =>
+            {
+                *address = address.wrapping_add(most as u64);
+                task.local.span = span.part(most, span.len() - most)?;
+            }
+            // A read does not pass the writes before it.
+            &mut Operation::Write { to, address, key } if self.endpoint.facts.writes_end_early => {
+                task.operation = Operation::Read {
+                    from: to,
+                    address: address.wrapping_add(span.len() as u64 - 1),
+                    key,
+                };
+                let scratch = self.buffers.scratch()?;
+                let span = Span::new(scratch.span.start(), 1);
+                (task.local, task.lent) = (Local { span, ..scratch }, Lent::Nothing);
+            }
+            _ => return None,
         }
-        self.last_tag += 1;
-        // Providers may keep the high bits of a tag for themselves.
-        let tag = self.last_tag & ((1 << 47) - 1);
-        let receive = Task::new(
-            Some(peer),
-            Purpose::Place(landing.head),
-            Operation::ReceiveTagged { tag },
-            unregistered(span),
-        );
-        let index = self.add_task(receive);
-        self.start(index);
-        self.send_notice(peer, READY, [landing.handle, tag], 0);
+        Some(())
     }
 }

@@ -5,6 +5,8 @@ use std::time::Instant;
 
 use mca_core::param::{Registry, Sources};
 
+use mca_core::link::Span;
+
 use super::*;
 use crate::endpoint::port;
 use crate::sys::Library;
@@ -43,12 +45,17 @@ fn open(id: u32, never_closes: bool) -> Option<OfiLink> {
     let entries = library.entries(Some(DRIVER)).unwrap();
     let loopback = Some(Ipv4Addr::LOCALHOST.into());
     let entry = entries.iter().find(|it| it.address == loopback).unwrap();
-    let spare = never_closes.then(|| Spare::take(&port(&library, &entry, false)));
-    let new = || Spare::new(Endpoint::open(library.clone(), &entry, false, None).unwrap());
+    let spare = never_closes.then(|| Spare::take(&port(&library, &entry)));
+    let new = || Spare::new(Endpoint::open(library.clone(), &entry, None).unwrap());
     let mut spare = spare.flatten().unwrap_or_else(new);
     spare.endpoint.limits.never_closes = never_closes;
     let params = Sources::none().resolve(&Registry::new()).unwrap();
-    Some(OfiLink::new(spare, identity(id), DRIVER, true, crate::log(&params)).unwrap())
+    let settings = Settings {
+        caches: false,
+        min_registration: 0,
+        log: crate::log(&params),
+    };
+    Some(OfiLink::new(spare, identity(id), DRIVER, settings).unwrap())
 }
 
 /// Sends a frame, and gives all that its receiver has heard once that is anything.

@@ -5,7 +5,6 @@ pub const FI_EAGAIN: u64 = 11;
 pub const FI_ENODATA: u64 = 61;
 pub const FI_MSG: u64 = 2;
 pub const FI_RMA: u64 = 4;
-pub const FI_TAGGED: u64 = 8;
 pub const FI_READ: u64 = 256;
 pub const FI_WRITE: u64 = 512;
 pub const FI_RECV: u64 = 1024;
@@ -462,16 +461,77 @@ pub struct fid_poll {
     pub _bindgen_opaque_blob: [u64; 4usize],
 }
 #[repr(C)]
-#[repr(align(8))]
-#[derive(Default, Copy, Clone)]
+#[derive(Copy, Clone)]
 pub struct fi_eq_attr {
-    pub _bindgen_opaque_blob: [u64; 4usize],
+    pub size: usize,
+    pub flags: u64,
+    pub wait_obj: fi_wait_obj,
+    pub signaling_vector: libc::c_int,
+    pub wait_set: *mut fid_wait,
+}
+impl Default for fi_eq_attr {
+    fn default() -> Self {
+        let mut s = ::std::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::std::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
 }
 #[repr(C)]
-#[repr(align(8))]
+#[derive(Copy, Clone)]
+pub struct fi_eq_err_entry {
+    pub fid: fid_t,
+    pub context: *mut libc::c_void,
+    pub data: u64,
+    pub err: libc::c_int,
+    pub prov_errno: libc::c_int,
+    pub err_data: *mut libc::c_void,
+    pub err_data_size: usize,
+}
+impl Default for fi_eq_err_entry {
+    fn default() -> Self {
+        let mut s = ::std::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::std::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+#[repr(C)]
 #[derive(Default, Copy, Clone)]
+pub struct fi_ops_eq {
+    pub size: usize,
+    pub read: ::std::option::Option<unsafe extern "C" fn(eq: *mut fid_eq, event: *mut u32, buf: *mut libc::c_void, len: usize, flags: u64) -> isize>,
+    pub readerr: ::std::option::Option<unsafe extern "C" fn(eq: *mut fid_eq, buf: *mut fi_eq_err_entry, flags: u64) -> isize>,
+    pub write: ::std::option::Option<unsafe extern "C" fn(eq: *mut fid_eq, event: u32, buf: *const libc::c_void, len: usize, flags: u64) -> isize>,
+    pub sread: ::std::option::Option<
+        unsafe extern "C" fn(eq: *mut fid_eq, event: *mut u32, buf: *mut libc::c_void, len: usize, timeout: libc::c_int, flags: u64) -> isize,
+    >,
+    pub strerror: ::std::option::Option<
+        unsafe extern "C" fn(
+            eq: *mut fid_eq,
+            prov_errno: libc::c_int,
+            err_data: *const libc::c_void,
+            buf: *mut libc::c_char,
+            len: usize,
+        ) -> *const libc::c_char,
+    >,
+}
+#[repr(C)]
+#[derive(Copy, Clone)]
 pub struct fid_eq {
-    pub _bindgen_opaque_blob: [u64; 4usize],
+    pub fid: fid,
+    pub ops: *mut fi_ops_eq,
+}
+impl Default for fid_eq {
+    fn default() -> Self {
+        let mut s = ::std::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::std::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
 }
 pub const FI_CQ_FORMAT_UNSPEC: fi_cq_format = 0;
 pub const FI_CQ_FORMAT_CONTEXT: fi_cq_format = 1;
@@ -893,6 +953,8 @@ impl Default for fi_msg {
         }
     }
 }
+pub const FI_OPT_ENDPOINT: _bindgen_ty_19 = 0;
+pub type _bindgen_ty_19 = libc::c_uint;
 #[repr(C)]
 #[derive(Default, Copy, Clone)]
 pub struct fi_ops_ep {

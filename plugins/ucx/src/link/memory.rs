@@ -9,7 +9,7 @@ use mca_core::link::{
 };
 
 use super::UcxLink;
-use super::request::{Pending, Purpose, Request};
+use super::request::{Pending, Purpose, Request, on_host};
 use crate::sys;
 
 const KEY_FORMAT: &str = "ucx key 1";
@@ -33,6 +33,18 @@ impl UcxLink {
             .with(|api| unsafe { api.ucp_mem_unmap(self.context.handle, registration.handle) });
     }
 
+    /// UCX registers all memory for writing, and fails the connection if a send's pages are read-only.
+    /// With its cache, asking first costs nothing.
+    ///
+    /// # Safety
+    ///
+    /// `span` must be readable.
+    pub(super) unsafe fn can_register(&mut self, span: Span) -> bool {
+        // SAFETY: nothing uses the registration.
+        let registered = unsafe { self.register(span, Access::Local) };
+        registered.map(|it| self.deregister(it)).is_ok()
+    }
+
     /// The endpoint, address and key for `len` bytes at `target`, or else the operation's outcome.
     fn aim(
         &mut self,
@@ -52,6 +64,16 @@ impl UcxLink {
         Ok((endpoint, address, key))
     }
 
+    /// The parameters of a put or get, with the registration that it names.
+    fn within(&mut self, target: Target) -> sys::ucp_request_param_t {
+        let mut params = on_host();
+        if let Some(Ok(local)) = target.local.map(|name| self.registrations.get_mut(name)) {
+            params.op_attr_mask |= sys::UCP_OP_ATTR_FIELD_MEMH;
+            params.memh = local.handle;
+        }
+        params
+    }
+
     fn started(&mut self, request: Request, peer: PeerIndex, purpose: Purpose) -> Outcome {
         self.track(Pending::new(request, peer, purpose));
         Outcome::Started
@@ -63,6 +85,10 @@ impl RemoteMemory for UcxLink {
         let read = sys::UCP_MEM_MAP_PROT_LOCAL_READ | sys::UCP_MEM_MAP_PROT_REMOTE_READ;
         let write = sys::UCP_MEM_MAP_PROT_LOCAL_WRITE | sys::UCP_MEM_MAP_PROT_REMOTE_WRITE;
         let prot = match access {
+            Access::Local => sys::UCP_MEM_MAP_PROT_LOCAL_READ | sys::UCP_MEM_MAP_PROT_LOCAL_WRITE,
+            // A late put then lands in pages that nothing else will ever have.
+            Access::Region(_) => read | write,
+            _ if self.caches => return Err(LinkError::new("UCX's cache would keep its key alive")),
             Access::Read => read,
             _ => read | write,
         };
@@ -154,6 +180,7 @@ impl RemoteMemory for UcxLink {
             Ok(aim) => aim,
             Err(outcome) => return outcome,
         };
+        let params = self.within(to);
         // SAFETY: the caller lends `from` until the flush that follows is reported.
         let put = self.context.with(|api| unsafe {
             api.ucp_put_nbx(
@@ -162,7 +189,7 @@ impl RemoteMemory for UcxLink {
                 from.len(),
                 address,
                 key,
-                &Default::default(),
+                &params,
             )
         });
         match Request::new(put) {
@@ -180,6 +207,7 @@ impl RemoteMemory for UcxLink {
             Ok(aim) => aim,
             Err(outcome) => return outcome,
         };
+        let params = self.within(from);
         // SAFETY: the caller lends `into` until this is reported.
         let get = self.context.with(|api| unsafe {
             api.ucp_get_nbx(
@@ -188,7 +216,7 @@ impl RemoteMemory for UcxLink {
                 into.len(),
                 address,
                 key,
-                &Default::default(),
+                &params,
             )
         });
         self.started(Request::new(get), from.peer, Purpose::Token(token))

@@ -8,7 +8,7 @@ use std::slice;
 use mca_core::link::sequence::{Landing, Sequencer};
 use mca_core::link::{Identity, LinkError, Sink};
 
-use super::request::{Pending, Purpose, Request};
+use super::request::{Pending, Purpose, Request, on_host};
 use super::{BULK, FRAME, MAX_BODY, MESSAGE_ID, UcxLink};
 use crate::sys;
 
@@ -109,7 +109,7 @@ unsafe extern "C" fn on_message(
             sequencer.frame(header, body, sink);
         }
         BULK if len <= MAX_BODY => sequencer.bulk(header, len, Body::Here(body.to_vec())),
-        _ => {}
+        _ => sequencer.other(header),
     }
     sys::UCS_OK
 }
@@ -163,6 +163,9 @@ impl UcxLink {
         while let Some(landing) = self.inbox.take(Sequencer::landing) {
             self.land(landing, sink);
         }
+        while let Some((peer, notice)) = self.inbox.take(Sequencer::notice) {
+            self.heed(peer, notice);
+        }
     }
 
     fn land(&mut self, landing: Landing<Body>, sink: &mut dyn Sink) {
@@ -196,7 +199,7 @@ impl UcxLink {
                         descriptor,
                         span.start().cast(),
                         span.len(),
-                        &Default::default(),
+                        &on_host(),
                     )
                 });
                 self.track(Pending::new(

@@ -4,23 +4,32 @@ use std::ffi::c_void;
 use std::mem;
 use std::ptr::{self, NonNull};
 
+use mca_core::link::sequence::{FLUSH, HEADER, Notice, RECEIPT};
 use mca_core::link::{Head, PeerIndex, Sink};
 
-use super::UcxLink;
+use super::{MAX_BODY, UcxLink};
 use crate::context::Context;
 use crate::sys;
 
 /// Buffers kept for reuse, past which they are freed.
 const MAX_SPARE: usize = 256;
 
-/// The parameters of a call with these flags and no callback.
+/// The parameters of a call on host memory, with no callback. Unless it is told the kind, UCX may ask CUDA.
 #[inline]
-pub(super) fn flags(flags: u32) -> sys::ucp_request_param_t {
+pub(super) fn on_host() -> sys::ucp_request_param_t {
     sys::ucp_request_param_t {
-        op_attr_mask: sys::UCP_OP_ATTR_FIELD_FLAGS,
-        flags,
+        op_attr_mask: sys::UCP_OP_ATTR_FIELD_MEMORY_TYPE,
+        memory_type: sys::UCS_MEMORY_TYPE_HOST,
         ..Default::default()
     }
+}
+
+/// The same, with these flags.
+#[inline]
+pub(super) fn flags(flags: u32) -> sys::ucp_request_param_t {
+    let mut params = on_host();
+    params.op_attr_mask |= sys::UCP_OP_ATTR_FIELD_FLAGS;
+    sys::ucp_request_param_t { flags, ..params }
 }
 
 pub(super) enum Request {
@@ -130,11 +139,32 @@ impl UcxLink {
     }
 
     /// Asks a peer to confirm what it has been sent, unless it is being asked.
+    ///
+    /// Over TCP, UCX flushes by a put, and 1.13 aborts if the answer to that comes behind a failure.
     pub(super) fn confirm(&mut self, index: PeerIndex) {
-        if let Some(peer) = self.peers.begin_flush(index) {
+        if !(self.peers.live(index)).is_some_and(|peer| peer.wants_flush()) {
+            return;
+        }
+        let over_sockets = self.abilities.copies_on_cpu;
+        if over_sockets && !self.send_in_turn(index, FLUSH, [0; 2], &[]) {
+            return self.peers.flush_soon(index);
+        }
+        if let Some(peer) = self.peers.begin_flush(index).filter(|_| !over_sockets) {
             let endpoint = peer.endpoint;
             let request = self.flush_endpoint(endpoint);
             self.track(Pending::new(request, index, Purpose::Receipt));
+        }
+    }
+
+    pub(super) fn heed(&mut self, index: PeerIndex, notice: Notice) {
+        let Notice::Flush(number) = notice else {
+            return self.peers.end_flush(index);
+        };
+        self.read_first();
+        if let Some(peer) = self.connected(index) {
+            let (header, to) = (peer.header(RECEIPT, [number.into(), 0]), peer.own.endpoint);
+            // SAFETY: nothing is lent.
+            unsafe { self.send_buffered(index, to, [&header, &[]], None, Purpose::Nothing) };
         }
     }
 
@@ -166,7 +196,9 @@ impl UcxLink {
                 (Some(_), &Purpose::Token(token)) => sink.done(token, 0),
                 (Some(peer), &Purpose::Placed(head, len)) => sink.placed(peer, head, len),
             }
-            if !pending.buffer.is_empty() && self.spare_buffers.len() < MAX_SPARE {
+            if (1..=HEADER + MAX_BODY).contains(&pending.buffer.len())
+                && self.spare_buffers.len() < MAX_SPARE
+            {
                 self.spare_buffers.push(mem::take(&mut pending.buffer));
             }
             false

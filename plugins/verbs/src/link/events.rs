@@ -90,7 +90,10 @@ impl VerbsLink {
 
     /// The slot of the card's GID, if the port still answers to the card.
     fn locate(&self) -> Result<u8, String> {
-        let (port, ours) = (self.device.port(self.port.number)?, self.address);
+        let (port, ours) = (
+            self.device.port(self.port.number, &self.settings)?,
+            self.address,
+        );
         if !port.is_up {
             return Err("the port is down; check its cable and its switch".to_owned());
         } else if port.lid != ours.lid {
@@ -113,7 +116,7 @@ impl VerbsLink {
     #[cold]
     pub(super) fn restart_datagrams(&mut self) {
         self.restarts = self.restarts.wrapping_add(1);
-        let restarted = self.datagrams.restart(&self.port, &self.settings);
+        let restarted = self.datagrams.restart(&self.port);
         match restarted
             .and_then(|()| (0..HELLO_BUFFERS).try_for_each(|index| self.await_hello(index)))
         {

@@ -11,7 +11,7 @@ use mca_core::log;
 use super::VerbsLink;
 use super::slots::{PER_PEER, Task, Ticket};
 use super::wire::{Address, Hello, Stage, on_the_wire};
-use crate::sys::{AddressHandle, Path, QueuePair, Work};
+use crate::sys::{AddressHandle, Path, QueuePair, Work, can_talk};
 
 const FIRST_RETRY: Duration = Duration::from_millis(10);
 const LAST_RETRY: Duration = Duration::from_millis(250);
@@ -49,6 +49,8 @@ pub(super) struct Call {
 pub(super) struct Halted {
     connection: Box<Connection>,
     tickets: Vec<Ticket>,
+    /// The peer, if work for it may still reach memory of the caller's.
+    borrower: Option<PeerIndex>,
     /// Set by the next tick, since the last may be long past.
     due: Option<Duration>,
 }
@@ -73,6 +75,13 @@ impl VerbsLink {
         if theirs != ours {
             return Err(LinkError::new(format!(
                 "its transport_verbs_frame_size is {theirs} and this process's is {ours}; make them equal"
+            )));
+        }
+        let (theirs, ours) = (address.pkey, self.address.pkey);
+        if !can_talk(ours, theirs) {
+            return Err(LinkError::new(format!(
+                "its partition key is {theirs:#06x} and this port's is {ours:#06x}; set transport_verbs_pkey_index \
+                 to a partition that both are in, and one is a full member of"
             )));
         }
         let identity = on_the_wire(identity).salted(salt);
@@ -136,9 +145,8 @@ impl VerbsLink {
                 // A write and the read that follows it share a slot.
                 let queue = QueuePair::reliable(
                     &self.completions,
-                    &self.receives,
+                    &self.incoming.queue,
                     &self.port,
-                    &self.settings,
                     2 * PER_PEER,
                 )?;
                 Ok(Connection {
@@ -152,6 +160,19 @@ impl VerbsLink {
             let connection = made.map_err(|why| self.fail(peer, &why)).ok()?;
             self.by_queue.insert(connection.queue.number(), peer);
             self.peer(peer)?.connection = Some(Box::new(connection));
+            // A frame that finds no buffer pauses its sender for most of a millisecond.
+            let wanted =
+                self.by_queue.len() * PER_PEER.min(self.settings.receive_buffers / 4) as usize;
+            if wanted > self.incoming.count() as usize
+                && let Err(why) = self.incoming.grow(&self.device)
+            {
+                log!(
+                    self.log,
+                    INFO,
+                    "{}: no more receive buffers: {why}",
+                    self.name
+                );
+            }
         }
         self.connection(peer)
     }
@@ -353,7 +374,18 @@ impl VerbsLink {
         true
     }
 
-    /// After this the device touches no memory that was lent for `peer`.
+    pub(super) fn is_borrowing(&self, peer: PeerIndex) -> bool {
+        self.halted.iter().any(|it| it.borrower == Some(peer))
+    }
+
+    /// Destroys a queue pair that is still borrowing, even if that loses shared buffers.
+    pub(super) fn take_back(&mut self, peer: PeerIndex) {
+        let at = self.halted.iter().position(|it| it.borrower == Some(peer));
+        if let Some(halted) = at.and_then(|at| self.halted.remove(at)) {
+            self.destroy(halted);
+        }
+    }
+
     fn disconnect(&mut self, peer: PeerIndex) {
         let Some(connection) = self.peer(peer).and_then(|known| known.connection.take()) else {
             return;
@@ -361,10 +393,12 @@ impl VerbsLink {
         self.by_queue.remove(&connection.queue.number());
         self.calls.retain(|call| call.peer != peer);
         if connection.queue.halt().is_ok() {
+            let borrower = self.slots.lend_for(peer).then_some(peer);
             let tickets = self.slots.abandon(peer);
             self.halted.push_back(Halted {
                 connection,
                 tickets,
+                borrower,
                 due: None,
             });
         } else {

@@ -81,6 +81,13 @@ impl Slots {
         }
     }
 
+    /// Whether dropping the tasks of `peer` would leave the device a way to the caller's memory.
+    pub(super) fn lend_for(&self, peer: PeerIndex) -> bool {
+        self.slots.iter().any(|(_, holder)| {
+            matches!(holder, Some((owner, Task::Transfer(it))) if *owner == peer && it.outlasts_itself())
+        })
+    }
+
     /// Drops the tasks of `peer`, with their registrations, and returns their slots' tickets. Those of its earlier
     /// connections are left to them.
     pub(super) fn abandon(&mut self, peer: PeerIndex) -> Vec<Ticket> {

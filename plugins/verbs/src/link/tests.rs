@@ -305,6 +305,42 @@ fn a_receiver_with_no_buffers_stalls_its_sender_and_loses_nothing() {
 
 #[test]
 #[ignore = "needs scripts/guest"]
+fn many_senders_at_once_all_find_buffers() {
+    let few = [("receive_buffers", "8")];
+    let (mut a, mut b) = pair(&few);
+    for peer in 1..12 {
+        a.identity.id += 2;
+        b.identity.id += 2;
+        (a.link.identity.id, b.link.identity.id) = (a.identity.id, b.identity.id);
+        connect(peer, &mut a, &mut b);
+    }
+    (0..24).for_each(|frame| assert!(a.link.send(frame / 2, [0, 0], b"x")));
+    until(|| {
+        a.poll();
+        (0..12).all(|peer| a.link.settled(peer))
+    });
+}
+
+#[test]
+#[ignore = "needs scripts/guest"]
+fn a_peer_in_another_partition_is_refused_with_both_keys() {
+    let (mut a, b) = (End::open(0, &[]), End::open(1, &[]));
+    let pkey = 0x8012;
+    let address = Address {
+        pkey,
+        ..b.link.address
+    }
+    .to_bytes();
+    let error = a.link.add_peer(0, b.identity, &address).unwrap_err();
+    assert!(
+        error
+            .to_string()
+            .contains("0x8012 and this port's is 0xffff")
+    );
+}
+
+#[test]
+#[ignore = "needs scripts/guest"]
 fn removing_peers_gives_every_buffer_back() {
     let few = [("receive_buffers", "8"), ("send_buffers", "8")];
     let (mut a, mut b) = pair(&few);

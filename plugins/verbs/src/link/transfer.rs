@@ -1,4 +1,4 @@
-//! Remote memory. A registration lasts exactly as long as its owner asks: none is cached.
+//! Remote memory. A registration lasts exactly as long as its owner asks.
 
 #![allow(unsafe_code)]
 
@@ -13,7 +13,7 @@ use mca_core::log;
 use super::VerbsLink;
 use super::slots::{Task, Ticket};
 use super::wire::Key;
-use crate::sys::{Place, Registration, Rights, Work};
+use crate::sys::{Piece, Place, Registration, Rights, Work};
 
 /// A put, get or atomic, as a series of steps that share one slot.
 pub(super) struct Transfer {
@@ -35,10 +35,19 @@ struct Bytes {
     put: bool,
     /// Lent until the transfer is dropped.
     local: Span,
-    /// Without one, the bytes pass through the slot's buffer.
-    registration: Option<Registration>,
+    /// Without this, the bytes pass through the slot's buffer.
+    registered: Option<Piece>,
+    /// Its own registration, unless it lies in one of the caller's.
+    own: Option<Registration>,
     moved: usize,
     step: usize,
+}
+
+impl Transfer {
+    /// Whether the device can still reach the caller's memory when this has been dropped.
+    pub(super) fn outlasts_itself(&self) -> bool {
+        matches!(&self.kind, Kind::Bytes(bytes) if bytes.registered.is_some() && bytes.own.is_none())
+    }
 }
 
 impl VerbsLink {
@@ -53,15 +62,24 @@ impl VerbsLink {
             } else {
                 Rights::Destination
             };
+            let within = target
+                .local
+                .and_then(|name| link.registrations.get_mut(name).ok());
+            let within = within.map(|(whole, _)| {
+                whole.piece(
+                    local.start().addr() - whole.span().start().addr(),
+                    local.len(),
+                )
+            });
             // SAFETY: the registration goes with the transfer, for which the caller lends the span.
-            let registration = (local.len() > link.settings.frame_size)
+            let own = (within.is_none() && local.len() > link.settings.frame_size)
                 .then(|| unsafe { Registration::new(&link.device, local, rights) });
-            let registration =
-                registration.and_then(|made| made.map_err(|why| link.warn_of_copying(&why)).ok());
+            let own = own.and_then(|made| made.map_err(|why| link.warn_of_copying(&why)).ok());
             Kind::Bytes(Bytes {
                 put,
                 local,
-                registration,
+                registered: within.or(own.as_ref().map(|own| own.piece(0, local.len()))),
+                own,
                 moved: 0,
                 step: 0,
             })
@@ -128,17 +146,18 @@ impl VerbsLink {
             Kind::Bytes(Bytes {
                 put,
                 local,
-                ref registration,
+                registered,
                 moved,
                 ref mut step,
+                ..
             }) => {
-                let limit = if registration.is_some() {
+                let limit = if registered.is_some() {
                     self.port.max_transfer
                 } else {
                     self.settings.frame_size
                 };
                 *step = limit.min(local.len() - moved);
-                if put && registration.is_none() {
+                if put && registered.is_none() {
                     // SAFETY: the span is lent, and the step lies in both it and the buffer.
                     unsafe {
                         ptr::copy_nonoverlapping(
@@ -157,14 +176,8 @@ impl VerbsLink {
                     true if moved + *step < local.len() => Work::Write(place),
                     true => Work::WriteThrough(place, self.scratch.piece(0, 1)),
                 };
-                (
-                    work,
-                    registration
-                        .as_ref()
-                        .map_or(self.outgoing.piece(index, *step), |own| {
-                            own.piece(moved, *step)
-                        }),
-                )
+                let copy = self.outgoing.piece(index, *step);
+                (work, registered.map_or(copy, |all| all.part(moved, *step)))
             }
         };
         self.post(peer, ticket, work, piece);
@@ -186,7 +199,7 @@ impl VerbsLink {
                 (!missed).then_some(found)
             }
             Kind::Bytes(bytes) => {
-                if !bytes.put && bytes.registration.is_none() {
+                if !bytes.put && bytes.registered.is_none() {
                     // SAFETY: the span is lent, and the step lies in both it and the buffer.
                     unsafe {
                         ptr::copy_nonoverlapping(
@@ -220,6 +233,7 @@ impl RemoteMemory for VerbsLink {
                 return Err(LinkError::new("it is cheaper to copy"));
             }
             Access::Read => Rights::PeersRead,
+            Access::Local => Rights::Destination,
             _ if is_region && self.address.atomics => Rights::PeersDoAtomics,
             Access::Write | Access::Region(_) | Access::ReadWrite => Rights::PeersWrite,
             _ => return Err(LinkError::new("verbs does not know this kind of access")),

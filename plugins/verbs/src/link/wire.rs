@@ -2,7 +2,7 @@
 
 use mca_core::link::Identity;
 
-const VERSION: u8 = 2;
+const VERSION: u8 = 3;
 
 /// An endpoint as hellos name it. They travel in clear, so its secret is one for verbs alone.
 pub(super) fn on_the_wire(identity: Identity) -> Identity {
@@ -39,6 +39,7 @@ impl<'a> Reader<'a> {
 pub(super) struct Address {
     pub(super) gid: [u8; 16],
     pub(super) lid: u16,
+    pub(super) pkey: u16,
     pub(super) queue: u32,
     pub(super) frame_size: u32,
     pub(super) mtu: u8,
@@ -60,7 +61,17 @@ impl Address {
             self.queue.to_le_bytes(),
             self.frame_size.to_le_bytes(),
         );
-        [&[VERSION][..], &self.gid, &lid, &queue, &frame_size, &small].concat()
+        let pkey = self.pkey.to_le_bytes();
+        [
+            &[VERSION][..],
+            &self.gid,
+            &lid,
+            &pkey,
+            &queue,
+            &frame_size,
+            &small,
+        ]
+        .concat()
     }
 
     pub(super) fn parse(bytes: &[u8]) -> Option<Self> {
@@ -68,6 +79,7 @@ impl Address {
         Some(Self {
             gid: reader.take()?,
             lid: u16::from_le_bytes(reader.take()?),
+            pkey: u16::from_le_bytes(reader.take()?),
             queue: reader.queue_number()?,
             frame_size: u32::from_le_bytes(reader.take()?),
             mtu: reader.byte().filter(|&mtu| mtu != 0)?,
@@ -185,6 +197,7 @@ mod tests {
         let address = Address {
             gid: [7; 16],
             lid: 3,
+            pkey: 0x8001,
             queue: 17,
             frame_size: 8192,
             mtu: 3,

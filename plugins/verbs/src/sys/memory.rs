@@ -27,6 +27,17 @@ pub(crate) struct Piece {
     pub(super) key: u32,
 }
 
+impl Piece {
+    /// The device checks the bounds.
+    pub(crate) fn part(self, offset: usize, len: usize) -> Self {
+        Self {
+            address: self.address + offset as u64,
+            len: len as u32,
+            ..self
+        }
+    }
+}
+
 /// Memory that the device can reach until this is dropped.
 pub(crate) struct Registration {
     region: Owned<ibv::ibv_mr>,
@@ -44,20 +55,24 @@ impl Registration {
         let writes = Flags::IBV_ACCESS_LOCAL_WRITE
             | Flags::IBV_ACCESS_REMOTE_WRITE
             | Flags::IBV_ACCESS_REMOTE_READ;
+        // AMD's processors need it for full speed, and a completion still follows its data. But a region's owner
+        // watches for writes with none.
+        let relaxed = Flags::IBV_ACCESS_RELAXED_ORDERING;
         let flags = match rights {
-            Rights::Source => Flags(0),
-            Rights::Destination => Flags::IBV_ACCESS_LOCAL_WRITE,
-            Rights::PeersRead => Flags::IBV_ACCESS_REMOTE_READ,
+            Rights::Source => relaxed,
+            Rights::Destination => relaxed | Flags::IBV_ACCESS_LOCAL_WRITE,
+            Rights::PeersRead => relaxed | Flags::IBV_ACCESS_REMOTE_READ,
             Rights::PeersWrite => writes,
             Rights::PeersDoAtomics => writes | Flags::IBV_ACCESS_REMOTE_ATOMIC,
         };
         // SAFETY: as the caller promises.
         let region = unsafe {
-            let made = ibv::ibv_reg_mr(
+            let made = ibv::ibv_reg_mr_iova2(
                 device.domain.raw(),
                 span.start().cast(),
                 span.len(),
-                flags.0 as i32,
+                span.start().addr() as u64,
+                flags.0,
             );
             Owned::new(made, ibv::ibv_dereg_mr, "register memory")?
         };

@@ -36,7 +36,7 @@ impl Path {
                 flow_label: 0,
                 sgid_index,
                 hop_limit: 255,
-                traffic_class: settings.traffic_class,
+                traffic_class: port.traffic_class,
             },
             dlid: lid,
             sl: settings.service_level,
@@ -172,18 +172,17 @@ impl QueuePair {
         receives: u32,
     ) -> Result<Self, String> {
         let pair = Self::new(completions, None, settings.send_buffers, receives)?;
-        pair.restart(port, settings).map(|()| pair)
+        pair.restart(port).map(|()| pair)
     }
 
     /// Makes a datagram queue ready from any state. It keeps its number, and loses all that was posted.
-    pub(crate) fn restart(&self, port: &Port, settings: &Settings) -> Result<(), String> {
+    pub(crate) fn restart(&self, port: &Port) -> Result<(), String> {
         self.change(State::IBV_QPS_RESET, Mask(0), |_| {})?;
         self.change(
             State::IBV_QPS_INIT,
             Mask::IBV_QP_PKEY_INDEX | Mask::IBV_QP_PORT | Mask::IBV_QP_QKEY,
             |to| {
-                (to.pkey_index, to.port_num, to.qkey) =
-                    (settings.pkey_index, port.number, QUEUE_KEY);
+                (to.pkey_index, to.port_num, to.qkey) = (port.pkey_index, port.number, QUEUE_KEY);
             },
         )?;
         self.change(State::IBV_QPS_RTR, Mask(0), |_| {})?;
@@ -195,7 +194,6 @@ impl QueuePair {
         completions: &Arc<Completions>,
         receives: &Arc<SharedReceives>,
         port: &Port,
-        settings: &Settings,
         sends: u32,
     ) -> Result<Self, String> {
         use ibv::ibv_access_flags as Flags;
@@ -209,7 +207,7 @@ impl QueuePair {
             State::IBV_QPS_INIT,
             Mask::IBV_QP_PKEY_INDEX | Mask::IBV_QP_PORT | Mask::IBV_QP_ACCESS_FLAGS,
             |to| {
-                (to.pkey_index, to.port_num) = (settings.pkey_index, port.number);
+                (to.pkey_index, to.port_num) = (port.pkey_index, port.number);
                 to.qp_access_flags =
                     (Flags::IBV_ACCESS_REMOTE_READ | Flags::IBV_ACCESS_REMOTE_WRITE | atomics).0;
             },

@@ -73,12 +73,12 @@ fn compile(headers: &[&str], assertions: &str) {
 #[test]
 fn ucx_bindings_match_the_headers() {
     let fields = assertions!(ucx, "",
-        ucp_params_t { field_mask features }
+        ucp_params_t { field_mask features estimated_num_eps }
         ucp_worker_params_t { field_mask thread_mode }
         ucp_ep_params_t { field_mask address err_mode err_handler }
         ucp_err_handler_t { cb arg }
         ucp_mem_map_params_t { field_mask address length prot memory_type }
-        ucp_request_param_t { op_attr_mask flags }
+        ucp_request_param_t { op_attr_mask flags memory_type memh }
         ucp_am_handler_param_t { field_mask id flags cb arg }
         ucp_am_recv_param_t { recv_attr }
     );
@@ -106,15 +106,16 @@ fn libfabric_bindings_match_the_headers() {
         fid_ep { ops cm msg rma tagged }
         fid_mr { mem_desc key }
         fi_ops { close bind control }
-        fi_ops_fabric { domain trywait }
+        fi_ops_fabric { domain eq_open trywait }
         fi_ops_domain { av_open cq_open endpoint }
         fi_ops_av { insert }
         fi_ops_mr { reg }
         fi_ops_cq { read readerr }
-        fi_ops_ep { cancel }
+        fi_ops_ep { getopt }
         fi_ops_cm { getname }
         fi_ops_msg { recv send sendmsg inject }
-        fi_ops_tagged { recv send }
+        fi_ops_eq { readerr }
+        fi_eq_err_entry { err err_data_size }
         fi_ops_rma { read writemsg }
         fi_cq_attr { size format wait_obj }
         fi_cq_msg_entry { op_context len }

@@ -54,7 +54,7 @@ fn a_stranger_is_heard_early_and_a_wrong_secret_never() {
 
 #[test]
 fn a_damaged_address_or_key_is_refused() {
-    for way in lending_ways() {
+    for way in ways("lo").into_iter().chain(lending_ways()) {
         let mut ends = way.job(2);
         let mut address = ends[1].link.address();
         address[3] ^= 1;
@@ -87,8 +87,6 @@ fn bulk_frames_land_in_their_places() {
             ends[0].record.done.len() == 5 && ends[1].record.placed == 5
         });
         assert!(ends[1].record.places == bodies);
-        // On ofi the receiver asks for each body.
-        assert!(way.is_ucx() || ends[0].record.arriving.contains(&1));
         // SAFETY: it is empty.
         until(&mut ends, |ends| unsafe {
             ends[0].link.send_bulk(1, [99, 0], span(&mut []), 9)
@@ -105,7 +103,7 @@ fn finish(ends: &mut [End], outcome: Outcome) {
 
 #[test]
 fn puts_and_gets_reach_a_region() {
-    for way in lending_ways().iter().filter(|way| way.1.remote_memory) {
+    for way in lending_ways() {
         let (mut source, mut copy) = (pattern(2 << 20), vec![0; 2 << 20]);
         let (mut ends, mut key, file) = (way.job(2), Vec::new(), tempfile::tempfile().unwrap());
         file.set_len(3 << 20).unwrap();
@@ -163,6 +161,13 @@ fn puts_and_gets_reach_a_region() {
 #[test]
 fn a_sleeper_wakes_for_a_frame() {
     for way in ways("lo") {
+        // Its descriptor is never quiet.
+        if way.1.driver == "net" {
+            let mut ends = way.job(2);
+            pass(&mut ends, 0, 1, b"connect");
+            assert!(matches!(ends[1].link.arm(), Sleep::AtMost(_)));
+            continue;
+        }
         let mut ends = way.job(2);
         pass(&mut ends, 0, 1, b"connect");
         until(&mut ends, |ends| ends[0].link.settled(1));
@@ -186,17 +191,14 @@ fn a_sleeper_wakes_for_a_frame() {
 }
 
 #[test]
-fn the_callers_own_memory_is_reached_again_and_again_or_left_to_frames() {
-    for way in lending_ways().iter().filter(|way| way.1.remote_memory) {
+fn the_callers_own_memory_is_reached_again_and_again() {
+    for way in lending_ways() {
         for access in [Access::Read, Access::ReadWrite] {
             let (mut owned, mut copy) = (pattern(1 << 20), vec![0; 70_000]);
             let (mut ends, mut key) = (way.job(2), Vec::new());
             let owner = ends[1].link.remote_memory().unwrap();
             // SAFETY: the memory outlives the links.
-            let registered = unsafe { owner.register(span(&mut owned[3..]), access) };
-            // Over sockets, libfabric would go on with a transfer after its key had ended.
-            assert_eq!(registered.is_ok(), way.is_ucx());
-            let Ok(registered) = registered else { continue };
+            let registered = unsafe { owner.register(span(&mut owned[3..]), access) }.unwrap();
             owner.export(registered, 0, &mut key).unwrap();
             let key = memory(&mut ends).import(1, &key).unwrap();
             for offset in [0, 500_000, 900_001] {

@@ -1,10 +1,7 @@
 //! Peers that die, stop or are removed.
 
-use std::os::fd::AsFd;
 use std::time::Instant;
 
-use mca_core::link::{Access, Sleep, Span};
-use rustix::mm::{MapFlags, ProtFlags, mmap};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::support::{
@@ -25,79 +22,48 @@ fn start_transfer(ends: &mut [End], from: usize, body: &mut [u8]) {
 
 #[test]
 fn a_peer_that_dies_in_a_transfer_fails_alone() {
-    // A link with no remote memory is one that leaks its endpoint when dropped, and so cannot play dead.
-    for (way, from) in lending_ways()
-        .iter()
-        .filter(|way| way.1.remote_memory)
-        .flat_map(|way| [(way, 0), (way, 2)])
-    {
+    for (way, from) in lending_ways().iter().flat_map(|way| [(way, 0), (way, 2)]) {
         let mut body = vec![1; 32 << 20];
         let mut ends = way.job(3);
         start_transfer(&mut ends, from, &mut body);
         ends.pop();
-        // rxm tells a sender nothing, and leaves it to the deadline above.
-        if !(way.1.driver.ends_with("rxm") && from == 0) {
-            until(&mut ends, |ends| ends[0].record.failed == [2]);
-        }
+        until(&mut ends, |ends| ends[0].record.failed == [2]);
         remove(&mut ends, 2);
         pass(&mut ends, 0, 1, b"after");
     }
 }
 
 #[test]
-fn a_link_may_close_with_a_bulk_frame_half_received() {
-    for way in ways("lo").iter().filter(|way| !way.is_ucx()) {
+fn a_link_may_close_with_frames_half_received() {
+    for way in ways("lo") {
         // The sender stops after more and more polls, and so at each stage of its frames.
         for polls in [1, 2, 4, 8] {
             let mut ends = way.job(2);
-            let mut body = vec![1; ends[0].link.abilities().min_bulk.max(100_000)];
+            let body = pattern(ends[0].link.abilities().max_body);
             pass(&mut ends, 0, 1, b"before");
-            ends[1].record.places = vec![vec![0; body.len()]; 64];
-            for at in 0..64 {
-                // SAFETY: the links are dropped before the body.
-                until(&mut ends[..1], |ends| unsafe {
-                    ends[0].link.send_bulk(1, [at, 0], span(&mut body), at)
-                });
-            }
+            (0..2000)
+                .take_while(|_| ends[0].link.send(1, [0, 0], &body))
+                .count();
             for (end, polls) in [(1, 200), (0, polls), (1, 2000)] {
                 (0..polls).for_each(|_| ends[end].poll());
             }
             let End { link, record, .. } = ends.pop().unwrap();
             drop((link, ends));
-            assert!(record.placing > 0 && record.failed.is_empty());
+            assert!(!record.frames.is_empty() && record.failed.is_empty());
         }
     }
 }
 
 #[test]
-fn a_peer_removed_in_a_transfer_touches_nothing_more() {
-    for (way, from) in ways("lo")
-        .iter()
-        .filter(|way| !way.is_ucx())
-        .flat_map(|way| [(way, 0), (way, 2)])
-    {
-        let mut body = vec![1; 32 << 20];
-        let mut ends = way.job(3);
-        start_transfer(&mut ends, from, &mut body);
-        remove(&mut ends[..2], 2);
-        // What end 0 had lent is now its own again.
-        if from == 0 {
-            body.fill(2)
-        } else {
-            ends[0].record.places[0].fill(0)
-        }
-        let mut polls = 0..2000;
-        until(&mut ends, |_| polls.next().is_none());
-        let (place, stale) = (
-            &ends[2 - from].record.places[0],
-            if from == 0 { 2 } else { 1 },
-        );
-        assert!(!place.contains(&stale));
-        assert_eq!((ends[0].record.placed, ends[0].record.done.len()), (0, 0));
-        // The other peer goes on, or is told that the endpoint had to close.
-        if ends[0].record.failed != [1] {
-            pass(&mut ends, 0, 1, b"after");
-        }
+fn a_receiver_that_takes_nothing_holds_up_its_sender_before_the_library_has_queued_much() {
+    for way in ways("lo").iter().filter(|way| !way.is_ucx()) {
+        let mut ends = way.job(2);
+        pass(&mut ends, 0, 1, b"before");
+        let mut send = |_: &_| {
+            ends[0].poll();
+            ends[0].link.send(1, [0, 0], b"")
+        };
+        assert!((1000..4000).contains(&(0..100_000).filter(&mut send).count()));
     }
 }
 
@@ -117,27 +83,6 @@ fn a_peer_removed_with_its_socket_full_may_close_later() {
         ends.pop();
         (0..100).for_each(|_| pass(&mut ends, 0, 1, b"after"));
         assert!(ends[0].record.failed.is_empty());
-    }
-}
-
-#[test]
-fn a_drain_waits_by_the_given_clock_and_never_in_a_call() {
-    for way in ways("lo").iter().filter(|way| !way.is_ucx()) {
-        let mut body = vec![1; 32 << 20];
-        let mut ends = way.job(3);
-        ends[0].opened = None;
-        start_transfer(&mut ends, 0, &mut body);
-        for _ in 0..1000 {
-            assert!(!ends[0].link.drain_peer(2));
-            assert_ne!(ends[0].link.arm(), Sleep::UntilReadable);
-            ends[0].poll();
-        }
-        pass(&mut ends[..2], 0, 1, b"meanwhile");
-        // The peer resumes, and so the transfer ends with no harm to the other.
-        remove(&mut ends, 2);
-        ends[0].opened = Some(Instant::now());
-        pass(&mut ends, 0, 1, b"after");
-        assert!(ends[0].record.done.is_empty() && ends[0].record.failed.is_empty());
     }
 }
 
@@ -216,48 +161,6 @@ fn workers_that_come_and_go_leave_nothing_behind() {
         }
         assert!(kept[23] <= kept[3] + 2, "{kept:?}");
         assert_eq!(ends[0].record.errors, []);
-    }
-}
-
-#[test]
-fn a_withdrawn_region_keeps_no_address_space() {
-    if !alone() {
-        return;
-    }
-    let kibibytes = || -> usize {
-        let status = std::fs::read_to_string("/proc/self/status").unwrap();
-        let mut words = status
-            .split_whitespace()
-            .skip_while(|&word| word != "VmSize:");
-        words.nth(1).unwrap().parse().unwrap()
-    };
-    let (file, access) = (
-        tempfile::tempfile().unwrap(),
-        ProtFlags::READ | ProtFlags::WRITE,
-    );
-    file.set_len(1 << 30).unwrap();
-    // SAFETY: a new mapping, which is never unmapped.
-    let start = unsafe {
-        mmap(
-            std::ptr::null_mut(),
-            1 << 30,
-            access,
-            MapFlags::SHARED,
-            &file,
-            0,
-        )
-    };
-    let span = Span::new(start.unwrap().cast(), 1 << 30);
-    for way in ways("lo").iter().filter(|way| way.1.remote_memory) {
-        let mut ends = way.job(2);
-        let (memory, before) = (ends[0].link.remote_memory().unwrap(), kibibytes());
-        for _ in 0..64 {
-            // SAFETY: the mapping outlives the links.
-            let region = unsafe { memory.register(span, Access::Region(file.as_fd())) }.unwrap();
-            memory.export(region, 1, &mut Vec::new()).unwrap();
-            memory.deregister(region);
-        }
-        assert!(kibibytes() < before + (1 << 20));
     }
 }
 

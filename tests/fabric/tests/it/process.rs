@@ -39,10 +39,10 @@ fn traffic_takes_the_offered_interface_and_nothing_is_printed() {
             return;
         };
         let printed = again(&here, |command| command.env("MCATEST_THERE", there.name()));
-        return assert!(
-            !printed.contains("UCX ") && !printed.contains("libfabric:"),
-            "{printed}"
-        );
+        let is_theirs = |line: &str| {
+            !line.starts_with("mca: ") && (line.contains("UCX ") || line.contains("libfabric:"))
+        };
+        return assert!(!printed.lines().any(is_theirs), "{printed}");
     }
     let there = File::open(format!(
         "/run/netns/{}",

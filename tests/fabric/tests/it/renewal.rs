@@ -8,7 +8,7 @@ use mca_core::link::{Access, Outcome, Span, Target};
 use rustix::mm::{MapFlags, ProtFlags, mmap};
 
 use crate::parting::descriptors;
-use crate::support::{End, Way, alone, identity, lending_ways, pass, span, until, ways};
+use crate::support::{End, alone, identity, lending_ways, pass, span, until, ways};
 
 /// Has ends 0 and 1 renew each other, each as soon as it is drained.
 #[track_caller]
@@ -58,8 +58,7 @@ fn hundreds_of_renewals_hear_nothing_stale_and_leave_nothing_behind() {
     if !alone() {
         return;
     }
-    let lending = lending_ways().into_iter().filter(Way::is_ucx);
-    for way in ways("lo").into_iter().chain(lending) {
+    for way in ways("lo").into_iter().chain(lending_ways()) {
         let (mut ends, mut kept) = (way.job(3), Vec::new());
         for round in 0..200 {
             // One end often connects more times than the other.
@@ -74,27 +73,6 @@ fn hundreds_of_renewals_hear_nothing_stale_and_leave_nothing_behind() {
         }
         let [early, late] = [&kept[50..100], &kept[100..]].map(|part| part.iter().max().unwrap());
         assert!(*late <= early + 8, "{kept:?}");
-    }
-}
-
-#[test]
-fn a_body_that_was_asked_for_before_a_renewal_holds_up_nothing() {
-    for way in ways("lo").iter().filter(|way| !way.is_ucx()) {
-        let mut ends = way.job(3);
-        let mut body = vec![1; ends[0].link.abilities().max_bulk];
-        ends[1].record.places = vec![vec![0; body.len()]];
-        for round in 0..3 {
-            talk(&mut ends);
-            let before = ends[1].record.placing;
-            // SAFETY: the body is kept until the peer is removed.
-            assert!(unsafe { ends[0].link.send_bulk(1, [0, 0], span(&mut body), 0) });
-            until(&mut ends, |ends| ends[1].record.placing > before);
-            // The receiver gives up just as the sender starts.
-            ends[1].link.drain_peer(0);
-            (0..100).for_each(|_| ends[0].poll());
-            renew(&mut ends, round);
-        }
-        talk(&mut ends);
     }
 }
 
@@ -117,7 +95,7 @@ fn a_region_is_reached_by_the_key_from_before_a_renewal() {
         )
     };
     let region = Span::new(start.unwrap().cast(), 4096);
-    for way in lending_ways().iter().filter(|way| way.1.remote_memory) {
+    for way in lending_ways() {
         let (mut bytes, mut key) = ([0; 8], Vec::new());
         let mut ends = way.job(3);
         let owner = ends[1].link.remote_memory().unwrap();

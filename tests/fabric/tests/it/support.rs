@@ -37,9 +37,11 @@ pub(crate) fn ways(interface: &str) -> Vec<Way> {
     ways_under(interface, &[])
 }
 
-/// The same over loopback, with UCX taking bulk frames, puts and gets as it does over RDMA.
+/// UCX over loopback, taking bulk frames, puts and gets.
 pub(crate) fn lending_ways() -> Vec<Way> {
-    ways_under("lo", &[("transport_ucx_tcp_zero_copy", "true")])
+    let mut ways = ways_under("lo", &[("transport_ucx_tcp_zero_copy", "true")]);
+    ways.retain(|way| way.1.remote_memory);
+    ways
 }
 
 fn ways_under(interface: &str, settings: &[(&str, &str)]) -> Vec<Way> {

@@ -7,6 +7,7 @@ mod failover;
 mod forged;
 mod liveness;
 mod memory;
+mod registration;
 mod requests;
 mod schedule;
 mod shared;

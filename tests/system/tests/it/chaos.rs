@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use mca_system::{Footprint, Launcher, Order, Outcome, Process, Switch};
 use mca_system::{all, connect, with_private_memory};
+use mca_testkit::rounds;
 
 use crate::{LENS, installed, launcher, local};
 
@@ -22,7 +23,8 @@ struct Run {
 
 impl Run {
     /// Returns at a random moment, which for some seeds is before the first connection.
-    fn start(launchers: &[Launcher], seed: u64) -> Self {
+    /// The `deserter` drops its endpoint soon after.
+    fn start(launchers: &[Launcher], seed: u64, deserter: Option<u32>) -> Self {
         let mut random = fastrand::Rng::with_seed(seed);
         let settings = [
             ("transport_peer_timeout", "2s"),
@@ -39,7 +41,15 @@ impl Run {
         let size = ranks.len() as u32;
         for (index, rank) in (0..).zip(&mut ranks) {
             let peers = (0..size).filter(|&peer| peer != index).collect();
-            rank.tell(&Order::Churn { peers, seed });
+            let rounds = 1 + seed % 19;
+            rank.tell(&match deserter == Some(index) {
+                true => Order::Desert {
+                    peers,
+                    seed,
+                    rounds,
+                },
+                false => Order::Churn { peers, seed },
+            });
         }
         let longest = [500, 5_000, 40_000][random.usize(..3)];
         thread::sleep(Duration::from_micros(random.u64(..longest)));
@@ -55,16 +65,14 @@ impl Run {
         let seed = self.seed;
         let size = self.ranks.len() as u32;
         let lost: Vec<u32> = (0..size).filter(|rank| !group.contains(rank)).collect();
-        let mut received = 0;
-        for &rank in group {
-            let outcome: Outcome = self.ranks[rank as usize].answer().unwrap();
-            assert_eq!(
-                outcome.lost(),
-                lost,
-                "seed {seed}, rank {rank}: {outcome:?}"
-            );
-            received += outcome.received;
-        }
+        let answer = |&rank: &u32| self.ranks[rank as usize].answer().unwrap();
+        let outcomes: Vec<Outcome> = group.iter().map(answer).collect();
+        let lost_those = |outcome: &Outcome| outcome.lost() == lost;
+        assert!(
+            outcomes.iter().all(lost_those),
+            "seed {seed}: {outcomes:#?}"
+        );
+        let received = outcomes.iter().map(|outcome| outcome.received).sum();
         for &rank in group {
             let peers = group.iter().copied().filter(|&peer| peer != rank);
             self.ranks[rank as usize].tell(&Order::exchange(peers, LENS));
@@ -87,16 +95,21 @@ impl Run {
     }
 }
 
+/// Under odd seeds the rank is not killed, but drops its endpoint and lives on.
+///
 /// `ours_alone` is false where a library keeps a thread and descriptors for the process's life.
 fn kill_runs(launchers: &[Launcher], seeds: Range<u64>, ours_alone: bool) {
     with_private_memory(|| {
         let mut received = 0;
         for seed in seeds {
             eprintln!("seed {seed}");
-            let mut run = Run::start(launchers, seed);
             let size = launchers.len() as u32;
-            let victim = seed as u32 % size;
-            run.ranks[victim as usize].kill();
+            let (victim, deserts) = (seed as u32 % size, seed % 2 == 1);
+            let mut run = Run::start(launchers, seed, deserts.then_some(victim));
+            match deserts {
+                true => run.ranks[victim as usize].answer::<()>().unwrap(),
+                false => run.ranks[victim as usize].kill(),
+            }
             let survivors: Vec<u32> = (0..size).filter(|&rank| rank != victim).collect();
             received += run.survive(&survivors);
             if ours_alone {
@@ -126,14 +139,14 @@ fn a_rank_is_killed_in_a_job_that_uses_both() {
 #[test]
 fn a_rank_is_killed_on_ucx() {
     if installed("ucx") {
-        kill_runs(&vec![local("ucx"); 3], 100..103, false);
+        kill_runs(&vec![local("ucx"); 3], 100..100 + rounds(4, 100), false);
     }
 }
 
 #[test]
 fn a_rank_is_killed_on_ofi() {
     if installed("ofi") {
-        kill_runs(&vec![local("ofi"); 3], 103..106, false);
+        kill_runs(&vec![local("ofi"); 3], 200..200 + rounds(4, 100), false);
     }
 }
 
@@ -146,7 +159,7 @@ fn cut_run(transports: &str, seed: u64) {
         ("transport_ofi_provider_include", "tcp"),
     ];
     let launchers = [0, 0, 1, 1].map(|host| launcher().with(&settings).on(&hosts[host]));
-    let mut run = Run::start(&launchers, seed);
+    let mut run = Run::start(&launchers, seed, None);
     switch.cut();
     run.survive(&[0, 1]);
     run.survive(&[2, 3]);

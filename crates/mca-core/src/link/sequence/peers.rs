@@ -1,5 +1,6 @@
 //! What such a link knows of each peer, from its first frame to its removal.
 
+use std::collections::VecDeque;
 use std::time::Duration;
 
 use super::receipts::Receipts;
@@ -11,6 +12,10 @@ use crate::link::{Failures, Head, LinkError, PeerIndex, PeerTable};
 const MAX_PENDING: u32 = 128;
 /// The time between looks for peers that are stuck. A peer fails if two in a row find it so.
 const LOOK_INTERVAL: Duration = Duration::from_secs(1);
+/// After so many looks, a frame that later ones have passed is lost.
+const GAP_LOOKS: u8 = 5;
+/// Far less than the time for which an endpoint that closes waits for its peers to read.
+const STALE: Duration = Duration::from_millis(50);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Stage {
@@ -35,7 +40,10 @@ pub struct Peer<T> {
     outbound: Outbound,
     receipts: Receipts,
     stage: Stage,
+    is_laden: bool,
     was_stuck: bool,
+    /// The frame that was missing at the last look, and at how many in a row.
+    gap: (Option<u32>, u8),
 }
 
 impl<T> Peer<T> {
@@ -63,6 +71,11 @@ impl<T> Peer<T> {
         self.pending < MAX_PENDING
     }
 
+    /// Whether [`Peers::begin_flush`] would begin one.
+    pub fn wants_flush(&self) -> bool {
+        self.receipts.wants_flush()
+    }
+
     /// Whether the sink is to hear no more of it.
     #[inline]
     pub fn is_cut(&self) -> bool {
@@ -83,8 +96,11 @@ pub struct Peers<T> {
     table: PeerTable<Peer<T>>,
     failures: Failures,
     /// The peers to flush at the next tick.
-    laden: Vec<PeerIndex>,
+    laden: VecDeque<PeerIndex>,
     over_sockets: bool,
+    /// Whether the library may lose a frame and go on, and never lets one lag long behind later ones.
+    pub loses_frames: bool,
+    read_at: Duration,
     now: Duration,
     next_look: Duration,
 }
@@ -95,15 +111,17 @@ impl<T> Peers<T> {
         Self {
             table: PeerTable::default(),
             failures: Failures::default(),
-            laden: Vec::new(),
+            laden: VecDeque::new(),
             over_sockets,
+            loses_frames: false,
+            read_at: Duration::ZERO,
             now: Duration::ZERO,
             next_look: Duration::ZERO,
         }
     }
 
     /// Adds one.
-    pub fn add(&mut self, index: PeerIndex, outbound: Outbound, own: T) {
+    pub fn add(&mut self, index: PeerIndex, outbound: Outbound, own: T) -> &mut Peer<T> {
         let peer = Peer {
             own,
             pending: 0,
@@ -112,9 +130,12 @@ impl<T> Peers<T> {
             outbound,
             receipts: Receipts::default(),
             stage: Stage::Live,
+            is_laden: false,
             was_stuck: false,
+            gap: (None, 0),
         };
         self.table.insert(index, peer);
+        &mut self.table[index]
     }
 
     /// The peer, even if it has failed.
@@ -183,19 +204,21 @@ impl<T> Peers<T> {
     /// Has the next tick flush a peer.
     #[cold]
     pub fn flush_soon(&mut self, index: PeerIndex) {
-        self.laden.push(index);
-    }
-
-    /// Counts bytes that were sent outside any frame.
-    pub fn sent_bytes(&mut self, index: PeerIndex, len: usize) {
-        if self.get(index).is_some_and(|peer| peer.receipts.sent(len)) {
-            self.laden.push(index);
+        if (self.get(index)).is_some_and(|peer| !std::mem::replace(&mut peer.is_laden, true)) {
+            self.laden.push_back(index);
         }
     }
 
-    /// A peer that has been sent enough to be worth a flush.
+    /// How many peers are due a flush.
+    pub fn laden(&self) -> usize {
+        self.laden.len()
+    }
+
+    /// The first of those, unless it has been removed.
     pub fn next_laden(&mut self) -> Option<PeerIndex> {
-        self.laden.pop()
+        let index = self.laden.pop_front()?;
+        self.get(index)?.is_laden = false;
+        Some(index)
     }
 
     /// Gives the peer if a flush should start now, which [`Self::end_flush`] must then follow.
@@ -211,7 +234,7 @@ impl<T> Peers<T> {
             .get(index)
             .is_some_and(|peer| peer.receipts.end_flush())
         {
-            self.laden.push(index);
+            self.flush_soon(index);
         }
     }
 
@@ -227,6 +250,16 @@ impl<T> Peers<T> {
         let (now, over_sockets) = (self.now, self.over_sockets);
         self.live(index)
             .is_none_or(|peer| peer.pending == 0 && peer.receipts.all_arrived(now, over_sockets))
+    }
+
+    /// Whether to read all that has come before sending.
+    ///
+    /// A send to a peer that has closed resets the connection, and libraries then drop what is unread.
+    #[inline]
+    pub fn must_read(&mut self, clock: fn() -> Duration) -> bool {
+        let now = self.over_sockets.then(clock);
+        let now = now.filter(|&now| now > self.read_at.saturating_add(STALE));
+        now.inspect(|&now| self.read_at = now).is_some()
     }
 
     /// The time of the last tick.
@@ -255,8 +288,13 @@ impl<T> Peers<T> {
         self.next_look = self.now.saturating_add(LOOK_INTERVAL);
         let (mut lacking, mut stuck) = (None, Vec::new());
         for (index, peer) in self.table.iter_mut() {
+            let gap = sequencer.gap(&peer.outbound).filter(|_| self.loses_frames);
+            let is_same = gap.is_some() && gap == peer.gap.0;
+            peer.gap = (gap, peer.gap.1.saturating_add(1) * u8::from(is_same));
             let cause = if sequencer.was_forgotten(&peer.outbound) {
                 Some("it was forgotten while it was not a peer; it must open a new endpoint".into())
+            } else if peer.gap.1 >= GAP_LOOKS {
+                Some("the library has lost a message from it, as when a connection breaks".into())
             } else if self.over_sockets && peer.is_connecting() {
                 let lack = lacking.get_or_insert_with(shortage).as_ref();
                 lack.map(|lack| format!("cannot connect to it: {lack}"))

@@ -24,9 +24,13 @@ impl Receipts {
         had_room && self.unconfirmed > KERNEL_ROOM
     }
 
+    pub(super) fn wants_flush(&self) -> bool {
+        self.flush.is_none() && self.unconfirmed > 0
+    }
+
     /// Whether to start a flush now.
     pub(super) fn begin_flush(&mut self, now: Duration) -> bool {
-        let begins = self.flush.is_none() && self.unconfirmed > 0;
+        let begins = self.wants_flush();
         if begins {
             self.flush = Some((self.unconfirmed, now));
         }

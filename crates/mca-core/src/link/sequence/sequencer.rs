@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use foldhash::HashMap;
 
-use super::wire::{Header, Outbound, proof};
+use super::wire::{FLUSH, Header, Outbound, RECEIPT, proof};
 use crate::link::{Head, Identity, PeerIndex, Sink, Span};
 
 /// How far ahead of its turn a frame may come.
@@ -29,6 +29,15 @@ pub struct Landing<B> {
     pub handle: B,
 }
 
+/// What a peer has said of the flush with this number.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Notice {
+    /// It is the peer's, and all before it has been delivered.
+    Flush(u32),
+    /// It is ours, and the peer has all before it.
+    Receipt(u32),
+}
+
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 enum SenderState {
     #[default]
@@ -41,12 +50,13 @@ enum SenderState {
 enum Held<B> {
     Frame(Vec<u8>),
     Bulk(usize, B),
+    Flush,
 }
 
 /// What the link must drop of a frame that nobody will hear.
 fn unwanted<B>((head, held): (Head, Held<B>)) -> Option<Landing<B>> {
     match held {
-        Held::Frame(_) => None,
+        Held::Frame(_) | Held::Flush => None,
         Held::Bulk(_, handle) => Some(Landing {
             peer: None,
             head,
@@ -64,6 +74,8 @@ struct Sender<B> {
     held: BTreeMap<u32, (Head, Held<B>)>,
     /// Where the numbers to it stood when it was removed, in case it comes back.
     next_out: u32,
+    /// The last flush that it sent while it was no peer.
+    flush: Option<u32>,
 }
 
 impl<B> Default for Sender<B> {
@@ -74,6 +86,7 @@ impl<B> Default for Sender<B> {
             next: 0,
             held: BTreeMap::new(),
             next_out: 0,
+            flush: None,
         }
     }
 }
@@ -91,6 +104,7 @@ pub struct Sequencer<B> {
     due: Vec<u64>,
     landings: VecDeque<Landing<B>>,
     newly_heard: Vec<PeerIndex>,
+    notices: Vec<(PeerIndex, Notice)>,
 }
 
 impl<B> Sequencer<B> {
@@ -106,6 +120,7 @@ impl<B> Sequencer<B> {
             due: Vec::new(),
             landings: VecDeque::new(),
             newly_heard: Vec::new(),
+            notices: Vec::new(),
         }
     }
 
@@ -118,6 +133,12 @@ impl<B> Sequencer<B> {
             ..Sender::default()
         });
         sender.state = SenderState::Peer(peer);
+        (self.notices).extend(
+            sender
+                .flush
+                .take()
+                .map(|number| (peer, Notice::Flush(number))),
+        );
         if sender.heard {
             self.due.push(identity.id);
             self.newly_heard.push(peer);
@@ -134,6 +155,7 @@ impl<B> Sequencer<B> {
     /// Drops whatever comes from a peer from now on.
     pub(super) fn ignore(&mut self, index: PeerIndex, outbound: &Outbound) {
         self.newly_heard.retain(|&peer| peer != index);
+        self.notices.retain(|&(peer, _)| peer != index);
         if outbound.first == RENEWED {
             let sender = self.senders.remove(&outbound.receiver).unwrap_or_default();
             let held = sender.held.into_values();
@@ -182,13 +204,19 @@ impl<B> Sequencer<B> {
                 .is_some_and(lacks_start)
     }
 
+    /// The number of a peer's next frame, if later ones have come and that has not.
+    pub(super) fn gap(&self, outbound: &Outbound) -> Option<u32> {
+        let Sender { held, next, .. } = self.senders.get(&outbound.receiver)?;
+        (!held.is_empty() && !held.contains_key(next)).then_some(*next)
+    }
+
     #[cfg(test)]
     pub(super) fn senders(&self) -> usize {
         self.senders.len()
     }
 
     /// The peer with this id.
-    pub fn peer(&self, sender: u64) -> Option<PeerIndex> {
+    fn peer(&self, sender: u64) -> Option<PeerIndex> {
         match self.senders.get(&sender)?.state {
             SenderState::Peer(peer) => Some(peer),
             SenderState::Stranger | SenderState::Ignored => None,
@@ -221,6 +249,17 @@ impl<B> Sequencer<B> {
         self.hold(header, Held::Bulk(len, handle));
     }
 
+    /// Takes in a flush or a receipt, and ignores any other kind.
+    pub fn other(&mut self, header: Header) {
+        match (header.kind, self.peer(header.sender)) {
+            (FLUSH, _) => self.hold(header, Held::Flush),
+            (RECEIPT, Some(peer)) => {
+                (self.notices).push((peer, Notice::Receipt(header.head[0] as u32)))
+            }
+            _ => {}
+        }
+    }
+
     fn hold(&mut self, header: Header, held: Held<B>) {
         if header.number >= RENEWED && !self.senders.contains_key(&header.sender) {
             return self.landings.extend(unwanted((header.head, held)));
@@ -243,10 +282,13 @@ impl<B> Sequencer<B> {
         }
     }
 
-    /// Whether [`Self::deliver`], [`Self::landing`] and [`Self::newly_heard`] have nothing to give.
+    /// Whether there is nothing to [deliver](Self::deliver), or to collect after that.
     #[inline]
     pub fn is_idle(&self) -> bool {
-        self.due.is_empty() && self.landings.is_empty() && self.newly_heard.is_empty()
+        self.due.is_empty()
+            && self.landings.is_empty()
+            && self.newly_heard.is_empty()
+            && self.notices.is_empty()
     }
 
     /// Hands on the frames whose turn has come.
@@ -273,6 +315,10 @@ impl<B> Sequencer<B> {
                             handle,
                         });
                     }
+                    (Held::Flush, SenderState::Peer(peer)) => {
+                        self.notices.push((peer, Notice::Flush(sender.next)))
+                    }
+                    (Held::Flush, SenderState::Stranger) => sender.flush = Some(sender.next),
                     (held, SenderState::Ignored) => self.landings.extend(unwanted((head, held))),
                     (held @ Held::Bulk(..), SenderState::Stranger) => {
                         sender.held.insert(sender.next, (head, held));
@@ -290,6 +336,11 @@ impl<B> Sequencer<B> {
     /// The next bulk frame to fetch or to drop.
     pub fn landing(&mut self) -> Option<Landing<B>> {
         self.landings.pop_front()
+    }
+
+    /// The next flush to answer, or receipt to note.
+    pub fn notice(&mut self) -> Option<(PeerIndex, Notice)> {
+        self.notices.pop()
     }
 
     /// A peer whose first frame has just come.

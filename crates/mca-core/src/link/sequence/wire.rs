@@ -5,6 +5,11 @@ use crate::link::{Head, Identity};
 /// The length of a [`Header`] on the wire.
 pub const HEADER: usize = 32;
 
+/// The kind of a message in sequence that asks for a receipt. Over sockets, only that proves arrival.
+pub const FLUSH: u8 = 0xfe;
+/// The kind of its answer, which is out of sequence. Its head begins with the flush's number.
+pub const RECEIPT: u8 = 0xff;
+
 /// What goes in front of every message.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Header {

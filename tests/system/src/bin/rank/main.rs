@@ -91,7 +91,17 @@ impl Rank {
                 &lens,
                 rounds
             )),
-            Order::Churn { peers, seed } => json!(traffic::churn(self.endpoint(), &peers, seed)),
+            Order::Churn { peers, seed } => {
+                json!(traffic::churn(self.endpoint(), &peers, seed, u64::MAX))
+            }
+            Order::Desert {
+                peers,
+                seed,
+                rounds,
+            } => {
+                traffic::churn(self.endpoint(), &peers, seed, rounds);
+                json!(self.endpoint.take().unwrap().abort())
+            }
             Order::Offer { peer, len, count } => {
                 for tag in 0..count {
                     let _ = self.endpoint().isend(peer, tag, vec![0; len]);

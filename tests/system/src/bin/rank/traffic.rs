@@ -114,11 +114,11 @@ fn churn_len(seed: u64, serial: u64) -> usize {
     random.usize(..=longest)
 }
 
-pub(crate) fn churn(endpoint: &mut Endpoint, peers: &[u32], seed: u64) -> Outcome {
+pub(crate) fn churn(endpoint: &mut Endpoint, peers: &[u32], seed: u64, rounds: u64) -> Outcome {
     let mut tally = Tally::default();
     let mut streams: BTreeMap<u32, Stream> =
         peers.iter().map(|&p| (p, Stream::default())).collect();
-    while !streams.is_empty() {
+    for _ in 0..rounds {
         for (&peer, stream) in &mut streams {
             stream.fill(endpoint, peer, seed, !tally.failures.is_empty());
         }
@@ -126,6 +126,9 @@ pub(crate) fn churn(endpoint: &mut Endpoint, peers: &[u32], seed: u64) -> Outcom
             stream.drain(endpoint, peer, seed, &mut tally);
         }
         streams.retain(|_, stream| !stream.is_over());
+        if streams.is_empty() {
+            break;
+        }
     }
     tally.outcome()
 }

@@ -1,0 +1,157 @@
+//! Local memory for links that must register it.
+//!
+//! Registering costs about as much as copying. So a buffer, which may be used again, is registered
+//! for its life. Other memory passes through buffers of the engine's own, unless there is very much.
+
+#![allow(unsafe_code)]
+
+use std::sync::Arc;
+
+use mca_core::link::{Access, Outcome, Registered, Span, Target};
+use mca_sys::copy_shared;
+
+use super::Engine;
+use super::pump::MAX_PIECE;
+use crate::buffer::Buffer;
+use crate::message::Peer;
+use crate::pins::{Pins, Use};
+use crate::requests::ALLOCATES;
+use crate::state::State;
+use crate::state::bounces::SHORT;
+use crate::state::transfer::{InFlight, Owner, Transfer, Verb, cut};
+
+/// From this many times a link's `min_registration`, registering pays even for one use.
+const ONE_USE: usize = 64;
+/// How many long bounce buffers a lane has under way.
+const DEPTH: usize = 8;
+
+impl Engine {
+    /// The registration of `span`, with which the buffer that has these pins begins.
+    fn pin(
+        &mut self,
+        pins: &Pins,
+        link: usize,
+        span: Span,
+        is_for_peers: bool,
+    ) -> Option<Registered> {
+        let mailbox = &self.state.mailbox;
+        let wanted = Use::new(mailbox, link, span, is_for_peers);
+        pins.get(wanted, span.len()).unwrap_or_else(|| {
+            let access = if is_for_peers {
+                Access::Read
+            } else {
+                Access::Local
+            };
+            let memory = self.links[link].link.remote_memory()?;
+            // SAFETY: it is valid for as long as the pin can be found, which is all that such a link asks.
+            let registered = unsafe { memory.register(span, access) }.ok();
+            pins.insert(wanted, span.len(), mailbox, registered);
+            registered
+        })
+    }
+
+    /// The pins of a request's buffer, if that is worth registering and has `span` in it, and how
+    /// many of its bytes the request may use.
+    fn pins_of(&mut self, index: u32, link: usize, span: Span) -> Option<(Arc<Pins>, Span)> {
+        let least = self.links[link].abilities.min_registration?;
+        let slot = &mut self.state.requests[index];
+        let whole = slot.buffer.span();
+        let offset = span.start().addr().wrapping_sub(whole.start().addr());
+        whole.part(offset, span.len())?;
+        (whole.len() >= least && slot.flags & ALLOCATES == 0).then(|| (slot.buffer.pins(), whole))
+    }
+
+    /// Opens a message that is being sent to its receiver.
+    pub(super) fn register_send(&mut self, index: u32, link: usize) -> Option<Registered> {
+        let span = self.state.requests[index].span;
+        if let Some((pins, _)) = self.pins_of(index, link, span) {
+            let registered = self.pin(&pins, link, span, true)?;
+            let wanted = Use::new(&self.state.mailbox, link, span, true);
+            (self.state.rendezvous_of(index).pinned).push((pins, wanted));
+            return Some(registered);
+        }
+        let least = self.least_registered(link).saturating_mul(ONE_USE);
+        (span.len() >= least).then(|| self.register_once(index, link, span, Access::Read))?
+    }
+
+    /// Revokes the keys of a send whose receiver has not said that it has finished with them.
+    pub(super) fn unpin_send(&mut self, pinned: Vec<(Arc<Pins>, Use)>) {
+        for (link, registered) in (pinned.iter()).filter_map(|(pins, wanted)| pins.take(*wanted)) {
+            self.deregister(link, registered);
+        }
+    }
+
+    /// The lasting registration that has a piece of a put or get in it.
+    fn pin_piece(&mut self, link: usize, transfer: Transfer) -> Option<Registered> {
+        let index = match transfer.owner {
+            Owner::Message(index) => index,
+            Owner::Operation(index) => self.state.operations[index].request,
+            Owner::Answer(..) => return None,
+        };
+        let (pins, mut span) = self.pins_of(index, link, transfer.span)?;
+        let slot = &self.state.requests[index];
+        if let Owner::Message(_) = transfer.owner {
+            // Registering commits pages, and a buffer may be far longer than its messages.
+            span = cut(span, slot.status.len.checked_next_power_of_two()?).0;
+        }
+        self.pin(&pins, link, span, !slot.buffer.is_writable())
+    }
+
+    /// As [`Self::start_piece`], for a put or get. With them comes the bounce buffer that it uses.
+    #[inline(never)]
+    pub(super) fn start_on_device(
+        &mut self,
+        peer: Peer,
+        lane: usize,
+        transfer: Transfer,
+    ) -> (usize, Outcome, Option<Buffer>) {
+        let own = &self.state.peers[peer].lanes[lane];
+        let (link, flights, len) = (own.link, own.flights, transfer.span.len());
+        let (mut span, mut bounce) = (cut(transfer.span, MAX_PIECE).0, None);
+        let mut local = self.pin_piece(link, transfer);
+        // A put's source may be read-only, which not every library can register.
+        let is_put = matches!(transfer.verb, Verb::Put(_));
+        let least = self.links[link].abilities.min_registration.unwrap_or(0);
+        if local.is_none() && (is_put || len < least.saturating_mul(ONE_USE)) {
+            if len > SHORT.0 && flights >= DEPTH {
+                return (0, Outcome::Full, None);
+            }
+            let mut taken = self.state.bounces.take(len);
+            local = self.pin(&taken.pins(), link, taken.span(), false);
+            let (from, into) = (span, cut(taken.span(), len).0);
+            if is_put {
+                // SAFETY: the transfer's span is readable, and the bounce buffer is idle and no longer.
+                unsafe { copy_shared(from.start(), into.start(), into.len()) };
+            }
+            (span, bounce) = (into, Some(taken));
+        }
+        let token = self.state.flights.vacant_key() as u64;
+        let target = |key| Target::new(peer, key, transfer.at).within(local);
+        let memory = self.use_link(link).remote_memory();
+        // SAFETY: the transfer's owner or its flight keeps the span valid until the piece is done, or
+        // the peer has been removed from the link.
+        let outcome = memory.map_or(Outcome::Full, |memory| unsafe {
+            match transfer.verb {
+                Verb::Put(key) => memory.put(span, target(key), token),
+                Verb::Get(key) => memory.get(span, target(key), token),
+                _ => Outcome::Full,
+            }
+        });
+        if let Some(bounce) = bounce.take_if(|_| outcome == Outcome::Full) {
+            self.state.bounces.give_back(bounce);
+        }
+        (span.len(), outcome, bounce)
+    }
+}
+
+impl State {
+    /// Takes the bounce buffer back from a piece that has finished.
+    #[inline(never)]
+    pub(super) fn unbounce(&mut self, flight: &InFlight, bounce: Buffer) {
+        if let (Verb::Get(_), into) = (flight.piece.verb, flight.piece.span) {
+            // SAFETY: the piece's span is still pending, and the link has filled as much of the buffer.
+            unsafe { copy_shared(bounce.span().start(), into.start(), into.len()) };
+        }
+        self.bounces.give_back(bounce);
+    }
+}

@@ -1,0 +1,149 @@
+//! What differs between libfabric's providers, as their sources show it.
+
+use crate::sys::version;
+
+/// Who moves the bytes of a put or get.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Rma {
+    /// The provider's code at both ends. That goes on after a key has ended, and cannot be stopped for one
+    /// peer, so it is never lent the caller's memory.
+    Software,
+    /// The card. Ending the local registration stops it.
+    Card,
+    /// The card, which ends every transfer by itself, and can be stopped in no other way.
+    CardAlone,
+    /// As `Card` on some cards and `Software` on others. The endpoint says which, from libfabric 1.18.
+    AsEfaSays,
+}
+
+/// When closing an endpoint does harm, so that it is leaked instead.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Closing {
+    Safe,
+    /// It waits for its sends to end, and one to a frozen peer never does.
+    HangsWhileSending,
+    /// It crashes if a message comes meanwhile, in releases before this.
+    CrashesBefore(u32),
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Facts {
+    /// Whether the kernel's IP stack carries its traffic. Its completions then say nothing of arrival.
+    pub(crate) over_sockets: bool,
+    /// The longest message that it sends with no rendezvous, unless it injects longer ones.
+    pub(crate) message: usize,
+    pub(crate) rma: Rma,
+    /// Options of the domain that make keys end when they are closed.
+    pub(crate) key_options: &'static [(i32, bool)],
+    /// Flags that keep a registration out of its cache, where a key outlives its closing.
+    pub(crate) uncached: u64,
+    /// Whether a write can end before its bytes are in the target's memory.
+    pub(crate) writes_end_early: bool,
+    /// Whether its queue's descriptor turns readable with no thread of its own, and is otherwise quiet.
+    pub(crate) signals: bool,
+    /// Whether small messages are sent with no completion. Nothing says which of those has failed, so
+    /// messages must arrive in order: a later one then speaks for them, or shows the gap.
+    pub(crate) injects: bool,
+    /// Whether it aborts on an error that belongs to no operation, unless an event queue takes that.
+    pub(crate) needs_event_queue: bool,
+    pub(crate) closing: Closing,
+    /// Whether an address may be removed while an injected message is on its way there.
+    pub(crate) removes_addresses: bool,
+    /// Whether it opens the card that its domain names.
+    pub(crate) binds_device: bool,
+    /// Whether its queue overruns with more peers than `FI_UNIVERSE_SIZE`.
+    pub(crate) counts_on_universe: bool,
+    /// Whether it aborts when a first send cannot connect. It is then used only by name, and connects
+    /// to each peer as that is added, when it is most likely to be alive.
+    pub(crate) aborts_on_connect: bool,
+}
+
+/// What is safe to assume of any provider.
+const UNKNOWN: Facts = Facts {
+    over_sockets: false,
+    message: 64 << 10,
+    rma: Rma::Software,
+    key_options: &[],
+    uncached: 0,
+    writes_end_early: false,
+    signals: false,
+    injects: false,
+    needs_event_queue: false,
+    closing: Closing::Safe,
+    removes_addresses: false,
+    binds_device: true,
+    counts_on_universe: false,
+    aborts_on_connect: false,
+};
+
+const TCP: Facts = Facts {
+    over_sockets: true,
+    signals: true,
+    injects: true,
+    removes_addresses: true,
+    ..UNKNOWN
+};
+
+const SHORT_MESSAGE: usize = 16 << 10;
+/// `FI_OPT_CXI_SET_MR_MATCH_EVENTS` and `FI_OPT_CXI_SET_PROV_KEY_CACHE`.
+const CXI_MATCH_EVENTS: i32 = -(0xccc << 16) + 3;
+const CXI_KEY_CACHE: i32 = -(0xccc << 16) + 7;
+/// `OFI_MR_NOCACHE`.
+const NO_CACHE: u64 = 1 << 60;
+
+impl Facts {
+    pub(crate) fn of(driver: &str) -> Self {
+        match driver {
+            "tcp" => TCP,
+            "net" => Self {
+                signals: false,
+                ..TCP
+            },
+            "tcp;ofi_rxm" | "net;ofi_rxm" => Self {
+                message: SHORT_MESSAGE,
+                ..TCP
+            },
+            "udp;ofi_rxd" | "sockets" => Self {
+                over_sockets: true,
+                ..UNKNOWN
+            },
+            "verbs;ofi_rxm" => Self {
+                message: SHORT_MESSAGE,
+                rma: Rma::Card,
+                uncached: NO_CACHE,
+                writes_end_early: true,
+                signals: true,
+                injects: true,
+                // The oldest that has been seen not to.
+                closing: Closing::CrashesBefore(version(2, 6)),
+                removes_addresses: true,
+                counts_on_universe: true,
+                ..UNKNOWN
+            },
+            "efa" => Self {
+                rma: Rma::AsEfaSays,
+                signals: true,
+                needs_event_queue: true,
+                closing: Closing::HangsWhileSending,
+                ..UNKNOWN
+            },
+            "cxi" => Self {
+                message: SHORT_MESSAGE,
+                rma: Rma::CardAlone,
+                key_options: &[(CXI_KEY_CACHE, false), (CXI_MATCH_EVENTS, true)],
+                signals: true,
+                injects: true,
+                ..UNKNOWN
+            },
+            "opx" => Self {
+                binds_device: false,
+                ..UNKNOWN
+            },
+            "psm2" | "psm3" => Self {
+                aborts_on_connect: true,
+                ..UNKNOWN
+            },
+            _ => UNKNOWN,
+        }
+    }
+}

@@ -1,0 +1,171 @@
+//! Frames, and the receipts that say that they have arrived.
+
+use std::ptr;
+
+use mca_core::link::sequence::{FLUSH, HEADER, Notice, RECEIPT};
+use mca_core::link::{Head, LinkError, PeerIndex, Sink};
+
+use super::OfiLink;
+use super::task::{Purpose, Task};
+use crate::endpoint::{Local, Operation, Refused};
+use crate::sys;
+
+pub(super) const FRAME: u8 = 0;
+/// Out of sequence, and ignored.
+pub(super) const HELLO: u8 = 1;
+
+/// Over sockets, the most frames with no receipt. Providers queue without limit, at 16 KiB a frame.
+const WINDOW: u32 = 2048;
+
+impl OfiLink {
+    /// Copies a message into a buffer of ours, and makes a task of sending it. `None` means no room.
+    #[inline]
+    fn stage(
+        &mut self,
+        peer: PeerIndex,
+        purpose: Purpose,
+        header: &[u8; HEADER],
+        body: &[u8],
+    ) -> Option<usize> {
+        let buffer = match self.buffers.take(&self.endpoint) {
+            Ok(buffer) => buffer,
+            // Sends that end will give theirs back.
+            Err(_) if (self.tasks.iter()).any(|it| it.purpose == Purpose::Message) => return None,
+            Err(error) => {
+                self.peers.fail(peer, error);
+                return None;
+            }
+        };
+        let Some(span) = buffer.span.part(0, HEADER + body.len()) else {
+            self.buffers.give_back(buffer);
+            let cause = format!("a frame of {} bytes is too long for ofi", body.len());
+            self.peers.fail(peer, LinkError::new(cause));
+            return None;
+        };
+        // SAFETY: the buffer is ours, idle, and as long as both parts.
+        unsafe {
+            ptr::copy_nonoverlapping(header.as_ptr(), span.start(), HEADER);
+            ptr::copy_nonoverlapping(body.as_ptr(), span.start().add(HEADER), body.len());
+        }
+        let flags = match purpose {
+            Purpose::Receipt if !self.endpoint.facts.over_sockets => sys::FI_TRANSMIT_COMPLETE,
+            _ => 0,
+        };
+        let to = self.peers.get(peer)?.own.address;
+        let (send, local) = (Operation::Send { to, flags }, Local { span, ..buffer });
+        Some(self.add_task(Task::new(Some(peer), purpose, send, local)))
+    }
+
+    /// Sends the next message in a peer's sequence. False means no room.
+    #[inline]
+    pub(super) fn send_in_turn(
+        &mut self,
+        index: PeerIndex,
+        kind: u8,
+        head: Head,
+        body: &[u8],
+    ) -> bool {
+        self.read_first();
+        let Some(peer) = self.peers.live(index) else {
+            return true;
+        };
+        let unconfirmed = match self.endpoint.facts.over_sockets {
+            true => peer.next_number().wrapping_sub(peer.own.confirmed),
+            false => 0,
+        };
+        if kind == FRAME && (!peer.has_room() || unconfirmed >= WINDOW) {
+            self.confirm(index);
+            return false;
+        }
+        let (header, to) = (peer.header(kind, head), peer.own.address);
+        let is_taken = if kind == FRAME && HEADER + body.len() <= self.endpoint.limits.inject {
+            self.scratch.clear();
+            self.scratch.extend_from_slice(&header);
+            self.scratch.extend_from_slice(body);
+            match self.endpoint.inject(&self.scratch, to) {
+                Ok(()) => true,
+                Err(Refused::Busy) => false,
+                Err(Refused::Error(code)) => {
+                    self.fail_with(index, code);
+                    return true;
+                }
+            }
+        } else {
+            let purpose = match kind {
+                FRAME => Purpose::Message,
+                _ => Purpose::Receipt,
+            };
+            let task = self.stage(index, purpose, &header, body);
+            task.is_some_and(|task| self.try_start(task) || self.unstage(task))
+        };
+        let Some(peer) = self.peers.get(index).filter(|_| is_taken) else {
+            self.stall(index);
+            return false;
+        };
+        if peer.sent_frame(body.len()) {
+            self.peers.flush_soon(index);
+        }
+        if kind == FRAME && unconfirmed == WINDOW / 2 {
+            self.confirm(index);
+        }
+        true
+    }
+
+    fn unstage(&mut self, task: usize) -> bool {
+        self.end_task(task);
+        false
+    }
+
+    #[inline]
+    fn read_first(&mut self) {
+        if self.peers.must_read(mca_sys::coarse) {
+            // More than a peer that has closed can have left unconfirmed.
+            (0..64).take_while(|_| self.progress(None)).count();
+        }
+    }
+
+    /// Asks a peer to confirm what it has been sent, unless it is being asked.
+    #[inline(never)]
+    pub(super) fn confirm(&mut self, index: PeerIndex) {
+        if !(self.peers.live(index)).is_some_and(|peer| peer.wants_flush()) {
+        } else if self.send_in_turn(index, FLUSH, [0; 2], &[]) {
+            self.peers.begin_flush(index);
+        } else {
+            self.peers.flush_soon(index);
+        }
+    }
+
+    /// On a card a flush needs no receipt, as its completion shows that all before it has arrived.
+    pub(super) fn heed(&mut self, index: PeerIndex, notice: Notice) {
+        match (notice, self.peers.live(index)) {
+            (Notice::Flush(number), _) if self.endpoint.facts.over_sockets => {
+                self.send_notice(index, RECEIPT, number);
+            }
+            (Notice::Receipt(number), Some(peer)) => {
+                peer.own.confirmed = number;
+                self.peers.end_flush(index);
+            }
+            _ => {}
+        }
+    }
+
+    /// Sends a message that is out of sequence, now or when there is room.
+    pub(super) fn send_notice(&mut self, index: PeerIndex, kind: u8, number: u32) {
+        self.read_first();
+        let header = (self.peers.live(index)).map(|it| it.header(kind, [number.into(), 0]));
+        if let Some(task) = header.and_then(|it| self.stage(index, Purpose::Receipt, &it, &[])) {
+            self.start(task);
+        }
+    }
+
+    #[inline]
+    pub(super) fn take_in(&mut self, message: &[u8], sink: Option<&mut (dyn Sink + '_)>) {
+        let Some((header, body)) = self.sequencer.read(message) else {
+            return;
+        };
+        match header.kind {
+            FRAME => self.sequencer.frame(header, body, sink),
+            _ => self.sequencer.other(header),
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! What UCX and libfabric get wrong over sockets, if they are left to themselves.
+
+use std::thread;
+use std::time::Duration;
+
+use mca_runtime::{Card, Match};
+use mca_system::{Order, Outcome, Process, all, builder, job, on_loopback, pattern, verify};
+
+use crate::{local, on_every_transport};
+
+on_every_transport!(
+    what_a_peer_sent_before_it_closed_outlives_sends_to_it,
+    a_rank_that_is_frozen_and_given_up_costs_the_others_nothing
+);
+
+/// Passes UCX's calls on, and aborts unless they say what it would otherwise guess.
+const STRICT_UCP: &str = r#"
+    #define _GNU_SOURCE
+    #include <assert.h>
+    #include <dlfcn.h>
+    #include <ucp/api/ucp.h>
+    #define REAL(name) ((__typeof__(name) *)dlsym(RTLD_NEXT, #name))
+    size_t most_peers, sends;
+    ucs_status_t ucp_init_version(unsigned a, unsigned b, const ucp_params_t *it, const ucp_config_t *c, ucp_context_h *d) {
+        if (it->field_mask & UCP_PARAM_FIELD_ESTIMATED_NUM_EPS && it->estimated_num_eps > most_peers) most_peers = it->estimated_num_eps;
+        return REAL(ucp_init_version)(a, b, it, c, d);
+    }
+    void *ucp_am_send_nbx(ucp_ep_h a, unsigned b, const void *c, size_t d, const void *e, size_t f, const ucp_request_param_t *it) {
+        assert(it->op_attr_mask & UCP_OP_ATTR_FIELD_MEMORY_TYPE && ++sends);
+        return REAL(ucp_am_send_nbx)(a, b, c, d, e, f, it);
+    }
+    __attribute__((destructor)) void tell(void) { fprintf(stderr, "%zu peers, %s\n", most_peers, sends ? "sent" : "idle"); }
+"#;
+
+#[test]
+fn ucx_is_told_the_size_of_the_job_and_the_kind_of_memory() {
+    let Some(cc) = mca_testkit::program("cc").filter(|_| crate::installed("ucx")) else {
+        return;
+    };
+    let folder = tempfile::tempdir().unwrap();
+    let [source, library, meeting] = ["ucp.c", "ucp.so", "job"].map(|it| folder.path().join(it));
+    let record = folder.path().join("said");
+    std::fs::write(
+        &source,
+        STRICT_UCP.replace("stderr", &format!("fopen({record:?}, \"w\")")),
+    )
+    .unwrap();
+    let mut build = std::process::Command::new(cc);
+    build
+        .args(["-shared", "-fPIC", "-o"])
+        .args([&library, &source]);
+    assert!(
+        build
+            .args(["-Wl,--no-as-needed", "-lucp"])
+            .status()
+            .unwrap()
+            .success()
+    );
+    let mut ranks = ["0", "1", "2"].map(|rank| {
+        let settings = [
+            ("transport_ucx_library", library.to_str().unwrap()),
+            ("bootstrap_dir_path", meeting.to_str().unwrap()),
+            ("bootstrap_dir_size", "3"),
+            ("bootstrap_dir_rank", rank),
+        ];
+        local("ucx").with(&settings).start()
+    });
+    assert!(
+        all::<u32>(&mut ranks, |_| Order::Join)
+            .iter()
+            .all(Result::is_ok)
+    );
+    Process::all_to_all(&mut ranks, &[8, 100_000]);
+    ranks[0].leave();
+    assert_eq!(std::fs::read_to_string(record).unwrap(), "3 peers, sent\n");
+}
+
+fn what_a_peer_sent_before_it_closed_outlives_sends_to_it(transport: &str) {
+    let context = builder(&on_loopback(transport)).build().unwrap();
+    for (count, len) in [(1, 100), (200, 100), (40, 7000)] {
+        let [mut stays, mut leaves] = job(&context);
+        let leaver = thread::spawn(move || {
+            leaves.recv(Match::any(), &mut []).unwrap();
+            leaves.send(0, 0, &[]).unwrap();
+            for serial in 0..count {
+                leaves.send(0, 1, &pattern(serial, len)).unwrap();
+            }
+            leaves.close().unwrap();
+        });
+        (stays.sendrecv::<u8, u8>(1, 0, &[], Match::new(1, 0), &mut [])).unwrap();
+        thread::sleep(Duration::from_secs(1));
+        for _ in 0..2 {
+            let send = stays.isend(1, 0, vec![0; 8]);
+            stays.release(send);
+            thread::sleep(Duration::from_millis(5));
+        }
+        for serial in 0..count {
+            verify(serial, &stays.recv_vec(Match::new(1, 1), len).unwrap().1);
+        }
+        while !leaver.is_finished() {
+            stays.progress();
+        }
+        leaver.join().unwrap();
+    }
+}
+
+fn a_rank_that_is_frozen_and_given_up_costs_the_others_nothing(transport: &str) {
+    const LEN: usize = 64 << 20;
+    let mut frozen = local(transport).start();
+    let context = builder(&on_loopback(transport)).build().unwrap();
+    let [mut first, mut second] = [(); 2].map(|()| context.open().unwrap());
+    let cards = [
+        first.card().to_bytes(),
+        second.card().to_bytes(),
+        frozen.ask(Order::Open),
+    ];
+    let parsed = cards.each_ref().map(|card| Card::from_bytes(card).unwrap());
+    first.add_job(&parsed).unwrap();
+    second.add_job(&parsed).unwrap();
+    frozen.ask::<()>(Order::AddJob(cards.into()));
+    frozen.tell(&Order::exchange([0], &[LEN]));
+    let requests = [
+        first.irecv(Match::new(2, 0), vec![0; LEN]),
+        first.isend(2, 0, pattern(0, LEN)),
+    ];
+    let has_begun = |lane: &mca_runtime::LaneUse| lane.bytes_received > 0;
+    while transport != "shm" && !first.lanes(2).iter().any(has_begun) {
+        first.progress();
+    }
+    frozen.suspend();
+    first.remove_peer(2);
+    let other = thread::spawn(move || second.recv_vec(Match::new(0, 0), LEN).unwrap().1);
+    // With no poll between, so nothing has been waited for.
+    let mut back = requests.map(|request| first.test(request).unwrap().buffer);
+    back.iter_mut().for_each(|it| it.bytes_mut().fill(0xEE));
+    first.send(1, 0, &pattern(5, LEN)).unwrap();
+    verify(5, &other.join().unwrap());
+    frozen.resume();
+    while frozen.try_answer::<Outcome>().is_none() {
+        first.progress();
+    }
+    assert!(back[0].bytes() == vec![0xEE; LEN]);
+}
