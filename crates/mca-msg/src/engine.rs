@@ -146,6 +146,7 @@ impl Engine {
                 was_judged: false,
                 check: spec.is_down,
                 checked: None,
+                bounces: Default::default(),
             };
             (slot, port)
         };

@@ -1,14 +1,15 @@
 //! Registrations that last as long as a buffer.
 //!
 //! They are found only through the buffer's owner, and end with it. So unlike a cache of addresses,
-//! they cannot outlive their pages and be used for others.
+//! they are never taken for those of other pages.
 
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use mca_core::link::{Registered, Span};
 
-use crate::mailbox::{Dropped, Mailbox};
+use crate::mailbox::Mailbox;
 
 /// What a pin is for. Parts of one owner do not overlap, so one request at most uses it at a time.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -42,17 +43,25 @@ struct Pin {
 impl Drop for Pin {
     fn drop(&mut self) {
         if let Some((registered, mailbox)) = self.registered.zip(self.mailbox.upgrade()) {
-            mailbox.post(Dropped::Pin(self.link, registered));
+            mailbox.post_pin(self.link, registered);
         }
     }
 }
 
 #[derive(Default)]
-pub(crate) struct Pins(Mutex<HashMap<Use, Pin>>);
+pub(crate) struct Pins {
+    all: Mutex<HashMap<Use, Pin>>,
+    has_been_sent: AtomicBool,
+}
 
 impl Pins {
     fn lock(&self) -> MutexGuard<'_, HashMap<Use, Pin>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.all.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// True the first time that it is asked.
+    pub(crate) fn is_first_send(&self) -> bool {
+        !self.has_been_sent.swap(true, Ordering::Relaxed)
     }
 
     /// What came of registering at least `len` bytes, if that has been tried.

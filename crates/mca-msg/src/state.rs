@@ -77,7 +77,6 @@ pub(crate) struct State {
     /// The serial of the latest operation.
     pub(crate) operation_serial: u64,
     pub(crate) flights: Slab<InFlight>,
-    pub(crate) bounces: bounces::Bounces,
     pub(crate) regions: Regions,
     pub(crate) mailbox: Arc<Mailbox>,
     pub(crate) mail: Receiver<Dropped>,
@@ -144,7 +143,6 @@ impl State {
             operations: Slab::new(),
             operation_serial: 0,
             flights: Slab::new(),
-            bounces: Default::default(),
             regions: Regions::default(),
             mailbox,
             mail,

@@ -16,6 +16,8 @@ use crate::sys::{self, Entry, Library, fi_addr_t};
 
 /// `FI_OPT_EFA_EMULATED_READ` and `FI_OPT_EFA_EMULATED_WRITE`.
 const EFA_EMULATES: [c_int; 2] = [-(0xefa << 16) + 1, -(0xefa << 16) + 2];
+/// `FI_OPT_SHARED_MEMORY_PERMITTED`.
+const SHARED_MEMORY: c_int = 11;
 const ANYONE: fi_addr_t = !0;
 
 /// Calls an entry of a table. One that the provider left out fails with `ENOSYS`.
@@ -152,7 +154,7 @@ impl Endpoint {
         let facts = Facts::of(&entry.driver);
         let limits = Limits {
             inject: if facts.injects { tx.inject_size } else { 0 },
-            frame: (facts.message.max(tx.inject_size.min(1 << 20))).min(ep.max_msg_size),
+            frame: facts.message.min(ep.max_msg_size),
             message: ep.max_msg_size,
             receives: rx.size,
             registers_local: demands(sys::FI_MR_LOCAL),
@@ -254,6 +256,7 @@ impl Endpoint {
                 new.endpoint
                     .bind(&new.queue, sys::FI_TRANSMIT | sys::FI_RECV),
             )?;
+            let is_card_alone = facts.rma == Rma::AsEfaSays && new.turn_off(SHARED_MEMORY);
             if facts.needs_event_queue {
                 let mut events = sys::fi_eq_attr::default();
                 check(
@@ -282,10 +285,22 @@ impl Endpoint {
             [new.limits.reads, new.limits.writes] = match facts.rma {
                 Rma::Software => [false; 2],
                 Rma::Card | Rma::CardAlone => [keys_end; 2],
-                Rma::AsEfaSays => EFA_EMULATES.map(|option| new.flag(option) == Some(false)),
+                Rma::AsEfaSays => {
+                    EFA_EMULATES.map(|option| is_card_alone && new.flag(option) == Some(false))
+                }
             };
         }
         Ok(new)
+    }
+
+    /// Says whether the provider knows this option of the endpoint.
+    fn turn_off(&self, option: c_int) -> bool {
+        let (value, level) = (false, sys::FI_OPT_ENDPOINT as c_int);
+        let (endpoint, value) = (self.endpoint.fid(), (&raw const value).cast());
+        // SAFETY: the endpoint is open, and the value is one byte.
+        self.live().is_ok_and(
+            |it| unsafe { call!(it.ops, setopt(endpoint, level, option, value, 1)) } == 0,
+        )
     }
 
     /// An option of the endpoint, if the provider knows it.
@@ -391,7 +406,7 @@ impl Endpoint {
         }
     }
 
-    /// Takes out an address that no operation uses.
+    /// Takes out an address that no operation uses. Only EFA may still have some, which it then drops unreported.
     pub(crate) fn remove(&self, mut address: fi_addr_t) {
         if self.live().is_ok() {
             // SAFETY: the table is open while the endpoint is.

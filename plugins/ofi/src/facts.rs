@@ -12,7 +12,9 @@ pub(crate) enum Rma {
     Card,
     /// The card, which ends every transfer by itself, and can be stopped in no other way.
     CardAlone,
-    /// As `Card` on some cards and `Software` on others. The endpoint says which, from libfabric 1.18.
+    /// As `Card` on some cards and `Software` on others, as the endpoint says. It is `Software` within a host
+    /// until shared memory is turned off. A transfer may wait in the provider, holding its registration, until
+    /// the peer's address is removed.
     AsEfaSays,
 }
 
@@ -28,9 +30,11 @@ pub(crate) enum Closing {
 
 #[derive(Clone, Copy)]
 pub(crate) struct Facts {
-    /// Whether the kernel's IP stack carries its traffic. Its completions then say nothing of arrival.
+    /// Whether the kernel's IP stack carries its traffic.
     pub(crate) over_sockets: bool,
-    /// The longest message that it sends with no rendezvous, unless it injects longer ones.
+    /// Whether a send's completion can say that it has arrived. If not, the peer gives receipts.
+    pub(crate) proves_arrival: bool,
+    /// The longest message that it sends with no rendezvous and in one piece.
     pub(crate) message: usize,
     pub(crate) rma: Rma,
     /// Options of the domain that make keys end when they are closed.
@@ -61,6 +65,7 @@ pub(crate) struct Facts {
 /// What is safe to assume of any provider.
 const UNKNOWN: Facts = Facts {
     over_sockets: false,
+    proves_arrival: false,
     message: 64 << 10,
     rma: Rma::Software,
     key_options: &[],
@@ -91,6 +96,16 @@ const CXI_KEY_CACHE: i32 = -(0xccc << 16) + 7;
 /// `OFI_MR_NOCACHE`.
 const NO_CACHE: u64 = 1 << 60;
 
+/// The first whose EFA endpoints can turn shared memory off.
+pub(crate) const EFA_LENDS: u32 = version(1, 21);
+
+/// rxm cuts up longer messages, and some releases crash if a connection ends between the pieces.
+fn rxm_buffer() -> usize {
+    let given = std::env::var("FI_OFI_RXM_BUFFER_SIZE").ok();
+    (given.and_then(|size| size.parse().ok()))
+        .map_or(SHORT_MESSAGE, |size: usize| size.clamp(2 << 10, 1 << 20))
+}
+
 impl Facts {
     pub(crate) fn of(driver: &str) -> Self {
         match driver {
@@ -100,7 +115,7 @@ impl Facts {
                 ..TCP
             },
             "tcp;ofi_rxm" | "net;ofi_rxm" => Self {
-                message: SHORT_MESSAGE,
+                message: rxm_buffer(),
                 ..TCP
             },
             "udp;ofi_rxd" | "sockets" => Self {
@@ -108,7 +123,8 @@ impl Facts {
                 ..UNKNOWN
             },
             "verbs;ofi_rxm" => Self {
-                message: SHORT_MESSAGE,
+                proves_arrival: true,
+                message: rxm_buffer(),
                 rma: Rma::Card,
                 uncached: NO_CACHE,
                 writes_end_early: true,
@@ -121,6 +137,7 @@ impl Facts {
                 ..UNKNOWN
             },
             "efa" => Self {
+                proves_arrival: true,
                 rma: Rma::AsEfaSays,
                 signals: true,
                 needs_event_queue: true,
@@ -128,6 +145,7 @@ impl Facts {
                 ..UNKNOWN
             },
             "cxi" => Self {
+                proves_arrival: true,
                 message: SHORT_MESSAGE,
                 rma: Rma::CardAlone,
                 key_options: &[(CXI_KEY_CACHE, false), (CXI_MATCH_EVENTS, true)],

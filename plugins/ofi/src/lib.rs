@@ -52,7 +52,7 @@ impl Component for Ofi {
         let include =
             "libfabric providers to use, by name, layer or glob: `tcp` also matches `tcp;ofi_rxm`";
         let exclude = "libfabric providers not to use";
-        let cache = "Let the verbs provider keep registered the slices that very long messages are read into";
+        let cache = "Let the verbs provider cache the registrations of receive buffers, which C and Python make anew each time";
         let least = "Shorter messages go in frames, which costs less than registering them";
         let library = "The name or path of libfabric";
         let summary = "libfabric, over EFA, Slingshot, Omni-Path, verbs or TCP";

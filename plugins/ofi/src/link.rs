@@ -46,7 +46,7 @@ struct Remote {
     address: sys::fi_addr_t,
     /// The provider's name for it.
     name: Vec<u8>,
-    /// Over sockets, the number of the last flush that it has answered.
+    /// The number of the last flush for which it has given a receipt.
     confirmed: u32,
 }
 
@@ -72,7 +72,7 @@ pub(crate) struct OfiLink {
     scratch: Vec<u8>,
     registrations: Registrations<memory::Exposed>,
     keys: Keys<u64>,
-    /// Whether memory that is registered for one transfer may stay in the provider's cache.
+    /// Whether memory that no peer reaches may stay in the provider's cache.
     caches: bool,
     /// Whether an operation has failed or may yet, which can break its connection for good.
     is_spoiled: bool,
@@ -116,7 +116,7 @@ impl OfiLink {
             scratch: Vec::new(),
             registrations: Registrations::default(),
             keys: Keys::default(),
-            caches: settings.caches,
+            caches: settings.caches && facts.uncached != 0 && !limits.never_closes,
             is_spoiled: false,
             endpoint: spare.endpoint,
             log: settings.log,
@@ -311,7 +311,12 @@ impl Link for OfiLink {
         match self.endpoint.try_wait() {
             Err(Refused::Busy) => Sleep::No,
             // Nothing signals that a provider has room again, or that a drain is overdue.
-            Ok(()) if !self.refused && self.waiting.is_empty() && self.drains.is_empty() => {
+            Ok(())
+                if !self.refused
+                    && self.waiting.is_empty()
+                    && self.drains.is_empty()
+                    && self.peers.laden() == 0 =>
+            {
                 Sleep::UntilReadable
             }
             _ => Sleep::AtMost(Duration::from_millis(1)),

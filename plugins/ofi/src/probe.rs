@@ -4,9 +4,9 @@ use mca_core::machine::{Fabric, Machine, Nic, PortState};
 use mca_core::param::Params;
 use mca_core::{Log, Offer, Offers, Reason, Refusal, log};
 
-use crate::facts::{Facts, Rma};
+use crate::facts::{EFA_LENDS, Facts, Rma};
 use crate::predict;
-use crate::sys::{API, Entry, Library};
+use crate::sys::{Entry, Library};
 use crate::{LIBRARY, PROVIDER_INCLUDE};
 
 /// The variables by which a user narrows libfabric's list.
@@ -32,10 +32,10 @@ pub(crate) fn offer(machine: &Machine, params: &Params, log: &Log) -> Offers {
     // libfabric lists each device several times, with different capabilities.
     for mut offer in entries.iter().filter_map(|entry| offer_of(&entry, machine)) {
         let (facts, driver) = (Facts::of(&offer.driver), &offer.driver);
-        if facts.rma == Rma::AsEfaSays && library.version < API {
+        if facts.rma == Rma::AsEfaSays && library.version < EFA_LENDS {
             offer.remote_memory = false;
             all.warnings = vec![format!(
-                "{name} cannot use EFA's RDMA safely, so large messages are copied: install 1.18 or later"
+                "{name} cannot use EFA's RDMA safely, so large messages are copied: install 1.21 or later"
             )];
         }
         if facts.aborts_on_connect && !params.is_set(PROVIDER_INCLUDE) {

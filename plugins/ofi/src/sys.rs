@@ -24,7 +24,7 @@ pub(crate) const fn version(major: u32, minor: u32) -> u32 {
 
 const OLDEST: u32 = version(1, 17);
 /// The API that we ask for, where the library has it. Under an older one, EFA does not use its RDMA.
-pub(crate) const API: u32 = version(1, 18);
+const API: u32 = version(1, 18);
 
 /// A loaded libfabric that is new enough.
 #[derive(Clone)]

@@ -2,7 +2,7 @@
 
 #![allow(unsafe_code)]
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::{AtomicU64, Ordering, fence};
@@ -39,6 +39,8 @@ pub(crate) struct Memory {
     regions: Slab<OwnedFd>,
     /// Other memory, and the word in its key.
     lent: Slab<(Span, u64)>,
+    /// The start of each, and its index.
+    starts: BTreeSet<(usize, usize)>,
     exports: u64,
 }
 
@@ -48,14 +50,24 @@ impl Memory {
             single_copy,
             regions: Slab::new(),
             lent: Slab::new(),
+            starts: BTreeSet::new(),
             exports: 0,
         }
     }
 
+    fn lend(&mut self, span: Span, word: u64) -> Registered {
+        let index = self.lent.insert((span, word));
+        self.starts.insert((span.start().addr(), index));
+        index as u64
+    }
+
     pub(crate) fn has_lent(&self, part: Span) -> bool {
-        self.lent.iter().any(|(_, &(whole, _))| {
-            let offset = part.start().addr().wrapping_sub(whole.start().addr());
-            whole.part(offset, part.len()).is_some()
+        let address = part.start().addr();
+        (self.starts.range(..=(address, usize::MAX)).rev()).any(|&(start, index)| {
+            self.lent[index]
+                .0
+                .part(address - start, part.len())
+                .is_some()
         })
     }
 }
@@ -216,8 +228,8 @@ impl RemoteMemory for ShmLink {
             }
             _ if !self.memory.single_copy => Err(refusal("transport_shm_single_copy is false")),
             _ if address >= READ_ONLY => Err(refusal("its address is tagged")),
-            Access::Read => Ok(self.memory.lent.insert((span, address | READ_ONLY)) as u64),
-            _ => Ok(self.memory.lent.insert((span, address)) as u64),
+            Access::Read => Ok(self.memory.lend(span, address | READ_ONLY)),
+            _ => Ok(self.memory.lend(span, address)),
         }
     }
 
@@ -225,7 +237,9 @@ impl RemoteMemory for ShmLink {
         self.memory
             .regions
             .try_remove((registered ^ MAPPED) as usize);
-        self.memory.lent.try_remove(registered as usize);
+        if let Some((span, _)) = self.memory.lent.try_remove(registered as usize) {
+            (self.memory.starts).remove(&(span.start().addr(), registered as usize));
+        }
     }
 
     fn export(

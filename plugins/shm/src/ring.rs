@@ -126,6 +126,8 @@ pub(crate) struct Writer {
     dirty_until: u64,
     /// The position that a refused frame would have reached.
     wanted: u64,
+    /// Where the last call ended.
+    called: u64,
 }
 
 impl Writer {
@@ -142,6 +144,7 @@ impl Writer {
             limit: size as u64,
             dirty_until: 0,
             wanted: 0,
+            called: 0,
         };
         Ok((writer, file))
     }
@@ -152,12 +155,18 @@ impl Writer {
         self.push_as(head, body, body.len())
     }
 
-    /// Tells the reader to look at the job.
+    /// Tells the reader to look at the job, unless it has yet to hear the last call.
     pub(crate) fn call(&mut self) -> bool {
+        if self.ring.shared().consumed.0.load(Acquire) < self.called {
+            return true;
+        }
         let wanted = self.wanted;
         let pushed = self.push_as([0; 2], &[], CALL);
         // No wait for room follows a refusal.
         self.wanted = wanted;
+        if pushed {
+            self.called = self.ring.position;
+        }
         pushed
     }
 
@@ -382,6 +391,17 @@ mod tests {
             }
         }
         assert!(writer.ring.position > 20 * MIN_SIZE as u64);
+    }
+
+    #[test]
+    fn calls_that_are_not_heard_take_no_more_room_than_one() {
+        let (mut writer, mut reader) = pair();
+        for _ in 0..2 {
+            assert!((0..MIN_SIZE).all(|_| writer.call()) && writer.push([0; 2], &[]));
+            let mut calls = 0;
+            reader.drain(MIN_SIZE, |_, _| (), || calls += 1).unwrap();
+            assert_eq!(calls, 1);
+        }
     }
 
     #[test]

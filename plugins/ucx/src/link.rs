@@ -176,10 +176,8 @@ impl UcxLink {
 
     #[inline]
     fn read_first(&mut self) {
-        if self.peers.must_read(mca_sys::coarse) {
-            // More than a peer that has closed can have left unconfirmed.
-            (0..64).take_while(|_| self.progress(None)).count();
-        }
+        let batches = self.peers.batches_to_read(mca_sys::coarse);
+        (0..batches).take_while(|_| self.progress(None)).count();
     }
 
     /// Numbers a message for a peer, or else gives what the caller should answer. With the header

@@ -31,6 +31,8 @@ static struct {
     long api, registrations, card_bytes, software_rma, closed;
     long lacks_write;  /* The EFA card reads but does not write. */
     long lose_injects; /* So many of the next. */
+    long most_locked;  /* Registered bytes, if there is a limit. */
+    long locked;
     long hold;         /* Puts and gets stay under way. */
     long stray_errors; /* So many errors that belong to no operation. */
 } knobs;
@@ -56,7 +58,7 @@ struct work {
     enum { RECEIVE, SEND, READ, WRITE, DONE } kind;
     void *context;
     char *bytes;
-    size_t len, moved;
+    size_t len;
     struct region *local;
     uint64_t peer, address, key;
     int error;
@@ -83,7 +85,7 @@ struct endpoint {
     struct work *receives, *sends;
     uint64_t number;
     int under_way;
-    bool is_enabled, is_connected[MOST];
+    bool is_enabled, forgoes_shm, is_connected[MOST];
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -97,7 +99,7 @@ static void unlock(int *unused) { (void)unused, pthread_mutex_unlock(&lock); }
 static long *knob(const char *name) {
 #define KNOB(field) if (strcmp(name, #field) == 0) return &knobs.field;
     KNOB(api) KNOB(registrations) KNOB(card_bytes) KNOB(software_rma) KNOB(closed)
-    KNOB(lacks_write) KNOB(lose_injects) KNOB(hold) KNOB(stray_errors)
+    KNOB(lacks_write) KNOB(lose_injects) KNOB(most_locked) KNOB(locked) KNOB(hold) KNOB(stray_errors)
     abort();
 }
 
@@ -163,7 +165,7 @@ static int close_region(struct fid *fid) {
     LOCKED;
     struct region *region = (struct region *)fid, **at = &regions;
     REQUIRE(region->is_open, "a registration was closed twice");
-    region->is_open = false, region->domain->regions--;
+    region->is_open = false, region->domain->regions--, knobs.locked -= (long)region->len;
     while (*at != region) at = &(*at)->next;
     if (!region->is_cached) *at = region->next;
     return 0;
@@ -182,6 +184,8 @@ static int register_memory(struct fid *fid, const void *start, size_t len, uint6
     LOCKED;
     (void)offset, (void)key, (void)context;
     struct domain *domain = (struct domain *)fid;
+    if (knobs.most_locked && knobs.locked + (long)len > knobs.most_locked) return -FI_ENOMEM;
+    knobs.locked += (long)len;
     struct region *region = calloc(1, sizeof *region);
     *region = (struct region){{{FI_CLASS_MR, NULL, &ops}, region, (uint64_t)++knobs.registrations}, regions, domain, (char *)start, len, access,
                               .is_open = true, .is_enabled = !CXI};
@@ -192,14 +196,16 @@ static int register_memory(struct fid *fid, const void *start, size_t len, uint6
 
 /* ---- Moving data ---- */
 
-/* Says whether it has ended, and else may have moved some. A provider in software moves 50 packets a poll (efa_env.c). */
+/* Says whether it has ended. In software, a message of several packets moves only when its sender polls. */
 static bool step(struct work *work, bool is_polled) {
     struct endpoint *to = endpoints[work->peer];
+    /* Up to 2.6, efa_rdm_rma_post_read uses the descriptor of an operation that has had to wait. */
+    REQUIRE(!EFA || work->kind == SEND || work->local->is_open, "a freed registration is used");
     /* fi_efa(7): a transfer with a peer that has died may never complete. */
     if (!to) return !EFA && (work->error = FI_EHOSTUNREACH);
     if (work->kind == SEND) {
         if (!to->receives) return false;
-        if ((OPX || PSM || EFA) && work->len > PACKET && (!is_polled || (work->moved += 50 * PACKET) < work->len)) return false;
+        if ((OPX || PSM || EFA) && work->len > PACKET && !is_polled) return false;
         struct work *receive = pop(&to->receives);
         REQUIRE(work->len <= receive->len, "a message is longer than its receive");
         REQUIRE(!receive->local || receive->local->is_open, "a posted receive has lost its registration");
@@ -234,7 +240,7 @@ static void progress(struct endpoint *endpoint, bool is_polled) {
     memset(is_blocked, 0, sizeof is_blocked);
     for (struct work **at = &endpoint->sends; *at;) {
         struct work *work = *at, *later = work;
-        while (work->has_ended && later && !(later->kind == READ && later->peer == work->peer)) later = later->next;
+        while (work->has_ended && work->kind == WRITE && later && !(later->kind == READ && later->peer == work->peer)) later = later->next;
         bool *blocked = &is_blocked[work->kind == SEND][work->peer];
         if (later && !*blocked && step(work, is_polled)) {
             end(endpoint, pop(at));
@@ -252,8 +258,10 @@ static ssize_t start(struct fid_ep *fid, struct work wanted) {
     if (endpoint->under_way == QUEUE) return -FI_EAGAIN;
     struct work *work = malloc(sizeof *work);
     *work = wanted, endpoint->under_way++, endpoint->is_connected[wanted.peer] = true;
-    knobs.software_rma += work->kind != SEND && is_software(work->kind == WRITE);
-    if (RXM && work->kind == WRITE && !knobs.hold && endpoints[work->peer]) {
+    /* efa_rdm_rma_readmsg hands a peer on the same host to the shm provider. */
+    knobs.software_rma += work->kind != SEND && (is_software(work->kind == WRITE) || (EFA && !endpoint->forgoes_shm));
+    /* fi_opx_hfi1_transport.h: a short send ends when it has been copied, whatever its flags say. */
+    if ((RXM && work->kind == WRITE && !knobs.hold && endpoints[work->peer]) || (OPX && work->kind == SEND && work->len <= PACKET)) {
         report(endpoint, work->context, work->len, 0);
         work->has_ended = true, work->local = NULL;
     }
@@ -304,7 +312,7 @@ static ssize_t inject(struct fid_ep *fid, const void *bytes, size_t len, fi_addr
 static ssize_t get(struct fid_ep *fid, void *bytes, size_t len, void *descriptor, fi_addr_t from, uint64_t address, uint64_t key,
                    void *context) {
     LOCKED;
-    return start(fid, (struct work){NULL, READ, context, bytes, len, 0, described(descriptor, bytes, len, FI_READ), from, address, .key = key});
+    return start(fid, (struct work){NULL, READ, context, bytes, len, described(descriptor, bytes, len, FI_READ), from, address, .key = key});
 }
 
 static ssize_t put(struct fid_ep *fid, const struct fi_msg_rma *it, uint64_t flags) {
@@ -313,7 +321,7 @@ static ssize_t put(struct fid_ep *fid, const struct fi_msg_rma *it, uint64_t fla
     char *bytes = it->msg_iov->iov_base;
     size_t len = it->msg_iov->iov_len;
     struct region *local = described(it->desc[0], bytes, len, FI_WRITE);
-    return start(fid, (struct work){NULL, WRITE, it->context, bytes, len, 0, local, it->addr, it->rma_iov->addr, .key = it->rma_iov->key});
+    return start(fid, (struct work){NULL, WRITE, it->context, bytes, len, local, it->addr, it->rma_iov->addr, .key = it->rma_iov->key});
 }
 
 /* ---- Queues ---- */
@@ -409,7 +417,16 @@ static int insert(struct fid_av *table, const void *name, size_t count, fi_addr_
     return memcpy(address, name, sizeof *address), (int)count;
 }
 
-static int take_out(struct fid_av *table, fi_addr_t *address, size_t count, uint64_t flags) { return table && address && count && !flags ? 0 : -FI_EINVAL; }
+/* efa_rdm_peer_destruct drops the peer's operations, and reports none. */
+static int take_out(struct fid_av *table, fi_addr_t *address, size_t count, uint64_t flags) {
+    LOCKED;
+    struct endpoint *endpoint = table->fid.context;
+    for (struct work **at = &endpoint->sends; EFA && *at;) {
+        if ((*at)->peer == *address) free(pop(at)), endpoint->under_way--;
+        else at = &(*at)->next;
+    }
+    return count == 1 && !flags ? 0 : -FI_EINVAL;
+}
 
 static int open_table(struct fid_domain *domain, struct fi_av_attr *wanted, struct fid_av **made, void *context) {
     static struct fi_ops_av ops = {.insert = insert, .remove = take_out};
@@ -431,10 +448,20 @@ static int get_option(fid_t fid, int level, int option, void *value, size_t *len
     return 0;
 }
 
+/* FI_OPT_SHARED_MEMORY_PERMITTED, from 1.21. */
+static int set_option(fid_t fid, int level, int option, const void *value, size_t len) {
+    struct endpoint *endpoint = (struct endpoint *)fid;
+    if (!EFA || VERSION < FI_VERSION(1, 21) || level != FI_OPT_ENDPOINT || option != 11) return -FI_ENOPROTOOPT;
+    REQUIRE(!endpoint->is_enabled && len == sizeof(bool), "it is too late for this option");
+    endpoint->forgoes_shm = !*(const bool *)value;
+    return 0;
+}
+
 static int bind_endpoint(struct fid *fid, struct fid *other, uint64_t flags) {
     struct endpoint *endpoint = (struct endpoint *)fid;
     REQUIRE(!endpoint->is_enabled && (other->fclass == FI_CLASS_CQ) == (flags != 0), "a wrong bind");
     if (other->fclass == FI_CLASS_CQ) (endpoint->queue = (struct queue *)other)->endpoint = endpoint;
+    if (other->fclass == FI_CLASS_AV) other->context = endpoint;
     if (other->fclass == FI_CLASS_EQ) endpoint->events = (struct events *)other;
     return 0;
 }
@@ -464,7 +491,7 @@ static int close_endpoint(struct fid *fid) {
 
 static int open_endpoint(struct fid_domain *domain, struct fi_info *info, struct fid_ep **made, void *context) {
     static struct fi_ops base = {.close = close_endpoint, .bind = bind_endpoint, .control = enable};
-    static struct fi_ops_ep ops = {.getopt = get_option};
+    static struct fi_ops_ep ops = {.getopt = get_option, .setopt = set_option};
     static struct fi_ops_cm cm = {.getname = get_name};
     static struct fi_ops_msg msg = {.recv = receive, .send = send, .sendmsg = send_message, .inject = inject};
     static struct fi_ops_rma rma = {.read = get, .writemsg = put};

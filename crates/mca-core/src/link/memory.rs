@@ -163,7 +163,8 @@ pub trait RemoteMemory {
     ///
     /// # Safety
     ///
-    /// `span` must stay valid for `access` until it is deregistered or the link is dropped.
+    /// `span` must stay valid for `access` until it is deregistered or the link is dropped. With a
+    /// [`min_registration`](super::Abilities::min_registration), it need only do so while it is used.
     unsafe fn register(&mut self, span: Span, access: Access<'_>) -> Result<Registered, LinkError>;
 
     /// Ends a registration. Nothing of it may be kept, since the memory may now be freed.

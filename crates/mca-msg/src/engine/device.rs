@@ -1,7 +1,7 @@
 //! Local memory for links that must register it.
 //!
 //! Registering costs about as much as copying. So a buffer, which may be used again, is registered
-//! for its life. Other memory passes through buffers of the engine's own, unless there is very much.
+//! for its life. Other memory passes through buffers of the engine's own, unless it is a very long send.
 
 #![allow(unsafe_code)]
 
@@ -12,12 +12,11 @@ use mca_sys::copy_shared;
 
 use super::Engine;
 use super::pump::MAX_PIECE;
-use crate::buffer::Buffer;
 use crate::message::Peer;
 use crate::pins::{Pins, Use};
 use crate::requests::ALLOCATES;
 use crate::state::State;
-use crate::state::bounces::SHORT;
+use crate::state::bounces::{Bounce, Bounces, LONG, SHORT};
 use crate::state::transfer::{InFlight, Owner, Transfer, Verb, cut};
 
 /// From this many times a link's `min_registration`, registering pays even for one use.
@@ -34,20 +33,47 @@ impl Engine {
         span: Span,
         is_for_peers: bool,
     ) -> Option<Registered> {
-        let mailbox = &self.state.mailbox;
-        let wanted = Use::new(mailbox, link, span, is_for_peers);
-        pins.get(wanted, span.len()).unwrap_or_else(|| {
-            let access = if is_for_peers {
-                Access::Read
-            } else {
-                Access::Local
-            };
-            let memory = self.links[link].link.remote_memory()?;
-            // SAFETY: it is valid for as long as the pin can be found, which is all that such a link asks.
-            let registered = unsafe { memory.register(span, access) }.ok();
-            pins.insert(wanted, span.len(), mailbox, registered);
-            registered
-        })
+        let wanted = Use::new(&self.state.mailbox, link, span, is_for_peers);
+        if let Some(known) = pins.get(wanted, span.len()) {
+            return known;
+        }
+        self.end_dead_pins();
+        // Before buffers can use up the limit on locked memory.
+        if !std::mem::replace(&mut self.state.ports[link].bounces.has_begun, true)
+            && let Some(bounce) = self.new_bounce(link, LONG)
+        {
+            self.state.ports[link].bounces.give_back(bounce);
+        }
+        let access = match is_for_peers {
+            true => Access::Read,
+            false => Access::Local,
+        };
+        let memory = self.links[link].link.remote_memory()?;
+        // SAFETY: it is valid for as long as the pin can be found, which is all that such a link asks.
+        let registered = unsafe { memory.register(span, access) }.ok();
+        pins.insert(wanted, span.len(), &self.state.mailbox, registered);
+        registered
+    }
+
+    pub(super) fn end_dead_pins(&mut self) {
+        for (link, registered) in self.state.mailbox.take_pins() {
+            self.deregister(link, registered);
+        }
+    }
+
+    fn new_bounce(&mut self, link: usize, len: usize) -> Option<Bounce> {
+        self.state.ports[link].bounces.has_begun = true;
+        let mut buffer = Bounces::allocate(len);
+        let registered = self.pin(&buffer.pins(), link, buffer.span(), false)?;
+        Some(Bounce(buffer, registered))
+    }
+
+    /// One for the start of `len` bytes: of that size if it can be had, and else of either.
+    fn take_bounce(&mut self, link: usize, len: usize) -> Option<Bounce> {
+        let take = |this: &mut Self, len| this.state.ports[link].bounces.take(len);
+        let len = if len > SHORT { LONG } else { SHORT };
+        (take(self, len).or_else(|| self.new_bounce(link, len)))
+            .or_else(|| take(self, LONG + SHORT - len))
     }
 
     /// The pins of a request's buffer, if that is worth registering and has `span` in it, and how
@@ -64,13 +90,17 @@ impl Engine {
     /// Opens a message that is being sent to its receiver.
     pub(super) fn register_send(&mut self, index: u32, link: usize) -> Option<Registered> {
         let span = self.state.requests[index].span;
-        if let Some((pins, _)) = self.pins_of(index, link, span) {
-            let registered = self.pin(&pins, link, span, true)?;
-            let wanted = Use::new(&self.state.mailbox, link, span, true);
-            (self.state.rendezvous_of(index).pinned).push((pins, wanted));
-            return Some(registered);
-        }
-        let least = self.least_registered(link).saturating_mul(ONE_USE);
+        let least = match self.pins_of(index, link, span) {
+            // A buffer that is sent only once must leave no key to its freed memory.
+            Some((pins, _)) if pins.is_first_send() => 0,
+            Some((pins, _)) => {
+                let registered = self.pin(&pins, link, span, true)?;
+                let wanted = Use::new(&self.state.mailbox, link, span, true);
+                (self.state.rendezvous_of(index).pinned).push((pins, wanted));
+                return Some(registered);
+            }
+            None => self.least_registered(link).saturating_mul(ONE_USE),
+        };
         (span.len() >= least).then(|| self.register_once(index, link, span, Access::Read))?
     }
 
@@ -104,26 +134,28 @@ impl Engine {
         peer: Peer,
         lane: usize,
         transfer: Transfer,
-    ) -> (usize, Outcome, Option<Buffer>) {
+    ) -> (usize, Outcome, Option<Bounce>) {
         let own = &self.state.peers[peer].lanes[lane];
         let (link, flights, len) = (own.link, own.flights, transfer.span.len());
         let (mut span, mut bounce) = (cut(transfer.span, MAX_PIECE).0, None);
         let mut local = self.pin_piece(link, transfer);
-        // A put's source may be read-only, which not every library can register.
-        let is_put = matches!(transfer.verb, Verb::Put(_));
-        let least = self.links[link].abilities.min_registration.unwrap_or(0);
-        if local.is_none() && (is_put || len < least.saturating_mul(ONE_USE)) {
-            if len > SHORT.0 && flights >= DEPTH {
+        if local.is_none() {
+            if len > SHORT && flights >= DEPTH {
                 return (0, Outcome::Full, None);
             }
-            let mut taken = self.state.bounces.take(len);
-            local = self.pin(&taken.pins(), link, taken.span(), false);
-            let (from, into) = (span, cut(taken.span(), len).0);
-            if is_put {
-                // SAFETY: the transfer's span is readable, and the bounce buffer is idle and no longer.
-                unsafe { copy_shared(from.start(), into.start(), into.len()) };
+            bounce = self.take_bounce(link, len);
+            // With none to wait for, the link is left to manage.
+            if bounce.is_none() && self.state.flights.iter().any(|(_, it)| it.bounce.is_some()) {
+                return (0, Outcome::Full, None);
             }
-            (span, bounce) = (into, Some(taken));
+        }
+        if let Some(Bounce(buffer, registered)) = &bounce {
+            let from = std::mem::replace(&mut span, cut(buffer.span(), len).0);
+            if let Verb::Put(_) = transfer.verb {
+                // SAFETY: the transfer's span is readable, and the bounce buffer is idle and no longer.
+                unsafe { copy_shared(from.start(), span.start(), span.len()) };
+            }
+            local = Some(*registered);
         }
         let token = self.state.flights.vacant_key() as u64;
         let target = |key| Target::new(peer, key, transfer.at).within(local);
@@ -138,7 +170,7 @@ impl Engine {
             }
         });
         if let Some(bounce) = bounce.take_if(|_| outcome == Outcome::Full) {
-            self.state.bounces.give_back(bounce);
+            self.state.ports[link].bounces.give_back(bounce);
         }
         (span.len(), outcome, bounce)
     }
@@ -147,11 +179,12 @@ impl Engine {
 impl State {
     /// Takes the bounce buffer back from a piece that has finished.
     #[inline(never)]
-    pub(super) fn unbounce(&mut self, flight: &InFlight, bounce: Buffer) {
+    pub(super) fn unbounce(&mut self, flight: &InFlight, bounce: Bounce) {
         if let (Verb::Get(_), into) = (flight.piece.verb, flight.piece.span) {
             // SAFETY: the piece's span is still pending, and the link has filled as much of the buffer.
-            unsafe { copy_shared(bounce.span().start(), into.start(), into.len()) };
+            unsafe { copy_shared(bounce.0.span().start(), into.start(), into.len()) };
         }
-        self.bounces.give_back(bounce);
+        let link = self.peers[flight.peer].lanes[flight.lane].link;
+        self.ports[link].bounces.give_back(bounce);
     }
 }

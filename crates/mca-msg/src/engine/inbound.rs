@@ -93,6 +93,7 @@ unsafe impl Sink for Inbound<'_> {
     }
 
     fn arriving(&mut self, peer: Peer) {
+        self.stirred = true;
         if self.hears(peer) {
             (self.state.peers[peer].was_arriving, self.state.has_moved) = (true, true);
         }

@@ -91,12 +91,12 @@ impl Engine {
     }
 
     fn open_mail(&mut self) {
+        self.end_dead_pins();
         while let Ok(dropped) = self.state.mail.try_recv() {
             self.has_news = true;
             match dropped {
                 Dropped::Region(region) => self.begin_withdrawal(region, None),
                 Dropped::Message(name) => self.state.unclaim(name),
-                Dropped::Pin(link, registered) => self.deregister(link, registered),
             }
         }
     }

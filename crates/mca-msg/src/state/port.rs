@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::bounces::Bounces;
 use crate::config::PortCheck;
 
 /// For how long an answer of the system's is taken to hold.
@@ -16,6 +17,7 @@ pub(crate) struct Port {
     pub(crate) was_judged: bool,
     pub(crate) check: PortCheck,
     pub(crate) checked: Option<(Duration, bool)>,
+    pub(crate) bounces: Bounces,
 }
 
 impl Port {

@@ -7,7 +7,7 @@ use mca_core::link::{Atomic, Head, Imported, Registered, Span};
 use slab::Slab;
 use smallvec::SmallVec;
 
-use crate::buffer::Buffer;
+use super::bounces::Bounce;
 use crate::error::TransferError;
 use crate::message::Peer;
 use crate::pins::{Pins, Use};
@@ -54,7 +54,7 @@ pub(crate) struct InFlight {
     pub(crate) lane: usize,
     pub(crate) piece: Transfer,
     /// What the link was given in place of the piece's span.
-    pub(crate) bounce: Option<Buffer>,
+    pub(crate) bounce: Option<Bounce>,
 }
 
 #[derive(Clone, Copy)]

@@ -34,6 +34,13 @@ impl Addresses {
         Ok(address)
     }
 
+    /// Takes a name out, whatever uses it.
+    pub(super) fn expel(&mut self, endpoint: &Endpoint, name: &[u8]) {
+        if let Some((address, _)) = self.entries.remove(name) {
+            endpoint.remove(address);
+        }
+    }
+
     /// Gives a name up. Idle entries are taken out unless `busy`, for that would be undefined.
     pub(super) fn release(
         &mut self,

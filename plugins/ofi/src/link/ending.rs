@@ -44,12 +44,26 @@ impl OfiLink {
         };
         let is_lent = |task: &Task| task.peer == Some(index) && task.borrows();
         let is_overdue = !may_wait || self.peers.now() > deadline;
-        if is_overdue && self.endpoint.facts.rma != Rma::CardAlone {
+        if is_overdue && self.tasks.iter().any(is_lent) && self.prepare_revocation(index) {
             for number in self.tasks.find(is_lent) {
                 self.revoke(number);
             }
         }
         !self.tasks.iter().any(is_lent)
+    }
+
+    /// Says whether ending registrations would now stop a peer's transfers, and do no other harm.
+    fn prepare_revocation(&mut self, index: PeerIndex) -> bool {
+        let Some(name) = self.peers.get(index).map(|peer| peer.own.name.clone()) else {
+            return false;
+        };
+        let has_namesake =
+            || (self.peers.iter()).any(|(other, own)| other != index && own.name == name);
+        match self.endpoint.facts.rma {
+            Rma::AsEfaSays if !has_namesake() => self.addresses.expel(&self.endpoint, &name),
+            rma => return rma == Rma::Card,
+        }
+        true
     }
 
     /// Ends the registration under a transfer, which the card then cannot go on with.
@@ -59,7 +73,7 @@ impl OfiLink {
         };
         match mem::take(&mut task.lent) {
             Lent::Within(name) => drop(self.registrations.remove(name)),
-            cached @ Lent::Cached(_) => task.lent = cached,
+            Lent::Cached => task.lent = Lent::Cached,
             Lent::Nothing | Lent::Own(_) => {}
         }
     }

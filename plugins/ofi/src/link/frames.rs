@@ -48,7 +48,7 @@ impl OfiLink {
             ptr::copy_nonoverlapping(body.as_ptr(), span.start().add(HEADER), body.len());
         }
         let flags = match purpose {
-            Purpose::Receipt if !self.endpoint.facts.over_sockets => sys::FI_TRANSMIT_COMPLETE,
+            Purpose::Receipt if self.endpoint.facts.proves_arrival => sys::FI_TRANSMIT_COMPLETE,
             _ => 0,
         };
         let to = self.peers.get(peer)?.own.address;
@@ -102,13 +102,20 @@ impl OfiLink {
             self.stall(index);
             return false;
         };
-        if peer.sent_frame(body.len()) {
+        if peer.sent_frame(body.len()) || self.confirms_all() {
             self.peers.flush_soon(index);
         }
         if kind == FRAME && unconfirmed == WINDOW / 2 {
             self.confirm(index);
         }
         true
+    }
+
+    /// With no kernel to leave a little to, closing needs a receipt for everything. Those are asked for
+    /// early, while the peer is likely to be polling.
+    #[inline]
+    fn confirms_all(&self) -> bool {
+        !self.endpoint.facts.proves_arrival && !self.endpoint.facts.over_sockets
     }
 
     fn unstage(&mut self, task: usize) -> bool {
@@ -118,10 +125,8 @@ impl OfiLink {
 
     #[inline]
     fn read_first(&mut self) {
-        if self.peers.must_read(mca_sys::coarse) {
-            // More than a peer that has closed can have left unconfirmed.
-            (0..64).take_while(|_| self.progress(None)).count();
-        }
+        let batches = self.peers.batches_to_read(mca_sys::coarse);
+        (0..batches).take_while(|_| self.progress(None)).count();
     }
 
     /// Asks a peer to confirm what it has been sent, unless it is being asked.
@@ -135,15 +140,17 @@ impl OfiLink {
         }
     }
 
-    /// On a card a flush needs no receipt, as its completion shows that all before it has arrived.
     pub(super) fn heed(&mut self, index: PeerIndex, notice: Notice) {
         match (notice, self.peers.live(index)) {
-            (Notice::Flush(number), _) if self.endpoint.facts.over_sockets => {
+            (Notice::Flush(number), _) if !self.endpoint.facts.proves_arrival => {
                 self.send_notice(index, RECEIPT, number);
             }
             (Notice::Receipt(number), Some(peer)) => {
                 peer.own.confirmed = number;
                 self.peers.end_flush(index);
+                if self.confirms_all() {
+                    self.peers.flush_soon(index);
+                }
             }
             _ => {}
         }

@@ -18,6 +18,7 @@ const NO_WRITES: &str = "this card does not write to a peer's memory by itself";
 pub(super) struct Exposed {
     registration: Registration,
     span: Span,
+    is_cached: bool,
     /// Whether peers may write it, and then those that have been given its key.
     writers: Option<Vec<PeerIndex>>,
 }
@@ -49,12 +50,16 @@ impl OfiLink {
         if let Some(name) = within
             && let Ok(exposed) = self.registrations.get_mut(name)
         {
-            return Ok((local(&exposed.registration), Lent::Within(name)));
+            let lent = if exposed.is_cached {
+                Lent::Cached
+            } else {
+                Lent::Within(name)
+            };
+            return Ok((local(&exposed.registration), lent));
         }
         // SAFETY: the caller's promise.
-        let own = unsafe { self.endpoint.register(span, access, self.caches) }?;
-        let keep = if self.caches { Lent::Cached } else { Lent::Own };
-        Ok((local(&own), keep(own)))
+        let own = unsafe { self.endpoint.register(span, access, false) }?;
+        Ok((local(&own), Lent::Own(own)))
     }
 
     /// # Safety
@@ -101,6 +106,7 @@ impl OfiLink {
 
 impl RemoteMemory for OfiLink {
     unsafe fn register(&mut self, span: Span, access: Access<'_>) -> Result<Registered, LinkError> {
+        let is_cached = self.caches && matches!(access, Access::Local);
         let access = match access {
             Access::Local => sys::FI_READ | sys::FI_WRITE,
             Access::Read => sys::FI_REMOTE_READ | sys::FI_WRITE,
@@ -113,10 +119,11 @@ impl RemoteMemory for OfiLink {
             _ => return Err(LinkError::new(NO_WRITES)),
         };
         // SAFETY: the caller keeps the span valid while it is used.
-        let registration = unsafe { self.endpoint.register(span, access, false) }?;
+        let registration = unsafe { self.endpoint.register(span, access, is_cached) }?;
         Ok(self.registrations.insert(Exposed {
             registration,
             span,
+            is_cached,
             writers: (access & sys::FI_REMOTE_WRITE != 0).then(Vec::new),
         }))
     }
@@ -135,6 +142,7 @@ impl RemoteMemory for OfiLink {
             registration,
             span,
             writers,
+            ..
         } = self.registrations.get_mut(registered)?;
         if let Some(writers) = writers.as_mut().filter(|it| !it.contains(&peer)) {
             writers.push(peer);

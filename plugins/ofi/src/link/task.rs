@@ -39,8 +39,8 @@ pub(super) enum Lent {
     /// One of the caller's.
     Within(Registered),
     Own(#[expect(dead_code, reason = "it is kept to be dropped")] Registration),
-    /// One that the provider may keep when it is dropped.
-    Cached(#[expect(dead_code, reason = "it is kept to be dropped")] Registration),
+    /// One of the caller's that the provider would keep if it were ended.
+    Cached,
 }
 
 pub(super) struct Task {
@@ -165,7 +165,7 @@ impl OfiLink {
         self.ended = ended;
         if has_lost_inject {
             // Nothing says whose it was. A flush fails, or shows its receiver the gap.
-            (self.peers.numbers().into_iter()).for_each(|peer| self.peers.flush_soon(peer));
+            self.peers.flush_all_soon();
         }
         any
     }
@@ -191,7 +191,7 @@ impl OfiLink {
                 return self.start(index);
             }
             (.., Err(code)) => return self.abort(index, code),
-            (Purpose::Receipt, Some(peer), _) if !self.endpoint.facts.over_sockets => {
+            (Purpose::Receipt, Some(peer), _) if self.endpoint.facts.proves_arrival => {
                 self.peers.end_flush(peer);
             }
             (Purpose::Token(token), Some(peer), _)

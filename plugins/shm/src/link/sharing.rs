@@ -105,6 +105,7 @@ impl ShmLink {
             let Some(peer) = self.sharing.pop_front_if(|_| budget > 0) else {
                 break;
             };
+            let before = budget;
             while let Some(token) = self.read_on(peer, &mut budget) {
                 sink.done(token, 0);
             }
@@ -112,6 +113,9 @@ impl ShmLink {
                 && let Some(len) = self.help(peer)
             {
                 budget = budget.saturating_sub(len);
+            }
+            if budget < before {
+                sink.arriving(peer);
             }
             let them = self.neighbour(peer).filter(|them| them.is_open());
             if them.is_some_and(|them| budget == 0 || !them.gets.is_empty()) {

@@ -229,9 +229,6 @@ impl RemoteMemory for VerbsLink {
     unsafe fn register(&mut self, span: Span, access: Access<'_>) -> Result<Registered, LinkError> {
         let is_region = matches!(access, Access::Region(_) | Access::ReadWrite);
         let rights = match access {
-            Access::Read | Access::Write if span.len() < self.settings.min_registration => {
-                return Err(LinkError::new("it is cheaper to copy"));
-            }
             Access::Read => Rights::PeersRead,
             Access::Local => Rights::Destination,
             _ if is_region && self.address.atomics => Rights::PeersDoAtomics,

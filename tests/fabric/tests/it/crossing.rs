@@ -69,10 +69,8 @@ fn workers_and_their_server_may_all_send_first_in_any_order_of_turns() {
             server[0].record.frames.clear();
             drop(orders);
             // SAFETY: it is our child, and no status is asked for.
-            assert_eq!(
-                unsafe { libc::waitpid(child, std::ptr::null_mut(), 0) },
-                child
-            );
+            let ended = unsafe { libc::waitpid(child, std::ptr::null_mut(), 0) };
+            assert_eq!(ended, child);
             (0..10).for_each(|_| server[0].poll());
             remove(&mut server, peer);
         }

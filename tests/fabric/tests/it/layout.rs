@@ -111,7 +111,7 @@ fn libfabric_bindings_match_the_headers() {
         fi_ops_av { insert }
         fi_ops_mr { reg }
         fi_ops_cq { read readerr }
-        fi_ops_ep { getopt }
+        fi_ops_ep { getopt setopt }
         fi_ops_cm { getname }
         fi_ops_msg { recv send sendmsg inject }
         fi_ops_eq { readerr }

@@ -38,13 +38,14 @@ fn a_buffer_is_registered_once_and_until_it_is_dropped_or_unwrapped() {
         from = cluster.on(0, |it| it.wait(send)).buffer;
         assert!(into.bytes() == pattern(serial, LEN));
     });
-    assert_eq!((made, cluster.net().registrations().1), ([2, 0], 2));
+    // Each end also keeps a bounce buffer.
+    assert_eq!((made, cluster.net().registrations().1), ([5, 0], 4));
     let from = from.into_vec();
     drop(into);
     cluster.run_for(10 * MOMENT);
     assert_eq!(
         (from.as_ptr(), cluster.net().registrations().1),
-        (address, 0)
+        (address, 2)
     );
 }
 
@@ -83,15 +84,15 @@ fn a_receive_into_a_slice_needs_nothing_more_of_a_buffers_sender() {
 }
 
 #[test]
-fn a_key_that_a_lost_peer_holds_ends_before_its_buffer_comes_back() {
+fn a_key_ends_with_a_first_send_and_with_any_to_a_peer_that_is_lost() {
     let cluster = on_devices(LEN);
-    let send = cluster.on(0, |it| it.isend(1, 0, vec![1; LEN]));
-    assert_eq!(cluster.net().registrations(), (1, 1));
+    let _receive = cluster.on(1, |it| it.irecv(Match::any(), vec![0; LEN]));
+    let sent = cluster.on(0, |it| it.run(Op::send(1, 0, vec![1; LEN])));
+    assert_eq!(cluster.net().holdings(0), 0);
+    let send = cluster.on(0, |it| it.isend(1, 0, sent.buffer));
+    assert_eq!(cluster.net().holdings(0), 1);
     cluster.on(0, |it| it.remove_peer(1));
     let done = cluster.on(0, |it| it.wait(send));
     assert!(matches!(done.result, Err(TransferError::PeerFailed { .. })));
-    assert_eq!(
-        (done.buffer.len(), cluster.net().registrations().1),
-        (LEN, 0)
-    );
+    assert_eq!((done.buffer.len(), cluster.net().holdings(0)), (LEN, 0));
 }

@@ -3,7 +3,7 @@
 use std::thread;
 use std::time::Duration;
 
-use mca_runtime::{Card, Match};
+use mca_runtime::{Card, Endpoint, Match};
 use mca_system::{Order, Outcome, Process, all, builder, job, on_loopback, pattern, verify};
 
 use crate::{local, on_every_transport};
@@ -77,30 +77,34 @@ fn ucx_is_told_the_size_of_the_job_and_the_kind_of_memory() {
 
 fn what_a_peer_sent_before_it_closed_outlives_sends_to_it(transport: &str) {
     let context = builder(&on_loopback(transport)).build().unwrap();
-    for (count, len) in [(1, 100), (200, 100), (40, 7000)] {
-        let [mut stays, mut leaves] = job(&context);
-        let leaver = thread::spawn(move || {
+    // Together, the leavers leave more than one can.
+    for (count, len) in [(1, 100), (230, 100), (40, 7000)] {
+        let [mut stays, leavers @ ..] = job::<12>(&context);
+        let leave = |mut leaves: Endpoint| {
             leaves.recv(Match::any(), &mut []).unwrap();
             leaves.send(0, 0, &[]).unwrap();
+            thread::sleep(Duration::from_millis(200));
             for serial in 0..count {
                 leaves.send(0, 1, &pattern(serial, len)).unwrap();
             }
             leaves.close().unwrap();
+        };
+        thread::scope(|scope| {
+            let leavers = leavers.map(|it| scope.spawn(|| leave(it)));
+            (1..12).for_each(|peer| stays.send(peer, 0, &[]).unwrap());
+            (1..12).for_each(|peer| _ = stays.recv(Match::new(peer, 0), &mut []).unwrap());
+            thread::sleep(Duration::from_secs(1));
+            for peer in (1..12).flat_map(|peer| [peer; 2]) {
+                let send = stays.isend(peer, 0, vec![0; 8]);
+                stays.release(send);
+            }
+            for (peer, serial) in (1..12).flat_map(|peer| (0..count).map(move |it| (peer, it))) {
+                verify(serial, &stays.recv_vec(Match::new(peer, 1), len).unwrap().1);
+            }
+            while !leavers.iter().all(|it| it.is_finished()) {
+                stays.progress();
+            }
         });
-        (stays.sendrecv::<u8, u8>(1, 0, &[], Match::new(1, 0), &mut [])).unwrap();
-        thread::sleep(Duration::from_secs(1));
-        for _ in 0..2 {
-            let send = stays.isend(1, 0, vec![0; 8]);
-            stays.release(send);
-            thread::sleep(Duration::from_millis(5));
-        }
-        for serial in 0..count {
-            verify(serial, &stays.recv_vec(Match::new(1, 1), len).unwrap().1);
-        }
-        while !leaver.is_finished() {
-            stays.progress();
-        }
-        leaver.join().unwrap();
     }
 }
 

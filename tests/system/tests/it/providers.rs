@@ -94,7 +94,7 @@ fn offers(context: &Context) -> Offers {
 #[test]
 fn efa_uses_its_rdma_as_far_as_the_card_and_the_library_have_it() {
     for (version, lacks_write, on_card) in
-        [(NEW, 0, [1, 2]), (NEW, 1, [1, 1]), ((1, 17), 0, [0, 0])]
+        [(NEW, 0, [1, 2]), (NEW, 1, [1, 1]), ((1, 20), 0, [0, 0])]
     {
         let Some(shim) = Shim::new("efa", version, "efa_0-rdm") else {
             return;
@@ -112,7 +112,7 @@ fn efa_uses_its_rdma_as_far_as_the_card_and_the_library_have_it() {
         let counts = [after_message, shim.get(c"card_bytes")];
         assert_eq!(counts.map(|bytes| bytes as usize / MIB), on_card);
         assert_eq!(shim.get(c"software_rma"), 0);
-        let is_warned = (offers(&context).warnings.iter()).any(|it| it.contains("1.18 or later"));
+        let is_warned = (offers(&context).warnings.iter()).any(|it| it.contains("1.21 or later"));
         assert_eq!(is_warned, version != NEW);
     }
 }
@@ -154,6 +154,19 @@ fn reused_memory_is_registered_a_fixed_number_of_times() {
 }
 
 #[test]
+fn when_idle_buffers_hold_all_the_locked_memory_the_rest_is_copied() {
+    let Some(shim) = Shim::of(RXM) else { return };
+    let [mut a, mut b] = job(&shim.context());
+    let [sent, into] = pass(&mut a, (1, &mut b), buffers(MIB));
+    let [mut sent, _idle] = pass(&mut a, (1, &mut b), [sent, into]);
+    shim.set(c"most_locked", shim.get(c"locked"));
+    for _ in 0..3 {
+        [sent, _] = pass(&mut a, (1, &mut b), [sent, vec![0; MIB].into()]);
+    }
+    assert_eq!(shim.get(c"card_bytes") as usize, 5 * MIB);
+}
+
+#[test]
 fn a_peer_that_was_given_up_cannot_read_a_buffer_that_has_come_back() {
     for shim in ["efa", "cxi", RXM].into_iter().filter_map(Shim::of) {
         let caching = shim.builder()().set("transport_ofi_registration_cache", "true");
@@ -188,6 +201,15 @@ fn a_transfer_that_never_ends_costs_only_its_own_peer() {
     let done = finish(&mut [&mut a, &mut b], receive);
     assert_eq!(done.result.unwrap_err().cause(), Some(Cause::Removed));
     pass(&mut a, (1, &mut b), kept);
+}
+
+#[test]
+fn on_opx_a_close_succeeds_only_once_the_peer_has_everything() {
+    let Some(shim) = Shim::of("opx") else { return };
+    let impatient = shim.builder()().set("transport_close_timeout", "100ms");
+    let [mut a, _busy] = job(&impatient.build().unwrap());
+    (0..100).for_each(|tag| a.send(1, tag, b"last words").unwrap());
+    assert!(a.close().is_err());
 }
 
 #[test]

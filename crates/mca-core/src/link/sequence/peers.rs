@@ -209,6 +209,15 @@ impl<T> Peers<T> {
         }
     }
 
+    /// Has every peer with unconfirmed frames flushed, after any flush that is under way.
+    #[cold]
+    pub fn flush_all_soon(&mut self) {
+        for index in self.table.numbers() {
+            self.table[index].receipts.doubt();
+            self.flush_soon(index);
+        }
+    }
+
     /// How many peers are due a flush.
     pub fn laden(&self) -> usize {
         self.laden.len()
@@ -252,14 +261,15 @@ impl<T> Peers<T> {
             .is_none_or(|peer| peer.pending == 0 && peer.receipts.all_arrived(now, over_sockets))
     }
 
-    /// Whether to read all that has come before sending.
+    /// How many batches of messages to read at most before sending: enough for all that peers who
+    /// have closed can have left unconfirmed, or none if that has just been done.
     ///
     /// A send to a peer that has closed resets the connection, and libraries then drop what is unread.
     #[inline]
-    pub fn must_read(&mut self, clock: fn() -> Duration) -> bool {
+    pub fn batches_to_read(&mut self, clock: fn() -> Duration) -> usize {
         let now = self.over_sockets.then(clock);
         let now = now.filter(|&now| now > self.read_at.saturating_add(STALE));
-        now.inspect(|&now| self.read_at = now).is_some()
+        (now.inspect(|&now| self.read_at = now)).map_or(0, |_| 64 * self.table.len())
     }
 
     /// The time of the last tick.

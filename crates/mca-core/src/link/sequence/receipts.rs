@@ -24,6 +24,11 @@ impl Receipts {
         had_room && self.unconfirmed > KERNEL_ROOM
     }
 
+    /// Takes what is unconfirmed for too much to leave to a kernel.
+    pub(super) fn doubt(&mut self) {
+        self.sent(usize::from(self.unconfirmed > 0) * (KERNEL_ROOM + 1));
+    }
+
     pub(super) fn wants_flush(&self) -> bool {
         self.flush.is_none() && self.unconfirmed > 0
     }

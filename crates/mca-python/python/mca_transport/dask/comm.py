@@ -21,12 +21,14 @@ _SHARD, _WHOLE = parse_bytes(dask.config.get("distributed.comm.shard")), 1 << 62
 def _may_need_thread(msg: Any) -> bool:
     """Dask weighs a whole message to see whether to serialize it on a thread, and that mostly costs more than
     serializing it. But msgpack keeps the GIL, so only the parts that it cannot pack gain by a thread."""
+    if not OFFLOAD_THRESHOLD:
+        return False
     parts: list[object] = []
     try:
         msgpack.packb(msg, default=parts.append)
     except (OverflowError, TypeError, ValueError):
         return True
-    return bool(parts) and not 0 <= safe_sizeof(parts, default_size=-1) <= (OFFLOAD_THRESHOLD or 0)
+    return bool(parts) and not 0 <= safe_sizeof(parts, default_size=-1) <= OFFLOAD_THRESHOLD
 
 
 class McaComm(Comm):
