@@ -48,6 +48,8 @@ pub(crate) struct Facts {
     /// Whether small messages are sent with no completion. Nothing says which of those has failed, so
     /// messages must arrive in order: a later one then speaks for them, or shows the gap.
     pub(crate) injects: bool,
+    /// Whether it may drop the first messages, when both ends connect at once.
+    pub(crate) loses_openings: bool,
     /// Whether it aborts on an error that belongs to no operation, unless an event queue takes that.
     pub(crate) needs_event_queue: bool,
     pub(crate) closing: Closing,
@@ -73,6 +75,7 @@ const UNKNOWN: Facts = Facts {
     writes_end_early: false,
     signals: false,
     injects: false,
+    loses_openings: false,
     needs_event_queue: false,
     closing: Closing::Safe,
     removes_addresses: false,
@@ -85,6 +88,7 @@ const TCP: Facts = Facts {
     over_sockets: true,
     signals: true,
     injects: true,
+    loses_openings: true,
     removes_addresses: true,
     ..UNKNOWN
 };
@@ -116,6 +120,7 @@ impl Facts {
             },
             "tcp;ofi_rxm" | "net;ofi_rxm" => Self {
                 message: rxm_buffer(),
+                loses_openings: false,
                 ..TCP
             },
             "udp;ofi_rxd" | "sockets" => Self {

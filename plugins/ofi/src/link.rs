@@ -6,6 +6,7 @@ mod addresses;
 mod ending;
 mod frames;
 mod memory;
+mod opening;
 mod pool;
 mod probe;
 mod spare;
@@ -48,6 +49,9 @@ struct Remote {
     name: Vec<u8>,
     /// The number of the last flush for which it has given a receipt.
     confirmed: u32,
+    /// That of the flush that has none yet.
+    flush: Option<u32>,
+    has_been_sent_to: bool,
 }
 
 pub(crate) struct OfiLink {
@@ -59,6 +63,7 @@ pub(crate) struct OfiLink {
     /// The peers that are cut, and until when their transfers may go on.
     drains: PeerTable<Duration>,
     stalls: PeerTable<stall::Stall>,
+    openings: PeerTable<opening::Opening>,
     addresses: Addresses,
     tasks: Table<Task>,
     buffers: Buffers,
@@ -106,6 +111,7 @@ impl OfiLink {
             peers: Peers::new(facts.over_sockets),
             drains: PeerTable::default(),
             stalls: PeerTable::default(),
+            openings: PeerTable::default(),
             addresses: spare.addresses,
             tasks: spare.tasks,
             buffers: spare.buffers,
@@ -142,6 +148,16 @@ impl OfiLink {
 
     #[cold]
     fn fail_with(&mut self, index: PeerIndex, code: c_int) {
+        // Its connection may only have been replaced. If it is gone, the probe of a stall will tell.
+        let is_cut_short = [
+            libc::ECANCELED,
+            libc::ECONNRESET,
+            libc::ENOTCONN,
+            libc::EPIPE,
+        ];
+        if self.openings.get(index).is_some() && is_cut_short.contains(&code.saturating_abs()) {
+            return self.stall(index);
+        }
         let words = self.endpoint.library.explain(code);
         let cause = mca_sys::note_shortage(format!("libfabric lost the connection: {words}"));
         let error = match code.saturating_abs() {
@@ -170,6 +186,8 @@ impl OfiLink {
             address: self.addresses.acquire(&self.endpoint, name)?,
             name: name.to_vec(),
             confirmed: 0,
+            flush: None,
+            has_been_sent_to: false,
         };
         let peer = (self.peers).add(peer, self.sequencer.add(peer, identity, salt), remote);
         peer.own.confirmed = peer.next_number();
@@ -281,6 +299,9 @@ impl Link for OfiLink {
             let words = self.endpoint.library.explain(code);
             log!(self.log, INFO, "libfabric reports: {words}");
         }
+        if !self.openings.is_empty() {
+            self.repeat_openings(now);
+        }
         if !self.stalls.is_empty() {
             self.check_stalls(now);
         }
@@ -317,7 +338,7 @@ impl Link for OfiLink {
                     && self.drains.is_empty()
                     && self.peers.laden() == 0 =>
             {
-                Sleep::UntilReadable
+                (self.time_to_repeat()).map_or(Sleep::UntilReadable, Sleep::AtMost)
             }
             _ => Sleep::AtMost(Duration::from_millis(1)),
         }

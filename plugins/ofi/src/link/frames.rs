@@ -20,7 +20,7 @@ const WINDOW: u32 = 2048;
 impl OfiLink {
     /// Copies a message into a buffer of ours, and makes a task of sending it. `None` means no room.
     #[inline]
-    fn stage(
+    pub(super) fn stage(
         &mut self,
         peer: PeerIndex,
         purpose: Purpose,
@@ -87,7 +87,7 @@ impl OfiLink {
                 Err(Refused::Busy) => false,
                 Err(Refused::Error(code)) => {
                     self.fail_with(index, code);
-                    return true;
+                    return self.peers.live(index).is_none();
                 }
             }
         } else {
@@ -102,8 +102,15 @@ impl OfiLink {
             self.stall(index);
             return false;
         };
+        let is_first = !std::mem::replace(&mut peer.own.has_been_sent_to, true);
+        if kind == FLUSH {
+            peer.own.flush = Some(peer.next_number());
+        }
         if peer.sent_frame(body.len()) || self.confirms_all() {
             self.peers.flush_soon(index);
+        }
+        if self.endpoint.facts.loses_openings && (is_first || !self.openings.is_empty()) {
+            self.keep(index, is_first, header, body);
         }
         if kind == FRAME && unconfirmed == WINDOW / 2 {
             self.confirm(index);
@@ -124,7 +131,7 @@ impl OfiLink {
     }
 
     #[inline]
-    fn read_first(&mut self) {
+    pub(super) fn read_first(&mut self) {
         let batches = self.peers.batches_to_read(mca_sys::coarse);
         (0..batches).take_while(|_| self.progress(None)).count();
     }
@@ -145,8 +152,9 @@ impl OfiLink {
             (Notice::Flush(number), _) if !self.endpoint.facts.proves_arrival => {
                 self.send_notice(index, RECEIPT, number);
             }
-            (Notice::Receipt(number), Some(peer)) => {
-                peer.own.confirmed = number;
+            (Notice::Receipt(number), Some(peer)) if peer.own.flush == Some(number) => {
+                (peer.own.confirmed, peer.own.flush) = (number, None);
+                self.openings.remove(index);
                 self.peers.end_flush(index);
                 if self.confirms_all() {
                     self.peers.flush_soon(index);

@@ -17,7 +17,7 @@ pub(super) enum Purpose {
     Listen,
     /// A message in a buffer of ours.
     Message,
-    /// Another, which asks for a receipt or is one, and holds nothing back.
+    /// Another, which asks for a receipt, is one or is a repeat, and holds nothing back.
     Receipt,
     /// A put or get, with the token to report.
     Token(u64),

@@ -44,7 +44,7 @@ fn workers_and_their_server_may_all_send_first_in_any_order_of_turns() {
     let mut random = fastrand::Rng::with_seed(1);
     for way in ways("lo").iter().filter(|way| !way.is_ucx()) {
         let mut server = [way.open(0)];
-        for worker in 1..=mca_testkit::rounds(10, 100) as usize {
+        for worker in 1..=mca_testkit::rounds(30, 100) as usize {
             let (mut address, (mut orders, theirs)) =
                 (server[0].link.address(), UnixStream::pair().unwrap());
             // SAFETY: the process runs only this test, and the child never returns from here.

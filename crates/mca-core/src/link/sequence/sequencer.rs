@@ -251,7 +251,13 @@ impl<B> Sequencer<B> {
 
     /// Takes in a flush or a receipt, and ignores any other kind.
     pub fn other(&mut self, header: Header) {
+        let next = self.senders.get(&header.sender).map(|sender| sender.next);
+        let is_repeat = next.is_some_and(|next| header.number.wrapping_sub(next) >= WINDOW);
         match (header.kind, self.peer(header.sender)) {
+            // Its receipt may have been lost.
+            (FLUSH, Some(peer)) if is_repeat => {
+                (self.notices).push((peer, Notice::Flush(header.number)))
+            }
             (FLUSH, _) => self.hold(header, Held::Flush),
             (RECEIPT, Some(peer)) => {
                 (self.notices).push((peer, Notice::Receipt(header.head[0] as u32)))
