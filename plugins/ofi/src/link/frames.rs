@@ -96,7 +96,13 @@ impl OfiLink {
                 _ => Purpose::Receipt,
             };
             let task = self.stage(index, purpose, &header, body);
-            task.is_some_and(|task| self.try_start(task) || self.unstage(task))
+            task.is_some_and(|task| {
+                let is_started = self.try_start(task);
+                if !is_started {
+                    self.end_task(task);
+                }
+                is_started
+            })
         };
         let Some(peer) = self.peers.get(index).filter(|_| is_taken) else {
             self.stall(index);
@@ -125,11 +131,6 @@ impl OfiLink {
         !self.endpoint.facts.proves_arrival && !self.endpoint.facts.over_sockets
     }
 
-    fn unstage(&mut self, task: usize) -> bool {
-        self.end_task(task);
-        false
-    }
-
     #[inline]
     pub(super) fn read_first(&mut self) {
         let batches = self.peers.batches_to_read(mca_sys::coarse);
@@ -140,7 +141,9 @@ impl OfiLink {
     #[inline(never)]
     pub(super) fn confirm(&mut self, index: PeerIndex) {
         if !(self.peers.live(index)).is_some_and(|peer| peer.wants_flush()) {
-        } else if self.send_in_turn(index, FLUSH, [0; 2], &[]) {
+            return;
+        }
+        if self.send_in_turn(index, FLUSH, [0; 2], &[]) {
             self.peers.begin_flush(index);
         } else {
             self.peers.flush_soon(index);
