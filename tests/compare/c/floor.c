@@ -1,5 +1,5 @@
-/* What the hardware and the kernel do with no library at all: one cache line there and back and
- * one core's memcpy, or a polled socket.  Usage: floor memory|socket SECONDS CPU CPU */
+/* What the hardware and the kernel do with no library at all: a flag and one core's memcpy out of
+ * shared memory, or a polled socket.  Usage: floor memory|socket CPU CPU ORDERS */
 
 #define _GNU_SOURCE
 #include <arpa/inet.h>
@@ -11,23 +11,27 @@
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
-#include <unistd.h>
 
 #include "timing.h"
 
-static int connection;
-static _Atomic uint64_t *line;
+static int connection, in_memory;
+/* How many messages each rank has offered, on one cache line, and what it sends them from. */
+static _Atomic uint64_t *offered;
+static char *sources[2];
 
-static void transfer(int sending, void *bytes, size_t left)
+/* Moves what the socket takes or has, and returns how much is left. */
+static size_t try_transfer(int sending, char *bytes, size_t length, size_t left)
 {
-    while (left > 0) {
-        ssize_t moved = sending ? send(connection, bytes, left, MSG_DONTWAIT) : recv(connection, bytes, left, MSG_DONTWAIT);
-        require(moved > 0 || (moved < 0 && errno == EAGAIN), "socket");
-        if (moved > 0) {
-            bytes = (char *)bytes + moved;
-            left -= moved;
-        }
-    }
+    char *rest = bytes + length - left;
+    ssize_t moved = sending ? send(connection, rest, left, MSG_DONTWAIT) : recv(connection, rest, left, MSG_DONTWAIT);
+    require(moved > 0 || (moved < 0 && errno == EAGAIN), "socket");
+    return moved > 0 ? left - moved : left;
+}
+
+static void transfer(int sending, void *bytes, size_t length)
+{
+    for (size_t left = length; left > 0;)
+        left = try_transfer(sending, bytes, length, left);
 }
 
 static uint64_t agree(uint64_t count)
@@ -36,43 +40,74 @@ static uint64_t agree(uint64_t count)
     return count;
 }
 
-static void line_ping_pong(uint64_t count)
+static void give(size_t buffer)
 {
-    static uint64_t turn;
-    for (; count--; turn += 2) {
-        if (rank == 0)
-            atomic_store_explicit(line, turn + 1, memory_order_release);
-        while (atomic_load_explicit(line, memory_order_acquire) != turn + 2 - rank) {
+    static uint64_t given;
+    if (in_memory)
+        atomic_store_explicit(&offered[rank], ++given, memory_order_release);
+    else
+        transfer(1, buffers[buffer], size);
+}
+
+static void take(size_t buffer)
+{
+    static uint64_t taken;
+    if (!in_memory) {
+        transfer(0, buffers[buffer], size);
+        return;
+    }
+    while (atomic_load_explicit(&offered[1 - rank], memory_order_acquire) == taken) {
+    }
+    taken++;
+    memcpy(buffers[buffer], sources[1 - rank] + buffer * size, size);
+}
+
+static void ping_pong(uint64_t count)
+{
+    while (count--) {
+        (rank == 0 ? give : take)(0);
+        (rank == 0 ? take : give)(0);
+    }
+}
+
+static void stream(uint64_t count)
+{
+    while (count--)
+        for (size_t i = 0; i < window; i++)
+            (rank == 0 ? give : take)(i);
+    transfer(rank == 1, &count, 1);
+}
+
+static void exchange(uint64_t count)
+{
+    while (count--) {
+        if (in_memory) {
+            give(0);
+            take(0);
         }
-        if (rank == 1)
-            atomic_store_explicit(line, turn + 2, memory_order_release);
+        for (size_t unsent = size, awaited = size; !in_memory && unsent + awaited > 0;) {
+            unsent = unsent ? try_transfer(1, buffers[0], size, unsent) : 0;
+            awaited = awaited ? try_transfer(0, buffers[1], size, awaited) : 0;
+        }
     }
 }
 
-/* Between as many buffers as a sender and a receiver have together. */
-static void copy(uint64_t count)
+static double measure(const char *pattern)
 {
-    while (rank == 0 && count--)
-        for (size_t i = 0; i < window; i++)
-            memcpy(buffers[i] + LARGE, buffers[i], LARGE);
+    int is_exchange = strcmp(pattern, "exchange") == 0;
+    use_buffers(size, strcmp(pattern, "window") == 0 ? usual_window() : 1 + is_exchange);
+    memset(sources[rank], 0x5a, window * size);
+    transfer(rank == 1, buffers[0], 1);
+    if (strcmp(pattern, "ping-pong") == 0 || strcmp(pattern, "computing") == 0)
+        return seconds(ping_pong) / 2;
+    return is_exchange ? seconds(exchange) : seconds(stream) / window;
 }
 
-static void socket_ping_pong(uint64_t count)
+static void *shared(size_t bytes)
 {
-    while (count--) {
-        transfer(rank == 0, buffers[0], size);
-        transfer(rank == 1, buffers[0], size);
-    }
-}
-
-static void socket_stream(uint64_t count)
-{
-    char acknowledgement = 0;
-    while (count--) {
-        for (size_t i = 0; i < window; i++)
-            transfer(rank == 0, buffers[i], size);
-        transfer(rank == 1, &acknowledgement, 1);
-    }
+    void *start = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    require(start != MAP_FAILED, "mmap");
+    return start;
 }
 
 /* Becomes two processes, each on its CPU, joined over loopback. */
@@ -103,20 +138,13 @@ static void start_ranks(char **cpus)
 
 int main(int argc, char **argv)
 {
-    require(argc == 5, "usage: floor memory|socket SECONDS CPU CPU");
-    int memory = strcmp(argv[1], "memory") == 0;
-    measuring_time = atof(argv[2]);
-    line = mmap(NULL, sizeof *line, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    require(line != MAP_FAILED, "mmap");
-    start_ranks(argv + 3);
-
-    use_buffers(SMALL, 1);
-    double latency_us = seconds(memory ? line_ping_pong : socket_ping_pong) / 2 * 1e6;
-    use_buffers(memory ? 2 * LARGE : LARGE, WINDOW);
-    double bytes_per_s = (double)WINDOW * LARGE / seconds(memory ? copy : socket_stream);
-    if (rank == 0) {
-        printf("{\"latency_us\": %g, \"bytes_per_s\": %g}\n", latency_us, bytes_per_s);
-        wait(NULL);
-    }
+    require(argc == 5, "usage: floor memory|socket CPU CPU ORDERS");
+    in_memory = strcmp(argv[1], "memory") == 0;
+    offered = shared(2 * sizeof *offered);
+    sources[0] = shared(WINDOW_BYTES);
+    sources[1] = shared(WINDOW_BYTES);
+    start_ranks(argv + 2);
+    serve(argv[4], 0);
+    wait(NULL);
     return 0;
 }

@@ -1,4 +1,4 @@
-/* What `mca-perf summary`, its sweeps and its collectives measure, through MPI.  Usage: mpi summary|sweep|COLLECTIVE SECONDS */
+/* The patterns of src/bin/patterns, through MPI.  Usage: mpi ORDERS */
 
 #include <mpi.h>
 
@@ -8,46 +8,77 @@ enum { DATA = 1, READY, CONTROL };
 
 #define WORLD MPI_COMM_WORLD
 
+enum { COMPUTATIONS = 5 };
+static const double COMPUTING_TIME = 0.02;
+
+static int ranks;
+
 static uint64_t agree(uint64_t count)
 {
-    if (rank == 0)
-        MPI_Send(&count, 1, MPI_UINT64_T, 1, CONTROL, WORLD);
-    else
+    for (int other = 1; rank == 0 && other < ranks; other++)
+        MPI_Send(&count, 1, MPI_UINT64_T, other, CONTROL, WORLD);
+    if (rank > 0)
         MPI_Recv(&count, 1, MPI_UINT64_T, 0, CONTROL, WORLD, MPI_STATUS_IGNORE);
     return count;
 }
 
-static void ping_pong(uint64_t count)
+static void acknowledge(void)
 {
-    while (count--) {
-        if (rank == 0)
-            MPI_Send(buffers[0], size, MPI_BYTE, 1, DATA, WORLD);
-        MPI_Recv(buffers[1], size, MPI_BYTE, 1 - rank, DATA, WORLD, MPI_STATUS_IGNORE);
-        if (rank == 1)
-            MPI_Send(buffers[0], size, MPI_BYTE, 0, DATA, WORLD);
-    }
-}
-
-/* Rank 1 acknowledges a window once the receives for the next are posted. */
-static void stream(uint64_t count)
-{
-    MPI_Request requests[WINDOW];
-    while (count--) {
-        if (rank == 0) {
-            MPI_Recv(NULL, 0, MPI_BYTE, 1, READY, WORLD, MPI_STATUS_IGNORE);
-            for (size_t i = 0; i < window; i++)
-                MPI_Isend(buffers[i], size, MPI_BYTE, 1, DATA, WORLD, &requests[i]);
-        } else {
-            for (size_t i = 0; i < window; i++)
-                MPI_Irecv(buffers[i], size, MPI_BYTE, 0, DATA, WORLD, &requests[i]);
-            MPI_Send(NULL, 0, MPI_BYTE, 0, READY, WORLD);
-        }
-        MPI_Waitall(window, requests, MPI_STATUSES_IGNORE);
-    }
     if (rank == 0)
         MPI_Recv(NULL, 0, MPI_BYTE, 1, READY, WORLD, MPI_STATUS_IGNORE);
     else
         MPI_Send(NULL, 0, MPI_BYTE, 0, READY, WORLD);
+}
+
+/* Rank 1 acknowledges a window once the receives for the next are posted. */
+static void windows(uint64_t count)
+{
+    MPI_Request requests[WINDOW];
+    while (count--) {
+        for (size_t i = 0; rank == 1 && i < window; i++)
+            MPI_Irecv(buffers[i], size, MPI_BYTE, 0, DATA, WORLD, &requests[i]);
+        acknowledge();
+        for (size_t i = 0; rank == 0 && i < window; i++)
+            MPI_Isend(buffers[i], size, MPI_BYTE, 1, DATA, WORLD, &requests[i]);
+        MPI_Waitall(window, requests, MPI_STATUSES_IGNORE);
+    }
+    acknowledge();
+}
+
+static void stream(uint64_t count)
+{
+    while (count--) {
+        if (rank == 0)
+            MPI_Send(buffers[0], size, MPI_BYTE, 1, DATA, WORLD);
+        else
+            MPI_Recv(buffers[1], size, MPI_BYTE, 0, DATA, WORLD, MPI_STATUS_IGNORE);
+    }
+    acknowledge();
+}
+
+static void shift(int step)
+{
+    MPI_Sendrecv(buffers[0], size, MPI_BYTE, (rank + step) % ranks, DATA, buffers[1], size, MPI_BYTE,
+                 (rank + ranks - step) % ranks, DATA, WORLD, MPI_STATUS_IGNORE);
+}
+
+static void exchange(uint64_t count)
+{
+    while (count--)
+        shift(1);
+    MPI_Barrier(WORLD);
+}
+
+/* One message goes round all ranks. */
+static void ring(uint64_t count)
+{
+    while (count--) {
+        if (rank == 0)
+            MPI_Send(buffers[0], size, MPI_BYTE, 1, DATA, WORLD);
+        MPI_Recv(buffers[1], size, MPI_BYTE, (rank + ranks - 1) % ranks, DATA, WORLD, MPI_STATUS_IGNORE);
+        if (rank > 0)
+            MPI_Send(buffers[0], size, MPI_BYTE, (rank + 1) % ranks, DATA, WORLD);
+    }
 }
 
 static void allreduce(uint64_t count)
@@ -64,67 +95,81 @@ static void broadcast(uint64_t count)
     MPI_Barrier(WORLD);
 }
 
-/* Each buffer has a block for both ranks. */
 static void alltoall(uint64_t count)
 {
     while (count--)
-        MPI_Alltoall(buffers[0], size / 2, MPI_BYTE, buffers[1], size / 2, MPI_BYTE, WORLD);
+        MPI_Alltoall(buffers[0], size, MPI_BYTE, buffers[1], size, MPI_BYTE, WORLD);
     MPI_Barrier(WORLD);
 }
 
-static double collective_us(const char *name, size_t bytes)
+/* How long rank 0 waits for a message whose sender computes once it has started it. */
+static double from_computing_sender(void)
 {
-    if (strcmp(name, "alltoall") == 0) {
-        use_buffers(2 * bytes, 2);
-        return seconds(alltoall) * 1e6;
+    double samples[COMPUTATIONS];
+    for (int i = 0; i < COMPUTATIONS; i++) {
+        MPI_Barrier(WORLD);
+        double start = now();
+        if (rank == 0) {
+            MPI_Recv(buffers[1], size, MPI_BYTE, 1, DATA, WORLD, MPI_STATUS_IGNORE);
+        } else {
+            MPI_Request request;
+            MPI_Isend(buffers[0], size, MPI_BYTE, 0, DATA, WORLD, &request);
+            while (now() < start + COMPUTING_TIME) {
+            }
+            MPI_Wait(&request, MPI_STATUS_IGNORE);
+        }
+        samples[i] = now() - start;
     }
-    use_buffers(bytes, 1);
-    return seconds(strcmp(name, "allreduce") == 0 ? allreduce : broadcast) * 1e6;
+    return median(samples, COMPUTATIONS);
 }
 
-static double latency_us(size_t bytes)
+/* The most shared memory that a rank has resident, once all have sent 16 messages to all. */
+static double shared_bytes(void)
 {
-    use_buffers(bytes, 2);
-    return seconds(ping_pong) / 2 * 1e6;
+    for (int step = 1; step < ranks; step++)
+        for (int i = 0; i < 16; i++)
+            shift(step);
+    FILE *status = fopen("/proc/self/status", "r");
+    char line[4096];
+    double own = 0, most;
+    while (fgets(line, sizeof line, status))
+        sscanf(line, "RssShmem: %lf", &own);
+    fclose(status);
+    MPI_Allreduce(&own, &most, 1, MPI_DOUBLE, MPI_MAX, WORLD);
+    return most * 1024;
 }
 
-static double messages_per_s(size_t bytes)
+static double measure(const char *pattern)
 {
-    use_buffers(bytes, bytes > LARGE ? WINDOW_BYTES / bytes : WINDOW);
-    return window / seconds(stream);
+#define IS(name) (strcmp(pattern, name) == 0)
+    use_buffers(IS("alltoall") ? ranks * size : size, IS("window") ? usual_window() : 2);
+    MPI_Barrier(WORLD);
+    if (IS("ping-pong") || IS("ring"))
+        return seconds(ring) / ranks;
+    if (IS("window"))
+        return seconds(windows) / window;
+    if (IS("computing"))
+        return from_computing_sender();
+    if (IS("memory"))
+        return shared_bytes();
+    exercise *repeat = IS("stream") ? stream : IS("exchange") ? exchange : IS("allreduce") ? allreduce
+        : IS("broadcast") ? broadcast : IS("alltoall") ? alltoall : NULL;
+    require(repeat != NULL, pattern);
+    return seconds(repeat);
 }
 
 int main(int argc, char **argv)
 {
-    require(argc == 3, "usage: mpi summary|sweep|COLLECTIVE SECONDS");
-    measuring_time = atof(argv[2]);
-
+    require(argc == 2, "usage: mpi ORDERS");
     double start = now();
     MPI_Init(&argc, &argv);
     MPI_Barrier(WORLD);
-    double mine = (now() - start) * 1e3, init_ms;
+    double own = now() - start, least;
     MPI_Comm_rank(WORLD, &rank);
-    MPI_Reduce(&mine, &init_ms, 1, MPI_DOUBLE, MPI_MIN, 0, WORLD);
-    FILE *out = rank == 0 ? stdout : fopen("/dev/null", "w");
-
-    if (strcmp(argv[1], "summary") == 0) {
-        fprintf(out, "{\"init_ms\": %g, \"latency_us\": %g, ", rank ? 0 : init_ms, latency_us(SMALL));
-        fprintf(out, "\"messages_per_s\": %g, ", messages_per_s(SMALL));
-        fprintf(out, "\"bytes_per_s\": %g}\n", messages_per_s(LARGE) * LARGE);
-    } else if (strcmp(argv[1], "sweep") != 0) {
-        fprintf(out, "{\"results\": [");
-        for (size_t bytes = 4; bytes <= 64 << 20; bytes *= 2)
-            fprintf(out, "%s{\"size\": %zu, \"latency_us\": %g}", bytes > 4 ? ", " : "", bytes, collective_us(argv[1], bytes));
-        fprintf(out, "]}\n");
-    } else {
-        fprintf(out, "{\"results\": [");
-        for (size_t bytes = 1; bytes <= 16 << 20; bytes *= 2)
-            fprintf(out, "%s{\"size\": %zu, \"latency_us\": %g}", bytes > 1 ? ", " : "", bytes, latency_us(bytes));
-        for (size_t bytes = 1; bytes <= 16 << 20; bytes *= 2)
-            fprintf(out, ", {\"size\": %zu, \"bytes_per_s\": %g}", bytes, messages_per_s(bytes) * bytes);
-        fprintf(out, "]}\n");
-    }
-    fflush(out);
+    MPI_Comm_size(WORLD, &ranks);
+    /* The rank that was started last is the one that has not waited for the launcher. */
+    MPI_Allreduce(&own, &least, 1, MPI_DOUBLE, MPI_MIN, WORLD);
+    serve(argv[1], least);
     MPI_Finalize();
     return 0;
 }

@@ -1,19 +1,23 @@
-/* The timing of crates/mca-perf/src/measure.rs, for the peers and the floors. */
+/* Orders and timing, for the peers and the floors. src/bin/patterns/main.rs is the same in Rust. */
 
+#include <fcntl.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
+#include <unistd.h>
 
-enum { SMALL = 8, LARGE = 1 << 20, WINDOW = 64, WINDOW_BYTES = 64 << 20 };
+enum { WINDOW = 64, WINDOW_BYTES = 64 << 20, ORDER = 64 };
 enum { BATCHES = 9, FEWEST_BATCHES = 3, MOST_BATCHES = 1000 };
 
-/* One rank's half of something to time, done `count` times. */
+/* One rank's part of something to time, done `count` times. */
 typedef void exercise(uint64_t count);
 
-/* Rank 0 tells rank 1 how many repetitions follow. Both get that number back. */
+/* Rank 0 tells the others how many repetitions follow. All get that number back. */
 static uint64_t agree(uint64_t count);
+/* At rank 0, the figure of a pattern. */
+static double measure(const char *pattern);
 
 static int rank;
 static double measuring_time;
@@ -35,16 +39,20 @@ static void require(int holds, const char *what)
     }
 }
 
+static size_t usual_window(void)
+{
+    return size > WINDOW_BYTES / WINDOW ? WINDOW_BYTES / size : WINDOW;
+}
+
 /* Replaces the buffers by `count` distinct ones, with every page touched. */
 static void use_buffers(size_t bytes, size_t count)
 {
     for (size_t i = 0; i < window; i++)
         free(buffers[i]);
-    size = bytes;
     window = count;
     for (size_t i = 0; i < window; i++) {
-        require((buffers[i] = malloc(size)) != NULL, "malloc");
-        memset(buffers[i], 0x5a, size);
+        require((buffers[i] = malloc(bytes)) != NULL, "malloc");
+        memset(buffers[i], 0x5a, bytes);
     }
 }
 
@@ -62,11 +70,17 @@ static int ascending(const void *a, const void *b)
     return (x > y) - (x < y);
 }
 
+static double median(double *samples, size_t count)
+{
+    qsort(samples, count, sizeof *samples, ascending);
+    return samples[count / 2];
+}
+
 /* At rank 0, how long one repetition takes in the median batch, after a warm-up. */
 static double seconds(exercise *repeat)
 {
     uint64_t count = 1;
-    if (rank == 1) {
+    if (rank > 0) {
         while ((count = agree(0)) > 0)
             repeat(count);
         return 1;
@@ -83,6 +97,26 @@ static double seconds(exercise *repeat)
     while (taken < FEWEST_BATCHES || (taken < MOST_BATCHES && now() - start < measuring_time))
         samples[taken++] = batch(repeat, count);
     agree(0);
-    qsort(samples, taken, sizeof *samples, ascending);
-    return samples[taken / 2];
+    return median(samples, taken);
+}
+
+static void answer(double figure)
+{
+    if (rank == 0) {
+        printf("= %g\n", figure);
+        fflush(stdout);
+    }
+}
+
+/* Gives the start-up time, and then a figure for each order in the pipe. */
+static void serve(const char *pipe, double start_up)
+{
+    int orders = open(pipe, O_RDONLY);
+    require(orders >= 0, pipe);
+    answer(start_up);
+    char order[ORDER + 1] = "", pattern[ORDER];
+    while (read(orders, order, ORDER) == ORDER) {
+        require(sscanf(order, "%s %zu %lf", pattern, &size, &measuring_time) == 3, order);
+        answer(measure(pattern));
+    }
 }

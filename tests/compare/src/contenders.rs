@@ -1,70 +1,99 @@
 //! Everything that is measured, and its settings. All traffic stays on loopback.
 
-use crate::Group::{self, Coll, Lanes, Ofi, Put, Shm, Tcp, Ucx};
-
 pub(crate) type Settings = &'static [(&'static str, &'static str)];
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum Program {
-    /// `mca-perf --np 2` with these parameters.
-    Ours(Settings),
-    /// `mca-perf` under `mpirun`, for its start-up time.
-    OursUnderMpirun,
+    /// `patterns` with this environment, and who makes its handle's progress if it has one.
+    Ours(Settings, Option<&'static str>),
+    /// The same program through MPI.
+    Mpi(Settings),
+    Floor(&'static str),
+    /// `mca-perf`'s puts.
     OursPut,
     /// `mca-perf` over links shaped to these Mb/s.
     OursOverLinks(&'static [u32]),
-    /// The MPI benchmark with this environment.
-    Mpi(Settings),
     UcxPerftest,
-    Floor(&'static str),
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) struct Contender {
     pub(crate) name: &'static str,
-    pub(crate) groups: &'static [Group],
     pub(crate) program: Program,
+    /// The size that it is measured at, whatever its rival's.
+    pub(crate) size: Option<u64>,
 }
 
-impl Contender {
-    pub(crate) fn is_ours(&self) -> bool {
-        !self.is_peer() && !matches!(self.program, Program::Floor(_))
-    }
-
-    pub(crate) fn is_peer(&self) -> bool {
-        matches!(self.program, Program::Mpi(_) | Program::UcxPerftest)
-    }
-}
-
-/// The names of the peers in a group.
-pub(crate) fn peers(group: Group) -> impl Iterator<Item = &'static str> {
-    let rivals = ALL
-        .iter()
-        .filter(move |it| it.is_peer() && it.groups.contains(&group));
-    rivals.map(|it| it.name)
-}
-
-const fn entry(name: &'static str, groups: &'static [Group], program: Program) -> Contender {
+const fn entry(name: &'static str, program: Program) -> Contender {
+    let size = None;
     Contender {
         name,
-        groups,
         program,
+        size,
     }
 }
 
-pub(crate) const SHM: &str = "mca shm";
-pub(crate) const SHM_UNDER_MPIRUN: &str = "mca shm, mpirun";
-pub(crate) const TCP: &str = "mca tcp";
-pub(crate) const UCX: &str = "mca ucx/tcp";
-pub(crate) const OFI: &str = "mca ofi/tcp";
-pub(crate) const PUT: &str = "mca shm put";
-pub(crate) const MEMORY: &str = "cache line, memcpy";
-pub(crate) const SOCKET: &str = "polled socket";
-pub(crate) const ONE_LINK: &str = "mca tcp, 1 Gb/s";
-pub(crate) const EVEN_LINKS: &str = "mca tcp, 1 + 1 Gb/s";
-pub(crate) const UNEVEN_LINKS: &str = "mca tcp, 1 + 0.5 Gb/s";
+const LOOPBACK: (&str, &str) = ("MCA_transport_nic_include", "lo");
+const BY_SHM: Settings = &[("MCA_transport", "shm")];
+const BY_TCP: Settings = &[("MCA_transport", "tcp"), LOOPBACK];
+const BY_UCX: Settings = &[
+    ("MCA_transport", "ucx"),
+    ("MCA_transport_ucx_tls", "tcp"),
+    LOOPBACK,
+];
+const RXM: &str = "tcp;ofi_rxm";
+const BY_OFI: Settings = &[
+    ("MCA_transport", "ofi"),
+    ("MCA_transport_ofi_provider_include", RXM),
+    LOOPBACK,
+];
 
-const LOOPBACK: (&str, &str) = ("transport_nic_include", "lo");
+pub(crate) const SHM: Contender = entry("shm", Program::Ours(BY_SHM, None));
+pub(crate) const TCP: Contender = entry("tcp", Program::Ours(BY_TCP, None));
+pub(crate) const UCX: Contender = entry("ucx", Program::Ours(BY_UCX, None));
+pub(crate) const OFI: Contender = entry("ofi", Program::Ours(BY_OFI, None));
+pub(crate) const PUT: Contender = entry("shm put", Program::OursPut);
+pub(crate) const MEMORY: Contender = entry("memcpy", Program::Floor("memory"));
+pub(crate) const SOCKET: Contender = entry("socket", Program::Floor("socket"));
+pub(crate) const PERFTEST: Contender = entry("ucx_perftest", Program::UcxPerftest);
+pub(crate) const ONE_LINK: Contender = entry("1 Gb/s", Program::OursOverLinks(&[1000]));
+pub(crate) const EVEN_LINKS: Contender = entry("1 + 1 Gb/s", Program::OursOverLinks(&[1000, 1000]));
+pub(crate) const UNEVEN_LINKS: Contender =
+    entry("1 + 0.5 Gb/s", Program::OursOverLinks(&[1000, 500]));
+pub(crate) const ONE_NEIGHBOUR: Contender = Contender {
+    name: "one neighbour",
+    size: Some(1),
+    ..SHM
+};
+
+/// Each way to share an endpoint, beside the plain one.
+pub(crate) const HANDLES: [(Contender, &[Contender]); 6] = [
+    (
+        entry("shm, drive", Program::Ours(BY_SHM, Some("driven"))),
+        &[SHM],
+    ),
+    (
+        entry("shm, tokio", Program::Ours(BY_SHM, Some("tokio"))),
+        &[SHM],
+    ),
+    (
+        entry("shm, thread", Program::Ours(BY_SHM, Some("threaded"))),
+        &[SHM],
+    ),
+    (
+        entry("tcp, drive", Program::Ours(BY_TCP, Some("driven"))),
+        &[TCP],
+    ),
+    (
+        entry("tcp, tokio", Program::Ours(BY_TCP, Some("tokio"))),
+        &[TCP],
+    ),
+    (
+        entry("tcp, thread", Program::Ours(BY_TCP, Some("threaded"))),
+        &[TCP],
+    ),
+];
+
 const OB1: (&str, &str) = ("OMPI_MCA_pml", "ob1");
 const CM: (&str, &str) = ("OMPI_MCA_pml", "cm");
 const PML_UCX: (&str, &str) = ("OMPI_MCA_pml", "ucx");
@@ -76,22 +105,15 @@ const ANY_TLS: (&str, &str) = ("OMPI_MCA_pml_ucx_tls", "any");
 const ANY_DEVICE: (&str, &str) = ("OMPI_MCA_pml_ucx_devices", "any");
 
 #[rustfmt::skip]
-pub(crate) const ALL: &[Contender] = &[
-    entry(SHM, &[Shm, Coll], Program::Ours(&[("transport", "shm")])),
-    entry(SHM_UNDER_MPIRUN, &[Shm], Program::OursUnderMpirun),
-    entry("Open MPI ob1/sm", &[Shm, Coll], Program::Mpi(&[OB1, ("OMPI_MCA_btl", "self,vader")])),
-    entry("Open MPI ucx/shm", &[Shm, Coll], Program::Mpi(&[PML_UCX, NO_BTL, ANY_TLS, ANY_DEVICE, ("UCX_TLS", "self,sm")])),
-    entry(MEMORY, &[Shm], Program::Floor("memory")),
-    entry(PUT, &[Put], Program::OursPut),
-    entry("ucx_perftest put", &[Put], Program::UcxPerftest),
-    entry(SOCKET, &[Tcp], Program::Floor("socket")),
-    entry(TCP, &[Tcp], Program::Ours(&[("transport", "tcp"), LOOPBACK])),
-    entry("Open MPI ob1/tcp", &[Tcp], Program::Mpi(&[OB1, ("OMPI_MCA_btl", "self,tcp"), ("OMPI_MCA_btl_tcp_if_include", "lo")])),
-    entry(UCX, &[Ucx], Program::Ours(&[("transport", "ucx"), ("transport_ucx_tls", "tcp"), LOOPBACK])),
-    entry("Open MPI ucx/tcp", &[Tcp, Ucx], Program::Mpi(&[PML_UCX, NO_BTL, ANY_TLS, ANY_DEVICE, ("UCX_TLS", "self,tcp"), ("UCX_NET_DEVICES", "lo")])),
-    entry(OFI, &[Ofi], Program::Ours(&[("transport", "ofi"), ("transport_ofi_provider_include", "tcp;ofi_rxm"), LOOPBACK])),
-    entry("Open MPI ofi/tcp", &[Tcp, Ofi], Program::Mpi(&[CM, MTL_OFI, NO_BTL, (PROVIDER, "tcp;ofi_rxm"), ("FI_PROVIDER", "tcp;ofi_rxm"), ("FI_TCP_IFACE", "lo")])),
-    entry(ONE_LINK, &[Lanes], Program::OursOverLinks(&[1000])),
-    entry(EVEN_LINKS, &[Lanes], Program::OursOverLinks(&[1000, 1000])),
-    entry(UNEVEN_LINKS, &[Lanes], Program::OursOverLinks(&[1000, 500])),
+pub(crate) const MPI_SHM: &[Contender] = &[
+    entry("ob1/sm", Program::Mpi(&[OB1, ("OMPI_MCA_btl", "self,vader")])),
+    entry("ucx/shm", Program::Mpi(&[PML_UCX, NO_BTL, ANY_TLS, ANY_DEVICE, ("UCX_TLS", "self,sm")])),
 ];
+#[rustfmt::skip]
+pub(crate) const MPI_TCP: &[Contender] = &[
+    entry("ob1/tcp", Program::Mpi(&[OB1, ("OMPI_MCA_btl", "self,tcp"), ("OMPI_MCA_btl_tcp_if_include", "lo")])),
+    entry("ucx/tcp", Program::Mpi(&[PML_UCX, NO_BTL, ANY_TLS, ANY_DEVICE, ("UCX_TLS", "self,tcp"), ("UCX_NET_DEVICES", "lo")])),
+    entry("ofi/tcp", Program::Mpi(&[CM, MTL_OFI, NO_BTL, (PROVIDER, RXM), ("FI_PROVIDER", RXM), ("FI_TCP_IFACE", "lo")])),
+];
+pub(crate) const MPI_UCX: &[Contender] = &[MPI_TCP[1]];
+pub(crate) const MPI_OFI: &[Contender] = &[MPI_TCP[2]];

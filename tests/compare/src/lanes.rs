@@ -3,11 +3,11 @@
 use mca_testkit::Namespace;
 
 use crate::Options;
-use crate::run::{add_parameters, finish, parse, start};
-use crate::samples::Figures;
+use crate::heats::Figure;
+use crate::process::{finish, mca_perf_seconds, start, tried};
 
-/// Measures bandwidth over one link for each of `rates`, in Mb/s.
-pub(crate) fn run(options: &Options, rates: &[u32]) -> Result<Figures, String> {
+/// Measures windows over one link for each of `rates`, in Mb/s.
+pub(crate) fn run(options: &Options, rates: &[u32], figure: Figure) -> Result<f64, String> {
     let host = || Namespace::new().ok_or("network namespaces cannot be made");
     let hosts = [host()?, host()?];
     for (index, rate) in rates.iter().enumerate() {
@@ -30,7 +30,7 @@ pub(crate) fn run(options: &Options, rates: &[u32]) -> Result<Figures, String> {
             "bandwidth",
             "--json",
             "--size",
-            "4MiB",
+            &figure.size.to_string(),
             "--window",
             "8",
             "--time",
@@ -43,11 +43,12 @@ pub(crate) fn run(options: &Options, rates: &[u32]) -> Result<Figures, String> {
             ("bootstrap_dir_rank", &rank.to_string()),
             ("bootstrap_dir_size", "2"),
         ];
-        add_parameters(&mut command, options, &settings);
+        command.envs(settings.map(|(name, value)| (format!("MCA_{name}"), value)));
+        command.envs(tried(options));
         start(command)
     };
     let [first, second] = [rank(0)?, rank(1)?].map(finish);
     let text = first?;
     second?;
-    parse(&text)
+    mca_perf_seconds(&text, figure)
 }

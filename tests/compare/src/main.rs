@@ -1,14 +1,16 @@
-//! Runs mca-perf beside Open MPI, UCX and bare floors, and reports the ratios.
+//! Runs one program on mca, on Open MPI and on bare floors, and reports the ratios.
 //!
 //! `scripts/compare` installs and builds what this needs, and then starts it.
 
 mod contenders;
+mod heats;
 mod lanes;
 mod plot;
+mod process;
+mod puts;
 mod report;
 mod run;
 mod samples;
-mod targets;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -17,6 +19,8 @@ use std::time::Instant;
 use clap::{Parser, ValueEnum};
 
 use contenders::Contender;
+use heats::Group;
+use run::Runner;
 use samples::Samples;
 
 /// Measures us and our peers in turns, two ranks each bound to a core.
@@ -28,9 +32,12 @@ struct Options {
     /// How often to run each; the report gives medians
     #[arg(long, default_value_t = 7, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
-    /// Leave out the sweep from 1 byte to 16 MiB
-    #[arg(long)]
-    no_sweep: bool,
+    /// Only these patterns, such as ping-pong,window
+    #[arg(long, value_delimiter = ',')]
+    pattern: Vec<String>,
+    /// Only these sizes, in bytes
+    #[arg(long, value_delimiter = ',')]
+    size: Vec<u64>,
     /// A parameter for our side alone, to try a setting; the report names it
     #[arg(long, num_args = 2, value_names = ["NAME", "VALUE"])]
     mca: Vec<String>,
@@ -44,68 +51,68 @@ struct Options {
     about: String,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
-enum Group {
-    /// Shared memory, and start-up time
-    Shm,
-    /// TCP over loopback
-    Tcp,
-    /// Us and Open MPI, both over UCX
-    Ucx,
-    /// Us and Open MPI, both over libfabric
-    Ofi,
-    /// One-sided puts over shared memory, beside ucx_perftest
-    Put,
-    /// Allreduce, broadcast and all-to-all over shared memory, from 4 bytes to 64 MiB
-    Coll,
-    /// Two shaped links between two namespaces, against one
-    Lanes,
-}
-
 fn main() -> std::io::Result<ExitCode> {
     let mut options = Options::parse();
     if options.groups.is_empty() {
         options.groups = Group::value_variants().to_vec();
     }
-    let wanted = |it: &&Contender| it.groups.iter().any(|group| options.groups.contains(group));
-    let mut running: Vec<&Contender> = contenders::ALL.iter().filter(wanted).collect();
-    let (mut samples, mut failures, start) = (Samples::default(), Vec::new(), Instant::now());
-    for round in 1..=options.rounds {
+    let heats = options.groups.iter().flat_map(|&group| heats::of(group));
+    let mut all = Vec::from_iter(heats.map(Samples::new));
+    let (mut failures, start) = (Vec::new(), Instant::now());
+    for round in 0..options.rounds {
+        let seconds = start.elapsed().as_secs();
         eprintln!(
-            "round {round} of {}, after {} s",
-            options.rounds,
-            start.elapsed().as_secs()
+            "round {} of {}, after {seconds} s",
+            round + 1,
+            options.rounds
         );
-        running.retain(|contender| match run::once(contender, &options) {
-            Ok(figures) => {
-                samples.add(contender.name, figures);
-                true
-            }
-            Err(why) => {
-                eprintln!(
-                    "{} failed, and is left out from here on: {why}",
-                    contender.name
-                );
-                failures.push(*contender);
-                false
-            }
-        });
-        // So that no one always runs after the same other.
-        running.reverse();
+        for samples in &mut all {
+            run_round(&options, samples, round, &mut failures);
+        }
     }
-    let verdicts = targets::judge(&samples, &options.groups);
-    let text = report::markdown(&options, &samples, &verdicts, &failures);
+    let text = report::markdown(&options, &all, &failures);
     print!("{text}");
     let [report, plot] = ["report.md", "plot.svg"].map(|name| options.folder.join(name));
     std::fs::write(&report, text)?;
-    std::fs::write(&plot, plot::svg(&samples, &verdicts))?;
+    std::fs::write(&plot, plot::svg(&all))?;
+    let seconds = start.elapsed().as_secs();
     eprintln!(
-        "wrote {} and {} after {} s",
+        "wrote {} and {} after {seconds} s",
         report.display(),
-        plot.display(),
-        start.elapsed().as_secs()
+        plot.display()
     );
-    Ok(ExitCode::from(u8::from(
-        failures.iter().any(|it| it.is_ours()),
-    )))
+    let has_failed = all.iter().any(|it| failures.contains(&it.heat.ours));
+    Ok(ExitCode::from(u8::from(has_failed)))
+}
+
+fn run_round(options: &Options, samples: &mut Samples, round: u32, failures: &mut Vec<Contender>) {
+    let (ranks, mut figures) = (samples.heat.ranks, samples.heat.figures());
+    figures.retain(|it| {
+        // Memory does not vary, and its jobs are large.
+        (round == 0 || it.pattern != "memory")
+            && (options.pattern.is_empty() || options.pattern.iter().any(|name| name == it.pattern))
+            && (options.size.is_empty() || options.size.contains(&it.size))
+    });
+    let contenders = samples
+        .heat
+        .contenders()
+        .filter(|it| !failures.contains(it));
+    let mut runners = Vec::from_iter(contenders.map(|it| Runner::new(it, ranks, options)));
+    // So that no one always runs after the same other.
+    if round % 2 == 1 {
+        runners.reverse();
+    }
+    for figure in figures {
+        runners.retain_mut(|runner| {
+            let (measured, who) = (runner.measure(figure), runner.contender);
+            match &measured {
+                Ok(value) => samples.add(who.name, figure, *value),
+                Err(why) => {
+                    eprintln!("{} failed at {figure:?}, and is left out: {why}", who.name);
+                    failures.push(who);
+                }
+            }
+            measured.is_ok()
+        });
+    }
 }

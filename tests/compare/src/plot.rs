@@ -1,36 +1,27 @@
-//! The report as a picture: a bar for each target, and the sweeps on logarithmic axes.
+//! The sweeps as a picture: each pattern's ratio by size, on logarithmic axes.
 
-use crate::contenders;
-use crate::samples::{Metric, Samples, size_name, sizes};
-use crate::targets::{SWEPT, Verdict};
+use crate::samples::{Samples, size_name};
 
-const WIDTH: f64 = 920.0;
-const ROW: f64 = 22.0;
 /// The room for one sweep, and the part of it inside the axes.
-const PANEL: (f64, f64) = (450.0, 300.0);
-const AXES: (f64, f64) = (370.0, 220.0);
-/// Ours first. They stay apart for colour-blind readers.
+const PANEL: (f64, f64) = (460.0, 310.0);
+const AXES: (f64, f64) = (380.0, 220.0);
+/// They stay apart for colour-blind readers.
 const COLOURS: [&str; 4] = ["#0072b2", "#e69f00", "#009e73", "#cc79a7"];
-const MISSED: &str = "#d55e00";
 const GRID: &str = "#dddddd";
 
-pub(crate) fn svg(samples: &Samples, verdicts: &[Verdict]) -> String {
-    let mut body = bars(verdicts);
-    let mut height = 60.0 + ROW * verdicts.len() as f64;
-    for (group, who) in SWEPT {
-        let names: Vec<_> = [who].into_iter().chain(contenders::peers(group)).collect();
-        let mut drawn = false;
-        for (left, metric) in [(70.0, Metric::Latency), (70.0 + PANEL.0, Metric::Bandwidth)] {
-            if let Some(panel) = curves(samples, &names, metric) {
-                let top = height + 36.0;
-                body += &format!("<g transform=\"translate({left} {top})\">\n{panel}</g>\n");
-                drawn = true;
-            }
-        }
-        height += if drawn { PANEL.1 } else { 0.0 };
+pub(crate) fn svg(all: &[Samples]) -> String {
+    let panels = Vec::from_iter(all.iter().filter_map(panel));
+    let (width, height) = (2.0 * PANEL.0, panels.len().div_ceil(2) as f64 * PANEL.1);
+    let mut body = String::new();
+    for (at, panel) in panels.iter().enumerate() {
+        let (left, top) = (
+            55.0 + PANEL.0 * (at % 2) as f64,
+            36.0 + PANEL.1 * (at / 2) as f64,
+        );
+        body += &format!("<g transform=\"translate({left} {top})\">\n{panel}</g>\n");
     }
     format!(
-        "<svg xmlns=\"http://www.w3.org/2000/svg\" viewBox=\"0 0 {WIDTH} {height}\" width=\"{WIDTH}\" \
+        "<svg xmlns=\"http://www.w3.org/2000/svg\" viewBox=\"0 0 {width} {height}\" width=\"{width}\" \
          font-family=\"sans-serif\" font-size=\"12\">\n\
          <rect width=\"100%\" height=\"100%\" fill=\"white\"/>\n{body}</svg>\n"
     )
@@ -51,70 +42,32 @@ fn line(points: &[(f64, f64)], colour: &str, width: f64) -> String {
     )
 }
 
-const TITLE: &str = "font-weight=\"bold\" font-size=\"14\"";
-const RIGHT: &str = "text-anchor=\"end\"";
+fn panel(samples: &Samples) -> Option<String> {
+    let (heat, ratios) = (&samples.heat, samples.ratios());
+    let powers = || ratios.iter().map(|it| it.1.log2());
+    let low = powers().reduce(f64::min)?.floor().min(-1.0);
+    let high = powers().reduce(f64::max)?.ceil().max(1.0);
+    let [least, most] = [heat.sizes.first()?, heat.sizes.last()?].map(|it| it.ilog2());
+    let x =
+        |size: u64| AXES.0 * ((size as f64).log2() - f64::from(least)) / f64::from(most - least);
+    let y = |power: f64| AXES.1 * (high - power) / (high - low);
 
-fn bars(verdicts: &[Verdict]) -> String {
-    let x = |ratio: f64| 380.0 + 80.0 * ratio.clamp(0.25, 48.0).log2();
-    let title = "Times better than the best peer (logarithmic; the tick is the target)";
-    let mut body = text((20.0, 26.0), TITLE, title);
-    for (row, verdict) in verdicts.iter().enumerate() {
-        let y = 50.0 + ROW * row as f64;
-        let (end, target) = (x(verdict.advantage), x(verdict.target));
-        let colour = if verdict.advantage < verdict.target {
-            MISSED
-        } else {
-            COLOURS[0]
-        };
-        body += &text((210.0, y + 4.0), RIGHT, &verdict.name);
-        body += &line(&[(220.0, y), (x(1.0), y)], GRID, 1.0);
-        body += &line(&[(x(1.0), y), (end, y)], colour, 12.0);
-        body += &line(&[(target, y - 9.0), (target, y + 9.0)], "black", 1.5);
-        let label = (end.max(target).max(x(1.0)) + 6.0, y + 4.0);
-        body += &text(label, "", &format!("{:.2}×", verdict.advantage));
-    }
-    body + &line(
-        &[(x(1.0), 38.0), (x(1.0), 40.0 + ROW * verdicts.len() as f64)],
-        "grey",
-        1.0,
-    )
-}
-
-fn curves(samples: &Samples, names: &[&'static str], metric: Metric) -> Option<String> {
-    let (_, what, unit, scale) = metric.describe();
-    let curve = |who| -> Vec<(u64, f64)> {
-        let point = |size| {
-            Some((
-                size,
-                (samples.median(who, (metric, Some(size)))? / scale).log10(),
-            ))
-        };
-        sizes().filter_map(point).collect()
-    };
-    let curves = names
-        .iter()
-        .zip(COLOURS)
-        .map(|(&who, colour)| (who, colour, curve(who)));
-    let curves: Vec<_> = curves.filter(|it| !it.2.is_empty()).collect();
-    let exponents = || curves.iter().flat_map(|it| &it.2).map(|point| point.1);
-    let low = exponents().reduce(f64::min)?.floor();
-    let high = exponents().reduce(f64::max)?.floor() + 1.0;
-    let x = |size: u64| AXES.0 * f64::from(size.ilog2()) / 24.0;
-    let y = |exponent: f64| AXES.1 * (high - exponent) / (high - low);
-
-    let transport = names[0].trim_start_matches("mca ");
-    let mut body = text((0.0, -12.0), TITLE, &format!("{transport} {what}, {unit}"));
-    for exponent in low as i32..=high as i32 {
-        let y = y(exponent.into());
-        body += &line(&[(0.0, y), (AXES.0, y)], GRID, 1.0);
-        let decimals = (-exponent).max(0) as usize;
+    let title = format!("{}: times faster than Open MPI's best path", heat.ours.name);
+    let mut body = text(
+        (0.0, -14.0),
+        "font-weight=\"bold\" font-size=\"14\"",
+        &title,
+    );
+    for power in low as i32..=high as i32 {
+        let (y, colour) = (y(power.into()), if power == 0 { "black" } else { GRID });
+        body += &line(&[(0.0, y), (AXES.0, y)], colour, 1.0);
         body += &text(
             (-6.0, y + 4.0),
-            RIGHT,
-            &format!("{:.decimals$}", 10f64.powi(exponent)),
+            "text-anchor=\"end\"",
+            &format!("{}×", 2f64.powi(power)),
         );
     }
-    for size in sizes().step_by(4) {
+    for size in (least..=most).step_by(4).map(|power| 1 << power) {
         body += &line(&[(x(size), 0.0), (x(size), AXES.1)], GRID, 1.0);
         body += &text(
             (x(size), AXES.1 + 16.0),
@@ -122,22 +75,13 @@ fn curves(samples: &Samples, names: &[&'static str], metric: Metric) -> Option<S
             &size_name(size),
         );
     }
-    // Both metrics rise with size: latency leaves the top left free, and bandwidth the bottom right.
-    let legend = if metric == Metric::Latency {
-        (10.0, 14.0)
-    } else {
-        (220.0, AXES.1 - 62.0)
-    };
-    for (index, (who, colour, curve)) in curves.iter().enumerate().rev() {
-        let width = if *who == names[0] { 3.0 } else { 1.5 };
-        let points: Vec<_> = curve
-            .iter()
-            .map(|&(size, value)| (x(size), y(value)))
-            .collect();
-        let (left, top) = (legend.0, legend.1 + 16.0 * index as f64);
-        body += &line(&points, colour, width);
-        body += &line(&[(left, top), (left + 20.0, top)], colour, width);
-        body += &text((left + 26.0, top + 4.0), "", who);
+    for (at, (pattern, colour)) in heat.swept.iter().zip(COLOURS).enumerate() {
+        let own = ratios.iter().filter(|it| it.0.pattern == *pattern);
+        let points = Vec::from_iter(own.map(|(it, ratio)| (x(it.size), y(ratio.log2()))));
+        let (left, top) = (100.0 * at as f64, AXES.1 + 34.0);
+        body += &line(&points, colour, 2.0);
+        body += &line(&[(left, top), (left + 16.0, top)], colour, 2.0);
+        body += &text((left + 21.0, top + 4.0), "", pattern);
     }
     Some(body)
 }

@@ -1,18 +1,13 @@
 //! The report, in Markdown.
 
-use crate::contenders::{self, Contender};
-use crate::samples::{Metric, Samples, size_name};
-use crate::targets::{SWEPT, Verdict, at_size};
-use crate::{Group, Options};
+use crate::Options;
+use crate::contenders::Contender;
+use crate::heats::{Figure, Heat, Target};
+use crate::samples::{Samples, Verdict, geometric_mean, size_name};
 
-pub(crate) fn markdown(
-    options: &Options,
-    samples: &Samples,
-    verdicts: &[Verdict],
-    failures: &[&Contender],
-) -> String {
+pub(crate) fn markdown(options: &Options, all: &[Samples], failures: &[Contender]) -> String {
     let mut parts = vec![format!(
-        "{}\n\nMedians of {} interleaved rounds, on CPUs {}. A ratio above 1 is in our favour.\n",
+        "{}\n\nMedians of {} rounds, on CPUs {}. A ratio above 1 is in our favour.\n",
         options.about,
         options.rounds,
         options.cpus.join(" and ")
@@ -27,103 +22,119 @@ pub(crate) fn markdown(
         let names: Vec<_> = failures.iter().map(|it| it.name).collect();
         parts.push(format!("Failed to run: {}.\n", names.join("; ")));
     }
-    parts.extend([targets(verdicts), spreads(samples)]);
-    let swept = [Metric::Latency, Metric::Bandwidth];
-    parts.extend(SWEPT.map(|(group, who)| sweep(samples, group, who, &swept)));
-    parts.push(sweep(
-        samples,
-        Group::Coll,
-        contenders::SHM,
-        &Metric::COLLECTIVES,
+    let heading = ["", "Ours", "Best peer", "Ratio", "Target", "Floor"];
+    parts.push(table(
+        "Against the targets",
+        &heading,
+        all.iter().flat_map(headlines),
     ));
+    parts.extend(all.iter().map(sweep));
     parts.retain(|part| !part.is_empty());
     parts.join("\n")
 }
 
-fn ratio(advantage: f64, target: f64) -> String {
-    let missed = if advantage < target {
-        " **missed**"
+/// To three digits.
+fn number(value: f64) -> String {
+    let decimals = (2.0 - value.log10().floor()).clamp(0.0, 9.0) as usize;
+    format!("{value:.decimals$}")
+}
+
+fn with_unit(figure: Figure, value: f64) -> String {
+    let (scale, unit) = match value {
+        _ if figure.pattern == "memory" => (1.0 / 1048576.0, "MiB"),
+        ..1e-6 => (1e9, "ns"),
+        ..1e-3 => (1e6, "µs"),
+        _ => (1e3, "ms"),
+    };
+    format!("{} {unit}", number(value * scale))
+}
+
+fn ratio(ratio: f64, is_met: bool) -> String {
+    let missed = if is_met { "" } else { " **missed**" };
+    match ratio {
+        ..0.1 => format!("{ratio:.3}×{missed}"),
+        _ => format!("{ratio:.2}×{missed}"),
+    }
+}
+
+fn name(heat: &Heat, Figure { pattern, size }: Figure) -> String {
+    let ranks = match heat.ranks {
+        2 => String::new(),
+        ranks => format!(", {ranks} ranks"),
+    };
+    let size = match (pattern, size) {
+        (_, 0) => String::new(),
+        ("idle", _) => format!(", {size} neighbours"),
+        _ => format!(", {}", size_name(size)),
+    };
+    format!("{pattern}{size}{ranks}")
+}
+
+fn row(label: String, figure: Figure, it: &Verdict, target: Target) -> Vec<String> {
+    let (is_met, target) = match target {
+        Target::Ratio(least) => (it.ratio >= least, ratio(least, true)),
+        Target::AtMost(most) => (it.ours <= most, with_unit(figure, most)),
+        Target::None => (true, String::new()),
+    };
+    vec![
+        label,
+        with_unit(figure, it.ours),
+        format!("{} ({})", with_unit(figure, it.peer.1), it.peer.0),
+        ratio(it.ratio, is_met),
+        target,
+        it.floor
+            .map(|floor| with_unit(figure, floor))
+            .unwrap_or_default(),
+    ]
+}
+
+fn headlines(samples: &Samples) -> Vec<Vec<String>> {
+    let (heat, ratios) = (&samples.heat, samples.ratios());
+    let line = |prefix: &str, figure, target| {
+        let label = format!("{}: {prefix}{}", heat.ours.name, name(heat, figure));
+        Some(row(label, figure, &samples.verdict(figure)?, target))
+    };
+    let mut rows = Vec::new();
+    if let Some(&(worst, _)) = ratios.iter().min_by(|a, b| a.1.total_cmp(&b.1)) {
+        let mean = geometric_mean(ratios.iter().map(|it| it.1));
+        let (mean, target) = match heat.mean {
+            Target::Ratio(least) => (ratio(mean, mean >= least), ratio(least, true)),
+            _ => (ratio(mean, true), String::new()),
+        };
+        let label = format!("{}: mean of {}", heat.ours.name, heat.swept.join(", "));
+        rows.push(
+            [&label, "", "", &mean, &target, ""]
+                .map(String::from)
+                .into(),
+        );
+        rows.extend(line("the worst of those, ", worst, Target::Ratio(1.0)));
+    }
+    rows.extend((heat.headlines.iter()).filter_map(|&(figure, target)| line("", figure, target)));
+    rows
+}
+
+fn sweep(samples: &Samples) -> String {
+    let heat = &samples.heat;
+    let rows = heat.sizes.iter().filter_map(|&size| {
+        let cell = |&pattern| {
+            let it = samples.verdict(Figure { pattern, size })?;
+            let floor = it.floor.map(|floor| format!(" ({})", number(floor * 1e6)));
+            let (ours, floor) = (number(it.ours * 1e6), floor.unwrap_or_default());
+            let mark = if it.ratio < 1.0 { "**" } else { "" };
+            Some(format!("{mark}{:.2}×{mark} {ours}{floor}", it.ratio))
+        };
+        let cells = Vec::from_iter(heat.swept.iter().map(cell));
+        let has_any = cells.iter().any(Option::is_some);
+        let cells = cells.into_iter().map(Option::unwrap_or_default);
+        has_any.then(|| [size_name(size)].into_iter().chain(cells).collect())
+    });
+    let floor = if heat.floor.is_some() {
+        " (and the floor's)"
     } else {
         ""
     };
-    format!("{advantage:.2}×{missed}")
-}
-
-fn targets(verdicts: &[Verdict]) -> String {
-    let rows = verdicts.iter().map(|it| {
-        let floor = |floor| {
-            let advantage = it.metric.advantage(it.ours, floor);
-            format!("{} ({advantage:.2}×)", it.metric.with_unit(floor))
-        };
-        vec![
-            it.name.clone(),
-            it.metric.with_unit(it.ours),
-            format!("{} ({})", it.metric.with_unit(it.rival.1), it.rival.0),
-            ratio(it.advantage, it.target),
-            format!("{:.2}×", it.target),
-            it.floor.map(floor).unwrap_or_default(),
-        ]
-    });
-    table(
-        "Against the targets",
-        &["", "Ours", "Best peer", "Ratio", "Target", "Floor"],
-        rows,
-    )
-}
-
-fn spreads(samples: &Samples) -> String {
-    let rows = contenders::ALL.iter().filter_map(|contender| {
-        let cell = |metric: Metric| {
-            let (least, most) = samples.range(contender.name, (metric, None))?;
-            let median = samples.median(contender.name, (metric, None))?;
-            let [median, least, most] = [median, least, most].map(|it| metric.number(it));
-            Some(format!("{median} ({least}–{most})"))
-        };
-        let cells = Metric::SUMMARY.map(cell);
-        let ran = cells.iter().any(Option::is_some);
-        let name = [contender.name.to_owned()].into_iter();
-        ran.then(|| name.chain(cells.map(Option::unwrap_or_default)).collect())
-    });
-    let heading = [
-        "",
-        "Latency, µs",
-        "Rate, M/s",
-        "Bandwidth, GB/s",
-        "Start-up, ms",
-    ];
-    table("Median (least–most) of everyone", &heading, rows)
-}
-
-fn sweep(samples: &Samples, group: Group, who: &'static str, metrics: &[Metric]) -> String {
-    let rows = (0..=26).map(|power| 1 << power).filter_map(|size| {
-        let mut row = vec![size_name(size)];
-        for &metric in metrics {
-            let what = (metric, Some(size));
-            let ours = samples.median(who, what)?;
-            let (rival, theirs) = samples.best(contenders::peers(group), what)?;
-            row.extend([
-                metric.number(ours),
-                format!(
-                    "{} ({})",
-                    metric.number(theirs),
-                    rival.trim_start_matches("Open MPI ")
-                ),
-                ratio(metric.advantage(ours, theirs), at_size(metric, size)),
-            ]);
-        }
-        Some(row)
-    });
-    let names = Vec::from_iter(
-        metrics
-            .iter()
-            .map(|it| format!("{}, {}", it.describe().1, it.describe().2)),
-    );
-    let columns = names.iter().flat_map(|name| [name, "Best peer", "Ratio"]);
-    table(
-        &format!("{who} by size"),
-        &Vec::from_iter(["Size"].into_iter().chain(columns)),
-        rows,
-    )
+    let title = format!("{}: the ratio, and our µs{floor}", heat.ours.name);
+    table(&title, &[&["Size"], heat.swept].concat(), rows)
 }
 
 /// Padded, so that it reads well in a terminal too. Empty without rows.
