@@ -8,11 +8,11 @@ use std::sync::Arc;
 use mca_runtime::{Context, Endpoint, Error, Handle, Job, Peer, Place};
 
 use crate::collective::Collective;
-use crate::memory::{Blocks, Data, Side, readable, writable};
-use crate::planner::{Plan, Planner};
+use crate::memory::{Data, Side, overlap, readable, writable};
+use crate::planner::Planner;
 use crate::revoke::MOST_RANKS;
 use crate::roll::Roll;
-use crate::run::Run;
+use crate::run::{Progress, Run};
 use crate::signature::{mix, mix_text, tag};
 
 /// An [`Endpoint`] or a [`Handle`].
@@ -53,6 +53,8 @@ impl Places for Handle {
 pub struct Group {
     roll: Arc<Roll>,
     planner: Planner,
+    /// That of its blocking calls. Any call's blocks are cut in it.
+    progress: Progress,
     /// That of its next collective. It starts from its id, to keep apart groups whose tag spaces are the same by chance.
     number: u64,
     /// How many calls it has refused. Tags carry that, or a call that one rank skips would meet its next.
@@ -143,6 +145,7 @@ impl Group {
         Self {
             roll,
             planner,
+            progress: Progress::default(),
             number: id >> 32,
             refusals: 0,
         }
@@ -231,9 +234,13 @@ impl Group {
             Side(&inputs, kept[0].counts()),
             Side(&outputs, kept[1].counts()),
         );
-        let (plan, tag, blocks) = self.prepare(collective, input, output)?;
+        let tag = self.prepare(collective, input, output)?;
+        let (plan, blocks) = (
+            self.planner.latest(),
+            std::mem::take(&mut self.progress.blocks),
+        );
         // SAFETY: it keeps the buffers, and leaks them if it is dropped too early.
-        Ok(unsafe { Run::new(plan, tag, blocks, Some(kept)) })
+        Ok(unsafe { Run::new(Arc::clone(plan), tag, blocks, kept) })
     }
 
     /// Counts a call that was refused before it reached [`Self::task`], as a binding's may be.
@@ -241,6 +248,7 @@ impl Group {
         self.refusals = self.refusals.wrapping_add(1);
     }
 
+    #[cold]
     fn refuse(&mut self, it: Collective, why: &str) -> Error {
         self.count_refusal();
         Error::Usage(format!(
@@ -249,19 +257,42 @@ impl Group {
         ))
     }
 
-    #[inline]
-    fn prepare(
+    /// Cuts a call's blocks and finds its plan. Returns its tag.
+    #[inline(always)]
+    fn prepare(&mut self, it: Collective, input: Side<'_>, output: Side<'_>) -> Result<u64, Error> {
+        self.progress.reset();
+        let whole = match (input, output) {
+            (Side(&[input], []), Side(&[output], [])) if !overlap(input, output) => {
+                Some([input, output])
+            }
+            _ => None,
+        };
+        let lens = whole.map(|spans| spans.map(|it| it.len()));
+        match whole.zip(lens) {
+            Some((whole, lens)) if self.planner.recall(it, lens) => {
+                let plan = self.planner.latest();
+                self.progress.blocks.refill(&plan.lens, plan.inputs, whole);
+            }
+            _ => self.plan(it, input, output, lens)?,
+        }
+        self.number += 1;
+        Ok(tag(
+            self.number,
+            self.planner.latest().signature ^ u64::from(self.refusals),
+        ))
+    }
+
+    #[inline(never)]
+    fn plan(
         &mut self,
         it: Collective,
         input: Side<'_>,
         output: Side<'_>,
-    ) -> Result<(Arc<Plan>, u64, Blocks), Error> {
-        let roll = &self.roll;
-        let prepared = Blocks::new(it, roll.rank, roll.size(), input, output)
-            .and_then(|blocks| Ok((self.planner.plan(roll, it, &blocks)?, blocks)));
-        let (plan, blocks) = prepared.map_err(|why| self.refuse(it, &why))?;
-        self.number += 1;
-        let tag = tag(self.number, plan.signature ^ u64::from(self.refusals));
-        Ok((plan, tag, blocks))
+        whole: Option<[usize; 2]>,
+    ) -> Result<(), Error> {
+        let (roll, blocks) = (&self.roll, &mut self.progress.blocks);
+        let planned = (blocks.fill(it, roll.rank, roll.size(), input, output))
+            .and_then(|()| self.planner.plan(roll, it, blocks, whole));
+        planned.map_err(|why| self.refuse(it, &why))
     }
 }

@@ -82,8 +82,9 @@ impl Data {
 pub(crate) struct Side<'a>(pub(crate) &'a [Span], pub(crate) &'a [usize]);
 
 /// Scratch, then the inputs' blocks, and then the outputs'.
+#[derive(Default)]
 pub(crate) struct Blocks {
-    pub(crate) spans: SmallVec<[Span; 6]>,
+    pub(crate) spans: Vec<Span>,
     pub(crate) inputs: usize,
     /// Whether an output overlaps an input, other than as this rank's own block.
     is_overwritten: bool,
@@ -98,16 +99,18 @@ enum Shape {
 }
 
 impl Blocks {
+    /// Replaces them by those of a call.
+    ///
     /// # Errors
     /// What is wrong with the memory.
-    #[inline]
-    pub(crate) fn new(
+    pub(crate) fn fill(
+        &mut self,
         it: Collective,
         rank: u32,
         size: u32,
         input: Side<'_>,
         output: Side<'_>,
-    ) -> Result<Self, String> {
+    ) -> Result<(), String> {
         use Shape::*;
         let at_root = if rank == it.root { Each } else { Unused };
         let shapes = match it.kind {
@@ -124,22 +127,31 @@ impl Blocks {
             Kind::ReduceScatter => (Each, One),
             Kind::Alltoall | Kind::Alltoallv => (Each, Each),
         };
-        let mut blocks = Self {
-            spans: SmallVec::new(),
-            inputs: 0,
-            is_overwritten: false,
-        };
-        blocks.spans.push(readable(&[]));
+        self.is_overwritten = false;
+        self.spans.clear();
+        self.spans.push(readable(&[]));
         let item = it.element.size();
-        (blocks.add(input, shapes.0, size as usize, item))
+        (self.add(input, shapes.0, size as usize, item))
             .map_err(|why| format!("its input {why}"))?;
-        blocks.inputs = blocks.spans.len() - 1;
-        (blocks.add(output, shapes.1, size as usize, item))
+        self.inputs = self.spans.len() - 1;
+        (self.add(output, shapes.1, size as usize, item))
             .map_err(|why| format!("its output {why}"))?;
         if shapes.0 != Unused && shapes.1 != Unused {
-            blocks.check(it.kind, rank as usize, output)?;
+            self.check(it.kind, rank as usize, output)?;
         }
-        Ok(blocks)
+        Ok(())
+    }
+
+    /// The same for a call like an earlier one, whose blocks had these lengths.
+    #[inline(always)]
+    pub(crate) fn refill(&mut self, lens: &[usize], inputs: usize, [input, output]: [Span; 2]) {
+        (self.inputs, self.is_overwritten) = (inputs, false);
+        self.spans.resize(1 + lens.len(), input);
+        let mut next = input.start();
+        for (at, (span, &len)) in self.spans[1..].iter_mut().zip(lens).enumerate() {
+            let start = if at == inputs { output.start() } else { next };
+            (*span, next) = (Span::new(start, len), start.wrapping_add(len));
+        }
     }
 
     /// The inputs that must be copied first.
@@ -187,11 +199,12 @@ impl Blocks {
         size: usize,
         item: usize,
     ) -> Result<(), String> {
-        let items = whole.len() / item;
+        let items = whole.len() >> item.trailing_zeros();
+        let each = items / size;
         let sum = counts
             .iter()
             .fold(0usize, |sum, &count| sum.saturating_add(count));
-        if counts.is_empty() && !items.is_multiple_of(size) {
+        if counts.is_empty() && each * size != items {
             return Err(format!(
                 "has {items} items, which {size} ranks cannot share equally"
             ));
@@ -203,7 +216,7 @@ impl Blocks {
         }
         let mut offset = 0;
         for rank in 0..size {
-            let len = counts.get(rank).map_or(items / size, |count| *count) * item;
+            let len = counts.get(rank).map_or(each, |count| *count) * item;
             self.spans.extend(whole.part(offset, len));
             offset += len;
         }

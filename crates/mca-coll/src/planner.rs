@@ -20,7 +20,8 @@ const KEPT: usize = 32;
 pub(crate) struct Plan {
     pub(crate) roll: Arc<Roll>,
     pub(crate) collective: Collective,
-    lens: Vec<usize>,
+    pub(crate) lens: Vec<usize>,
+    pub(crate) inputs: usize,
     pub(crate) schedule: Schedule,
     pub(crate) signature: u64,
     pub(crate) kernel: Kernel,
@@ -34,8 +35,8 @@ pub(crate) struct Planner {
     local_segment: usize,
     latency: usize,
     log: Log,
-    /// The latest first.
-    plans: Vec<Arc<Plan>>,
+    /// The latest first. With one are the lengths of an input and an output that it suits with no counts.
+    plans: Vec<(Arc<Plan>, Option<[usize; 2]>)>,
 }
 
 impl Planner {
@@ -63,27 +64,49 @@ impl Planner {
         }
     }
 
-    #[inline]
+    /// The plan of the last call that had one.
+    #[inline(always)]
+    pub(crate) fn latest(&self) -> &Arc<Plan> {
+        &self.plans[0].0
+    }
+
+    /// Makes the plan for an earlier call like this the latest, if there is one.
+    #[inline(always)]
+    pub(crate) fn recall(&mut self, collective: Collective, whole: [usize; 2]) -> bool {
+        let is_it =
+            |(plan, lens): &(Arc<Plan>, _)| *lens == Some(whole) && plan.collective == collective;
+        (self.plans.iter().position(is_it))
+            .map(|at| self.promote(at))
+            .is_some()
+    }
+
+    #[inline(always)]
+    fn promote(&mut self, at: usize) {
+        (0..at).rev().for_each(|at| self.plans.swap(at, at + 1));
+    }
+
+    /// Makes the plan for these blocks the latest.
     pub(crate) fn plan(
         &mut self,
         roll: &Arc<Roll>,
         collective: Collective,
         blocks: &Blocks,
-    ) -> Result<Arc<Plan>, String> {
+        whole: Option<[usize; 2]>,
+    ) -> Result<(), String> {
         let lens = blocks.spans[1..].iter().map(|span| span.len());
-        let is_it = |plan: &Arc<Plan>| {
+        let is_it = |(plan, _): &(Arc<Plan>, _)| {
             plan.collective == collective && lens.clone().eq(plan.lens.iter().copied())
         };
         match self.plans.iter().position(is_it) {
-            Some(0) => {}
-            Some(at) => self.plans[..=at].rotate_right(1),
+            Some(at) => self.promote(at),
             None => {
                 let plan = self.make(roll, collective, lens.collect(), blocks.inputs)?;
                 self.plans.truncate(KEPT - 1);
-                self.plans.insert(0, Arc::new(plan));
+                self.plans.insert(0, (Arc::new(plan), None));
             }
         }
-        Ok(Arc::clone(&self.plans[0]))
+        self.plans[0].1 = whole;
+        Ok(())
     }
 
     #[inline(never)]
@@ -152,6 +175,7 @@ impl Planner {
             collective,
             signature: signature(collective, rest),
             lens,
+            inputs,
             schedule,
             kernel,
         })
@@ -164,11 +188,13 @@ fn finish(call: &Call<'_>, schedule: &mut Schedule) {
     // If any ranks disagree, two neighbours do. Without this, they might each only send or only receive.
     if !schedule.opens_in_a_ring && size > 1 {
         let (before, after) = ((rank + size - 1) % size, (rank + 1) % size);
+        let root = call.root();
+        let is_data = |sender| schedule.root_sends_next && sender == root;
         let check = [
-            Step::Send(after, Piece::default()),
-            Step::Recv(before, Piece::default()),
+            (!is_data(rank)).then_some(Step::Send(after, Piece::default())),
+            (!is_data(before)).then_some(Step::Recv(before, Piece::default())),
         ];
-        schedule.steps.splice(..0, check);
+        schedule.steps.splice(..0, check.into_iter().flatten());
     }
     if call.collective.reduction == Reduction::Average
         && (call.kind() != Kind::Reduce || rank == call.root())

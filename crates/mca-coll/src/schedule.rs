@@ -159,6 +159,8 @@ pub struct Schedule {
     taken: usize,
     pub(crate) scratch: usize,
     pub(crate) opens_in_a_ring: bool,
+    /// Whether that holds of the root and the rank after it, at least.
+    pub(crate) root_sends_next: bool,
 }
 
 /// Longer work is cut up, so that other requests get their turn.
@@ -171,6 +173,7 @@ impl Schedule {
             taken: 0,
             scratch: 0,
             opens_in_a_ring: false,
+            root_sends_next: false,
         }
     }
 

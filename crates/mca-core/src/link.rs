@@ -164,6 +164,13 @@ pub trait Link: Send {
     /// first since then. A failure is told to [`Sink::failed`] by a later poll.
     fn send(&mut self, peer: PeerIndex, head: Head, body: &[u8]) -> bool;
 
+    /// As [`Self::send`], for a message longer than [`Abilities::max_body`] that is better copied now
+    /// than after a round trip. False is no fault, and may be the answer for ever: the caller then
+    /// uses a rendezvous.
+    fn send_long(&mut self, _peer: PeerIndex, _head: Head, _body: &[u8]) -> bool {
+        false
+    }
+
     /// Starts on their way the frames that were held back.
     fn flush(&mut self) {}
 
@@ -225,10 +232,34 @@ pub trait Link: Send {
 /// # Safety
 ///
 /// A span from [`Self::place`] must stay writable, and otherwise unused, until [`Self::placed`] is
-/// called for it or the peer is removed from the link.
+/// called for it or the peer is removed from the link. One from [`Self::preview`] must until the
+/// next call.
 pub unsafe trait Sink {
     /// A frame has come.
     fn frame(&mut self, peer: PeerIndex, head: Head, body: &[u8]);
+
+    /// As [`Self::frame`]. False means that it has met the last receive, so that the next frame is
+    /// better left for the next poll, by when there may be another.
+    fn feed(&mut self, peer: PeerIndex, head: Head, body: &[u8]) -> bool {
+        self.frame(peer, head, body);
+        true
+    }
+
+    /// Takes as many of these frames, from the first on, as are quicker taken together. The link gives
+    /// the rest again.
+    fn feed_many(&mut self, _peer: PeerIndex, _frames: &[(Head, &[u8])]) -> usize {
+        0
+    }
+
+    /// The next frame is being written, with a body of `len` bytes: where that would go, if it is
+    /// known. The link may copy it there as it comes, and if all does before it calls or returns to
+    /// anything else, give [`Self::previewed`] in place of [`Self::frame`].
+    fn preview(&mut self, _peer: PeerIndex, _head: Head, _len: usize) -> Option<Span> {
+        None
+    }
+
+    /// That frame's body is in its place.
+    fn previewed(&mut self, _peer: PeerIndex, _head: Head, _len: usize) {}
 
     /// A frame has come from an endpoint that is not a peer yet. It is kept until it becomes one.
     ///

@@ -94,6 +94,8 @@ pub struct Engine {
     next_tick: Duration,
     /// Whether a link may be holding frames back.
     unflushed: bool,
+    /// Whether a link that paces gets has been given a message, and may not have been polled since.
+    has_new_gets: bool,
     /// Whether some peer is reached by a link that is cheap to poll.
     has_cheap_link: bool,
     /// Whether some link must register memory.
@@ -163,6 +165,7 @@ impl Engine {
             stopwatch: Stopwatch::start(now),
             next_tick: Duration::ZERO,
             unflushed: false,
+            has_new_gets: false,
             has_cheap_link: false,
             has_device: false,
             has_news: false,

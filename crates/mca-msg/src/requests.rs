@@ -327,6 +327,7 @@ impl Requests {
 
     /// Has every finished request end with this error instead.
     pub(crate) fn fail_finished(&mut self, error: &TransferError) {
+        self.errors += 1;
         for index in 0..self.slots.len() as u32 {
             if self[index].is_ready() {
                 self[index].extra = None;

@@ -50,6 +50,8 @@ pub(crate) struct State {
     /// One for each link, and which of them is reporting.
     pub(crate) ports: Vec<Port>,
     pub(crate) polled_link: usize,
+    /// Whether links may leave frames for their next poll.
+    pub(crate) may_pause: bool,
     /// The running time at the last tick, and of the last and the next scan.
     pub(crate) now: Duration,
     pub(crate) scanned: Duration,
@@ -130,6 +132,7 @@ impl State {
         Self {
             ports,
             polled_link: 0,
+            may_pause: true,
             now: Duration::ZERO,
             scanned: Duration::ZERO,
             next_scan: Duration::ZERO,

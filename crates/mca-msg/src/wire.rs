@@ -4,6 +4,8 @@
 
 use mca_core::link::{Atomic, Head};
 
+use crate::message::{CommId, Peer, Status};
+
 /// The names that fit a head.
 pub const NAME_MASK: u64 = u64::MAX >> 8;
 
@@ -121,6 +123,15 @@ pub fn head(kind: u8, name: u64, word: u64) -> Head {
 #[inline]
 pub fn split(head: Head) -> (u8, u64, u64) {
     (head[0] as u8, head[0] >> 8, head[1])
+}
+
+/// The message in an eager frame.
+#[inline(always)]
+pub(crate) fn message(peer: Peer, head: Head, len: usize) -> Status {
+    Status {
+        comm: CommId((head[0] >> 8) as u32),
+        ..Status::new(peer, head[1], len)
+    }
 }
 
 pub(crate) fn words(words: &[u64]) -> Vec<u8> {

@@ -31,6 +31,7 @@ use self::alarm::Alarm;
 use self::routes::Routes;
 use self::tasks::Tasks;
 use crate::clock::Clock;
+use crate::crowding::Crowding;
 
 /// Moves tagged messages, and reads and writes peers' memory, over the transports that were chosen.
 ///
@@ -61,6 +62,7 @@ pub struct Endpoint {
     pub(crate) spin_time: Duration,
     /// Counts polls, to space out those that cost more.
     spins: u32,
+    crowding: Crowding,
     /// Counts puts, gets and atomics, to poll between them.
     accesses: u32,
     card: Card,

@@ -37,6 +37,7 @@
 
 mod clock;
 mod context;
+mod crowding;
 mod endpoint;
 mod error;
 pub mod foreign;

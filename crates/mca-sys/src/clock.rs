@@ -1,4 +1,4 @@
-//! The clock that every poll reads.
+//! The clock that every poll reads, and the scheduler's count.
 
 #![allow(unsafe_code)]
 
@@ -14,6 +14,16 @@ pub fn monotonic() -> Duration {
 #[inline]
 pub fn coarse() -> Duration {
     read(libc::CLOCK_MONOTONIC_COARSE)
+}
+
+/// How often this thread has lost its core to another while it could have run on.
+pub fn preemptions() -> i64 {
+    let mut usage = std::mem::MaybeUninit::<libc::rusage>::zeroed();
+    // SAFETY: `usage` is writable, and all zeros are a valid one.
+    unsafe {
+        libc::getrusage(libc::RUSAGE_THREAD, usage.as_mut_ptr());
+        usage.assume_init().ru_nivcsw
+    }
 }
 
 #[inline]

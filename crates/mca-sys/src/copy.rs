@@ -2,6 +2,9 @@
 
 #![allow(unsafe_code)]
 
+/// Up to this length, [`copy`] makes no call.
+pub const SHORT_COPY: usize = 64;
+
 /// `copy_nonoverlapping`, without the call to `memcpy` that would dominate a small message.
 ///
 /// # Safety
@@ -13,7 +16,15 @@ pub unsafe fn copy(from: *const u8, into: *mut u8, len: usize) {
     unsafe {
         let part = |at: usize, len| from.add(at).copy_to_nonoverlapping(into.add(at), len);
         if len > 16 {
-            part(0, len);
+            if len > SHORT_COPY {
+                part(0, len);
+            } else if len > 32 {
+                part(0, 32);
+                part(len - 32, 32);
+            } else {
+                part(0, 16);
+                part(len - 16, 16);
+            }
         } else if len >= 8 {
             part(0, 8);
             part(len - 8, 8);

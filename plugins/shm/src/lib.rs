@@ -4,6 +4,7 @@
 //! Nothing has a name in any file system, so nothing outlives its processes, and the socket tells
 //! each end when the other dies. Large messages are copied once, from process to process.
 
+mod bell;
 mod control;
 mod job;
 mod link;
@@ -29,8 +30,8 @@ impl Component for Shm {
         let ring_size = Param::new(
             "ring_size",
             Kind::size(ring::MIN_SIZE as u64..=ring::MAX_SIZE as u64),
-            "256KiB",
-            "The ring for each neighbour that this process sends to, rounded up to a power of two",
+            "1MiB",
+            "The most that the ring to a neighbour takes. With many neighbours it takes less",
         );
         let single_copy = Param::new(
             "single_copy",

@@ -1,9 +1,14 @@
 //! The link: a ring to each neighbour that is sent to, and one from each that sends.
 
 mod arrivals;
+mod budget;
 mod connections;
+mod delivery;
+mod inlets;
+mod outgoing;
 mod removal;
 pub(crate) mod sharing;
+mod ways;
 
 use std::collections::VecDeque;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -19,16 +24,20 @@ use rustix::event::epoll;
 use rustix::io::Errno;
 
 use self::connections::Owner;
+use self::delivery::FromPeer;
+use self::inlets::{Incoming, Inlets};
+use self::outgoing::Outgoing;
 use crate::control::{self, ControlSocket};
 use crate::memory::Memory;
-use crate::ring::{self, Armed, Reader, Writer};
+use crate::ring::{self, Armed, Reader};
 
 /// The whole of a link's address: the layout of rings and notes.
-const LAYOUT: [u8; 1] = [3];
+const LAYOUT: [u8; 1] = [4];
 /// How much of one ring a poll takes before it turns to the next.
-const BATCH: usize = 16 << 10;
-/// How many rings a poll takes from.
-const MAX_BATCHES: usize = 32;
+const BATCH: usize = 64 << 10;
+/// After this much, a poll leaves the other rings for the next. Each counts as at least `LEAST_BATCH`.
+const MAX_DRAINED: usize = 640 << 10;
+const LEAST_BATCH: usize = 16 << 10;
 /// Sockets are looked at once in this many polls, and after each tick.
 const POLLS_PER_LOOK: u32 = 16_384;
 /// The same, while some neighbour has not been heard from and may be connecting.
@@ -36,35 +45,10 @@ const POLLS_PER_LOOK_AT_FIRST: u32 = 512;
 /// How soon a sleeper looks again after raising a flag that may have been missed.
 const SECOND_LOOK: Duration = Duration::from_millis(1);
 
-pub(crate) struct Outgoing {
-    pub(crate) ring: Writer,
-    pub(crate) control: ControlSocket,
-}
-
-impl Outgoing {
-    #[inline(always)]
-    fn send(&mut self, head: Head, body: &[u8]) -> bool {
-        let pushed = self.ring.push(head, body);
-        if self.ring.must_wake() {
-            self.control.wake();
-        }
-        pushed
-    }
-
-    #[inline(never)]
-    fn send_any(&mut self, first: u64, second: u64, body: &[u8]) -> bool {
-        self.send([first, second], body)
-    }
-}
-
-pub(crate) struct Incoming {
-    pub(crate) peer: PeerIndex,
-    pub(crate) ring: Reader,
-    pub(crate) control: ControlSocket,
-}
-
 pub(crate) struct Neighbour {
     pub(crate) outgoing: Option<Outgoing>,
+    /// The number of its ring among the inlets.
+    incoming: Option<usize>,
     identity: Identity,
     /// Whether it has failed, and no more is sent.
     pub(crate) lost: bool,
@@ -77,8 +61,7 @@ pub(crate) struct Neighbour {
     /// Whether it is cut off, and its last write has been waited for.
     is_drained: bool,
     pub(crate) memory: crate::memory::Borrowed,
-    /// The long gets from it, oldest first.
-    gets: VecDeque<sharing::Get>,
+    gets: sharing::Gets,
 }
 
 impl Neighbour {
@@ -90,7 +73,9 @@ impl Neighbour {
 
 pub(crate) struct ShmLink {
     pub(crate) neighbours: PeerTable<Box<Neighbour>>,
-    pub(crate) incoming: Vec<Incoming>,
+    inlets: Inlets,
+    /// How many there are, both ways.
+    rings: usize,
     /// Neighbours with long gets in either direction, in the order of their turns.
     sharing: VecDeque<PeerIndex>,
     /// Polls left until the sockets are looked at.
@@ -132,7 +117,8 @@ impl ShmLink {
         let failed = |error: Errno| unable(error.into());
         let link = Self {
             neighbours: PeerTable::default(),
-            incoming: Vec::new(),
+            inlets: Inlets::default(),
+            rings: 0,
             sharing: VecDeque::new(),
             countdown: 0,
             silent: VecDeque::new(),
@@ -169,33 +155,51 @@ impl ShmLink {
     }
 
     pub(crate) fn incoming(&self, peer: PeerIndex) -> Option<&Incoming> {
-        self.incoming.iter().find(|from| from.peer == peer)
+        self.inlets.all.get(self.neighbours.get(peer)?.incoming?)
     }
 
     #[cold]
     pub(crate) fn lose(&mut self, peer: PeerIndex, why: LinkError) {
-        if let Some(neighbour) = self.neighbour(peer).filter(|neighbour| !neighbour.lost) {
+        if let Some(neighbour) = self.neighbours.get_mut(peer).filter(|them| !them.lost) {
             neighbour.lost = true;
-            neighbour.last_polls = ring::MAX_SIZE / BATCH;
+            neighbour.last_polls = ring::MAX_SIZE / BATCH + 2;
+            // It may have died between a frame and its bell.
+            neighbour
+                .incoming
+                .inspect(|&number| self.inlets.watch(number));
             self.failures.push(peer, why);
             self.countdown = 0;
         }
     }
 
     #[inline(always)]
-    fn drain(&mut self, at: usize, sink: &mut dyn Sink) {
-        let Incoming {
+    fn drain(&mut self, number: usize, sink: &mut dyn Sink) {
+        let Some(from) = self.inlets.all.get_mut(number) else {
+            return;
+        };
+        let peer = from.peer;
+        let mut taker = FromPeer {
+            sink,
             peer,
-            ring,
-            control,
-        } = &mut self.incoming[at];
-        let peer = *peer;
-        let called = || sharing::note(&mut self.sharing, peer);
-        match ring.drain(BATCH, |head, body| sink.frame(peer, head, body), called) {
+            neighbours: &mut self.neighbours,
+            sharing: &mut self.sharing,
+            // A lost neighbour has only so many polls left.
+            may_pause: self.failures.is_empty(),
+        };
+        from.is_used = true;
+        match from.ring.drain(BATCH, &mut taker) {
             Ok(false) => {}
-            Ok(true) => control.wake(),
+            Ok(true) => from.control.wake(),
             Err(_) => self.lose_overlong(peer),
         }
+    }
+
+    /// Returns about how many bytes it has taken.
+    #[inline(never)]
+    fn drain_counted(&mut self, number: usize, sink: &mut dyn Sink) -> usize {
+        let before = self.inlets.all[number].ring.passed();
+        self.drain(number, sink);
+        self.inlets.all[number].ring.passed().wrapping_sub(before)
     }
 
     #[cold]
@@ -206,24 +210,21 @@ impl ShmLink {
     }
 
     #[inline(always)]
-    fn drain_from(&mut self, first: usize, sink: &mut dyn Sink) {
-        self.drain(first, sink);
-        if first + 1 < self.incoming.len() {
-            self.drain_others(first + 1, sink);
-        }
+    fn is_stirring(&self, number: usize) -> bool {
+        (self.inlets.all.get(number)).is_some_and(|from| from.ring.is_stirring())
     }
 
     #[inline(never)]
     fn drain_others(&mut self, first: usize, sink: &mut dyn Sink) {
-        let mut batches = 1;
-        for at in first..self.incoming.len() {
-            if self.incoming[at].ring.next_len().is_some() {
-                if batches == MAX_BATCHES {
+        let mut drained = 0;
+        for at in first..self.inlets.watched.len() {
+            let number = self.inlets.watched[at];
+            if self.is_stirring(number) {
+                if drained >= MAX_DRAINED {
                     // Those that were passed over go first next time.
-                    return self.incoming.rotate_left(at);
+                    return self.inlets.watched.rotate_left(at);
                 }
-                batches += 1;
-                self.drain(at, sink);
+                drained += self.drain_counted(number, sink).max(LEAST_BATCH);
             }
         }
     }
@@ -237,7 +238,7 @@ impl ShmLink {
         let has_backlog = (has_arrivals || !self.failures.is_empty()) && self.admit();
         let mut failures = std::mem::take(&mut self.failures);
         while let Some((peer, error)) = failures.pop() {
-            let has_frames = self.incoming(peer).map(|it| it.ring.next_len().is_some());
+            let has_frames = self.incoming(peer).map(|it| it.ring.has_frame());
             let left = &mut self.neighbours[peer].last_polls;
             if has_frames.unwrap_or(has_backlog) && *left > 0 {
                 *left -= 1;
@@ -246,7 +247,7 @@ impl ShmLink {
                 sink.failed(peer, error);
             }
         }
-        self.countdown = match self.incoming.len() {
+        self.countdown = match self.inlets.all.len() {
             _ if has_backlog || self.may_free_parked || !self.failures.is_empty() => 0,
             0 => 16,
             heard if heard < self.neighbours.len() => POLLS_PER_LOOK_AT_FIRST,
@@ -282,6 +283,7 @@ impl Link for ShmLink {
         }
         let neighbour = Neighbour {
             outgoing: None,
+            incoming: None,
             identity,
             lost: false,
             departure: Departure::Closed,
@@ -289,7 +291,7 @@ impl Link for ShmLink {
             last_polls: 0,
             is_drained: false,
             memory: Default::default(),
-            gets: VecDeque::new(),
+            gets: Default::default(),
         };
         self.neighbours.insert(peer, Box::new(neighbour));
         match self.roster.add(identity.id, peer) {
@@ -314,16 +316,21 @@ impl Link for ShmLink {
     }
 
     fn is_shut_out(&self, peer: PeerIndex) -> bool {
-        (self.incoming.iter()).any(|from| from.peer == peer && from.ring.gate().is_shut())
+        (self.incoming(peer)).is_some_and(|from| from.ring.gate().is_shut())
     }
 
     fn send(&mut self, peer: PeerIndex, head: Head, body: &[u8]) -> bool {
         match (self.neighbours.get_quick(peer)).and_then(|them| them.outgoing.as_mut()) {
-            // The same call twice, so that the compiler can strip this one of its rare branches.
-            Some(to) if to.ring.is_quick(body) => to.send(head, body),
-            Some(to) => to.send_any(head[0], head[1], body),
+            Some(to) => to.send(head, body),
             None => self.connect_and_send(peer, head[0], head[1], body),
         }
+    }
+
+    fn send_long(&mut self, peer: PeerIndex, head: Head, body: &[u8]) -> bool {
+        let to = self
+            .connect(peer)
+            .filter(|to| body.len() <= to.ring.longest());
+        to.is_some_and(|to| to.send_any(head[0], head[1], body))
     }
 
     fn poll(&mut self, sink: &mut dyn Sink) {
@@ -331,9 +338,13 @@ impl Link for ShmLink {
             Some(left) => self.countdown = left,
             None => self.look(sink),
         }
-        let has_frame = |from: &Incoming| from.ring.next_len().is_some();
-        if let Some(first) = self.incoming.iter().position(has_frame) {
-            self.drain_from(first, sink);
+        self.inlets.listen();
+        let watched = &self.inlets.watched;
+        if let Some(first) = watched.iter().position(|&it| self.is_stirring(it)) {
+            self.drain(watched[first], sink);
+            if first + 1 < self.inlets.watched.len() {
+                self.drain_others(first + 1, sink);
+            }
         }
         if !self.sharing.is_empty() {
             self.share(sink);
@@ -342,6 +353,8 @@ impl Link for ShmLink {
 
     fn tick(&mut self, now: Duration) {
         self.now = now;
+        self.inlets.trim(budget::share(self.rings));
+        self.inlets.sweep(now);
         for (_, since) in &mut self.draining {
             since.get_or_insert(now);
         }
@@ -358,8 +371,8 @@ impl Link for ShmLink {
     fn arm(&mut self) -> Sleep {
         let neighbours = self.neighbours.iter_mut();
         let writers = neighbours.filter_map(|(_, them)| Some(them.outgoing.as_mut()?.ring.arm()));
-        let readers = self.incoming.iter().map(|from| from.ring.arm());
-        match readers.chain(writers).min() {
+        self.inlets.trim(budget::share(self.rings));
+        match writers.chain(self.inlets.arm()).min() {
             _ if !self.failures.is_empty() || self.may_free_parked || self.has_share() => Sleep::No,
             Some(Armed::Needless) => Sleep::No,
             Some(Armed::JustNow) => Sleep::AtMost(SECOND_LOOK),

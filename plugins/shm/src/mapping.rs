@@ -9,6 +9,8 @@ use rustix::fs::{self, SealFlags};
 use rustix::io::{Errno, Result};
 use rustix::mm::{self, MapFlags, ProtFlags};
 
+pub(crate) const LABEL: &str = "mca-shm";
+
 /// A whole file that cannot shrink, so that no access to it can fault.
 #[derive(Debug)]
 pub(crate) struct Mapping(Span);
@@ -16,7 +18,7 @@ pub(crate) struct Mapping(Span);
 impl Mapping {
     /// A new file of `len` zero bytes.
     pub(crate) fn create(len: usize) -> Result<(Self, OwnedFd)> {
-        let file = mca_sys::sealed_file("mca-shm", len)?;
+        let file = mca_sys::sealed_file(LABEL, len)?;
         Ok((Self::open(&file)?, file))
     }
 
@@ -34,6 +36,17 @@ impl Mapping {
     #[inline]
     pub(crate) fn span(&self) -> Span {
         self.0
+    }
+
+    /// Frees the pages from `offset` on, in every process. They then read as zeros.
+    #[cold]
+    pub(crate) fn give_back(&self, offset: usize) {
+        let offset = offset.next_multiple_of(rustix::param::page_size());
+        if let Some(rest) = self.0.part(offset, self.0.len().saturating_sub(offset)) {
+            // SAFETY: it lies in the mapping, which others may write at any time in any case.
+            let _ =
+                unsafe { mm::madvise(rest.start().cast(), rest.len(), mm::Advice::LinuxRemove) };
+        }
     }
 }
 

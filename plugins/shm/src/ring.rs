@@ -1,36 +1,61 @@
 //! A ring of frames from one process to another.
 //!
 //! A frame starts with a mark, so a small one is found and read in one cache miss and neither end
-//! reads the other's position on the way. The mark holds the frame's length and its position, which
-//! tells it from the marks of earlier laps. The smallest frames go two to a line, and the others end
-//! with a line. A frame that starts near the end runs on into spare room instead of wrapping.
+//! reads the other's position on the way. The mark holds the frame's length and its lap, which tells
+//! it from older marks. The smallest frames go two to a line, and the others end with a line.
+//!
+//! The file is sparse, and a lap keeps to the ring's *share* of it, which either end can lower. No
+//! frame wraps: the one that ends a lap says so, and may run on past the share. The reader then
+//! gives those pages back.
 
 #![allow(unsafe_code)]
 
-use std::os::fd::OwnedFd;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicU32, AtomicU64, compiler_fence};
+mod reader;
+#[cfg(test)]
+mod tests;
+mod writer;
 
-use mca_core::link::Head;
-use mca_sys::copy;
-use rustix::io::{Errno, Result};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize, compiler_fence};
 
+pub(crate) use self::reader::{Overlong, Reader, Taker};
+pub(crate) use self::writer::Writer;
+use crate::bell::Summons;
 use crate::job::Job;
 use crate::mapping::Mapping;
 use crate::single_copy::Gate;
 
+/// The longest frame that any ring takes, and the longest that a large one does.
 pub(crate) const MAX_BODY: usize = 32 << 10;
+pub(crate) const MAX_LONG: usize = 256 << 10;
 pub(crate) const MIN_SIZE: usize = 128 << 10;
 pub(crate) const MAX_SIZE: usize = 64 << 20;
+/// Shares are multiples of this.
+pub(crate) const PAGE: usize = 4096;
 const LINE: usize = 64;
 /// The mark and the head.
 const PREFIX: usize = 24;
+/// A longer body starts on a line of its own, from which it is copied faster.
+const SNUG: usize = 1000;
 /// Frames start at multiples of this.
 const CELL: usize = 32;
-/// The length of a frame that only says that there is a new [`Job`]. It takes one cell.
-const CALL: usize = u32::MAX as usize;
-const SHARED_ROOM: usize = 1024;
-const SPARE_ROOM: usize = MAX_BODY + 4096 - SHARED_ROOM;
+/// Where a lap starts.
+const FIRST: usize = 1024;
+/// What the file has beyond the last place at which a frame can start.
+const SPARE_ROOM: usize = MAX_LONG + PAGE;
+
+/// A mark, from its low bits up: a length, a kind, the next lap's share in pages if this one ends
+/// here, and a stamp. So a plain frame's is its stamp and its length.
+const LEN_MASK: u64 = (1 << 20) - 1;
+const KIND_MASK: u64 = 3 << 20;
+const SHARE_SHIFT: u32 = 22;
+const STAMP_SHIFT: u32 = 40;
+/// It only says that there is a new [`Job`].
+const CALL: u64 = 1 << 20;
+/// The next bytes of a job.
+const PIECE: u64 = 2 << 20;
+/// Still being written. The length says how far that has come, and the whole follows the head.
+const UNFINISHED: u64 = 3 << 20;
 
 /// Keeps a field clear of its neighbours' lines, which processors fetch in pairs.
 #[repr(C, align(128))]
@@ -45,7 +70,7 @@ struct Shared {
     job: Apart<Job>,
 }
 
-const _: () = assert!(size_of::<Shared>() <= SHARED_ROOM);
+const _: () = assert!(size_of::<Shared>() <= FIRST);
 
 /// Read often and written seldom.
 ///
@@ -57,6 +82,9 @@ const _: () = assert!(size_of::<Shared>() <= SHARED_ROOM);
 struct Flags {
     reader_sleeps: AtomicU32,
     writer_sleeps: AtomicU32,
+    summons: Summons,
+    /// The most that the reader wants resident, or 0 until it has said.
+    readers_share: AtomicUsize,
 }
 
 const ASLEEP: u32 = 32;
@@ -68,18 +96,32 @@ fn take(flag: &AtomicU32) -> bool {
     flag.load(Relaxed) != 0 && flag.fetch_sub(1, SeqCst) == ASLEEP
 }
 
-struct Ring {
+/// One end's view.
+pub(crate) struct Ring {
     mapping: Mapping,
-    /// Its size, which is a power of two, less one.
-    mask: usize,
-    /// How many bytes this end has written or read, ever.
+    /// The lap in the top half, and below it the offset of the next frame. At least [`SPARE_ROOM`]
+    /// bytes of the mapping follow that.
     position: u64,
+    /// What this lap's marks start with. Never 0.
+    stamp: u64,
+    /// How far the file may have pages.
+    touched: usize,
 }
 
 impl Ring {
+    fn new(mapping: Mapping) -> Self {
+        Self {
+            mapping,
+            position: FIRST as u64,
+            stamp: 1 << 63,
+            touched: 0,
+        }
+    }
+
+    /// The last offset at which a frame can start.
     #[inline(always)]
-    fn size(&self) -> u64 {
-        self.mask as u64 + 1
+    fn size(&self) -> usize {
+        self.mapping.span().len() - SPARE_ROOM
     }
 
     #[inline(always)]
@@ -88,165 +130,77 @@ impl Ring {
         unsafe { &*self.mapping.span().start().cast() }
     }
 
-    /// The line at `position`. At least `PREFIX + MAX_BODY` bytes of the mapping follow it.
     #[inline(always)]
-    fn line(&self, position: u64) -> *mut u8 {
-        let offset = SHARED_ROOM + (position as usize & self.mask);
-        self.mapping.span().start().wrapping_add(offset)
+    fn flags(&self) -> &Flags {
+        &self.shared().flags.0
     }
 
     #[inline(always)]
-    fn mark(&self, position: u64) -> &AtomicU64 {
-        // SAFETY: a line is aligned and lies in the mapping.
+    fn line(&self, position: u64) -> *mut u8 {
+        self.mapping.span().start().wrapping_add(offset(position))
+    }
+
+    #[inline(always)]
+    fn mark(&self) -> &AtomicU64 {
+        self.mark_at(self.position)
+    }
+
+    /// `position` is at most [`Self::size`] into its lap.
+    #[inline(always)]
+    fn mark_at(&self, position: u64) -> &AtomicU64 {
+        // SAFETY: a cell is aligned and lies in the mapping.
         unsafe { AtomicU64::from_ptr(self.line(position).cast()) }
     }
 
-    /// The top half of the mark of the frame at this end's position. Never 0.
+    fn start_lap(&mut self) {
+        self.position = lap(self.position).wrapping_add(1 << 32) + FIRST as u64;
+        self.stamp = self.position >> 32 << STAMP_SHIFT | 1 << 63;
+    }
+
+    /// Whether it may have more pages than this.
+    pub(crate) fn exceeds(&self, share: usize) -> bool {
+        self.touched.max(offset(self.position)) > share
+    }
+
+    pub(crate) fn gate(&self) -> &Gate {
+        &self.shared().gate.0
+    }
+
+    pub(crate) fn job(&self) -> &Job {
+        &self.shared().job.0
+    }
+
     #[inline(always)]
-    fn stamp(&self) -> u64 {
-        u64::from((self.position / CELL as u64) as u32 | 1 << 31)
+    pub(crate) fn summons(&self) -> &Summons {
+        &self.flags().summons
     }
 }
 
-/// Where the frame after this one starts.
+#[inline(always)]
+fn offset(position: u64) -> usize {
+    position as u32 as usize
+}
+
+#[inline(always)]
+fn lap(position: u64) -> u64 {
+    position >> 32 << 32
+}
+
+#[inline(always)]
+fn body_at(position: u64, len: usize) -> u64 {
+    match len <= SNUG {
+        true => position + PREFIX as u64,
+        false => (position + CELL as u64).next_multiple_of(LINE as u64),
+    }
+}
+
+/// Where the frame after this one starts, unless the lap ends.
 #[inline(always)]
 fn after(position: u64, body: usize) -> u64 {
     if body <= CELL - PREFIX {
         position + CELL as u64
     } else {
-        (position + (PREFIX + body) as u64).next_multiple_of(LINE as u64)
-    }
-}
-
-pub(crate) struct Writer {
-    ring: Ring,
-    /// The position up to which there was room when the reader's was last read.
-    limit: u64,
-    /// Up to here, a line may start with bytes of an old body that look like a mark.
-    dirty_until: u64,
-    /// The position that a refused frame would have reached.
-    wanted: u64,
-    /// Where the last call ended.
-    called: u64,
-}
-
-impl Writer {
-    /// A new ring, and the file for its reader.
-    pub(crate) fn create(size: usize) -> Result<(Self, OwnedFd)> {
-        let size = size.next_power_of_two().clamp(MIN_SIZE, MAX_SIZE);
-        let (mapping, file) = Mapping::create(SHARED_ROOM + size + SPARE_ROOM)?;
-        let writer = Self {
-            ring: Ring {
-                mapping,
-                mask: size - 1,
-                position: 0,
-            },
-            limit: size as u64,
-            dirty_until: 0,
-            wanted: 0,
-            called: 0,
-        };
-        Ok((writer, file))
-    }
-
-    /// False if there is no room.
-    #[inline(always)]
-    pub(crate) fn push(&mut self, head: Head, body: &[u8]) -> bool {
-        self.push_as(head, body, body.len())
-    }
-
-    /// Tells the reader to look at the job, unless it has yet to hear the last call.
-    pub(crate) fn call(&mut self) -> bool {
-        if self.ring.shared().consumed.0.load(Acquire) < self.called {
-            return true;
-        }
-        let wanted = self.wanted;
-        let pushed = self.push_as([0; 2], &[], CALL);
-        // No wait for room follows a refusal.
-        self.wanted = wanted;
-        if pushed {
-            self.called = self.ring.position;
-        }
-        pushed
-    }
-
-    #[inline(always)]
-    fn push_as(&mut self, head: Head, body: &[u8], len: usize) -> bool {
-        let end = after(self.ring.position, body.len());
-        // The line after the frame must be free too, as it may have to be cleared.
-        if body.len() > MAX_BODY || (end >= self.limit && !self.look_for_room(end)) {
-            return false;
-        }
-        let line = self.ring.line(self.ring.position);
-        if end < self.dirty_until {
-            self.ring.mark(end).store(0, Relaxed);
-        }
-        // SAFETY: the frame lies in the mapping, and the reader has finished with its lines.
-        unsafe {
-            if body.len() > CELL - PREFIX {
-                self.dirty_until = end + self.ring.size();
-            }
-            // The reader spins on the first line, so that is written last and all at once.
-            if let Some((first, rest)) = body.split_first_chunk::<{ LINE - PREFIX }>() {
-                (rest.as_ptr()).copy_to_nonoverlapping(line.add(LINE), rest.len());
-                (first.as_ptr()).copy_to_nonoverlapping(line.add(PREFIX), first.len());
-            } else {
-                copy(body.as_ptr(), line.add(PREFIX), body.len());
-            }
-            // Word by word: one wide load of two words just stored would wait for every earlier
-            // store, and so for the reader's core to give up the last frame's line.
-            line.add(8).cast::<u64>().write_volatile(head[0]);
-            line.add(16).cast::<u64>().write_volatile(head[1]);
-        }
-        let mark = self.ring.stamp() << 32 | len as u64;
-        // SAFETY: a line is aligned and lies in the mapping.
-        unsafe { AtomicU64::from_ptr(line.cast()) }.store(mark, Release);
-        self.ring.position = end;
-        true
-    }
-
-    /// Whether pushing this would make no call, and surely find room.
-    #[inline(always)]
-    pub(crate) fn is_quick(&self, body: &[u8]) -> bool {
-        body.len() <= CELL - PREFIX && self.ring.position + (CELL as u64) < self.limit
-    }
-
-    #[inline(never)]
-    fn look_for_room(&mut self, end: u64) -> bool {
-        let consumed = self.ring.shared().consumed.0.load(Acquire);
-        self.limit = consumed.min(self.ring.position) + self.ring.size();
-        self.wanted = if end < self.limit { 0 } else { end };
-        end < self.limit
-    }
-
-    /// Whether the reader sleeps and must now be woken.
-    #[inline(always)]
-    pub(crate) fn must_wake(&self) -> bool {
-        take(&self.ring.shared().flags.0.reader_sleeps)
-    }
-
-    /// Asks to be woken if a refused frame is waiting for room.
-    pub(crate) fn arm(&mut self) -> Armed {
-        if self.wanted <= self.ring.position {
-            return Armed::Already;
-        }
-        let was_up = self
-            .ring
-            .shared()
-            .flags
-            .0
-            .writer_sleeps
-            .swap(ASLEEP, SeqCst)
-            != 0;
-        Armed::new(self.look_for_room(self.wanted), was_up)
-    }
-
-    pub(crate) fn gate(&self) -> &Gate {
-        &self.ring.shared().gate.0
-    }
-
-    pub(crate) fn job(&self) -> &Job {
-        &self.ring.shared().job.0
+        (body_at(position, body) + body as u64).next_multiple_of(LINE as u64)
     }
 }
 
@@ -261,163 +215,12 @@ pub(crate) enum Armed {
 }
 
 impl Armed {
-    fn new(has_happened: bool, was_up: bool) -> Self {
-        match (has_happened, was_up) {
+    fn new(flag: &AtomicU32, has_happened: impl FnOnce() -> bool) -> Self {
+        let was_up = flag.swap(ASLEEP, SeqCst) != 0;
+        match (has_happened(), was_up) {
             (true, _) => Self::Needless,
             (false, false) => Self::JustNow,
             (false, true) => Self::Already,
         }
-    }
-}
-
-pub(crate) struct Reader(Ring);
-
-/// The writer stated a length that no frame can have.
-#[derive(Debug, PartialEq)]
-pub(crate) struct Overlong;
-
-impl Reader {
-    pub(crate) fn open(file: OwnedFd) -> Result<Self> {
-        let mapping = Mapping::open(file)?;
-        let size = mapping.span().len().wrapping_sub(SHARED_ROOM + SPARE_ROOM);
-        if !size.is_power_of_two() || !(MIN_SIZE..=MAX_SIZE).contains(&size) {
-            return Err(Errno::INVAL);
-        }
-        Ok(Self(Ring {
-            mapping,
-            mask: size - 1,
-            position: 0,
-        }))
-    }
-
-    /// The length of the next frame's body, if it has been written.
-    #[inline(always)]
-    pub(crate) fn next_len(&self) -> Option<usize> {
-        let mark = self.0.mark(self.0.position).load(Acquire);
-        (mark >> 32 == self.0.stamp()).then_some(mark as u32 as usize)
-    }
-
-    /// Hands over the frames in the next `most` bytes of the ring. Returns whether the writer sleeps
-    /// and must now be woken.
-    #[inline(always)]
-    pub(crate) fn drain(
-        &mut self,
-        most: usize,
-        mut deliver: impl FnMut(Head, &[u8]),
-        mut called: impl FnMut(),
-    ) -> std::result::Result<bool, Overlong> {
-        let stop = self.0.position + most as u64;
-        while self.0.position < stop
-            && let Some(len) = self.next_len()
-        {
-            if len > MAX_BODY {
-                std::hint::cold_path();
-                (len == CALL).then(&mut called).ok_or(Overlong)?;
-                self.0.position += CELL as u64;
-                continue;
-            }
-            let line = self.0.line(self.0.position);
-            // SAFETY: the frame lies in the mapping, and the writer leaves it alone until it is
-            // counted as consumed.
-            let (head, body) = unsafe {
-                let body = std::slice::from_raw_parts(line.add(PREFIX), len);
-                (line.add(8).cast::<Head>().read(), body)
-            };
-            deliver(head, body);
-            self.0.position = after(self.0.position, len);
-        }
-        let shared = self.0.shared();
-        shared.consumed.0.store(self.0.position, Release);
-        Ok(take(&shared.flags.0.writer_sleeps))
-    }
-
-    /// Asks to be woken by the next frame.
-    pub(crate) fn arm(&self) -> Armed {
-        let was_up = self.0.shared().flags.0.reader_sleeps.swap(ASLEEP, SeqCst) != 0;
-        Armed::new(self.next_len().is_some(), was_up)
-    }
-
-    pub(crate) fn gate(&self) -> &Gate {
-        &self.0.shared().gate.0
-    }
-
-    pub(crate) fn job(&self) -> &Job {
-        &self.0.shared().job.0
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn pair() -> (Writer, Reader) {
-        let (writer, file) = Writer::create(MIN_SIZE).unwrap();
-        (writer, Reader::open(file).unwrap())
-    }
-
-    /// Each line of the body is the mark that a frame would have there on the next lap.
-    fn forged_body(position: u64, len: usize) -> Vec<u8> {
-        let byte = |at: usize| {
-            let next_lap = position + (PREFIX + at + MIN_SIZE) as u64;
-            let mark = ((next_lap / CELL as u64) | 1 << 31) << 32;
-            mark.to_ne_bytes()[at % 8]
-        };
-        (0..len).map(byte).collect()
-    }
-
-    #[test]
-    fn frames_come_once_and_in_order_even_when_bodies_look_like_marks() {
-        let (mut writer, mut reader) = pair();
-        let mut random = fastrand::Rng::with_seed(1);
-        let mut sent = std::collections::VecDeque::new();
-        for serial in 0..20_000 {
-            let most = [8, 8, 40, 300, 8, 5000][serial as usize / 500 % 6];
-            let len = if serial % 997 == 0 {
-                MAX_BODY
-            } else {
-                random.usize(..=most)
-            };
-            let body = forged_body(writer.ring.position, len);
-            let pushed = writer.push([serial, 7], &body);
-            if pushed {
-                sent.push_back(([serial, 7], body));
-            }
-            if !pushed || random.u8(..) < [2, 200][serial as usize / 3000 % 2] {
-                let check = |head, body: &[u8]| {
-                    assert_eq!(sent.pop_front(), Some((head, body.to_vec())));
-                };
-                reader.drain(MIN_SIZE, check, || ()).unwrap();
-                assert!(sent.is_empty());
-            }
-        }
-        assert!(writer.ring.position > 20 * MIN_SIZE as u64);
-    }
-
-    #[test]
-    fn calls_that_are_not_heard_take_no_more_room_than_one() {
-        let (mut writer, mut reader) = pair();
-        for _ in 0..2 {
-            assert!((0..MIN_SIZE).all(|_| writer.call()) && writer.push([0; 2], &[]));
-            let mut calls = 0;
-            reader.drain(MIN_SIZE, |_, _| (), || calls += 1).unwrap();
-            assert_eq!(calls, 1);
-        }
-    }
-
-    #[test]
-    fn an_overlong_frame_is_refused() {
-        let (writer, mut reader) = pair();
-        let mark = writer.ring.stamp() << 32 | (MAX_BODY as u64 + 1);
-        writer.ring.mark(0).store(mark, Release);
-        assert_eq!(
-            reader.drain(LINE, |_, _| panic!("delivered"), || ()),
-            Err(Overlong)
-        );
-    }
-
-    #[test]
-    fn a_file_of_the_wrong_size_is_no_ring() {
-        let (_, file) = Mapping::create(4096).unwrap();
-        assert!(Reader::open(file).is_err());
     }
 }

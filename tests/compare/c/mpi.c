@@ -8,7 +8,7 @@ enum { DATA = 1, READY, CONTROL };
 
 #define WORLD MPI_COMM_WORLD
 
-enum { COMPUTATIONS = 5 };
+enum { COMPUTATIONS = 15 };
 static const double COMPUTING_TIME = 0.02;
 
 static int ranks;
@@ -102,10 +102,17 @@ static void alltoall(uint64_t count)
     MPI_Barrier(WORLD);
 }
 
-/* How long rank 0 waits for a message whose sender computes once it has started it. */
+static void compute_until(double end)
+{
+    while (now() < end) {
+    }
+}
+
+/* How long rank 0 waits for a message whose sender computes once it has started it. Rank 0 then computes too. */
 static double from_computing_sender(void)
 {
     double samples[COMPUTATIONS];
+    seconds(ring);
     for (int i = 0; i < COMPUTATIONS; i++) {
         MPI_Barrier(WORLD);
         double start = now();
@@ -114,11 +121,11 @@ static double from_computing_sender(void)
         } else {
             MPI_Request request;
             MPI_Isend(buffers[0], size, MPI_BYTE, 0, DATA, WORLD, &request);
-            while (now() < start + COMPUTING_TIME) {
-            }
+            compute_until(start + COMPUTING_TIME);
             MPI_Wait(&request, MPI_STATUS_IGNORE);
         }
         samples[i] = now() - start;
+        compute_until(start + COMPUTING_TIME);
     }
     return median(samples, COMPUTATIONS);
 }

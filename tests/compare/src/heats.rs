@@ -164,7 +164,14 @@ pub(crate) fn of(group: Group) -> Vec<Heat> {
                     .ahead("allreduce", &[8], 1.0)
             };
             let budget = Target::AtMost((16 * MIB) as f64);
-            let memory = |ranks| among(ranks).with("memory", &[32 * KIB], budget);
+            // Over UCX, so many ranks take tens of gigabytes.
+            let memory = |ranks| {
+                Heat {
+                    peers: &MPI_SHM[..1],
+                    ..among(ranks)
+                }
+                .with("memory", &[32 * KIB], budget)
+            };
             let idle = Heat::new(SHM, &[ONE_NEIGHBOUR]).ahead("idle", &[1000], 0.5);
             vec![crowd(4), crowd(16), idle, memory(64), memory(256)]
         }

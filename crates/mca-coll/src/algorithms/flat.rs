@@ -157,6 +157,7 @@ impl Algorithm for Flat {
                 );
             }
         }
+        plan.root_sends_next = kind == Kind::Broadcast;
         let pairs_off =
             is_tree && matches!(kind, Kind::Allreduce | Kind::ReduceScatter) && team.size() > 2;
         if !kind.is_rooted() && !pairs_off {

@@ -6,7 +6,7 @@ use mca_runtime::{Endpoint, Error};
 use super::Group;
 use crate::collective::{Collective, Item, Kind, Reduction};
 use crate::memory::{Side, readable, writable};
-use crate::run::Run;
+use crate::run::Steps;
 
 impl Group {
     /// Does any collective, and waits for it. Beside the input and the output is the count of items for each rank, or
@@ -24,14 +24,17 @@ impl Group {
         (output, output_counts): (&mut [u8], &[usize]),
     ) -> Result<(), Error> {
         let (input, output) = ([readable(input)], [writable(output)]);
-        let (plan, tag, blocks) = self.prepare(
+        let tag = self.prepare(
             collective,
             Side(&input, input_counts),
             Side(&output, output_counts),
         )?;
+        let (plan, progress) = (&**self.planner.latest(), &mut self.progress);
         // SAFETY: the slices outlive the call, which returns when it is done, and ends the endpoint if it unwinds.
-        let mut run = unsafe { Run::new(plan, tag, blocks, None) };
-        Ok(endpoint.block_on(&mut run).0?)
+        unsafe { progress.begin(plan, tag) };
+        let result = endpoint.block_on(&mut Steps { plan, progress }).0;
+        self.progress.reset();
+        Ok(result?)
     }
 
     #[inline]

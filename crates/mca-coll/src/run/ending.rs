@@ -2,7 +2,7 @@
 
 use mca_runtime::{Cause, Cue, Endpoint, Status, TransferError};
 
-use super::{Ending, Flight, Run};
+use super::{Ending, Flight, Steps};
 use crate::revoke::{Notice, Trouble};
 use crate::signature::collective_in;
 
@@ -11,7 +11,7 @@ const DOUBT: u32 = 3;
 /// For how many ticks notices are helped on their way, before they are left to later progress.
 const PATIENCE: u32 = 20;
 
-impl Run {
+impl Steps<'_> {
     /// A send or receive has not ended as it should.
     #[cold]
     pub(super) fn note(&mut self, flight: Flight, result: Result<Status, TransferError>) {
@@ -130,12 +130,12 @@ impl Run {
             error,
             notices,
             ticks,
-        }) = self.ending.as_deref_mut()
+        }) = self.progress.ending.as_deref_mut()
         else {
             return None;
         };
         notices.retain(|&request| endpoint.collect(request).is_none());
-        if !self.flights.is_empty() || !notices.is_empty() && *ticks > 0 {
+        if !self.progress.flights.is_empty() || !notices.is_empty() && *ticks > 0 {
             return None;
         }
         notices

@@ -7,7 +7,7 @@ use std::slice::{from_raw_parts, from_raw_parts_mut};
 use mca_runtime::mca_core::link::Span;
 use mca_runtime::{Endpoint, Match};
 
-use super::{Flight, Run};
+use super::{Flight, Steps};
 use crate::memory::overlap;
 use crate::reduce::divide;
 use crate::schedule::{Piece, Step};
@@ -17,9 +17,9 @@ const MOST_FLIGHTS: usize = 32;
 /// How many bytes are copied or reduced before other requests get their turn.
 const BUDGET: usize = 1 << 20;
 
-impl Run {
+impl Steps<'_> {
     /// Returns whether it has stopped only to give others their turn.
-    #[inline]
+    #[inline(always)]
     pub(super) fn start_steps(&mut self, endpoint: &mut Endpoint) -> bool {
         let (mut worked, mut has_looked) = (0, true);
         while self.ending.is_none() && worked < BUDGET {
@@ -29,7 +29,7 @@ impl Run {
                     (self.next, worked, has_looked) = (self.next + 1, worked + bytes, false)
                 }
                 None if has_looked => return false,
-                // A short send has finished at once.
+                // A request may have finished at once.
                 None => {
                     self.collect(endpoint);
                     has_looked = true;
@@ -51,7 +51,7 @@ impl Run {
     /// How many bytes it has worked on, or `None` if the step must wait.
     #[inline(always)]
     fn start(&mut self, endpoint: &mut Endpoint, step: Step) -> Option<usize> {
-        let plan = &*self.plan;
+        let plan = self.plan;
         match step {
             Step::Send(rank, piece) | Step::Recv(rank, piece) => {
                 let (is_receive, peer) = (
@@ -65,6 +65,16 @@ impl Run {
                 // the run from ending, until its request has been collected.
                 let request = unsafe {
                     match is_receive {
+                        false
+                            if endpoint.try_send(
+                                comm,
+                                peer,
+                                self.tag,
+                                from_raw_parts(start, span.len()),
+                            ) =>
+                        {
+                            return Some(span.len());
+                        }
                         true => {
                             let wanted = Match::new(peer, self.tag).mask(SEQUENCE).comm(comm);
                             endpoint.irecv_into(wanted, from_raw_parts_mut(start, span.len()))

@@ -5,7 +5,7 @@ use crate::buffer::Buffer;
 use crate::completion::{Completion, Event, Output};
 use crate::error::TransferError;
 use crate::message::{Peer, Request, Status};
-use crate::requests::Extra;
+use crate::requests::{Extra, Slot};
 use crate::state::State;
 
 impl Engine {
@@ -80,14 +80,20 @@ impl Engine {
     #[inline(always)]
     pub fn take_result(&mut self, request: Request) -> Result<Status, TransferError> {
         let index = self.resolve(request).0;
-        match self
-            .state
-            .requests
-            .collect(index, |slot| (slot.status, slot.extra.take()))
-        {
-            (status, None) => Ok(status),
-            (status, Some(extra)) => self.report_in(extra).error.map_or(Ok(status), Err),
+        let take = |slot: &mut Slot| (slot.status, slot.extra.take());
+        let (status, extra) = self.state.requests.collect(index, take);
+        match extra.and_then(|extra| self.report_in(extra).error) {
+            None => Ok(status),
+            Some(error) => Err(error),
         }
+    }
+
+    /// The same, if it has finished with nothing more to tell. Any other is left as it is.
+    #[inline(always)]
+    pub fn take_status(&mut self, request: Request) -> Option<Status> {
+        let requests = &mut self.state.requests;
+        (requests.is_finished(request) && requests[request.index].extra.is_none())
+            .then(|| requests.collect(request.index, |slot| slot.status))
     }
 
     #[cold]

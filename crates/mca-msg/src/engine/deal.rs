@@ -27,6 +27,8 @@ impl Engine {
         let suits = |lane: &Lane| {
             let link = self.links[lane.link].abilities;
             match settings.rndv_mode {
+                // It finds its own way, and needs nothing of a sender that computes.
+                Mode::Auto if link.paces_gets => len > link.eager_limit,
                 Mode::Auto if link.copies_on_cpu => !link.bulk && len >= SINGLE_COPY,
                 Mode::Auto => len >= self.least_registered(lane.link),
                 mode => mode != Mode::Frames,

@@ -48,7 +48,7 @@ impl Engine {
         }
         let request = start(self, buffer);
         // Its caller may now compute for a long time.
-        self.poll_lanes();
+        self.catch_up();
         request
     }
 

@@ -3,17 +3,14 @@
 #![allow(unsafe_code)]
 
 use mca_core::link::{Head, LOOPBACK, LinkError, Sink, Span};
-use mca_sys::copy;
+use mca_sys::{SHORT_COPY, copy};
 
 use crate::error::Cause;
-use crate::message::{CommId, Peer, Status};
+use crate::message::Peer;
 use crate::requests::Stage;
 use crate::state::State;
 use crate::state::transfer::{Owner, Work};
 use crate::wire::{self, Stripe};
-
-/// The longest message that is copied without a call.
-const SHORT: usize = 16;
 
 /// The sink for one poll of one link.
 pub(super) struct Inbound<'a> {
@@ -49,18 +46,38 @@ impl<'a> Inbound<'a> {
 
 // SAFETY: `place` lends part of a receive's or a get's span, and counts it as pending, so that the
 // request does not finish before `placed`. A failed peer leaves its links before its requests end.
+// `preview` lends a posted receive's, which only a call can end.
 unsafe impl Sink for Inbound<'_> {
     #[inline]
     fn frame(&mut self, peer: Peer, head: Head, body: &[u8]) {
+        self.feed(peer, head, body);
+    }
+
+    #[inline]
+    fn feed(&mut self, peer: Peer, head: Head, body: &[u8]) -> bool {
         self.stirred = true;
-        let status = || Status {
-            comm: CommId((head[0] >> 8) as u32),
-            ..Status::new(peer, head[1], body.len())
-        };
-        let is_short = head[0] as u8 == wire::EAGER && body.len() <= SHORT;
-        if !(is_short && self.state.on_expected(status(), body)) {
-            self.state.on_frame(peer, head[0], head[1], body);
+        match body.len() <= SHORT_COPY && self.state.on_expected(peer, &[(head, body)]) == 1 {
+            true => !(self.state.posted.is_empty() && self.state.may_pause),
+            false => self.state.feed(peer, head[0], head[1], body),
         }
+    }
+
+    fn feed_many(&mut self, peer: Peer, frames: &[(Head, &[u8])]) -> usize {
+        self.stirred = true;
+        match self.state.may_pause {
+            true => self.state.on_expected(peer, frames),
+            false => 0,
+        }
+    }
+
+    fn preview(&mut self, peer: Peer, head: Head, len: usize) -> Option<Span> {
+        (head[0] as u8 == wire::EAGER)
+            .then(|| self.state.expected_at(wire::message(peer, head, len)))?
+    }
+
+    fn previewed(&mut self, peer: Peer, head: Head, len: usize) {
+        self.stirred = true;
+        self.state.on_previewed(wire::message(peer, head, len));
     }
 
     fn early_frame(&mut self, sender: u64, head: Head, body: &[u8]) {
@@ -136,13 +153,18 @@ impl State {
     }
 
     #[inline(never)]
+    fn feed(&mut self, peer: Peer, first: u64, word: u64, body: &[u8]) -> bool {
+        let was_expecting = !self.posted.is_empty();
+        self.on_frame(peer, first, word, body);
+        !(was_expecting && self.posted.is_empty() && self.may_pause)
+    }
+
+    #[inline(always)]
     fn on_frame(&mut self, peer: Peer, first: u64, word: u64, body: &[u8]) {
-        let (kind, name, _) = wire::split([first, word]);
-        let status = Status {
-            comm: CommId(name as u32),
-            ..Status::new(peer, word, body.len())
-        };
-        if kind == wire::EAGER && self.on_expected(status, body) || !self.hears(peer) {
+        let kind = first as u8;
+        let status = wire::message(peer, [first, word], body.len());
+        let is_long = body.len() > SHORT_COPY;
+        if is_long && self.on_expected(peer, &[([first, word], body)]) == 1 || !self.hears(peer) {
             return;
         }
         let (them, head) = (&mut self.peers[peer], [first, word]);

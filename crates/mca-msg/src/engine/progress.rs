@@ -20,10 +20,12 @@ impl Engine {
     /// Polls every link once, and does what follows from it. Returns whether anything happened.
     #[inline]
     pub fn progress(&mut self, now: Duration) -> bool {
-        match now < self.next_tick {
+        self.has_new_gets = false;
+        let moved = match now < self.next_tick {
             true => self.poll_lanes(),
             false => self.tick(now),
-        }
+        };
+        self.begin_gets() | moved
     }
 
     /// Progress without the clock. Unless `all`, it skips costly links that have long been idle.
@@ -34,9 +36,24 @@ impl Engine {
     }
 
     #[inline(never)]
-    pub(super) fn poll_lanes(&mut self) -> bool {
+    fn poll_lanes(&mut self) -> bool {
         self.armed_for_scans = None;
         self.poll(|peers, _| peers > 0)
+    }
+
+    /// A poll for a caller that decides by what it finds.
+    #[inline(never)]
+    pub(super) fn catch_up(&mut self) {
+        self.state.may_pause = false;
+        self.poll_lanes();
+        self.state.may_pause = true;
+    }
+
+    /// A link that paces gets moves them only in polls, and the caller may now go and compute while
+    /// the sender waits.
+    #[inline]
+    pub(super) fn begin_gets(&mut self) -> bool {
+        std::mem::take(&mut self.has_new_gets) && self.poll_lanes()
     }
 
     #[inline(never)]

@@ -305,7 +305,10 @@ impl Engine {
         self.use_link(link);
         let slot = &mut self.links[link];
         let most = match (transfer.owner, transfer.verb) {
-            (Owner::Message(_), Verb::Get(_)) if slot.abilities.paces_gets => MAX_PACED,
+            (Owner::Message(_), Verb::Get(_)) if slot.abilities.paces_gets => {
+                self.has_new_gets = true;
+                MAX_PACED
+            }
             _ if slot.abilities.copies_on_cpu => MAX_COPY,
             _ => MAX_PIECE,
         };

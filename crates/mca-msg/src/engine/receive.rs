@@ -2,19 +2,19 @@
 
 #![allow(unsafe_code)]
 
-use mca_core::link::Span;
+use mca_core::link::{Head, Span};
 use mca_sys::copy;
 
 use super::Engine;
 use crate::buffer::{Buffer, bytes_of, span_of_mut};
 use crate::error::{Cause, TransferError};
 use crate::matcher::{Arrival, Body};
-
-use crate::message::{Match, Request, Status};
+use crate::message::{Match, Peer, Request, Status};
 use crate::requests::{ALLOCATES, CLAIMS, Slot, Stage};
 use crate::state::State;
 use crate::state::peer::EAGER_OVERHEAD;
 use crate::state::transfer::Owner;
+use crate::wire;
 
 impl Engine {
     /// Starts a receive.
@@ -63,7 +63,7 @@ impl Engine {
     }
 
     /// Receives a message that is here whole and fits, with no request. Most that came first are.
-    #[inline]
+    #[inline(always)]
     pub fn recv_at_once(&mut self, wanted: Match, bytes: &mut [u8]) -> Option<Status> {
         match self.state.unexpected.is_empty() || self.state.has_detours {
             true => None,
@@ -101,7 +101,7 @@ impl Engine {
         if found.is_some_and(|arrival| self.state.unexpected.get(arrival).body != Body::Eager) {
             // Its sender may have taken it back long ago. The receive is no link's to see meanwhile.
             self.state.requests[index].stage = Stage::Matched;
-            self.poll_lanes();
+            self.catch_up();
             if self.state.requests[index].stage != Stage::Matched {
                 return;
             }
@@ -120,6 +120,7 @@ impl Engine {
             None => return self.state.enter(index, wanted),
         }
         self.run_pending();
+        self.begin_gets();
     }
 
     /// Returns whether the receive has been dealt with.
@@ -211,42 +212,76 @@ impl State {
         self.leave(index);
     }
 
-    /// Takes a message that fits the oldest receive, which is most of them, with one look at its
-    /// sender. False leaves it to [`Self::on_eager`].
+    /// Takes frames while each is a message that fits the oldest receive, as most are, with one look
+    /// at their sender. Returns how many. It leaves the others to [`Self::on_eager`].
     #[inline(always)]
-    pub(super) fn on_expected(&mut self, status: Status, bytes: &[u8]) -> bool {
-        let Some(index) = self.posted.oldest() else {
-            return false;
+    pub(super) fn on_expected(&mut self, peer: Peer, frames: &[(Head, &[u8])]) -> usize {
+        let them = self.peers.get_quick(peer);
+        let Some(them) = them.filter(|them| them.is_open && them.bond.is_none()) else {
+            return 0;
         };
-        let Some(them) = self.peers.get_quick(status.peer) else {
-            return false;
-        };
-        let owed = them.owed_bytes + bytes.len() + EAGER_OVERHEAD;
-        if !them.is_open || them.bond.is_some() || owed > self.settings.eager_window / 4 {
-            return false;
+        let (most_owed, mut owed) = (self.settings.eager_window / 4, them.owed_bytes);
+        let (mut taken, mut wildcards) = (0, 0);
+        let oldest = self.posted.oldest();
+        for &(head, bytes) in frames {
+            let Some(&index) = oldest.get(taken) else {
+                break;
+            };
+            let (status, cost) = (
+                wire::message(peer, head, bytes.len()),
+                bytes.len() + EAGER_OVERHEAD,
+            );
+            let is_taken = head[0] as u8 == wire::EAGER
+                && owed + cost <= most_owed
+                && self.requests.make_ready_if(
+                    index,
+                    #[inline(always)]
+                    |slot, serial| {
+                        if !slot.is_plain_for(&status) {
+                            return false;
+                        }
+                        wildcards += usize::from(slot.wanted.source().is_none());
+                        (slot.stage, slot.status, slot.matched) = (Stage::Received, status, serial);
+                        // SAFETY: a receive's span is writable until it has finished, and is long enough.
+                        unsafe { copy(bytes.as_ptr(), slot.span.start(), bytes.len()) };
+                        true
+                    },
+                );
+            if !is_taken {
+                break;
+            }
+            (owed, taken) = (owed + cost, taken + 1);
         }
-        self.requests.make_ready_if(
-            index,
-            #[inline(always)]
-            |slot, serial| {
-                let is_plain = slot.flags == 0 && !slot.buffer.is_on_gpu();
-                if !is_plain || !slot.wanted.takes(&status) || bytes.len() > slot.span.len() {
-                    return false;
-                }
-                (them.owed_bytes, them.was_heard) = (owed, true);
-                them.eager.bytes_received += bytes.len() as u64;
-                them.eager.messages_received += 1;
-                match slot.wanted.source() {
-                    Some(_) => them.awaited -= 1,
-                    None => self.wildcards -= 1,
-                }
-                self.posted.remove_oldest();
-                (slot.stage, slot.status, slot.matched) = (Stage::Received, status, serial);
-                // SAFETY: a receive's span is writable until it has finished, and is long enough.
-                unsafe { copy(bytes.as_ptr(), slot.span.start(), bytes.len()) };
-                true
-            },
-        )
+        if taken > 0 {
+            them.eager.bytes_received += (owed - them.owed_bytes - taken * EAGER_OVERHEAD) as u64;
+            them.eager.messages_received += taken as u64;
+            (them.owed_bytes, them.was_heard) = (owed, true);
+            them.awaited -= taken - wildcards;
+            self.wildcards -= wildcards;
+            self.posted.remove_oldest(taken);
+        }
+        taken
+    }
+
+    /// The span of the oldest receive, if that waits for this very sender and would take the message.
+    pub(super) fn expected_at(&self, status: Status) -> Option<Span> {
+        let slot = &self.requests[*self.posted.oldest().first()?];
+        let them = self.peers.get(status.peer)?;
+        let is_its = slot.wanted.source().is_some() && slot.is_plain_for(&status);
+        (is_its && them.is_open && them.bond.is_none()).then_some(slot.span)
+    }
+
+    /// The message has been copied to that span.
+    pub(super) fn on_previewed(&mut self, status: Status) {
+        if let Some(index) = self.take_posted(&status) {
+            let (them, serial) = (&mut self.peers[status.peer], self.requests.next_serial());
+            them.was_heard = true;
+            them.eager.bytes_received += status.len as u64;
+            them.eager.messages_received += 1;
+            self.fit(index, serial, status);
+            self.requests.finish_as(index, Stage::Received);
+            self.return_credit(status.peer, status.len + EAGER_OVERHEAD, 0);
+        }
     }
 
     #[inline(always)]

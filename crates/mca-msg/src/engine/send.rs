@@ -7,6 +7,7 @@ use mca_core::link::{Head, Span};
 use super::pump::Budget;
 use super::{Begun, Engine, WARM};
 use crate::buffer::{Buffer, bytes_of, span_of};
+use crate::config::Mode;
 use crate::matcher::{Arrival, Body};
 use crate::message::{CommId, Peer, Request, Status};
 use crate::requests::Stage;
@@ -69,12 +70,28 @@ impl Engine {
         }
     }
 
+    /// Sends a message if it would be gone at once.
+    #[inline(always)]
+    pub fn try_send(&mut self, peer: Peer, comm: CommId, tag: u64, bytes: &[u8]) -> bool {
+        let status = Status {
+            comm,
+            ..Status::new(peer, tag, bytes.len())
+        };
+        let link = self
+            .state
+            .peers
+            .get(peer)
+            .and_then(|them| self.links.get(them.link));
+        link.is_some_and(|link| !link.needs_flush)
+            && self.send_eagerly(status, bytes, |them| them.is_clear) == Eager::Gone
+    }
+
     /// As [`Self::isend`], from a slice.
     ///
     /// # Safety
     ///
     /// As for [`Self::send_from`].
-    #[inline]
+    #[inline(always)]
     pub unsafe fn isend_from(
         &mut self,
         peer: Peer,
@@ -162,14 +179,36 @@ impl Engine {
         if !is_taken {
             return Eager::Refused;
         }
-        them.credit -= bytes.len() + EAGER_OVERHEAD;
-        them.eager.bytes_sent += bytes.len() as u64;
-        them.eager.messages_sent += 1;
+        them.count_eager(bytes.len());
         if !slot.needs_flush {
             return Eager::Gone;
         }
         self.unflushed = true;
         Eager::Taken
+    }
+
+    /// Sends a message that is past the eager limit at once all the same, if its link will have it.
+    fn send_long(&mut self, index: u32) -> bool {
+        let (slot, settings) = (&self.state.requests[index], &self.state.settings);
+        let (status, them) = (slot.status, &mut self.state.peers[slot.status.peer]);
+        let link = &mut self.links[them.link];
+        let is_free = settings.eager_limit.is_none() && settings.rndv_mode == Mode::Auto;
+        // Short messages must still find credit behind it.
+        let spare = them.credit.saturating_sub(settings.eager_window / 2);
+        let has_credit = status.len.saturating_add(EAGER_OVERHEAD) <= spare;
+        let head = wire::head(wire::EAGER, status.comm.0.into(), status.tag);
+        let is_sent = is_free
+            && has_credit
+            && slot.detail == usize::MAX
+            && them.bond.is_none()
+            && !link.needs_flush
+            // SAFETY: a request's span is valid until it has finished.
+            && link.link.send_long(status.peer, head, unsafe { bytes_of(slot.span) });
+        if is_sent {
+            them.count_eager(status.len);
+            self.state.requests.finish(index);
+        }
+        is_sent
     }
 
     /// Hands an ordered frame to the peer's lead lane. False means no room.
@@ -219,7 +258,7 @@ impl Engine {
             if len <= them.eager_limit && !them.may_send_eagerly(len) {
                 // Sends that go at once never poll, so credit may be waiting unread. Without it this
                 // one would wait for its receive, though the peer has not fallen behind.
-                self.poll_lanes();
+                self.catch_up();
             } else {
                 self.pump_controls(peer);
                 self.pump_sends(peer, &mut Budget::default());
@@ -258,6 +297,8 @@ impl Engine {
                     }
                     Eager::Refused => return moved,
                 }
+                budget.spend(status.len);
+            } else if !is_on_gpu && self.send_long(index) {
                 budget.spend(status.len);
             } else if self.announce(index) {
                 budget.spend(0);

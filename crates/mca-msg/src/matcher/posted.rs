@@ -44,19 +44,22 @@ impl Posted {
         self.hashed.shrink(slots);
     }
 
-    /// The oldest receive of all, if it is found without hashing.
     #[inline(always)]
-    pub(crate) fn oldest(&self) -> Option<u32> {
-        match self.shapes.is_empty() {
-            true => self.fresh.get(self.first_fresh).copied(),
-            false => None,
-        }
+    pub(crate) fn is_empty(&self) -> bool {
+        self.first_fresh == self.fresh.len() && self.shapes.is_empty()
     }
 
-    /// Removes what [`Self::oldest`] found.
+    /// All receives from the oldest on, if they are found without hashing.
     #[inline(always)]
-    pub(crate) fn remove_oldest(&mut self) {
-        self.first_fresh += 1;
+    pub(crate) fn oldest(&self) -> &[u32] {
+        let fresh = self.fresh.get(self.first_fresh..);
+        fresh.filter(|_| self.shapes.is_empty()).unwrap_or_default()
+    }
+
+    /// Removes the first of those.
+    #[inline(always)]
+    pub(crate) fn remove_oldest(&mut self, count: usize) {
+        self.first_fresh += count;
     }
 
     /// Removes the oldest receive that takes this message.

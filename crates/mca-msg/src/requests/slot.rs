@@ -127,6 +127,15 @@ impl Slot {
         self.flags & (ALLOCATES | CLAIMS) == 0
     }
 
+    /// Whether it is a receive that takes this message, and needs only a copy to its span.
+    #[inline(always)]
+    pub(crate) fn is_plain_for(&self, message: &Status) -> bool {
+        self.flags == 0
+            && !self.buffer.is_on_gpu()
+            && self.wanted.takes(message)
+            && message.len <= self.span.len()
+    }
+
     pub(crate) fn is_orphan(&self) -> bool {
         self.flags & ORPHAN != 0
     }

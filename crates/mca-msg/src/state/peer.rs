@@ -181,6 +181,13 @@ impl PeerState {
         len <= self.eager_limit && len + EAGER_OVERHEAD <= self.credit
     }
 
+    #[inline(always)]
+    pub(crate) fn count_eager(&mut self, len: usize) {
+        self.credit -= len + EAGER_OVERHEAD;
+        self.eager.bytes_sent += len as u64;
+        self.eager.messages_sent += 1;
+    }
+
     #[inline]
     pub(crate) fn has_controls(&self) -> bool {
         !self.controls.is_empty()

@@ -73,10 +73,18 @@ impl Endpoint {
         lent.returned(result)
     }
 
+    /// Sends a message if that needs no request, as a short one in shared memory mostly does. If it
+    /// returns false it has done nothing, and another call must send it or find the error.
+    #[inline(always)]
+    #[doc(alias = "inject")]
+    pub fn try_send(&mut self, comm: CommId, peer: Peer, tag: u64, bytes: &[u8]) -> bool {
+        self.engine().try_send(peer, comm, tag, bytes)
+    }
+
     /// Receives the oldest message that `wanted` takes into the start of `bytes`.
     ///
     /// From any source, it fails as [`Self::wait`] does.
-    #[inline]
+    #[inline(always)]
     pub fn recv(&mut self, wanted: Match, bytes: &mut [u8]) -> Result<Status, TransferError> {
         let lent = Lent::new(self);
         if let Some(status) = lent.0.engine.recv_at_once(wanted, bytes) {
@@ -85,7 +93,7 @@ impl Endpoint {
         }
         // SAFETY: as in `send_in`.
         let request = unsafe { lent.0.engine.irecv_into(wanted, bytes) };
-        lent.0.block(request, |_| false);
+        lent.0.block_out_of_line(request);
         let result = lent.0.engine.take_result(request);
         lent.returned(result)
     }

@@ -94,6 +94,7 @@ impl Context {
             clock: Box::new(System),
             spin_time: self.params().get("transport_spin_time")?,
             spins: 0,
+            crowding: Default::default(),
             accesses: 0,
             card,
             alarm,

@@ -5,7 +5,6 @@
 use std::marker::PhantomData;
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
-use mca_msg::engine::Engine;
 use mca_msg::{CommId, Match, Peer, Request, Status, TransferError};
 use smallvec::SmallVec;
 
@@ -50,20 +49,22 @@ impl Endpoint {
         start: impl FnOnce(&mut Scope<'_, 'env>) -> Result<T, E>,
     ) -> Result<T, E> {
         let lent = Lent::new(self);
+        let errors = lent.0.engine.errors();
         let mut scope = Scope {
             endpoint: lent.0,
             requests: SmallVec::new(),
             slices: PhantomData,
         };
         let result = start(&mut scope);
-        let finished = scope.finish(result.is_err());
+        let finished = (scope.endpoint).finish(&scope.requests, errors, result.is_err());
+        drop(scope);
         lent.returned(result)
             .and_then(|value| Ok(finished.map(|_| value)?))
     }
 
     /// Sends and receives at once, so that ranks which all do so cannot deadlock. The send is in
     /// `wanted`'s tag space.
-    #[inline]
+    #[inline(always)]
     pub fn sendrecv<T: Pod, U: Pod>(
         &mut self,
         to: Peer,
@@ -72,11 +73,73 @@ impl Endpoint {
         wanted: Match,
         into: &mut [U],
     ) -> Result<Status, TransferError> {
-        self.scope(|scope| {
-            scope.isend_in(wanted.comm_id(), to, tag, from);
-            scope.irecv(wanted, into);
-            scope.finish(false)
+        let lent = Lent::new(self);
+        let (engine, comm) = (&mut lent.0.engine, wanted.comm_id());
+        let errors = engine.errors();
+        // SAFETY: the slices outlive the call, which finishes the requests or ends the engine.
+        let requests = unsafe {
+            [
+                engine.isend_from(to, comm, tag, cast_slice(from)),
+                engine.irecv_into(wanted, cast_slice_mut(into)),
+            ]
+        };
+        let result = lent.0.finish(&requests, errors, false);
+        lent.returned(result)
+    }
+
+    /// Collects every request. Gives the error that came first, or else the last request's status.
+    /// `errors` is the engine's count from before they began.
+    #[inline(always)]
+    fn finish(
+        &mut self,
+        requests: &[Request],
+        errors: u64,
+        has_failed: bool,
+    ) -> Result<Status, TransferError> {
+        if has_failed || !self.block_on_all(requests, errors) {
+            self.retract_after_error(requests, has_failed)?;
+        }
+        let mut status = Status::default();
+        for &request in requests {
+            status = self.engine.take_status(request).unwrap_or(status);
+        }
+        Ok(status)
+    }
+
+    /// False as soon as the engine's count of errors is no longer this.
+    #[inline(never)]
+    fn block_on_all(&mut self, requests: &[Request], errors: u64) -> bool {
+        requests.iter().all(|&request| {
+            self.block(request, |engine| engine.errors() != errors);
+            self.engine.errors() == errors
         })
+    }
+
+    /// Waits for all. If one fails, or their caller has, it retracts and collects them.
+    #[cold]
+    fn retract_after_error(
+        &mut self,
+        requests: &[Request],
+        has_failed: bool,
+    ) -> Result<(), TransferError> {
+        let failed = loop {
+            // A later request's error may mean that an earlier one will never finish.
+            let errors = self.engine.errors();
+            let failed = requests.iter().find(|&&it| self.engine.has_failed(it));
+            if has_failed || failed.is_some() {
+                break failed;
+            } else if self.block_on_all(requests, errors) {
+                return Ok(());
+            }
+        };
+        requests.iter().for_each(|&request| self.retract(request));
+        let mut result = Ok(());
+        for &request in failed.into_iter().chain(requests) {
+            if self.engine.knows(request) {
+                result = result.and(self.wait(request).result.map(drop));
+            }
+        }
+        result
     }
 }
 
@@ -120,12 +183,16 @@ impl<'env> Scope<'_, 'env> {
     #[inline]
     fn keep(&mut self, request: Request) -> Scoped {
         if self.requests.len() == self.requests.capacity() {
-            self.requests
-                .retain(|request| self.endpoint.engine.knows(*request));
-            self.requests.reserve(self.requests.len());
+            self.make_room();
         }
         self.requests.push(request);
         Scoped(request)
+    }
+
+    #[cold]
+    fn make_room(&mut self) {
+        (self.requests).retain(|request| self.endpoint.engine.knows(*request));
+        self.requests.reserve(self.requests.len());
     }
 
     /// As [`Endpoint::wait`]. An error that it returns does not stop the scope's other requests.
@@ -142,39 +209,6 @@ impl<'env> Scope<'_, 'env> {
     /// As [`Endpoint::progress`], for a caller that computes meanwhile.
     pub fn progress(&mut self) -> bool {
         self.endpoint.progress()
-    }
-
-    /// Collects every request. Gives the error that came first, or else the last request's status.
-    #[inline]
-    fn finish(&mut self, has_failed: bool) -> Result<Status, TransferError> {
-        let (endpoint, requests) = (&mut *self.endpoint, std::mem::take(&mut self.requests));
-        let (mut failed, mut errors) = (None, None);
-        for &request in requests.iter().take_while(|_| !has_failed) {
-            // A later request's error may mean that this one will never finish.
-            let mut any_has_failed = |engine: &Engine| {
-                if errors.replace(engine.errors()) != errors {
-                    failed = failed
-                        .or_else(|| requests.iter().copied().find(|&it| engine.has_failed(it)));
-                }
-                failed.is_some()
-            };
-            endpoint.block(request, &mut any_has_failed);
-            if any_has_failed(&endpoint.engine) {
-                break;
-            }
-        }
-        if has_failed || failed.is_some() {
-            requests
-                .iter()
-                .for_each(|&request| endpoint.retract(request));
-        }
-        let mut result = failed.map_or(Ok(Status::default()), |it| endpoint.wait(it).result);
-        for request in requests {
-            if endpoint.engine.knows(request) {
-                result = result.and(endpoint.wait(request).result);
-            }
-        }
-        result
     }
 }
 

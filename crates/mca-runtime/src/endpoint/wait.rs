@@ -4,7 +4,7 @@ use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
 use mca_core::Stopwatch;
-use mca_msg::engine::{Engine, Finished};
+use mca_msg::engine::Engine;
 use mca_msg::{Completion, Request};
 use smallvec::SmallVec;
 
@@ -13,8 +13,8 @@ use super::Endpoint;
 /// Reading the clock costs several polls of shared memory. Once in as many spins, too, a costly link
 /// that has gone cold is polled beside a cheap one.
 const SPINS_PER_CLOCK: u32 = 64;
-/// After this, the peer may well be waiting for this very core.
-pub(crate) const GIVE_WAY_AFTER: Duration = Duration::from_micros(20);
+/// On a crowded core each vain spin gives way, and counts as this many.
+const SPINS_PER_YIELD: u32 = 4;
 
 impl Endpoint {
     /// Moves what can move without waiting, up to about 1 MiB of copying. Returns whether anything
@@ -56,14 +56,16 @@ impl Endpoint {
     pub fn wait(&mut self, request: Request) -> Completion {
         self.engine().flush();
         let finished = self.engine.finished(request);
-        let finished = finished.unwrap_or_else(|| self.block_out_of_line(request));
+        let finished = finished.unwrap_or_else(|| {
+            self.block_out_of_line(request);
+            self.engine.resolve(request)
+        });
         self.engine.take_finished(request, finished)
     }
 
     #[inline(never)]
-    fn block_out_of_line(&mut self, request: Request) -> Finished {
+    pub(super) fn block_out_of_line(&mut self, request: Request) {
         self.block(request, |_| false);
-        self.engine.resolve(request)
     }
 
     /// Returns when the request is over, or else when `gives_up`.
@@ -170,6 +172,9 @@ impl Endpoint {
             if !self.spins.is_multiple_of(SPINS_PER_CLOCK) {
                 if self.spin() {
                     idle_since = None;
+                } else if self.crowding.is_crowded() {
+                    self.crowding.relieve(Duration::ZERO, &*self.clock);
+                    self.spins |= SPINS_PER_YIELD - 1;
                 }
                 continue;
             }
@@ -224,9 +229,7 @@ impl Endpoint {
                 let descriptors: SmallVec<[BorrowedFd<'_>; 16]> = descriptors.collect();
                 self.clock.sleep(&descriptors, limit);
             }
-        } else if idle >= GIVE_WAY_AFTER {
-            self.clock.give_way();
-        } else {
+        } else if self.crowding.is_crowded() || !self.crowding.relieve(idle, &*self.clock) {
             return;
         }
         // Comes straight back here, as there is no point in spinning between sleeps.

@@ -11,8 +11,7 @@ use mca_msg::Completion;
 use super::bell::Bell;
 use super::lock::Turn;
 use super::pending::Pending;
-use crate::clock::sleep;
-use crate::endpoint::wait::GIVE_WAY_AFTER;
+use crate::clock::{System, sleep};
 
 /// How often a caller is asked whether to go on.
 const ASK_INTERVAL: Duration = Duration::from_millis(100);
@@ -62,8 +61,8 @@ impl Pending {
                 };
                 moved_at = if has_moved { now } else { moved_at };
                 is_awake = now - moved_at < spin_time;
-                if now - moved_at >= GIVE_WAY_AFTER {
-                    std::thread::yield_now();
+                if !has_moved {
+                    (self.users.shared.rest.crowding).relieve(now - moved_at, &System);
                 }
             } else {
                 // Another thread's turn may finish it, and leave the shared descriptor quiet.

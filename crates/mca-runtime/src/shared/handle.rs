@@ -90,6 +90,7 @@ impl Endpoint {
                 epoll,
                 bell,
                 may_ring: false.into(),
+                crowding: Default::default(),
             }),
         };
         Ok((card, Driver { shared }))

@@ -117,6 +117,7 @@ pub(super) struct Rest {
     pub(super) bell: Arc<Bell>,
     /// Whether the bell is to be silenced before the next turn.
     pub(super) may_ring: AtomicBool,
+    pub(super) crowding: crate::crowding::Crowding,
 }
 
 impl Shared {

@@ -8,7 +8,8 @@ use mca_core::log;
 use mca_sys::{explain, is_out_of_descriptors};
 use rustix::io::{Errno, Result};
 
-use super::{BATCH, Incoming, Owner, ShmLink};
+use super::delivery::FromStranger;
+use super::{BATCH, Owner, ShmLink, budget};
 use crate::control::{self, ControlSocket, Note};
 use crate::ring::Reader;
 
@@ -149,11 +150,9 @@ impl ShmLink {
         if let Err(error) = self.watch(&control, Owner::Peer(peer)) {
             self.fail(peer, error);
         }
-        self.incoming.push(Incoming {
-            peer,
-            ring,
-            control,
-        });
+        self.count_rings(1);
+        ring.set_share(budget::share(self.rings));
+        self.neighbours[peer].incoming = Some(self.inlets.add(peer, ring, control));
     }
 
     /// Hands on some frames of a parked ring whose sender has hung up, and drops it at its end.
@@ -161,8 +160,8 @@ impl ShmLink {
         let Some((id, (ring, control))) = self.roster.parked(ticket) else {
             return;
         };
-        let drained = ring.drain(BATCH, |head, body| sink.early_frame(id, head, body), || ());
-        if drained.is_err() || ring.next_len().is_none() {
+        let drained = ring.drain(BATCH, &mut FromStranger(sink, id));
+        if drained.is_err() || !ring.has_frame() {
             let _ = rustix::event::epoll::delete(&self.epoll, control);
             self.roster.dismiss(id, Departure::Closed);
         }

@@ -8,7 +8,7 @@ use mca_sys::{explain, is_out_of_descriptors};
 use rustix::event::{Timespec, epoll};
 use rustix::io::{Errno, Result};
 
-use super::{Outgoing, ShmLink};
+use super::{Outgoing, ShmLink, budget};
 use crate::control::{ControlSocket, Note};
 use crate::ring::Writer;
 
@@ -62,14 +62,19 @@ impl ShmLink {
         let neighbour = self.neighbour(peer).filter(|neighbour| !neighbour.lost)?;
         if neighbour.outgoing.is_none() && !backing_off {
             let them = neighbour.identity;
-            let made = Writer::create(self.ring_size).and_then(|(ring, file)| {
+            // Until the reader says, it may be hearing from every neighbour.
+            let shares = [2 * self.neighbours.len(), self.rings + 1].map(budget::share);
+            let made = Writer::create(self.ring_size, shares).and_then(|(ring, file)| {
                 let control = ControlSocket::connect(them.id)?;
                 control.greet(self.identity.id, them, file.as_fd())?;
                 self.watch(&control, Owner::Peer(peer))?;
-                Ok(Outgoing { ring, control })
+                Ok(Outgoing::new(ring, control))
             });
             match made {
-                Ok(outgoing) => self.neighbour(peer)?.outgoing = Some(outgoing),
+                Ok(outgoing) => {
+                    self.count_rings(1);
+                    self.neighbour(peer)?.outgoing = Some(outgoing);
+                }
                 // Its backlog is full, this user has too many files on their way, or it would not
                 // wait for the hello.
                 Err(Errno::AGAIN | Errno::TOOMANYREFS | Errno::PIPE | Errno::CONNRESET) => {
@@ -106,7 +111,7 @@ impl ShmLink {
         let Some(neighbour) = self.neighbours.get_mut(peer) else {
             return;
         };
-        let from = self.incoming.iter().find(|from| from.peer == peer);
+        let from = neighbour.incoming.map(|number| &self.inlets.all[number]);
         let to = neighbour.outgoing.as_ref().map(|to| &to.control);
         let (mut ended, mut is_short) = (None, false);
         for control in from.map(|from| &from.control).into_iter().chain(to) {
@@ -125,6 +130,11 @@ impl ShmLink {
                 }
             }
         }
+        // It may have woken this end for want of a bell, or of memory.
+        neighbour
+            .incoming
+            .inspect(|&number| self.inlets.check(number));
+        (neighbour.outgoing.iter_mut()).for_each(|to| to.set_share(budget::share(self.rings)));
         neighbour.has_hung_up |= ended == Some(Errno::CONNRESET);
         if is_short {
             let why = "its process has no file descriptor left; raise its `ulimit -n`";

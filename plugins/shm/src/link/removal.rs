@@ -41,14 +41,14 @@ impl ShmLink {
     }
 
     pub(super) fn forget(&mut self, peer: PeerIndex) {
-        if let Some(at) = self.incoming.iter().position(|from| from.peer == peer) {
-            let from = self.incoming.swap_remove(at);
-            self.unwatch(&from.control);
-        }
         if let Some(them) = self.neighbours.remove(peer) {
             self.roster.dismiss(them.identity.id, them.departure);
-            if let Some(to) = &them.outgoing {
-                self.unwatch(&to.control);
+            let from = them
+                .incoming
+                .map(|number| self.inlets.remove(number).control);
+            for control in from.into_iter().chain(them.outgoing.map(|to| to.control)) {
+                self.unwatch(&control);
+                self.count_rings(-1);
             }
         }
         self.draining.retain(|&(other, _)| other != peer);

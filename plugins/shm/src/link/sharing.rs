@@ -1,26 +1,106 @@
 //! Long gets, which the memory's owner helps with if it is polling.
 //!
-//! The reader takes chunks from the front and the owner from the back, until they meet. So two cores
+//! The owner takes bytes from the front and the reader from the back, until they meet. So two cores
 //! copy where two are free, and the reader never waits for an owner that is computing.
 
 #![allow(unsafe_code)]
 
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
 use mca_core::link::{Outcome, PeerIndex, Sink, Span, Target};
+use rustix::io::Errno;
 
 use super::ShmLink;
+use crate::job::{Job, Offer, Way, chunk};
 use crate::memory::address_of;
 
 /// A shorter get is over before the owner could begin.
-pub(crate) const MIN_SHARED: usize = 128 << 10;
+pub(crate) const MIN_SHARED: usize = 32 << 10;
 /// About the most that one call copies. A sleeping owner is woken only for a longer get.
 const MAX_COPY: usize = 1 << 20;
+/// Short, so that the reader copies one out while the owner copies the next in.
+const PIECE: usize = 16 << 10;
+/// What the owner puts in the ring before it looks at its own.
+const BURST: usize = 64 << 10;
+/// After this long without a piece, the reader takes the owner to be busy.
+const PATIENCE: Duration = Duration::from_micros(4);
+/// The least that it then reads. It takes ever more while the owner stays away.
+const FIRST_READ: usize = 32 << 10;
 
 pub(crate) struct Get {
     into: Span,
     from: Target,
     token: u64,
-    /// How many chunks this end has read. `None` until it is posted.
-    read: Option<usize>,
+}
+
+/// How far the oldest get has come.
+pub(crate) struct Posted {
+    way: Way,
+    since: Instant,
+    /// Bytes that have come in pieces, and that this end has read.
+    arrived: usize,
+    read: usize,
+    /// How many had arrived at the last look, and since when no more have.
+    seen: (usize, Instant),
+    /// Whether that was lately.
+    is_patient: bool,
+}
+
+/// One neighbour's long gets, oldest first.
+#[derive(Default)]
+pub(crate) struct Gets {
+    queue: VecDeque<Get>,
+    posted: Option<Posted>,
+    ways: super::ways::Ways,
+}
+
+impl Gets {
+    fn has_work(&self, job: &Job) -> bool {
+        self.queue.front().is_some_and(|get| {
+            let is_done = |it: &Posted| it.helped(job).saturating_add(it.read) >= get.into.len();
+            !job.is_claimed() || self.posted.as_ref().is_none_or(is_done)
+        })
+    }
+
+    /// `None` if that was not asked for.
+    pub(super) fn take_piece(&mut self, piece: &[u8]) -> Option<()> {
+        let (get, posted) = (self.queue.front()?, self.posted.as_mut()?);
+        let unread = get.into.part(0, get.into.len() - posted.read)?;
+        let into = unread.part(posted.arrived, piece.len())?;
+        // SAFETY: it is a part of what is writable until the get has finished.
+        unsafe { (piece.as_ptr()).copy_to_nonoverlapping(into.start(), into.len()) };
+        posted.arrived += piece.len();
+        Some(())
+    }
+}
+
+impl Posted {
+    /// What the owner has moved.
+    fn helped(&self, job: &Job) -> usize {
+        match self.way {
+            Way::Ring => self.arrived,
+            Way::Kernel => job.written(),
+        }
+    }
+
+    /// How much this end should read now.
+    fn appetite(&mut self, len: usize) -> usize {
+        if self.way == Way::Kernel {
+            return chunk(len);
+        }
+        let now = Instant::now();
+        if self.seen.0 != self.arrived {
+            self.seen = (self.arrived, now);
+        }
+        self.is_patient = now - self.seen.1 < PATIENCE;
+        match self.is_patient {
+            true => 0,
+            false => (4 * self.read)
+                .max(len / 8)
+                .clamp(FIRST_READ, chunk(len).max(FIRST_READ)),
+        }
+    }
 }
 
 impl ShmLink {
@@ -34,15 +114,11 @@ impl ShmLink {
         if self.connect(peer).is_none() {
             return Outcome::Full;
         }
-        let gets = &mut self.neighbours[peer].gets;
-        gets.push_back(Get {
-            into,
-            from,
-            token,
-            read: None,
-        });
-        if gets.len() == 1 && self.read_on(peer, &mut { MAX_COPY }).is_some() {
-            return Outcome::Done(0);
+        let queue = &mut self.neighbours[peer].gets.queue;
+        queue.push_back(Get { into, from, token });
+        if queue.len() == 1 {
+            // It only posts the job.
+            self.read_on(peer, &mut 0);
         }
         note(&mut self.sharing, peer);
         Outcome::Started
@@ -52,43 +128,80 @@ impl ShmLink {
     fn read_on(&mut self, peer: PeerIndex, budget: &mut usize) -> Option<u64> {
         loop {
             let them = self.neighbour(peer).filter(|them| them.is_open())?;
-            let (get, to) = (them.gets.front_mut()?, them.outgoing.as_mut()?);
-            let (into, from) = (get.into, get.from);
-            if get.read.is_none() {
-                to.ring.job().post(address_of(from), into);
-                if to.ring.call() && into.len() > MAX_COPY && to.ring.must_wake() {
-                    to.control.wake();
+            let (gets, to) = (&mut them.gets, them.outgoing.as_mut()?);
+            let &Get { into, from, token } = gets.queue.front()?;
+            let posted = gets.posted.get_or_insert_with(|| {
+                let (way, since) = (gets.ways.choose(into.len()), Instant::now());
+                to.ring.job().post(address_of(from), into, way);
+                if to.ring.call() {
+                    to.notify(into.len() > MAX_COPY);
                 }
+                Posted {
+                    way,
+                    since,
+                    arrived: 0,
+                    read: 0,
+                    seen: (0, since),
+                    is_patient: true,
+                }
+            });
+            let helped = posted.helped(to.ring.job());
+            if helped.saturating_add(posted.read) >= into.len() {
+                // The ring says nothing of itself while the owner is away.
+                if posted.way == Way::Kernel || helped >= posted.read {
+                    (gets.ways).note(into.len(), posted.way, posted.since.elapsed());
+                }
+                gets.posted = None;
+                gets.queue.pop_front();
+                return Some(token);
             }
-            let (read, job) = (get.read.get_or_insert(0), to.ring.job());
-            if job.is_done(into, *read) {
-                return them.gets.pop_front().map(|get| get.token);
-            }
-            let (offset, part) = (*budget > 0).then(|| job.claim_front(into, *read))??;
-            *read += 1;
-            *budget = budget.saturating_sub(part.len());
+            let most = Some(posted.appetite(into.len())).filter(|&most| most.min(*budget) > 0)?;
+            let len = to.ring.job().claim_back(most)?;
+            let offset = into.len().checked_sub(posted.read + len)?;
+            posted.read += len;
+            let way = posted.way;
+            *budget = budget.saturating_sub(len);
             let from = Target::new(peer, from.key, from.offset.wrapping_add(offset as u64));
             // SAFETY: it is a part of `into`, which is writable until the get has finished.
-            if unsafe { self.read(part, from) } != Outcome::Done(0) {
+            if unsafe { self.read(into.part(offset, len)?, from) } != Outcome::Done(0) {
+                return None;
+            }
+            if way == Way::Ring && self.incoming(peer)?.ring.has_frame() {
+                // The owner is back.
                 return None;
             }
         }
     }
 
-    /// Writes a chunk of the neighbour's get, and gives its length.
-    fn help(&mut self, peer: PeerIndex) -> Option<usize> {
-        self.neighbour(peer).filter(|them| them.is_open())?;
-        let destination = self.incoming(peer)?.ring.job().destination()?;
-        self.may_copy(peer, destination)?;
-        let (from, address) = self.incoming(peer)?.ring.job().claim_back()?;
+    /// What the neighbour wants help with.
+    fn offer(&self, peer: PeerIndex) -> Option<Offer> {
+        let them = self.neighbours.get(peer)?;
+        (them.is_open() && them.outgoing.is_some()).then_some(())?;
+        self.incoming(peer)?.ring.job().offer()
+    }
+
+    fn claim(&mut self, peer: PeerIndex, offer: Offer, most: usize) -> Option<(Span, usize)> {
+        let ring = &self.incoming(peer)?.ring;
+        if ring.gate().is_shut() {
+            self.fail(peer, Errno::CONNRESET);
+            return None;
+        }
+        let (from, address) = ring.job().claim_front(offer, most)?;
         if !self.memory.has_lent(from) {
             self.refuse(peer, "it asked for memory that it was not offered");
             return None;
         }
+        Some((from, address))
+    }
+
+    /// Writes a chunk of the neighbour's get, and gives its length.
+    fn help_by_kernel(&mut self, peer: PeerIndex, offer: Offer) -> Option<usize> {
+        self.may_copy(peer, offer.destination)?;
+        let (from, address) = self.claim(peer, offer, chunk(offer.len))?;
         // SAFETY: it is registered, so it is readable.
         let written = unsafe { self.write(from, Target::new(peer, 0, address as u64)) };
         (written == Outcome::Done(0)).then_some(())?;
-        let is_last = self.incoming(peer)?.ring.job().written();
+        let is_last = self.incoming(peer)?.ring.job().count(from.len());
         if let Some(to) = &self.neighbour(peer)?.outgoing
             && is_last
             && to.ring.must_wake()
@@ -98,44 +211,92 @@ impl ShmLink {
         Some(from.len())
     }
 
+    /// Sends some pieces of it, and gives their length.
+    fn help_by_ring(&mut self, peer: PeerIndex, offer: Offer) -> usize {
+        let mut push = || {
+            let to = self.neighbour(peer)?.outgoing.as_mut()?;
+            let most = PIECE.min(to.ring.longest());
+            // A frame that found the ring full goes first.
+            (!std::mem::take(&mut to.was_refused) && to.ring.has_room(most)).then_some(())?;
+            let (from, _) = self.claim(peer, offer, most)?;
+            let to = self.neighbour(peer)?.outgoing.as_mut()?;
+            // SAFETY: it is registered, so it is readable, and there is room for it.
+            unsafe { to.ring.push_piece(from) };
+            to.notify(true);
+            Some(from.len())
+        };
+        (0..BURST / PIECE).map_while(|_| push()).sum()
+    }
+
+    /// The caller may not poll again for long, so it follows pieces for as long as they keep coming.
     #[inline(never)]
     pub(super) fn share(&mut self, sink: &mut dyn Sink) {
-        let mut budget = MAX_COPY;
-        for _ in 0..self.sharing.len() {
-            let Some(peer) = self.sharing.pop_front_if(|_| budget > 0) else {
-                break;
-            };
-            let before = budget;
-            while let Some(token) = self.read_on(peer, &mut budget) {
-                sink.done(token, 0);
-            }
-            while budget > 0
-                && let Some(len) = self.help(peer)
-            {
-                budget = budget.saturating_sub(len);
-            }
-            if budget < before {
-                sink.arriving(peer);
-            }
-            let them = self.neighbour(peer).filter(|them| them.is_open());
-            if them.is_some_and(|them| budget == 0 || !them.gets.is_empty()) {
-                self.sharing.push_back(peer);
+        let (mut budget, mut is_following) = (MAX_COPY, true);
+        while budget > 0 && std::mem::take(&mut is_following) {
+            for _ in 0..self.sharing.len() {
+                let Some(peer) = self.sharing.pop_front_if(|_| budget > 0) else {
+                    break;
+                };
+                is_following |= self.share_with(peer, &mut budget, sink);
             }
         }
     }
 
-    /// Whether there is more to do than to wait for owners' last chunks.
+    /// Returns whether more of the same get is about to come.
+    fn share_with(&mut self, peer: PeerIndex, budget: &mut usize, sink: &mut dyn Sink) -> bool {
+        let (before, them) = (*budget, &self.neighbours[peer]);
+        if let (Some(number), Some(Posted { way: Way::Ring, .. })) =
+            (them.incoming, &them.gets.posted)
+        {
+            *budget = budget.saturating_sub(self.drain_counted(number, sink));
+        }
+        let mut has_finished = false;
+        while let Some(token) = self.read_on(peer, budget) {
+            sink.done(token, 0);
+            has_finished = true;
+        }
+        let is_needed = self.help(peer, budget);
+        if *budget < before {
+            sink.arriving(peer);
+        }
+        let them = &self.neighbours[peer];
+        if them.is_open() && (is_needed || !them.gets.queue.is_empty()) {
+            note(&mut self.sharing, peer);
+        }
+        let is_coming = |it: &Posted| it.way == Way::Ring && (*budget < before || it.is_patient);
+        them.is_open() && !has_finished && them.gets.posted.as_ref().is_some_and(is_coming)
+    }
+
+    /// Returns whether it is to go on later.
+    fn help(&mut self, peer: PeerIndex, budget: &mut usize) -> bool {
+        while let Some(offer) = self.offer(peer) {
+            if *budget == 0 {
+                return true;
+            } else if offer.way == Way::Ring {
+                *budget = budget.saturating_sub(self.help_by_ring(peer, offer));
+                return true;
+            }
+            match self.help_by_kernel(peer, offer) {
+                Some(len) => *budget = budget.saturating_sub(len),
+                None => break,
+            }
+        }
+        false
+    }
+
+    /// Whether there is more to do than to wait for owners' last bytes, or for room.
     pub(super) fn has_share(&self) -> bool {
-        let awaits_owner = |peer| {
-            let them = self.neighbours.get(peer)?;
-            let (get, job) = (them.gets.front()?, them.outgoing.as_ref()?.ring.job());
-            (job.destination().is_none() && !job.is_done(get.into, get.read?)).then_some(())
-        };
-        (self.sharing.iter()).any(|&peer| awaits_owner(peer).is_none())
+        self.sharing.iter().any(|&peer| {
+            let them = &self.neighbours[peer];
+            them.outgoing.as_ref().is_some_and(|to| {
+                let may_help = |offer: Offer| offer.way == Way::Kernel || !to.ring.is_full();
+                them.gets.has_work(to.ring.job()) || self.offer(peer).is_some_and(may_help)
+            })
+        })
     }
 }
 
-pub(super) fn note(sharing: &mut std::collections::VecDeque<PeerIndex>, peer: PeerIndex) {
+pub(super) fn note(sharing: &mut VecDeque<PeerIndex>, peer: PeerIndex) {
     if !sharing.contains(&peer) {
         sharing.push_back(peer);
     }

@@ -18,6 +18,7 @@ mod lanes;
 mod libraries;
 mod limits;
 mod links;
+mod neighbours;
 mod networks;
 mod providers;
 mod regions;

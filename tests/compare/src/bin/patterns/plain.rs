@@ -8,7 +8,7 @@ use mca_runtime::{Buffer, Card, Context, Endpoint, Job, Match};
 use crate::timing::{median, seconds};
 use crate::{CONTROL, DATA, Order, READY, Result};
 
-const COMPUTATIONS: usize = 5;
+const COMPUTATIONS: usize = 15;
 const COMPUTING_TIME: Duration = Duration::from_millis(20);
 
 pub(crate) struct Rank {
@@ -177,8 +177,10 @@ impl Rank {
         })
     }
 
-    /// How long rank 0 waits for a message whose sender computes once it has started it.
+    /// How long rank 0 waits for a message whose sender computes once it has started it. Rank 0
+    /// then computes too.
     fn wait_for_computing_sender(&mut self, order: &Order) -> Result<f64> {
+        self.ring(order)?;
         let (mut buffer, mut samples) = (Buffer::from(order.buffer()), Vec::new());
         for _ in 0..COMPUTATIONS {
             self.barrier()?;
@@ -190,6 +192,7 @@ impl Rank {
             while self.rank == 1 && start.elapsed() < COMPUTING_TIME {}
             buffer = self.endpoint.wait(request).into_result()?.1;
             samples.push(start.elapsed().as_secs_f64());
+            while start.elapsed() < COMPUTING_TIME {}
         }
         Ok(median(samples))
     }

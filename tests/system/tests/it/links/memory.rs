@@ -78,19 +78,28 @@ fn a_long_get_is_finished_by_either_end_or_by_both() {
     const LEN: usize = (9 << 20) + 13;
     let mut from = vec![0; LEN];
     fastrand::Rng::with_seed(1).fill(&mut from);
-    for (owners_polls, polls_left) in [(0, 9), (3, 5), (9, 1)] {
-        let mut into = vec![0; LEN];
-        let (mut owner, mut peer) = long_get(&mut from, LEN, &mut into);
-        (0..owners_polls).for_each(|_| owner.poll());
-        for _ in 0..polls_left {
-            assert!(peer.heard.done.is_empty() && peer.link.arm() == Sleep::No);
+    let mut into = vec![0; LEN];
+    let (mut owner, mut peer) = long_get(&mut from, LEN, &mut into);
+    let key = export(&mut owner, span(&mut from), Access::Read).unwrap();
+    let key = memory(&mut peer).import(0, &key).unwrap();
+    // The first gets go through the ring and through the kernel in turn.
+    for owners_polls in [0, 1, 0, 1, 3, 20, 3, 20] {
+        let mut polls = 0;
+        while peer.heard.done.pop().is_none() {
+            (0..owners_polls).for_each(|_| owner.poll());
+            assert_eq!(peer.link.arm(), Sleep::No);
             peer.poll();
+            polls += 1;
         }
-        assert_eq!(peer.heard.done, [7]);
+        assert!(polls <= 10 && (owners_polls > 0 || polls >= 7), "{polls}");
         owner.poll();
         peer.poll();
-        assert!(owner.link.arm() != Sleep::No && peer.link.arm() != Sleep::No);
+        until(|| owner.link.arm() != Sleep::No);
+        assert!(peer.link.arm() != Sleep::No);
         assert!(std::hint::black_box(&into) == &from);
+        into.fill(0);
+        // SAFETY: the memory is declared before the links.
+        unsafe { memory(&mut peer).get(span(&mut into), Target::new(0, key, 0), 7) };
     }
 }
 
@@ -99,11 +108,11 @@ fn an_owner_helps_only_with_what_it_has_lent_and_only_until_it_is_cut_off() {
     const LEN: usize = 4 << 20;
     for is_cut_off in [false, true] {
         let (mut from, mut into) = (vec![1; LEN], vec![0; LEN]);
-        let lent = if is_cut_off { LEN } else { LEN - 1 };
+        let lent = if is_cut_off { LEN } else { 1000 };
         let (mut owner, mut peer) = long_get(&mut from, lent, &mut into);
         assert!(!is_cut_off || peer.link.drain_peer(0));
         assert_eq!(owner.await_failure().is_hang_up(), is_cut_off);
-        assert!(!std::hint::black_box(&into)[1 << 20..].contains(&1));
+        assert!(!std::hint::black_box(&into).contains(&1));
     }
 }
 

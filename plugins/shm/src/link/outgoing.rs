@@ -1,0 +1,69 @@
+//! The ring to one neighbour, and the ways to make that look at it.
+
+use mca_core::link::Head;
+
+use crate::bell::Bell;
+use crate::control::ControlSocket;
+use crate::ring::Writer;
+
+pub(crate) struct Outgoing {
+    pub(crate) ring: Writer,
+    pub(crate) control: ControlSocket,
+    /// Whether a frame has found the ring full since a piece last gave way.
+    pub(super) was_refused: bool,
+    bell: Option<Bell>,
+}
+
+impl Outgoing {
+    pub(super) fn new(ring: Writer, control: ControlSocket) -> Self {
+        Self {
+            ring,
+            control,
+            was_refused: false,
+            bell: None,
+        }
+    }
+
+    /// Every call is its last act, so the quickest frames need no registers saved.
+    #[inline(always)]
+    pub(super) fn send(&mut self, head: Head, body: &[u8]) -> bool {
+        match self.ring.push_quickly(head, body) {
+            true => !self.ring.may_be_awaited() || self.call_reader(true),
+            false => self.send_any(head[0], head[1], body),
+        }
+    }
+
+    #[inline(never)]
+    pub(super) fn send_any(&mut self, first: u64, second: u64, body: &[u8]) -> bool {
+        let pushed = self.ring.push([first, second], body);
+        self.was_refused |= !pushed;
+        self.notify(true);
+        pushed
+    }
+
+    /// Follows each write.
+    #[inline(always)]
+    pub(super) fn notify(&mut self, may_wake: bool) {
+        if self.ring.may_be_awaited() {
+            self.call_reader(may_wake);
+        }
+    }
+
+    /// Always true.
+    #[cold]
+    #[inline(never)]
+    fn call_reader(&mut self, may_wake: bool) -> bool {
+        let summons = self.ring.summons();
+        let is_unheard = summons.stands() && !summons.answer(self.control.pid, &mut self.bell);
+        if (may_wake && self.ring.must_wake()) || is_unheard {
+            self.control.wake();
+        }
+        std::hint::black_box(true)
+    }
+
+    pub(super) fn set_share(&mut self, share: usize) {
+        if self.ring.set_share(share) {
+            self.notify(true);
+        }
+    }
+}

@@ -1,0 +1,278 @@
+//! The end that reads. What it finds in the ring is checked before it is used.
+
+use std::mem::MaybeUninit;
+use std::ops::Deref;
+use std::os::fd::OwnedFd;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use mca_core::link::{Head, Span};
+use rustix::io::Errno;
+
+use super::*;
+
+/// How many frames are offered together.
+const RUN: usize = 16;
+/// Far more spins than a step takes. A writer that needs more has lost its core.
+const MAX_SPINS: u32 = 20_000;
+
+pub(crate) struct Reader {
+    ring: Ring,
+    /// The last frame whose writer has been given up on, and which is therefore taken whole.
+    stalled: u64,
+    /// The bytes of the laps before this.
+    earlier: usize,
+}
+
+impl Deref for Reader {
+    type Target = Ring;
+
+    #[inline(always)]
+    fn deref(&self) -> &Ring {
+        &self.ring
+    }
+}
+
+/// Takes what a ring carries.
+pub(crate) trait Taker {
+    /// Returns whether it wants more in this drain.
+    fn frame(&mut self, head: Head, body: &[u8]) -> bool;
+
+    /// How many of these it has taken, from the first on.
+    fn frames(&mut self, _frames: &[(Head, &[u8])]) -> usize {
+        0
+    }
+
+    /// There may be a new job.
+    fn call(&mut self) {}
+
+    /// The next bytes of this end's job.
+    fn piece(&mut self, _piece: &[u8]) -> Result<(), Overlong> {
+        Ok(())
+    }
+
+    /// As [`Sink::preview`](mca_core::link::Sink::preview), with the same promise.
+    fn preview(&mut self, _head: Head, _len: usize) -> Option<Span> {
+        None
+    }
+
+    fn previewed(&mut self, _head: Head, _len: usize) {}
+}
+
+/// The writer has gone past the end of the ring, or of a job.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Overlong;
+
+impl Reader {
+    pub(crate) fn open(file: OwnedFd) -> Result<Self, Errno> {
+        let mapping = Mapping::open(file)?;
+        if !(MIN_SIZE..=MAX_SIZE).contains(&mapping.span().len().wrapping_sub(SPARE_ROOM)) {
+            return Err(Errno::INVAL);
+        }
+        Ok(Self {
+            ring: Ring::new(mapping),
+            stalled: 0,
+            earlier: 0,
+        })
+    }
+
+    /// Grows with each byte that is read.
+    pub(crate) fn passed(&self) -> usize {
+        self.earlier.wrapping_add(offset(self.position))
+    }
+
+    /// The next mark without its stamp, if it is of this lap.
+    #[inline(always)]
+    fn next(&self) -> Option<u64> {
+        let mark = self.mark().load(Acquire) ^ self.stamp;
+        (mark >> STAMP_SHIFT == 0).then_some(mark)
+    }
+
+    /// Whether [`Self::drain`] has anything to do.
+    #[inline(always)]
+    pub(crate) fn is_stirring(&self) -> bool {
+        self.next().is_some()
+    }
+
+    /// Whether the next frame is whole.
+    pub(crate) fn has_frame(&self) -> bool {
+        (self.next()).is_some_and(|mark| mark & KIND_MASK != UNFINISHED)
+    }
+
+    /// Hands over what is in the next `most` bytes of the ring, while `taker` wants more. Returns
+    /// whether the writer sleeps and must now be woken.
+    #[inline(always)]
+    pub(crate) fn drain(&mut self, most: usize, taker: &mut impl Taker) -> Result<bool, Overlong> {
+        let Some(mark) = self.next() else {
+            return Ok(false);
+        };
+        let start = self.position;
+        if self.take(mark, taker)? && self.is_stirring() {
+            self.drain_on(start, most, taker)?;
+        }
+        if self.position == start {
+            return Ok(false);
+        }
+        self.shared().consumed.0.store(self.position, Release);
+        Ok(take(&self.flags().writer_sleeps))
+    }
+
+    /// Returns whether to go on.
+    #[inline(always)]
+    fn take(&mut self, mark: u64, taker: &mut impl Taker) -> Result<bool, Overlong> {
+        if mark > MAX_LONG as u64 {
+            return self.take_other(mark, taker);
+        }
+        let (head, body) = self.frame(mark as usize);
+        let wants_more = taker.frame(head, body);
+        self.pass(mark as usize).map(|()| wants_more)
+    }
+
+    #[inline(never)]
+    fn drain_on(
+        &mut self,
+        start: u64,
+        most: usize,
+        taker: &mut impl Taker,
+    ) -> Result<(), Overlong> {
+        let (second, is_due) = (self.position, |position: u64| {
+            position.wrapping_sub(start) < most as u64
+        });
+        while is_due(self.position) && self.take_run(taker) {}
+        if self.position == second {
+            while let Some(mark) = self.next().filter(|_| is_due(self.position))
+                && self.take(mark, taker)?
+            {}
+        }
+        Ok(())
+    }
+
+    /// Offers the next short frames together. Returns whether a whole run was taken. After less,
+    /// the caller does better to collect those than to follow the writer line by line.
+    #[inline(always)]
+    fn take_run(&mut self, taker: &mut impl Taker) -> bool {
+        let mut frames = [const { MaybeUninit::<(Head, &[u8])>::uninit() }; RUN];
+        let (mut ends, mut count) = ([0u32; RUN], 0);
+        let (mut position, stamp, size) = (self.position, self.stamp, self.size());
+        while count < RUN {
+            let len = (self.mark_at(position).load(Acquire) ^ stamp) as usize;
+            if len > SNUG || offset(after(position, len)) > size {
+                break;
+            }
+            frames[count].write(self.frame_at(position, len));
+            position = after(position, len);
+            (ends[count], count) = (position as u32, count + 1);
+        }
+        // SAFETY: so many have been written.
+        let taken = taker.frames(unsafe { frames[..count].assume_init_ref() });
+        let Some(&end) = ends[..count].get(taken.wrapping_sub(1)) else {
+            return false;
+        };
+        self.ring.position = lap(position) + u64::from(end);
+        taken == RUN
+    }
+
+    #[inline(always)]
+    fn frame(&self, len: usize) -> (Head, &[u8]) {
+        self.frame_at(self.position, len)
+    }
+
+    /// `len` is at most [`MAX_LONG`].
+    #[inline(always)]
+    fn frame_at(&self, position: u64, len: usize) -> (Head, &[u8]) {
+        let line = self.line(position);
+        // SAFETY: the frame lies in the mapping, and the writer leaves it alone until it is counted
+        // as consumed.
+        unsafe {
+            let body = std::slice::from_raw_parts(self.line(body_at(position, len)), len);
+            (line.add(8).cast::<Head>().read(), body)
+        }
+    }
+
+    #[inline(always)]
+    fn pass(&mut self, len: usize) -> Result<(), Overlong> {
+        let end = after(self.position, len);
+        if offset(end) > self.size() {
+            return Err(Overlong);
+        }
+        self.ring.position = end;
+        Ok(())
+    }
+
+    /// Any but a plain frame within a lap.
+    #[inline(never)]
+    fn take_other(&mut self, mut mark: u64, taker: &mut impl Taker) -> Result<bool, Overlong> {
+        let previewed = self.frame(0).0;
+        let is_followed = mark & KIND_MASK == UNFINISHED;
+        if is_followed {
+            let Some(last) = self.follow(previewed, taker) else {
+                return Ok(false);
+            };
+            mark = last;
+        }
+        let len = Some((mark & LEN_MASK) as usize).filter(|&len| len <= MAX_LONG);
+        let (head, body) = self.frame(len.ok_or(Overlong)?);
+        let (len, mut wants_more) = (body.len(), true);
+        match mark & KIND_MASK {
+            _ if is_followed => {
+                taker.previewed(previewed, len);
+                wants_more = false;
+            }
+            CALL => taker.call(),
+            PIECE => taker.piece(body)?,
+            _ => wants_more = taker.frame(head, body),
+        }
+        match (mark >> SHARE_SHIFT) as usize * PAGE {
+            0 => self.pass(len)?,
+            share => {
+                let end = offset(after(self.position, len));
+                let touched = self.touched.max(end);
+                self.earlier = self.earlier.wrapping_add(end - FIRST);
+                if touched > share {
+                    self.mapping.give_back(share);
+                }
+                self.ring.touched = touched.min(share);
+                self.ring.start_lap();
+            }
+        }
+        Ok(wants_more)
+    }
+
+    /// Copies an unfinished frame to its place as it is written, and gives its last mark.
+    fn follow(&mut self, head: Head, taker: &mut impl Taker) -> Option<u64> {
+        // SAFETY: it lies in the frame's first cell, and was written before the mark.
+        let len = unsafe { self.line(self.position).add(PREFIX).cast::<usize>().read() };
+        (self.stalled != self.position && len <= MAX_LONG).then_some(())?;
+        let into = taker.preview(head, len)?.part(0, len)?;
+        let (from, mut done, mut spins) = (self.line(body_at(self.position, len)), 0, 0);
+        while let Some(mark) = self.next().filter(|_| spins < MAX_SPINS) {
+            let written = (mark & LEN_MASK) as usize;
+            let Some(part) = into.part(done, written.wrapping_sub(done)) else {
+                break;
+            };
+            if !part.is_empty() {
+                // SAFETY: that much has been written, and the taker's span is writable.
+                unsafe {
+                    from.add(done)
+                        .copy_to_nonoverlapping(part.start(), part.len())
+                };
+                (done, spins) = (written, 0);
+            }
+            if mark & KIND_MASK == 0 && done == len {
+                return Some(mark);
+            }
+            spins += 1;
+        }
+        self.stalled = self.position;
+        None
+    }
+
+    /// Says how much of the ring this end wants resident.
+    pub(crate) fn set_share(&self, share: usize) {
+        self.flags().readers_share.store(share, Relaxed);
+    }
+
+    /// Asks to be woken by the next frame.
+    pub(crate) fn arm(&self) -> Armed {
+        Armed::new(&self.flags().reader_sleeps, || self.has_frame())
+    }
+}

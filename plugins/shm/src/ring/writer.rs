@@ -1,0 +1,354 @@
+//! The end that writes.
+
+use std::ops::Deref;
+use std::os::fd::OwnedFd;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use mca_core::link::{Head, Span};
+use mca_sys::{copy, copy_shared};
+use rustix::io::Result;
+
+use super::*;
+
+/// A long frame is shown as it is written, so that the reader can copy out one step while the next is
+/// copied in. Shorter steps cost more than they gain.
+const STEP: usize = 16 << 10;
+
+/// A burst of small frames would else wait for each line in turn to come back from the reader.
+const AHEAD: usize = 4 * LINE;
+/// While its reader keeps up, a lap of small frames ends here, and so stays in the cache.
+const SHORT_LAP: usize = 128 << 10;
+
+pub(crate) struct Writer {
+    ring: Ring,
+    /// A frame that ends before this has room, and does not end the lap.
+    limit: u64,
+    /// Up to here, a cell may start with bytes of an old body that look like a mark.
+    dirty_until: u64,
+    /// This end's wish, and the share that this lap began with.
+    own_share: usize,
+    share: usize,
+    /// Where the reader was when last seen, and when what waits for room was refused.
+    consumed: u64,
+    refused_at: Option<u64>,
+    /// Where the last call ended.
+    called: u64,
+}
+
+impl Deref for Writer {
+    type Target = Ring;
+
+    #[inline(always)]
+    fn deref(&self) -> &Ring {
+        &self.ring
+    }
+}
+
+/// Room for a frame.
+#[derive(Clone, Copy)]
+struct Room {
+    /// Whether the next frame's mark is this end's to clear.
+    has_next: bool,
+    /// The next lap's share if the frame ends this one, else 0.
+    next_share: usize,
+}
+
+const PLENTY: Room = Room {
+    has_next: true,
+    next_share: 0,
+};
+
+impl Writer {
+    /// A new ring of at most `size`, and the file for its reader. Its share is at most `first` until the
+    /// reader has stated one.
+    pub(crate) fn create(size: usize, [first, share]: [usize; 2]) -> Result<(Self, OwnedFd)> {
+        let size = size.next_multiple_of(PAGE).clamp(MIN_SIZE, MAX_SIZE);
+        let (mapping, file) = Mapping::create(size + SPARE_ROOM)?;
+        let writer = Self {
+            ring: Ring::new(mapping),
+            limit: 0,
+            dirty_until: 0,
+            own_share: share,
+            share: share.min(first).min(size),
+            consumed: 0,
+            refused_at: None,
+            called: 0,
+        };
+        Ok((writer, file))
+    }
+
+    /// False if there is no room.
+    #[inline(always)]
+    pub(crate) fn push(&mut self, head: Head, body: &[u8]) -> bool {
+        let room = (body.len() <= MAX_LONG).then(|| self.await_room(body.len()));
+        (room.flatten()).is_some_and(|room| {
+            // SAFETY: `fill` is given room for the body.
+            self.write(room, 0, head, body.len(), |ring| unsafe {
+                fill(ring, head, body)
+            });
+            true
+        })
+    }
+
+    /// As [`Self::push`], for a frame that needs no call and surely has room. False for any other.
+    #[inline(always)]
+    pub(crate) fn push_quickly(&mut self, head: Head, body: &[u8]) -> bool {
+        let is_quick = body.len() <= LINE - PREFIX && after(self.position, body.len()) < self.limit;
+        if is_quick {
+            prefetch_to_write(self.line(self.position).wrapping_add(AHEAD));
+            // SAFETY: there is room for the body.
+            self.write(PLENTY, 0, head, body.len(), |ring| unsafe {
+                fill(ring, head, body)
+            });
+        }
+        is_quick
+    }
+
+    /// The longest body that never runs past the share.
+    pub(crate) fn longest(&self) -> usize {
+        (reserve(self.share) - LINE).min(MAX_LONG)
+    }
+
+    /// Tells the reader to look at the job, unless it has yet to hear the last call.
+    pub(crate) fn call(&mut self) -> bool {
+        if self.shared().consumed.0.load(Acquire) < self.called {
+            return true;
+        }
+        self.room(0).is_some_and(|room| {
+            self.write(room, CALL, [0; 2], 0, |_| ());
+            self.called = self.position;
+            true
+        })
+    }
+
+    /// Writes the next bytes of a job, which others may be changing.
+    ///
+    /// # Safety
+    ///
+    /// `from` must be readable, and no longer than [`Self::has_room`] has just allowed.
+    pub(crate) unsafe fn push_piece(&mut self, from: Span) {
+        let Some(room) = self.room(from.len()) else {
+            return;
+        };
+        self.write(room, PIECE, [0; 2], from.len(), |ring| {
+            let into = ring.line(body_at(ring.position, from.len()));
+            // SAFETY: the caller's promise.
+            unsafe { copy_shared(from.start(), into, from.len()) };
+        });
+    }
+
+    #[inline(always)]
+    fn write(&mut self, room: Room, kind: u64, head: Head, len: usize, fill: impl FnOnce(&Ring)) {
+        let (line, end) = (self.line(self.position), after(self.position, len));
+        // SAFETY: the frame and the mark after it lie in the mapping, and the reader has finished
+        // with them.
+        unsafe {
+            if end < self.dirty_until && room.has_next {
+                self.mark_at(end).store(0, Relaxed);
+            }
+            fill(&self.ring);
+            if kind != 0 || len < 2 * STEP {
+                set_head(line, head);
+            }
+        }
+        let ending = ((room.next_share / PAGE) as u64) << SHARE_SHIFT;
+        (self.mark()).store(self.stamp | ending | kind | len as u64, Release);
+        if len > CELL - PREFIX {
+            self.soil();
+        }
+        self.ring.position = end;
+        if room.next_share > 0 {
+            self.start_lap(room.next_share);
+        }
+    }
+
+    /// Has marks cleared for the rest of this lap, and all of the next.
+    #[inline(always)]
+    fn soil(&mut self) {
+        self.dirty_until = lap(self.position).saturating_add(2 << 32);
+    }
+
+    #[cold]
+    fn start_lap(&mut self, share: usize) {
+        if share != self.share {
+            self.soil();
+        }
+        self.ring.touched = self.touched.max(offset(self.position)).min(share);
+        self.ring.start_lap();
+        (self.share, self.limit) = (share, 0);
+    }
+
+    pub(crate) fn has_room(&mut self, len: usize) -> bool {
+        self.await_room(len).is_some()
+    }
+
+    /// For one who will wait if there is none.
+    #[inline(always)]
+    fn await_room(&mut self, len: usize) -> Option<Room> {
+        let room = self.room(len);
+        self.refused_at = room.is_none().then_some(self.consumed);
+        room
+    }
+
+    #[inline(always)]
+    fn room(&mut self, len: usize) -> Option<Room> {
+        let end = after(self.position, len);
+        match end < self.limit {
+            true => Some(PLENTY),
+            false => self.look_for_room(end),
+        }
+    }
+
+    #[inline(never)]
+    fn look_for_room(&mut self, end: u64) -> Option<Room> {
+        let (consumed, lap) = (self.shared().consumed.0.load(Acquire), lap(self.position));
+        let free = match lap.wrapping_sub(super::lap(consumed)) >> 32 {
+            0 => usize::MAX,
+            // The reader has yet to give back what lies past the share.
+            1 => offset(consumed).min(self.share),
+            _ => 0,
+        };
+        let share = self.next_share();
+        let last_start = last_start(share.min(self.share));
+        let is_short = offset(self.position) <= SHORT_LAP;
+        let stop = if is_short {
+            last_start.min(SHORT_LAP)
+        } else {
+            last_start
+        };
+        self.limit = lap + free.min(stop + 1) as u64;
+        self.consumed = consumed;
+        let is_idle = is_short && end.wrapping_sub(consumed) <= PAGE as u64;
+        let is_last = offset(end) > if is_idle { stop } else { last_start };
+        if offset(end) > stop && !is_last {
+            // The last lap may not have come this far.
+            self.soil();
+        }
+        (offset(end) <= free).then_some(Room {
+            // Else it is that of a frame of the last lap.
+            has_next: offset(end) < free && !is_last,
+            next_share: if is_last { share } else { 0 },
+        })
+    }
+
+    fn next_share(&self) -> usize {
+        let own = self.own_share.min(self.size());
+        match self.flags().readers_share.load(Relaxed) {
+            0 => own.min(self.share),
+            theirs => own.min(theirs.max(PAGE) / PAGE * PAGE),
+        }
+    }
+
+    /// Takes note of both ends' wishes. If they leave it too many pages it ends the lap, and says so.
+    pub(crate) fn set_share(&mut self, share: usize) -> bool {
+        (self.own_share, self.limit) = (share, 0);
+        let next_share = self.next_share();
+        let has_room = self.exceeds(next_share) && self.room(0).is_some();
+        if has_room {
+            let has_next = false;
+            self.write(
+                Room {
+                    has_next,
+                    next_share,
+                },
+                CALL,
+                [0; 2],
+                0,
+                |_| (),
+            );
+        }
+        has_room
+    }
+
+    /// Whether the reader may have asked to hear of what has just been written.
+    #[inline(always)]
+    pub(crate) fn may_be_awaited(&self) -> bool {
+        compiler_fence(SeqCst);
+        (self.flags().reader_sleeps.load(Relaxed) != 0) | self.summons().stands()
+    }
+
+    /// Whether the reader sleeps and must now be woken.
+    #[inline(always)]
+    pub(crate) fn must_wake(&self) -> bool {
+        take(&self.flags().reader_sleeps)
+    }
+
+    /// Whether the last frame was refused, and the reader has taken nothing since.
+    pub(crate) fn is_full(&self) -> bool {
+        self.refused_at == Some(self.shared().consumed.0.load(Acquire))
+    }
+
+    /// Asks to be woken if a refused frame is waiting for room.
+    pub(crate) fn arm(&mut self) -> Armed {
+        if self.refused_at.is_none() {
+            return Armed::Already;
+        }
+        let armed = Armed::new(&self.flags().writer_sleeps, || !self.is_full());
+        self.refused_at.take_if(|_| armed == Armed::Needless);
+        armed
+    }
+}
+
+/// What a lap leaves of its share for its last frame.
+fn reserve(share: usize) -> usize {
+    ((share - FIRST) / 2).min(MAX_LONG + LINE)
+}
+
+fn last_start(share: usize) -> usize {
+    share - reserve(share)
+}
+
+/// Word by word: one wide load of two words just stored would wait for every earlier store, and so
+/// for the reader's core to give up the last frame's line.
+#[inline(always)]
+unsafe fn set_head(line: *mut u8, head: Head) {
+    // SAFETY: the caller has room for a frame there.
+    unsafe {
+        line.add(8).cast::<u64>().write_volatile(head[0]);
+        line.add(16).cast::<u64>().write_volatile(head[1]);
+    }
+}
+
+/// Writes the next frame's body.
+///
+/// # Safety
+///
+/// There must be room for it.
+#[inline(always)]
+unsafe fn fill(ring: &Ring, head: Head, body: &[u8]) {
+    let (line, into) = (
+        ring.line(ring.position),
+        ring.line(body_at(ring.position, body.len())),
+    );
+    // SAFETY: the caller's promise.
+    unsafe {
+        if body.len() <= LINE - PREFIX {
+            return copy(body.as_ptr(), into, body.len());
+        } else if body.len() <= SNUG {
+            // The reader spins on the first line, so that is written last and all at once.
+            let (first, rest) = body.split_at(LINE - PREFIX);
+            (rest.as_ptr()).copy_to_nonoverlapping(into.add(first.len()), rest.len());
+            return first.as_ptr().copy_to_nonoverlapping(into, first.len());
+        }
+        let mut done = 0;
+        while body.len() - done >= 2 * STEP {
+            (body.as_ptr().add(done)).copy_to_nonoverlapping(into.add(done), STEP);
+            if done == 0 {
+                set_head(line, head);
+                line.add(PREFIX).cast::<usize>().write(body.len());
+            }
+            done += STEP;
+            (ring.mark()).store(ring.stamp | UNFINISHED | done as u64, Release);
+        }
+        (body.as_ptr().add(done)).copy_to_nonoverlapping(into.add(done), body.len() - done);
+    }
+}
+
+#[inline(always)]
+fn prefetch_to_write(_line: *const u8) {
+    // SAFETY: a prefetch is a hint, and cannot fault.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::asm!("prefetchw [{}]", in(reg) _line, options(nostack, readonly, preserves_flags));
+    }
+}
