@@ -1,8 +1,10 @@
 /* What the hardware and the kernel do with no library at all: a flag and one core's memcpy out of
- * shared memory, or a polled socket.  Usage: floor memory|socket CPU CPU ORDERS */
+ * shared memory, a polled socket, or joining a PMIx job.
+ * Usage: floor memory|socket CPU CPU ORDERS, or under mpirun with any one argument */
 
 #define _GNU_SOURCE
 #include <arpa/inet.h>
+#include <dlfcn.h>
 #include <errno.h>
 #include <netinet/tcp.h>
 #include <sched.h>
@@ -136,8 +138,24 @@ static void start_ranks(char **cpus)
     require(setsockopt(connection, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on) == 0, "TCP_NODELAY");
 }
 
+static int join_and_leave(void)
+{
+    struct { char job[256]; uint32_t rank; } me;
+    double start = now();
+    void *pmix = dlopen("libpmix.so.2", RTLD_LAZY);
+    require(pmix != NULL, "libpmix");
+    int (*init)(void *, void *, size_t) = dlsym(pmix, "PMIx_Init");
+    int (*fence)(void *, size_t, void *, size_t) = dlsym(pmix, "PMIx_Fence");
+    int (*finalize)(void *, size_t) = dlsym(pmix, "PMIx_Finalize");
+    require(init(&me, NULL, 0) == 0 && fence(NULL, 0, NULL, 0) == 0, "PMIx");
+    answer(now() - start);
+    return finalize(NULL, 0);
+}
+
 int main(int argc, char **argv)
 {
+    if (argc == 2)
+        return join_and_leave();
     require(argc == 5, "usage: floor memory|socket CPU CPU ORDERS");
     in_memory = strcmp(argv[1], "memory") == 0;
     offered = shared(2 * sizeof *offered);

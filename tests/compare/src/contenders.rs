@@ -9,6 +9,8 @@ pub(crate) enum Program {
     /// The same program through MPI.
     Mpi(Settings),
     Floor(&'static str),
+    /// It only joins the job.
+    PmixFloor,
     /// `mca-perf`'s puts.
     OursPut,
     /// `mca-perf` over links shaped to these Mb/s.
@@ -55,6 +57,7 @@ pub(crate) const OFI: Contender = entry("ofi", Program::Ours(BY_OFI, None));
 pub(crate) const PUT: Contender = entry("shm put", Program::OursPut);
 pub(crate) const MEMORY: Contender = entry("memcpy", Program::Floor("memory"));
 pub(crate) const SOCKET: Contender = entry("socket", Program::Floor("socket"));
+pub(crate) const PMIX: Contender = entry("PMIx", Program::PmixFloor);
 pub(crate) const PERFTEST: Contender = entry("ucx_perftest", Program::UcxPerftest);
 pub(crate) const ONE_LINK: Contender = entry("1 Gb/s", Program::OursOverLinks(&[1000]));
 pub(crate) const EVEN_LINKS: Contender = entry("1 + 1 Gb/s", Program::OursOverLinks(&[1000, 1000]));

@@ -126,6 +126,10 @@ pub(crate) fn of(group: Group) -> Vec<Heat> {
         ranks,
         ..Heat::new(SHM, MPI_SHM)
     };
+    let starting = |ours, peers| Heat {
+        floor: Some(PMIX),
+        ..Heat::new(ours, peers).ahead("start-up", &[0], 2.0)
+    };
     let thin = |ours, peers, latency| {
         let heat = Heat::new(ours, peers).ahead("ping-pong", &[8], 1.0 / latency);
         vec![heat.ahead("window", &[MIB], 0.9)]
@@ -176,8 +180,8 @@ pub(crate) fn of(group: Group) -> Vec<Heat> {
             vec![crowd(4), crowd(16), idle, memory(64), memory(256)]
         }
         Group::Start => vec![
-            Heat::new(SHM, MPI_SHM).ahead("start-up", &[0], 2.0),
-            Heat::new(TCP, MPI_TCP).ahead("start-up", &[0], 2.0),
+            starting(SHM, MPI_SHM),
+            starting(TCP, MPI_TCP),
             Heat::new(UCX, MPI_UCX).ahead("process", &[0], 1.0),
             Heat::new(OFI, MPI_OFI).ahead("process", &[0], 1.0),
         ],

@@ -122,6 +122,7 @@ impl<'a> Runner<'a> {
                 floor.arg(kind).args(cpus).arg(pipe);
                 return floor;
             }
+            Program::PmixFloor => ("floor", &[][..], None),
             Program::Mpi(environment) => ("mpi", environment, None),
             other => unreachable!("{other:?} takes no orders"),
         };

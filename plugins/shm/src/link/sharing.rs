@@ -12,6 +12,7 @@ use mca_core::link::{Outcome, PeerIndex, Sink, Span, Target};
 use rustix::io::Errno;
 
 use super::ShmLink;
+use super::ways::Ways;
 use crate::job::{Job, Offer, Way, chunk};
 use crate::memory::address_of;
 
@@ -23,10 +24,8 @@ const MAX_COPY: usize = 1 << 20;
 const PIECE: usize = 16 << 10;
 /// What the owner puts in the ring before it looks at its own.
 const BURST: usize = 64 << 10;
-/// After this long without a piece, the reader takes the owner to be busy.
-const PATIENCE: Duration = Duration::from_micros(4);
-/// The least that it then reads. It takes ever more while the owner stays away.
-const FIRST_READ: usize = 32 << 10;
+/// After this long without a piece, the reader takes the owner to be busy. It may be reading too.
+const PATIENCE: Duration = Duration::from_micros(20);
 
 pub(crate) struct Get {
     into: Span,
@@ -43,7 +42,7 @@ pub(crate) struct Posted {
     read: usize,
     /// How many had arrived at the last look, and since when no more have.
     seen: (usize, Instant),
-    /// Whether that was lately.
+    /// Whether the owner is taken to be sending pieces.
     is_patient: bool,
 }
 
@@ -52,7 +51,9 @@ pub(crate) struct Posted {
 pub(crate) struct Gets {
     queue: VecDeque<Get>,
     posted: Option<Posted>,
-    ways: super::ways::Ways,
+    ways: Ways,
+    /// Whether the owner had no part in the last one that was to come through the ring.
+    was_unhelped: bool,
 }
 
 impl Gets {
@@ -84,22 +85,14 @@ impl Posted {
         }
     }
 
-    /// How much this end should read now.
-    fn appetite(&mut self, len: usize) -> usize {
-        if self.way == Way::Kernel {
-            return chunk(len);
-        }
+    /// Whether a piece is to be waited for.
+    fn awaits_piece(&mut self) -> bool {
         let now = Instant::now();
         if self.seen.0 != self.arrived {
-            self.seen = (self.arrived, now);
+            (self.seen, self.is_patient) = ((self.arrived, now), true);
         }
-        self.is_patient = now - self.seen.1 < PATIENCE;
-        match self.is_patient {
-            true => 0,
-            false => (4 * self.read)
-                .max(len / 8)
-                .clamp(FIRST_READ, chunk(len).max(FIRST_READ)),
-        }
+        self.is_patient &= now - self.seen.1 < PATIENCE;
+        self.is_patient
     }
 }
 
@@ -127,11 +120,18 @@ impl ShmLink {
     /// Goes on with the oldest get, and gives its token if it has finished.
     fn read_on(&mut self, peer: PeerIndex, budget: &mut usize) -> Option<u64> {
         loop {
+            // An end that reads through the kernel sends no pieces meanwhile, so both take the ring or neither gains.
+            let theirs = (self.neighbours[peer].gets.posted.is_none()).then(|| {
+                self.offer(peer)
+                    .map(|it| it.way)
+                    .filter(|&way| way == Way::Ring)
+            });
             let them = self.neighbour(peer).filter(|them| them.is_open())?;
             let (gets, to) = (&mut them.gets, them.outgoing.as_mut()?);
             let &Get { into, from, token } = gets.queue.front()?;
             let posted = gets.posted.get_or_insert_with(|| {
-                let (way, since) = (gets.ways.choose(into.len()), Instant::now());
+                let way = theirs.flatten().unwrap_or(gets.ways.choose(into.len()));
+                let since = Instant::now();
                 to.ring.job().post(address_of(from), into, way);
                 if to.ring.call() {
                     to.notify(into.len() > MAX_COPY);
@@ -142,7 +142,7 @@ impl ShmLink {
                     arrived: 0,
                     read: 0,
                     seen: (0, since),
-                    is_patient: true,
+                    is_patient: way == Way::Ring && !gets.was_unhelped,
                 }
             });
             let helped = posted.helped(to.ring.job());
@@ -151,12 +151,17 @@ impl ShmLink {
                 if posted.way == Way::Kernel || helped >= posted.read {
                     (gets.ways).note(into.len(), posted.way, posted.since.elapsed());
                 }
+                if posted.way == Way::Ring {
+                    gets.was_unhelped = helped == 0;
+                }
                 gets.posted = None;
                 gets.queue.pop_front();
                 return Some(token);
             }
-            let most = Some(posted.appetite(into.len())).filter(|&most| most.min(*budget) > 0)?;
-            let len = to.ring.job().claim_back(most)?;
+            if *budget == 0 || posted.awaits_piece() {
+                return None;
+            }
+            let len = to.ring.job().claim_back(chunk(into.len()))?;
             let offset = into.len().checked_sub(posted.read + len)?;
             posted.read += len;
             let way = posted.way;
