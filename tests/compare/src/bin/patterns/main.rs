@@ -15,6 +15,7 @@ use mca_coll::{Group, Reduction};
 use mca_runtime::Context;
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
+type Measure = Box<dyn FnMut(&Order) -> Result<f64>>;
 
 const DATA: u64 = 1;
 const READY: u64 = 2;
@@ -52,7 +53,7 @@ fn main() -> Result {
     let mut arguments = std::env::args().skip(1).rev();
     let mut orders = File::open(arguments.next().ok_or("no pipe of orders is named")?)?;
     let rank = job.rank;
-    let mut measure: Box<dyn FnMut(&Order) -> Result<f64>> = match arguments.next() {
+    let mut measure: Measure = match arguments.next() {
         Some(style) => {
             let shared = shared::Rank::new(job, &style)?;
             Box::new(move |order| shared.measure(order))
