@@ -94,7 +94,7 @@ pub struct Engine {
     next_tick: Duration,
     /// Whether a link may be holding frames back.
     unflushed: bool,
-    /// Whether a link that paces gets has been given a message, and may not have been polled since.
+    /// Whether a link that paces gets has been given one, and may not have been polled since.
     has_new_gets: bool,
     /// Whether some peer is reached by a link that is cheap to poll.
     has_cheap_link: bool,

@@ -327,10 +327,11 @@ impl Link for ShmLink {
     }
 
     fn send_long(&mut self, peer: PeerIndex, head: Head, body: &[u8]) -> bool {
-        let to = self
-            .connect(peer)
-            .filter(|to| body.len() <= to.ring.longest());
-        to.is_some_and(|to| to.send_any(head[0], head[1], body))
+        self.connect(peer).is_some_and(|to| {
+            body.len() <= to.ring.longest()
+                && to.ring.can_spare(body.len())
+                && to.send_any(head[0], head[1], body)
+        })
     }
 
     fn poll(&mut self, sink: &mut dyn Sink) {

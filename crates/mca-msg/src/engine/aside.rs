@@ -38,6 +38,7 @@ impl Engine {
         let request = (state.requests).insert(Stage::Posted, arrival.status, buffer.span(), buffer);
         state.give(request.index, message.name, arrival);
         self.run_pending();
+        self.begin_gets();
         request
     }
 }

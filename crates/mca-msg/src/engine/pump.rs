@@ -305,10 +305,7 @@ impl Engine {
         self.use_link(link);
         let slot = &mut self.links[link];
         let most = match (transfer.owner, transfer.verb) {
-            (Owner::Message(_), Verb::Get(_)) if slot.abilities.paces_gets => {
-                self.has_new_gets = true;
-                MAX_PACED
-            }
+            (Owner::Message(_), Verb::Get(_)) if slot.abilities.paces_gets => MAX_PACED,
             _ if slot.abilities.copies_on_cpu => MAX_COPY,
             _ => MAX_PIECE,
         };
@@ -325,7 +322,11 @@ impl Engine {
                     (slot.link.remote_memory()).map(|it| it.put(span, target(key), token))
                 }
                 Verb::Get(key) => {
-                    (slot.link.remote_memory()).map(|it| it.get(span, target(key), token))
+                    let outcome =
+                        (slot.link.remote_memory()).map(|it| it.get(span, target(key), token));
+                    self.has_new_gets |=
+                        outcome == Some(Outcome::Started) && slot.abilities.paces_gets;
+                    outcome
                 }
                 Verb::Atomic(key, operation) => {
                     (slot.link.remote_memory()).map(|it| it.atomic(operation, target(key), token))

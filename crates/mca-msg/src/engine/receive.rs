@@ -111,6 +111,7 @@ impl Engine {
         if self.state.has_detours {
             if self.seek_aside(index) {
                 self.run_pending();
+                self.begin_gets();
                 return;
             }
             found = self.state.unexpected.find(wanted);

@@ -164,6 +164,7 @@ impl Engine {
             // Its pieces were only queued, and the caller may now compute for a long time.
             self.run_pending();
         }
+        self.begin_gets();
         request
     }
 
@@ -237,6 +238,7 @@ impl Engine {
         }
         self.state.piece_done(Owner::Operation(operation), 0);
         self.run_pending();
+        self.begin_gets();
         request
     }
 

@@ -17,7 +17,7 @@ const SPINS_PER_CLOCK: u32 = 64;
 const SPINS_PER_YIELD: u32 = 4;
 
 impl Endpoint {
-    /// Moves what can move without waiting, up to about 1 MiB of copying. Returns whether anything
+    /// Moves what can move without waiting, with 1 to 3 MiB of copying at most. Returns whether anything
     /// did.
     #[inline]
     pub fn progress(&mut self) -> bool {

@@ -25,6 +25,7 @@ impl ShmLink {
         }
         for (_, from) in &mut self.inlets.all {
             from.ring.set_share(share);
+            from.told = 0;
             from.trim(share);
         }
     }

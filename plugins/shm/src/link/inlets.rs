@@ -25,7 +25,7 @@ pub(crate) struct Incoming {
     pub(super) is_used: bool,
     is_watched: bool,
     /// The share that its writer was last woken to shrink it to.
-    told: usize,
+    pub(super) told: usize,
 }
 
 impl Incoming {

@@ -109,15 +109,16 @@ impl ShmLink {
         }
         let queue = &mut self.neighbours[peer].gets.queue;
         queue.push_back(Get { into, from, token });
-        if queue.len() == 1 {
-            // It only posts the job.
-            self.read_on(peer, &mut 0);
+        // This copies nothing, but the owner may have done it all before this end looks again.
+        if queue.len() == 1 && self.read_on(peer, &mut 0).is_some() {
+            return Outcome::Done(0);
         }
         note(&mut self.sharing, peer);
         Outcome::Started
     }
 
     /// Goes on with the oldest get, and gives its token if it has finished.
+    #[must_use]
     fn read_on(&mut self, peer: PeerIndex, budget: &mut usize) -> Option<u64> {
         loop {
             // An end that reads through the kernel sends no pieces meanwhile, so both take the ring or neither gains.
@@ -222,7 +223,7 @@ impl ShmLink {
             let to = self.neighbour(peer)?.outgoing.as_mut()?;
             let most = PIECE.min(to.ring.longest());
             // A frame that found the ring full goes first.
-            (!std::mem::take(&mut to.was_refused) && to.ring.has_room(most)).then_some(())?;
+            (!std::mem::take(&mut to.was_refused) && to.ring.await_spare(most)).then_some(())?;
             let (from, _) = self.claim(peer, offer, most)?;
             let to = self.neighbour(peer)?.outgoing.as_mut()?;
             // SAFETY: it is registered, so it is readable, and there is room for it.

@@ -104,9 +104,9 @@ impl Writer {
         is_quick
     }
 
-    /// The longest body that never runs past the share.
+    /// The longest body that leaves room to spare in an empty ring.
     pub(crate) fn longest(&self) -> usize {
-        (reserve(self.share) - LINE).min(MAX_LONG)
+        ((self.share - FIRST) / 3).min(MAX_LONG)
     }
 
     /// Tells the reader to look at the job, unless it has yet to hear the last call.
@@ -125,7 +125,7 @@ impl Writer {
     ///
     /// # Safety
     ///
-    /// `from` must be readable, and no longer than [`Self::has_room`] has just allowed.
+    /// `from` must be readable, and no longer than [`Self::await_spare`] has just allowed.
     pub(crate) unsafe fn push_piece(&mut self, from: Span) {
         let Some(room) = self.room(from.len()) else {
             return;
@@ -178,8 +178,28 @@ impl Writer {
         (self.share, self.limit) = (share, 0);
     }
 
-    pub(crate) fn has_room(&mut self, len: usize) -> bool {
-        self.await_room(len).is_some()
+    /// Whether a body of up to [`Self::longest`] fits and leaves room for other frames, which must not
+    /// wait for the reader because of one that could have gone another way.
+    pub(crate) fn can_spare(&mut self, len: usize) -> bool {
+        let end = after(self.position, len);
+        let margin = ((self.share - FIRST) / 8).min(MAX_BODY + PAGE);
+        if end + (margin as u64) < self.limit {
+            return true;
+        }
+        let has_room = self.look_for_room(end).is_some();
+        let (last_start, read) = (last_start(self.share), offset(self.consumed));
+        let left = match lap(self.consumed) == lap(self.position) {
+            true => last_start.saturating_sub(offset(end)) + read.saturating_sub(FIRST),
+            false => read.min(last_start).saturating_sub(offset(end)),
+        };
+        has_room && (left >= margin || self.consumed == self.position)
+    }
+
+    /// The same, for one who will wait if it cannot.
+    pub(crate) fn await_spare(&mut self, len: usize) -> bool {
+        let can_spare = self.can_spare(len);
+        self.refused_at = (!can_spare).then_some(self.consumed);
+        can_spare
     }
 
     /// For one who will wait if there is none.

@@ -18,8 +18,16 @@ fn pair() -> [Endpoint; 2] {
 
 #[test]
 fn a_receive_of_any_length_needs_nothing_of_a_sender_that_computes() {
-    let [mut sender, mut receiver] = pair();
-    for len in [8, 32 << 10, 33 << 10, 100_000, 256 << 10, 300_000, 3 << 20] {
+    for len in [
+        8,
+        32 << 10,
+        33 << 10,
+        128 << 10,
+        256 << 10,
+        300_000,
+        3 << 20,
+    ] {
+        let [mut sender, mut receiver] = pair();
         // More than the ring holds, where they are long.
         let sends = [(); 8].map(|()| sender.isend(1, 1, pattern(len as u64, len)));
         for _ in sends {
@@ -45,6 +53,21 @@ fn a_send_of_up_to_a_mebibyte_ends_while_its_receiver_computes() {
         assert!(sender.wait_timeout(send, Duration::from_secs(30)).is_some());
         verify(1, receiver.wait(receive).into_result().unwrap().1.bytes());
     }
+}
+
+#[test]
+fn a_long_message_leaves_room_for_short_ones_while_its_receiver_computes() {
+    let [mut sender, mut receiver] = pair();
+    let send = sender.isend(1, 1, pattern(1, 8 << 20));
+    let receive = receiver.irecv(Match::new(0, 1), vec![0; 8 << 20]);
+    receiver.progress();
+    (0..100).for_each(|_| _ = sender.progress());
+    assert!(sender.try_send(Default::default(), 1, 2, &[0; 32 << 10]));
+    until(|| {
+        sender.progress();
+        (receiver.test(receive)).is_some_and(|done| done.result.is_ok())
+    });
+    assert!(sender.wait(send).result.is_ok());
 }
 
 /// A hub, and so many ends that have each reached it.
