@@ -23,15 +23,24 @@ pub enum Location {
     Pinned,
 }
 
+/// What a link needs of a GPU to register its memory.
+pub trait GpuContext {
+    /// The number by which this process knows it.
+    fn ordinal(&self) -> u32;
+
+    /// Prepares `span` to be registered with an RDMA card, and gives its dma-buf if the driver has those.
+    fn open_to_cards(&self, span: Span) -> Result<Option<DmaBuf>, String>;
+
+    /// Runs `call` with this GPU's context current, as other libraries need it.
+    fn enter(&self, call: &mut dyn FnMut()) -> Result<(), String>;
+}
+
 /// An open GPU. Its methods work from any thread, and leave that thread's current context as it was.
 ///
 /// # Safety
 ///
 /// Memory that it allocates or maps must be there, and a fence must pass only once all before it has ended.
-pub unsafe trait GpuDriver: Send + Sync {
-    /// The number by which this process knows it.
-    fn ordinal(&self) -> u32;
-
+pub unsafe trait GpuDriver: GpuContext + Send + Sync {
     /// Allocates `len` bytes, which is not 0, from the start of a page.
     fn allocate(&self, len: usize, location: Location) -> Result<Span, String>;
 
@@ -64,12 +73,6 @@ pub unsafe trait GpuDriver: Send + Sync {
 
     /// Maps what a neighbour, or this process, has exported, for this GPU's copies. `key` must be checked.
     fn import(&self, key: &[u8]) -> Result<Box<dyn Mapping>, String>;
-
-    /// Prepares `span` to be registered with an RDMA card, and gives its dma-buf if the driver has those.
-    fn open_to_cards(&self, span: Span) -> Result<Option<DmaBuf>, String>;
-
-    /// Runs `call` with this GPU's context current, as other libraries need it.
-    fn enter(&self, call: &mut dyn FnMut()) -> Result<(), String>;
 }
 
 /// A point in a stream. Dropping it waits for nothing.

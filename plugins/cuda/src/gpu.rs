@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use mca_core::gpu::{DmaBuf, Fence, GpuDriver, Location, Mapping};
+use mca_core::gpu::{DmaBuf, Fence, GpuContext, GpuDriver, Location, Mapping};
 use mca_core::link::Span;
 
 use crate::api::Failure;
@@ -34,12 +34,24 @@ impl Gpu {
     }
 }
 
-// SAFETY: its spans and fences are the driver's own.
-unsafe impl GpuDriver for Gpu {
+impl GpuContext for Gpu {
     fn ordinal(&self) -> u32 {
         self.context.ordinal
     }
 
+    fn open_to_cards(&self, span: Span) -> Result<Option<DmaBuf>, String> {
+        cards::open(&self.context, span)
+    }
+
+    fn enter(&self, call: &mut dyn FnMut()) -> Result<(), String> {
+        let _current = self.context.enter()?;
+        call();
+        Ok(())
+    }
+}
+
+// SAFETY: its spans and fences are the driver's own.
+unsafe impl GpuDriver for Gpu {
     fn allocate(&self, len: usize, location: Location) -> Result<Span, String> {
         let current = self.context.enter()?;
         self.allocations.allocate(&current, len, location)
@@ -71,15 +83,5 @@ unsafe impl GpuDriver for Gpu {
 
     fn import(&self, key: &[u8]) -> Result<Box<dyn Mapping>, String> {
         self.ipc.import(key)
-    }
-
-    fn open_to_cards(&self, span: Span) -> Result<Option<DmaBuf>, String> {
-        cards::open(&self.context, span)
-    }
-
-    fn enter(&self, call: &mut dyn FnMut()) -> Result<(), String> {
-        let _current = self.context.enter()?;
-        call();
-        Ok(())
     }
 }

@@ -5,7 +5,7 @@
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 
-use mca_core::gpu::GpuDriver;
+use mca_core::gpu::GpuContext;
 use mca_core::link::{
     Abilities, Access, Head, Identity, Imported, Link, LinkError, Outcome, PeerIndex, Registered,
     RemoteMemory, Sink, Span, Target,
@@ -88,7 +88,7 @@ impl RemoteMemory for Polls {
         &mut self,
         span: Span,
         access: Access<'_>,
-        gpu: &dyn GpuDriver,
+        gpu: &dyn GpuContext,
     ) -> Result<Registered, LinkError> {
         let mut opened = Ok(None);
         gpu.enter(&mut || {

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use fastrand::Rng;
-use mca_core::gpu::{DmaBuf, Fence, GpuDriver, Location, Mapping};
+use mca_core::gpu::{DmaBuf, Fence, GpuContext, GpuDriver, Location, Mapping};
 use mca_core::link::Span;
 use mca_runtime::{DeviceBuffer, Gpu};
 
@@ -208,12 +208,23 @@ impl Drop for Mapped {
     }
 }
 
-// SAFETY: its table keeps what it allocates, and a mark passes once its deeds are done.
-unsafe impl GpuDriver for SimulatedGpu {
+impl GpuContext for SimulatedGpu {
     fn ordinal(&self) -> u32 {
         0
     }
 
+    fn open_to_cards(&self, _: Span) -> Result<Option<DmaBuf>, String> {
+        self.card().may().map(|()| None)
+    }
+
+    fn enter(&self, call: &mut dyn FnMut()) -> Result<(), String> {
+        call();
+        Ok(())
+    }
+}
+
+// SAFETY: its table keeps what it allocates, and a mark passes once its deeds are done.
+unsafe impl GpuDriver for SimulatedGpu {
     fn allocate(&self, len: usize, location: Location) -> Result<Span, String> {
         let (mut bytes, card) = (vec![0; len], &mut *self.card());
         let start = bytes.as_mut_ptr().expose_provenance();
@@ -301,14 +312,5 @@ unsafe impl GpuDriver for SimulatedGpu {
         let bytes = Arc::clone(&found.ok_or("its memory has gone")?.bytes);
         (card.mappings, card.imports) = (card.mappings + 1, card.imports + 1);
         Ok(Box::new(Mapped(self.clone(), span, bytes)))
-    }
-
-    fn open_to_cards(&self, _: Span) -> Result<Option<DmaBuf>, String> {
-        self.card().may().map(|()| None)
-    }
-
-    fn enter(&self, call: &mut dyn FnMut()) -> Result<(), String> {
-        call();
-        Ok(())
     }
 }

@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use mca_core::gpu::GpuDriver;
+use mca_core::gpu::GpuContext;
 use mca_core::link::{
     Abilities, Access, Atomic, Head, Identity, Imported, LOOPBACK, Link, LinkError, Outcome,
     PeerIndex, Registered, RemoteMemory, Sink, Sleep, Span, Target,
@@ -381,7 +381,7 @@ impl RemoteMemory for SimulatedLink {
         &mut self,
         span: Span,
         access: Access<'_>,
-        gpu: &dyn GpuDriver,
+        gpu: &dyn GpuContext,
     ) -> Result<Registered, LinkError> {
         assert!(is_on_gpu(span) && self.kind.abilities.min_registration.is_some());
         gpu.open_to_cards(span).map_err(LinkError::new)?;

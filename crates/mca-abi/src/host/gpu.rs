@@ -1,11 +1,11 @@
-//! A [`GpuDriver`] as an `mca_gpu`.
+//! A [`GpuContext`] as an `mca_gpu`.
 
 use std::ffi::{CString, c_int};
 use std::os::fd::IntoRawFd;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr;
 
-use mca_core::gpu::GpuDriver;
+use mca_core::gpu::GpuContext;
 use mca_core::link::Span;
 
 use crate::table::{Call, Gpu, State, Text, c_string};
@@ -13,13 +13,13 @@ use crate::table::{Call, Gpu, State, Text, c_string};
 #[repr(C)]
 struct Lent<'a> {
     table: Gpu,
-    driver: &'a dyn GpuDriver,
+    driver: &'a dyn GpuContext,
     /// Every error that the plugin has been shown.
     errors: Vec<CString>,
 }
 
 /// Lends `driver` while `call` runs.
-pub(super) fn lend<T>(driver: &dyn GpuDriver, call: impl FnOnce(*mut Gpu) -> T) -> T {
+pub(super) fn lend<T>(driver: &dyn GpuContext, call: impl FnOnce(*mut Gpu) -> T) -> T {
     let mut lent = Lent {
         table: Gpu {
             size: size_of::<Gpu>() as u32,
@@ -34,7 +34,7 @@ pub(super) fn lend<T>(driver: &dyn GpuDriver, call: impl FnOnce(*mut Gpu) -> T) 
 }
 
 /// The text of `call`'s error, or null. `gpu` must come from a [`lend`] that is still running.
-unsafe fn ask(gpu: *mut Gpu, call: impl FnOnce(&dyn GpuDriver) -> Result<(), String>) -> Text {
+unsafe fn ask(gpu: *mut Gpu, call: impl FnOnce(&dyn GpuContext) -> Result<(), String>) -> Text {
     let lent = gpu.cast::<Lent<'_>>();
     // SAFETY: as the caller promises. Nothing of it stays borrowed, since `call` may come here again.
     let driver = unsafe { (*lent).driver };

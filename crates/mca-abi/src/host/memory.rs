@@ -2,7 +2,7 @@
 
 use std::os::fd::{AsRawFd, RawFd};
 
-use mca_core::gpu::GpuDriver;
+use mca_core::gpu::GpuContext;
 use mca_core::link::{
     Access, Atomic, Imported, LinkError, Outcome, PeerIndex, Registered, RemoteMemory, Span, Target,
 };
@@ -103,7 +103,7 @@ impl RemoteMemory for Memory {
         &mut self,
         span: Span,
         access: Access<'_>,
-        gpu: &dyn GpuDriver,
+        gpu: &dyn GpuContext,
     ) -> Result<Registered, LinkError> {
         let register = self.register_gpu.ok_or_else(|| {
             LinkError::new("the plugin does not register GPU memory; use a later release of it, or another transport")

@@ -1,11 +1,11 @@
-//! An `mca_gpu` as a [`GpuDriver`], which does only what registering needs.
+//! An `mca_gpu` as a [`GpuContext`].
 
 use std::os::fd::{FromRawFd, OwnedFd};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 use std::thread::{self, ThreadId};
 
-use mca_core::gpu::{DmaBuf, Fence, GpuDriver, Location, Mapping};
+use mca_core::gpu::{DmaBuf, GpuContext};
 use mca_core::link::Span;
 
 use crate::table::{Gpu, State, Text, optional};
@@ -38,12 +38,7 @@ impl HostGpu {
     }
 }
 
-fn absent<T>() -> Result<T, String> {
-    Err("a loaded plugin is lent a GPU only to register its memory".to_owned())
-}
-
-// SAFETY: it makes no span or fence.
-unsafe impl GpuDriver for HostGpu {
+impl GpuContext for HostGpu {
     fn ordinal(&self) -> u32 {
         self.ordinal
     }
@@ -70,31 +65,5 @@ unsafe impl GpuDriver for HostGpu {
         // SAFETY: the table is live, and the argument outlives the call.
         let result = unsafe { self.ask(|gpu| ((*gpu).enter)(gpu, run, (&raw mut guarded).cast())) };
         panic.map_or(result, |panic| resume_unwind(panic))
-    }
-
-    fn allocate(&self, _: usize, _: Location) -> Result<Span, String> {
-        absent()
-    }
-
-    unsafe fn free(&self, _: Span, _: Location) {}
-
-    fn check(&self, _: Span) -> Result<(), String> {
-        absent()
-    }
-
-    unsafe fn fence(&self, _: usize) -> Result<Box<dyn Fence>, String> {
-        absent()
-    }
-
-    unsafe fn copy(&self, _: Span, _: Span) -> Result<Box<dyn Fence>, String> {
-        absent()
-    }
-
-    fn export(&self, _: Span) -> Result<Vec<u8>, String> {
-        absent()
-    }
-
-    fn import(&self, _: &[u8]) -> Result<Box<dyn Mapping>, String> {
-        absent()
     }
 }

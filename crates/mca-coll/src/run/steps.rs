@@ -66,7 +66,7 @@ impl Steps<'_> {
                 let request = unsafe {
                     match is_receive {
                         false
-                            if endpoint.try_send(
+                            if endpoint.try_send_in(
                                 comm,
                                 peer,
                                 self.tag,

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use super::error::LinkError;
 use super::peer::PeerIndex;
-use crate::gpu::GpuDriver;
+use crate::gpu::GpuContext;
 use crate::span::Span;
 
 /// What peers may do to registered memory.
@@ -135,7 +135,7 @@ pub trait RemoteMemory {
         &mut self,
         _span: Span,
         _access: Access<'_>,
-        _gpu: &dyn GpuDriver,
+        _gpu: &dyn GpuContext,
     ) -> Result<Registered, LinkError> {
         Err(LinkError::new("this transport does not reach GPU memory"))
     }

@@ -77,7 +77,13 @@ impl Endpoint {
     /// returns false it has done nothing, and another call must send it or find the error.
     #[inline(always)]
     #[doc(alias = "inject")]
-    pub fn try_send(&mut self, comm: CommId, peer: Peer, tag: u64, bytes: &[u8]) -> bool {
+    pub fn try_send(&mut self, peer: Peer, tag: u64, bytes: &[u8]) -> bool {
+        self.try_send_in(CommId::default(), peer, tag, bytes)
+    }
+
+    /// [`Self::try_send`], in a tag space.
+    #[inline(always)]
+    pub fn try_send_in(&mut self, comm: CommId, peer: Peer, tag: u64, bytes: &[u8]) -> bool {
         self.engine().try_send(peer, comm, tag, bytes)
     }
 

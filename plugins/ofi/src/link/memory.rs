@@ -1,6 +1,6 @@
 //! Puts, gets and atomics, where a card does them.
 
-use mca_core::gpu::GpuDriver;
+use mca_core::gpu::GpuContext;
 use mca_core::link::sequence::{seal, unseal};
 use mca_core::link::{
     Access, Atomic, Imported, LinkError, Outcome, PeerIndex, Registered, RemoteMemory, Span, Target,
@@ -150,7 +150,7 @@ impl RemoteMemory for OfiLink {
         &mut self,
         span: Span,
         access: Access<'_>,
-        gpu: &dyn GpuDriver,
+        gpu: &dyn GpuContext,
     ) -> Result<Registered, LinkError> {
         if let Some(why) = &self.no_gpu {
             return Err(LinkError::new(why));

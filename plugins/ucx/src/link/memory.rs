@@ -7,7 +7,7 @@
 
 use std::{ptr, slice};
 
-use mca_core::gpu::GpuDriver;
+use mca_core::gpu::GpuContext;
 use mca_core::link::sequence::{seal, unseal};
 use mca_core::link::{
     Access, Imported, LinkError, Outcome, PeerIndex, Registered, RemoteMemory, Span, Target,
@@ -124,7 +124,7 @@ impl RemoteMemory for UcxLink {
         &mut self,
         _: Span,
         _: Access<'_>,
-        _: &dyn GpuDriver,
+        _: &dyn GpuContext,
     ) -> Result<Registered, LinkError> {
         Err(LinkError::new(
             "ucx is not given GPU memory, since UCX does not say whether its card or the CPU would move it; \

@@ -4,7 +4,7 @@
 
 use std::ptr;
 
-use mca_core::gpu::GpuDriver;
+use mca_core::gpu::GpuContext;
 use mca_core::link::{
     Access, Atomic, Imported, LinkError, Outcome, PeerIndex, Registered, RemoteMemory, Sink, Span,
     Target,
@@ -249,7 +249,7 @@ impl RemoteMemory for VerbsLink {
         &mut self,
         span: Span,
         access: Access<'_>,
-        gpu: &dyn GpuDriver,
+        gpu: &dyn GpuContext,
     ) -> Result<Registered, LinkError> {
         let rights = match access {
             Access::Read => Rights::PeersRead,

@@ -62,7 +62,7 @@ pub(super) unsafe fn register(
 mod tests {
     use std::ptr::{null_mut, without_provenance_mut};
 
-    use mca_core::gpu::GpuDriver;
+    use mca_core::gpu::GpuContext;
 
     use super::*;
     use crate::mock_gpu::MockGpu;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::{io, ptr, slice};
 
-use mca_core::gpu::GpuDriver;
+use mca_core::gpu::GpuContext;
 use mca_core::link::Span;
 use rdma_sys::{self as ibv, ibv_access_flags as Flags};
 
@@ -104,7 +104,7 @@ impl Registration {
         device: &Arc<Device>,
         span: Span,
         rights: Rights,
-        gpu: &dyn GpuDriver,
+        gpu: &dyn GpuContext,
     ) -> Result<Self, String> {
         // For reading alone, some kernels would pin blank pages at the addresses that stand for the GPU's.
         let flags = rights.flags() | Flags::IBV_ACCESS_LOCAL_WRITE;

@@ -9,7 +9,7 @@ use std::os::fd::FromRawFd;
 use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
-use mca_core::gpu::{DmaBuf, Fence, GpuDriver, Location, Mapping};
+use mca_core::gpu::{DmaBuf, GpuContext};
 use mca_core::link::Span;
 
 pub(crate) const ORDINAL: u32 = 3;
@@ -64,8 +64,7 @@ impl Drop for MockGpu {
     }
 }
 
-// SAFETY: it makes no span or fence.
-unsafe impl GpuDriver for MockGpu {
+impl GpuContext for MockGpu {
     fn ordinal(&self) -> u32 {
         ORDINAL
     }
@@ -82,31 +81,5 @@ unsafe impl GpuDriver for MockGpu {
         call();
         self.is_current.store(before, SeqCst);
         Ok(())
-    }
-
-    fn allocate(&self, _: usize, _: Location) -> Result<Span, String> {
-        unimplemented!()
-    }
-
-    unsafe fn free(&self, _: Span, _: Location) {}
-
-    fn check(&self, _: Span) -> Result<(), String> {
-        unimplemented!()
-    }
-
-    unsafe fn fence(&self, _: usize) -> Result<Box<dyn Fence>, String> {
-        unimplemented!()
-    }
-
-    unsafe fn copy(&self, _: Span, _: Span) -> Result<Box<dyn Fence>, String> {
-        unimplemented!()
-    }
-
-    fn export(&self, _: Span) -> Result<Vec<u8>, String> {
-        unimplemented!()
-    }
-
-    fn import(&self, _: &[u8]) -> Result<Box<dyn Mapping>, String> {
-        unimplemented!()
     }
 }

@@ -62,7 +62,7 @@ fn a_long_message_leaves_room_for_short_ones_while_its_receiver_computes() {
     let receive = receiver.irecv(Match::new(0, 1), vec![0; 8 << 20]);
     receiver.progress();
     (0..100).for_each(|_| _ = sender.progress());
-    assert!(sender.try_send(Default::default(), 1, 2, &[0; 32 << 10]));
+    assert!(sender.try_send(1, 2, &[0; 32 << 10]));
     until(|| {
         sender.progress();
         (receiver.test(receive)).is_some_and(|done| done.result.is_ok())
