@@ -85,3 +85,44 @@ pub unsafe fn copy_shared(from: *const u8, into: *mut u8, len: usize) {
         into.store(from.load(Relaxed), Relaxed);
     }
 }
+
+/// As [`copy_shared`], but straight to memory where the processor can. A core that shares no cache
+/// with this one may read it faster from there. Later stores are seen after it.
+///
+/// # Safety
+///
+/// As for that.
+#[inline]
+pub unsafe fn copy_streaming(from: *const u8, into: *mut u8, len: usize) {
+    let whole_lines = match cfg!(target_arch = "x86_64") && into.addr().is_multiple_of(64) {
+        true => len / 64 * 64,
+        false => 0,
+    };
+    // SAFETY: the caller's promise, and the streaming stores are aligned.
+    unsafe {
+        if whole_lines < len {
+            copy_shared(from.add(whole_lines), into.add(whole_lines), len - whole_lines);
+        }
+        #[cfg(target_arch = "x86_64")]
+        if whole_lines > 0 {
+            std::arch::asm!(
+                "2:",
+                "movdqu {a}, [{from} + {at}]",
+                "movdqu {b}, [{from} + {at} + 16]",
+                "movdqu {c}, [{from} + {at} + 32]",
+                "movdqu {d}, [{from} + {at} + 48]",
+                "movntdq [{into} + {at}], {a}",
+                "movntdq [{into} + {at} + 16], {b}",
+                "movntdq [{into} + {at} + 32], {c}",
+                "movntdq [{into} + {at} + 48], {d}",
+                "add {at}, 64",
+                "cmp {at}, {end}",
+                "jb 2b",
+                "sfence",
+                from = in(reg) from, into = in(reg) into, end = in(reg) whole_lines, at = inout(reg) 0usize => _,
+                a = out(xmm_reg) _, b = out(xmm_reg) _, c = out(xmm_reg) _, d = out(xmm_reg) _,
+                options(nostack),
+            );
+        }
+    }
+}

@@ -10,7 +10,7 @@ mod spare;
 
 pub use claim::{Claim, Claims};
 pub use clock::{coarse, monotonic, preemptions};
-pub use copy::{SHORT_COPY, copy, copy_shared};
+pub use copy::{SHORT_COPY, copy, copy_shared, copy_streaming};
 pub use files::{explain, lack_of_descriptors, note_shortage, sealed_file};
 pub use fork::{CloseOnFork, ForkGuard};
 pub use socket::{Socket, wait_for_input};

@@ -5,17 +5,10 @@ use std::sync::atomic::{AtomicU32, AtomicUsize};
 
 use mca_core::link::Span;
 
+use crate::ways::{WAYS, Way};
+
 /// The longest that one end waits for the other is the time to copy this.
 const MAX_CHUNK: usize = 512 << 10;
-
-/// How the owner moves what it claims.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Way {
-    /// Into its ring, for the reader to copy out.
-    Ring,
-    /// Straight into the reader.
-    Kernel,
-}
 
 /// It lies in the ring from the reader, who posts the next only when each claimed byte has come. So
 /// the owner may trust the description once it has a claim.
@@ -29,7 +22,8 @@ pub(crate) struct Job {
     source: AtomicUsize,
     destination: AtomicUsize,
     len: AtomicUsize,
-    is_by_ring: AtomicU32,
+    /// How the owner moves what it claims.
+    way: AtomicU32,
 }
 
 /// A job as the owner has seen it.
@@ -57,7 +51,7 @@ impl Job {
         self.source.store(source, Relaxed);
         self.destination.store(into.start().addr(), Relaxed);
         self.len.store(into.len(), Relaxed);
-        self.is_by_ring.store((way == Way::Ring).into(), Relaxed);
+        self.way.store(way as u32, Relaxed);
         let serial = (self.unclaimed.load(Relaxed) | LEFT).wrapping_add(1);
         self.unclaimed.store(serial | into.len(), SeqCst);
     }
@@ -90,7 +84,7 @@ impl Job {
         let unclaimed = Some(self.unclaimed.load(SeqCst)).filter(|word| word & LEFT > 0)?;
         Some(Offer {
             unclaimed,
-            way: [Way::Kernel, Way::Ring][usize::from(self.is_by_ring.load(Relaxed) != 0)],
+            way: WAYS[self.way.load(Relaxed) as usize % WAYS.len()],
             len: self.len.load(Relaxed),
             destination: self.destination.load(Relaxed),
         })
@@ -119,7 +113,7 @@ mod tests {
 
     fn job() -> Job {
         let [unclaimed, claimed, written, source, destination, len] = Default::default();
-        let is_by_ring = AtomicU32::new(0);
+        let way = AtomicU32::new(0);
         Job {
             unclaimed,
             claimed,
@@ -127,7 +121,7 @@ mod tests {
             source,
             destination,
             len,
-            is_by_ring,
+            way,
         }
     }
 
@@ -162,7 +156,7 @@ mod tests {
         job.post(0, into, Way::Kernel);
         let stale = job.offer().unwrap();
         assert_eq!(job.claim_back(100), Some(100));
-        job.post(0, into, Way::Ring);
+        job.post(0, into, Way::Cached);
         assert!(job.claim_front(stale, 100).is_none());
     }
 }

@@ -12,6 +12,7 @@ mod mapping;
 mod memory;
 mod ring;
 mod single_copy;
+mod ways;
 
 use mca_core::link::{Link, LinkError};
 use mca_core::machine::{Fabric, Machine};

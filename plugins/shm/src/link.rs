@@ -8,7 +8,6 @@ mod inlets;
 mod outgoing;
 mod removal;
 pub(crate) mod sharing;
-mod ways;
 
 use std::collections::VecDeque;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -30,6 +29,7 @@ use self::outgoing::Outgoing;
 use crate::control::{self, ControlSocket};
 use crate::memory::Memory;
 use crate::ring::{self, Armed, Reader};
+use crate::ways::Way;
 
 /// The whole of a link's address: the layout of rings and notes.
 const LAYOUT: [u8; 1] = [4];
@@ -156,6 +156,11 @@ impl ShmLink {
 
     pub(crate) fn incoming(&self, peer: PeerIndex) -> Option<&Incoming> {
         self.inlets.all.get(self.neighbours.get(peer)?.incoming?)
+    }
+
+    pub(crate) fn reader(&mut self, peer: PeerIndex) -> Option<&mut Reader> {
+        let number = self.neighbours.get(peer)?.incoming?;
+        Some(&mut self.inlets.all.get_mut(number)?.ring)
     }
 
     #[cold]
@@ -327,8 +332,10 @@ impl Link for ShmLink {
     }
 
     fn send_long(&mut self, peer: PeerIndex, head: Head, body: &[u8]) -> bool {
+        let may_lend = self.memory.single_copy;
         self.connect(peer).is_some_and(|to| {
             body.len() <= to.ring.longest()
+                && !(may_lend && to.ring.advice().way(body.len()) == Way::Kernel)
                 && to.ring.can_spare(body.len())
                 && to.send_any(head[0], head[1], body)
         })

@@ -17,9 +17,10 @@ use rustix::io::Errno;
 use slab::Slab;
 
 use crate::link::ShmLink;
-use crate::link::sharing::MIN_SHARED;
 use crate::mapping::Mapping;
+use crate::ring::MAX_BODY;
 use crate::single_copy::{self, Gate};
+use crate::ways::Ways;
 
 /// The first byte of a key. A word follows: an address, or the number of a region's export.
 const ADDRESS: u8 = 0;
@@ -35,7 +36,7 @@ const CONFIRMATION_LIFE: Duration = Duration::from_millis(10);
 
 /// What this process has registered.
 pub(crate) struct Memory {
-    single_copy: bool,
+    pub(crate) single_copy: bool,
     regions: Slab<OwnedFd>,
     /// Other memory, and the word in its key.
     lent: Slab<(Span, u64)>,
@@ -287,6 +288,12 @@ impl RemoteMemory for ShmLink {
             }
             _ => None,
         };
+        let is_barred = (self.neighbour(peer)).is_some_and(|it| it.memory.process == Some(None));
+        if (is_barred || !self.memory.single_copy)
+            && let Some(ring) = self.reader(peer)
+        {
+            ring.advise(Ways::bar_kernel);
+        }
         imported.ok_or_else(|| refusal("the neighbour's memory is out of reach"))
     }
 
@@ -312,7 +319,8 @@ impl RemoteMemory for ShmLink {
             // SAFETY: the caller's promise is passed on.
             return unsafe {
                 match into.len() {
-                    ..MIN_SHARED => self.read(into, from),
+                    // It is over before the owner could begin to help.
+                    ..=MAX_BODY => self.read(into, from),
                     _ => self.share_get(into, from, token),
                 }
             };

@@ -24,6 +24,7 @@ use crate::bell::Summons;
 use crate::job::Job;
 use crate::mapping::Mapping;
 use crate::single_copy::Gate;
+use crate::ways::{Advice, UNTIMED, Way, Ways};
 
 /// The longest frame that any ring takes, and the longest that a large one does.
 pub(crate) const MAX_BODY: usize = 32 << 10;
@@ -37,6 +38,10 @@ const LINE: usize = 64;
 const PREFIX: usize = 24;
 /// A longer body starts on a line of its own, from which it is copied faster.
 const SNUG: usize = 1000;
+/// After such a frame's head: its whole length while it is unfinished, and the nanoseconds that its
+/// writer took, or 0.
+const WHOLE_LEN: usize = PREFIX;
+const WRITING_TIME: usize = PREFIX + 4;
 /// Frames start at multiples of this.
 const CELL: usize = 32;
 /// Where a lap starts.
@@ -44,17 +49,18 @@ const FIRST: usize = 1024;
 /// What the file has beyond the last place at which a frame can start.
 const SPARE_ROOM: usize = MAX_LONG + PAGE;
 
-/// A mark, from its low bits up: a length, a kind, the next lap's share in pages if this one ends
-/// here, and a stamp. So a plain frame's is its stamp and its length.
+/// A mark, from its low bits up: a length, a kind, whether the body was streamed, the next lap's
+/// share in pages if this one ends here, and a stamp. So a plain frame's is its stamp and its length.
 const LEN_MASK: u64 = (1 << 20) - 1;
 const KIND_MASK: u64 = 3 << 20;
-const SHARE_SHIFT: u32 = 22;
+const STREAMED: u64 = 1 << 22;
+const SHARE_SHIFT: u32 = 23;
 const STAMP_SHIFT: u32 = 40;
 /// It only says that there is a new [`Job`].
 const CALL: u64 = 1 << 20;
 /// The next bytes of a job.
 const PIECE: u64 = 2 << 20;
-/// Still being written. The length says how far that has come, and the whole follows the head.
+/// Still being written. The length says how far that has come.
 const UNFINISHED: u64 = 3 << 20;
 
 /// Keeps a field clear of its neighbours' lines, which processors fetch in pairs.
@@ -85,6 +91,7 @@ struct Flags {
     summons: Summons,
     /// The most that the reader wants resident, or 0 until it has said.
     readers_share: AtomicUsize,
+    advice: AtomicU32,
 }
 
 const ASLEEP: u32 = 32;
@@ -150,6 +157,13 @@ impl Ring {
     fn mark_at(&self, position: u64) -> &AtomicU64 {
         // SAFETY: a cell is aligned and lies in the mapping.
         unsafe { AtomicU64::from_ptr(self.line(position).cast()) }
+    }
+
+    /// `at` is [`WHOLE_LEN`] or [`WRITING_TIME`].
+    #[inline(always)]
+    fn field(&self, at: usize) -> &AtomicU32 {
+        // SAFETY: it is aligned, and lies in the next frame's first cell.
+        unsafe { AtomicU32::from_ptr(self.line(self.position).add(at).cast()) }
     }
 
     fn start_lap(&mut self) {

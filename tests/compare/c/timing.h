@@ -44,14 +44,15 @@ static size_t usual_window(void)
     return size > WINDOW_BYTES / WINDOW ? WINDOW_BYTES / size : WINDOW;
 }
 
-/* Replaces the buffers by `count` distinct ones, with every page touched. */
+/* Replaces the buffers by `count` distinct ones, with every page touched. Each starts a cache line: some
+ * processors copy several times slower to 16 bytes further into a page, so the heap's past would decide. */
 static void use_buffers(size_t bytes, size_t count)
 {
     for (size_t i = 0; i < window; i++)
         free(buffers[i]);
     window = count;
     for (size_t i = 0; i < window; i++) {
-        require((buffers[i] = malloc(bytes)) != NULL, "malloc");
+        require((buffers[i] = aligned_alloc(64, (bytes + 63) / 64 * 64)) != NULL, "aligned_alloc");
         memset(buffers[i], 0x5a, bytes);
     }
 }

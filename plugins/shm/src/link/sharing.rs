@@ -12,12 +12,10 @@ use mca_core::link::{Outcome, PeerIndex, Sink, Span, Target};
 use rustix::io::Errno;
 
 use super::ShmLink;
-use super::ways::Ways;
-use crate::job::{Job, Offer, Way, chunk};
+use crate::job::{Job, Offer, chunk};
 use crate::memory::address_of;
+use crate::ways::Way;
 
-/// A shorter get is over before the owner could begin.
-pub(crate) const MIN_SHARED: usize = 32 << 10;
 /// About the most that one call copies. A sleeping owner is woken only for a longer get.
 const MAX_COPY: usize = 1 << 20;
 /// Short, so that the reader copies one out while the owner copies the next in.
@@ -36,10 +34,10 @@ pub(crate) struct Get {
 /// How far the oldest get has come.
 pub(crate) struct Posted {
     way: Way,
-    since: Instant,
     /// Bytes that have come in pieces, and that this end has read.
     arrived: usize,
     read: usize,
+    reading_time: Duration,
     /// How many had arrived at the last look, and since when no more have.
     seen: (usize, Instant),
     /// Whether the owner is taken to be sending pieces.
@@ -51,7 +49,6 @@ pub(crate) struct Posted {
 pub(crate) struct Gets {
     queue: VecDeque<Get>,
     posted: Option<Posted>,
-    ways: Ways,
     /// Whether the owner had no part in the last one that was to come through the ring.
     was_unhelped: bool,
 }
@@ -80,8 +77,8 @@ impl Posted {
     /// What the owner has moved.
     fn helped(&self, job: &Job) -> usize {
         match self.way {
-            Way::Ring => self.arrived,
             Way::Kernel => job.written(),
+            _ => self.arrived,
         }
     }
 
@@ -121,42 +118,34 @@ impl ShmLink {
     #[must_use]
     fn read_on(&mut self, peer: PeerIndex, budget: &mut usize) -> Option<u64> {
         loop {
-            // An end that reads through the kernel sends no pieces meanwhile, so both take the ring or neither gains.
-            let theirs = (self.neighbours[peer].gets.posted.is_none()).then(|| {
-                self.offer(peer)
-                    .map(|it| it.way)
-                    .filter(|&way| way == Way::Ring)
-            });
+            let advice = self.reader(peer)?.advise(|ways| ways.advice());
             let them = self.neighbour(peer).filter(|them| them.is_open())?;
             let (gets, to) = (&mut them.gets, them.outgoing.as_mut()?);
             let &Get { into, from, token } = gets.queue.front()?;
             let posted = gets.posted.get_or_insert_with(|| {
-                let way = theirs.flatten().unwrap_or(gets.ways.choose(into.len()));
-                let since = Instant::now();
+                let way = advice.way(into.len());
                 to.ring.job().post(address_of(from), into, way);
                 if to.ring.call() {
                     to.notify(into.len() > MAX_COPY);
                 }
                 Posted {
                     way,
-                    since,
                     arrived: 0,
                     read: 0,
-                    seen: (0, since),
-                    is_patient: way == Way::Ring && !gets.was_unhelped,
+                    reading_time: Duration::ZERO,
+                    seen: (0, Instant::now()),
+                    is_patient: way != Way::Kernel && !gets.was_unhelped,
                 }
             });
             let helped = posted.helped(to.ring.job());
             if helped.saturating_add(posted.read) >= into.len() {
-                // The ring says nothing of itself while the owner is away.
-                if posted.way == Way::Kernel || helped >= posted.read {
-                    (gets.ways).note(into.len(), posted.way, posted.since.elapsed());
-                }
-                if posted.way == Way::Ring {
+                let (way, read) = (posted.way, (posted.read, posted.reading_time));
+                if way != Way::Kernel {
                     gets.was_unhelped = helped == 0;
                 }
                 gets.posted = None;
                 gets.queue.pop_front();
+                self.reader(peer)?.end_get(into.len(), way, read);
                 return Some(token);
             }
             if *budget == 0 || posted.awaits_piece() {
@@ -165,14 +154,15 @@ impl ShmLink {
             let len = to.ring.job().claim_back(chunk(into.len()))?;
             let offset = into.len().checked_sub(posted.read + len)?;
             posted.read += len;
-            let way = posted.way;
+            let (way, since) = (posted.way, Instant::now());
             *budget = budget.saturating_sub(len);
             let from = Target::new(peer, from.key, from.offset.wrapping_add(offset as u64));
             // SAFETY: it is a part of `into`, which is writable until the get has finished.
             if unsafe { self.read(into.part(offset, len)?, from) } != Outcome::Done(0) {
                 return None;
             }
-            if way == Way::Ring && self.incoming(peer)?.ring.has_frame() {
+            self.neighbour(peer)?.gets.posted.as_mut()?.reading_time += since.elapsed();
+            if way != Way::Kernel && self.incoming(peer)?.ring.has_frame() {
                 // The owner is back.
                 return None;
             }
@@ -227,7 +217,7 @@ impl ShmLink {
             let (from, _) = self.claim(peer, offer, most)?;
             let to = self.neighbour(peer)?.outgoing.as_mut()?;
             // SAFETY: it is registered, so it is readable, and there is room for it.
-            unsafe { to.ring.push_piece(from) };
+            unsafe { to.ring.push_piece(from, offer.way) };
             to.notify(true);
             Some(from.len())
         };
@@ -251,8 +241,8 @@ impl ShmLink {
     /// Returns whether more of the same get is about to come.
     fn share_with(&mut self, peer: PeerIndex, budget: &mut usize, sink: &mut dyn Sink) -> bool {
         let (before, them) = (*budget, &self.neighbours[peer]);
-        if let (Some(number), Some(Posted { way: Way::Ring, .. })) =
-            (them.incoming, &them.gets.posted)
+        if let (Some(number), Some(posted)) = (them.incoming, &them.gets.posted)
+            && posted.way != Way::Kernel
         {
             *budget = budget.saturating_sub(self.drain_counted(number, sink));
         }
@@ -269,7 +259,7 @@ impl ShmLink {
         if them.is_open() && (is_needed || !them.gets.queue.is_empty()) {
             note(&mut self.sharing, peer);
         }
-        let is_coming = |it: &Posted| it.way == Way::Ring && (*budget < before || it.is_patient);
+        let is_coming = |it: &Posted| it.way != Way::Kernel && (*budget < before || it.is_patient);
         them.is_open() && !has_finished && them.gets.posted.as_ref().is_some_and(is_coming)
     }
 
@@ -278,7 +268,7 @@ impl ShmLink {
         while let Some(offer) = self.offer(peer) {
             if *budget == 0 {
                 return true;
-            } else if offer.way == Way::Ring {
+            } else if offer.way != Way::Kernel {
                 *budget = budget.saturating_sub(self.help_by_ring(peer, offer));
                 return true;
             }

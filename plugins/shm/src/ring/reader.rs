@@ -4,6 +4,7 @@ use std::mem::MaybeUninit;
 use std::ops::Deref;
 use std::os::fd::OwnedFd;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::time::{Duration, Instant};
 
 use mca_core::link::{Head, Span};
 use rustix::io::Errno;
@@ -21,6 +22,9 @@ pub(crate) struct Reader {
     stalled: u64,
     /// The bytes of the laps before this.
     earlier: usize,
+    ways: Ways,
+    /// The bytes and the time of the pieces that have been timed since they were last asked for.
+    pieces: (usize, Duration),
 }
 
 impl Deref for Reader {
@@ -72,6 +76,8 @@ impl Reader {
             ring: Ring::new(mapping),
             stalled: 0,
             earlier: 0,
+            ways: Ways::default(),
+            pieces: Default::default(),
         })
     }
 
@@ -119,7 +125,7 @@ impl Reader {
     /// Returns whether to go on.
     #[inline(always)]
     fn take(&mut self, mark: u64, taker: &mut impl Taker) -> Result<bool, Overlong> {
-        if mark > MAX_LONG as u64 {
+        if mark > UNTIMED as u64 {
             return self.take_other(mark, taker);
         }
         let (head, body) = self.frame(mark as usize);
@@ -198,11 +204,11 @@ impl Reader {
         Ok(())
     }
 
-    /// Any but a plain frame within a lap.
+    /// Any but a short, plain frame within a lap.
     #[inline(never)]
     fn take_other(&mut self, mut mark: u64, taker: &mut impl Taker) -> Result<bool, Overlong> {
-        let previewed = self.frame(0).0;
-        let is_followed = mark & KIND_MASK == UNFINISHED;
+        let (previewed, is_followed) = (self.frame(0).0, mark & KIND_MASK == UNFINISHED);
+        let since = (is_followed || self.writing_time(mark).is_some()).then(Instant::now);
         if is_followed {
             let Some(last) = self.follow(previewed, taker) else {
                 return Ok(false);
@@ -221,6 +227,16 @@ impl Reader {
             PIECE => taker.piece(body)?,
             _ => wants_more = taker.frame(head, body),
         }
+        let times = since.zip(self.writing_time(mark));
+        let copied = times.map_or_else(Default::default, |it| (len, it.0.elapsed() + it.1));
+        if mark & KIND_MASK == PIECE {
+            self.pieces = (self.pieces.0 + copied.0, self.pieces.1 + copied.1);
+        } else if len > UNTIMED {
+            self.advise(|ways| {
+                ways.note(len, way_of(mark), copied);
+                ways.count(len);
+            });
+        }
         match (mark >> SHARE_SHIFT) as usize * PAGE {
             0 => self.pass(len)?,
             share => {
@@ -237,10 +253,36 @@ impl Reader {
         Ok(wants_more)
     }
 
+    /// What the next frame has taken to write, if it is whole and was timed.
+    fn writing_time(&self, mark: u64) -> Option<Duration> {
+        let nanos = (mark & LEN_MASK > UNTIMED as u64).then(|| self.field(WRITING_TIME).load(Relaxed));
+        (nanos.filter(|&it| it > 0)).map(|it| Duration::from_nanos(it.into()))
+    }
+
+    /// Asks or tells the timings something, and passes on any new advice.
+    #[inline(always)]
+    pub(crate) fn advise<T>(&mut self, call: impl FnOnce(&mut Ways) -> T) -> T {
+        let before = self.ways.advice();
+        let answer = call(&mut self.ways);
+        if self.ways.advice() != before {
+            self.flags().advice.store(self.ways.advice().0, Relaxed);
+        }
+        answer
+    }
+
+    /// Takes note of a get that has ended. `read` is what this end has copied through the kernel.
+    pub(crate) fn end_get(&mut self, len: usize, way: Way, read: (usize, Duration)) {
+        let pieces = std::mem::take(&mut self.pieces);
+        self.advise(|ways| {
+            ways.note(len, way, pieces);
+            ways.note(len, Way::Kernel, read);
+            ways.count(len);
+        });
+    }
+
     /// Copies an unfinished frame to its place as it is written, and gives its last mark.
     fn follow(&mut self, head: Head, taker: &mut impl Taker) -> Option<u64> {
-        // SAFETY: it lies in the frame's first cell, and was written before the mark.
-        let len = unsafe { self.line(self.position).add(PREFIX).cast::<usize>().read() };
+        let len = self.field(WHOLE_LEN).load(Relaxed) as usize;
         (self.stalled != self.position && len <= MAX_LONG).then_some(())?;
         let into = taker.preview(head, len)?.part(0, len)?;
         let (from, mut done, mut spins) = (self.line(body_at(self.position, len)), 0, 0);
@@ -274,5 +316,12 @@ impl Reader {
     /// Asks to be woken by the next frame.
     pub(crate) fn arm(&self) -> Armed {
         Armed::new(&self.flags().reader_sleeps, || self.has_frame())
+    }
+}
+
+fn way_of(mark: u64) -> Way {
+    match mark & STREAMED {
+        0 => Way::Cached,
+        _ => Way::Streamed,
     }
 }

@@ -3,9 +3,10 @@
 use std::ops::Deref;
 use std::os::fd::OwnedFd;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::time::Instant;
 
 use mca_core::link::{Head, Span};
-use mca_sys::{copy, copy_shared};
+use mca_sys::{copy, copy_shared, copy_streaming};
 use rustix::io::Result;
 
 use super::*;
@@ -33,6 +34,8 @@ pub(crate) struct Writer {
     refused_at: Option<u64>,
     /// Where the last call ended.
     called: u64,
+    /// How many frames have not been timed since one was, and the advice at that one.
+    timed: (u8, Advice),
 }
 
 impl Deref for Writer {
@@ -73,6 +76,7 @@ impl Writer {
             consumed: 0,
             refused_at: None,
             called: 0,
+            timed: Default::default(),
         };
         Ok((writer, file))
     }
@@ -82,12 +86,27 @@ impl Writer {
     pub(crate) fn push(&mut self, head: Head, body: &[u8]) -> bool {
         let room = (body.len() <= MAX_LONG).then(|| self.await_room(body.len()));
         (room.flatten()).is_some_and(|room| {
-            // SAFETY: `fill` is given room for the body.
-            self.write(room, 0, head, body.len(), |ring| unsafe {
-                fill(ring, head, body)
+            let (len, advice) = (body.len(), self.advice());
+            let (streams, since) = (advice.streams(len), self.start_clock(len, advice));
+            self.write(room, u64::from(streams) * STREAMED, len, |ring| {
+                // SAFETY: there is room for the body.
+                unsafe { fill(ring, head, body, streams) };
+                if len > UNTIMED {
+                    stop_clock(ring, since);
+                }
             });
             true
         })
+    }
+
+    /// Of the shorter frames it times only some, and the first under new advice. It never times a
+    /// page's first use, which says nothing of the next.
+    #[inline(always)]
+    fn start_clock(&mut self, len: usize, advice: Advice) -> Option<Instant> {
+        (len > UNTIMED).then_some(())?;
+        let is_due = len > MAX_BODY || self.timed.0 >= 7 || self.timed.1 != advice;
+        self.timed = (if is_due { 0 } else { self.timed.0 + 1 }, advice);
+        (is_due && offset(after(self.position, len)) <= self.touched).then(Instant::now)
     }
 
     /// As [`Self::push`], for a frame that needs no call and surely has room. False for any other.
@@ -97,11 +116,15 @@ impl Writer {
         if is_quick {
             prefetch_to_write(self.line(self.position).wrapping_add(AHEAD));
             // SAFETY: there is room for the body.
-            self.write(PLENTY, 0, head, body.len(), |ring| unsafe {
-                fill(ring, head, body)
-            });
+            let fill = |ring: &Ring| unsafe { fill(ring, head, body, false) };
+            self.write(PLENTY, 0, body.len(), fill);
         }
         is_quick
+    }
+
+    #[inline(always)]
+    pub(crate) fn advice(&self) -> Advice {
+        Advice(self.flags().advice.load(Relaxed))
     }
 
     /// The longest body that leaves room to spare in an empty ring.
@@ -115,7 +138,7 @@ impl Writer {
             return true;
         }
         self.room(0).is_some_and(|room| {
-            self.write(room, CALL, [0; 2], 0, |_| ());
+            self.write(room, CALL, 0, |_| ());
             self.called = self.position;
             true
         })
@@ -126,31 +149,28 @@ impl Writer {
     /// # Safety
     ///
     /// `from` must be readable, and no longer than [`Self::await_spare`] has just allowed.
-    pub(crate) unsafe fn push_piece(&mut self, from: Span) {
+    pub(crate) unsafe fn push_piece(&mut self, from: Span, way: Way) {
         let Some(room) = self.room(from.len()) else {
             return;
         };
-        self.write(room, PIECE, [0; 2], from.len(), |ring| {
+        let since = self.start_clock(from.len(), self.advice());
+        self.write(room, PIECE, from.len(), |ring| {
             let into = ring.line(body_at(ring.position, from.len()));
             // SAFETY: the caller's promise.
-            unsafe { copy_shared(from.start(), into, from.len()) };
+            unsafe { store(from.start(), into, from.len(), way == Way::Streamed) };
+            if from.len() > UNTIMED {
+                stop_clock(ring, since);
+            }
         });
     }
 
     #[inline(always)]
-    fn write(&mut self, room: Room, kind: u64, head: Head, len: usize, fill: impl FnOnce(&Ring)) {
-        let (line, end) = (self.line(self.position), after(self.position, len));
-        // SAFETY: the frame and the mark after it lie in the mapping, and the reader has finished
-        // with them.
-        unsafe {
-            if end < self.dirty_until && room.has_next {
-                self.mark_at(end).store(0, Relaxed);
-            }
-            fill(&self.ring);
-            if kind != 0 || len < 2 * STEP {
-                set_head(line, head);
-            }
+    fn write(&mut self, room: Room, kind: u64, len: usize, fill: impl FnOnce(&Ring)) {
+        let end = after(self.position, len);
+        if end < self.dirty_until && room.has_next {
+            self.mark_at(end).store(0, Relaxed);
         }
+        fill(&self.ring);
         let ending = ((room.next_share / PAGE) as u64) << SHARE_SHIFT;
         (self.mark()).store(self.stamp | ending | kind | len as u64, Release);
         if len > CELL - PREFIX {
@@ -266,16 +286,11 @@ impl Writer {
         let has_room = self.exceeds(next_share) && self.room(0).is_some();
         if has_room {
             let has_next = false;
-            self.write(
-                Room {
-                    has_next,
-                    next_share,
-                },
-                CALL,
-                [0; 2],
-                0,
-                |_| (),
-            );
+            let room = Room {
+                has_next,
+                next_share,
+            };
+            self.write(room, CALL, 0, |_| ());
         }
         has_room
     }
@@ -318,6 +333,12 @@ fn last_start(share: usize) -> usize {
     share - reserve(share)
 }
 
+#[inline(always)]
+fn stop_clock(ring: &Ring, since: Option<Instant>) {
+    let nanos = since.map_or(0, |since| since.elapsed().subsec_nanos());
+    ring.field(WRITING_TIME).store(nanos, Relaxed);
+}
+
 /// Word by word: one wide load of two words just stored would wait for every earlier store, and so
 /// for the reader's core to give up the last frame's line.
 #[inline(always)]
@@ -329,38 +350,56 @@ unsafe fn set_head(line: *mut u8, head: Head) {
     }
 }
 
-/// Writes the next frame's body.
+/// Writes the next frame's head and body.
 ///
 /// # Safety
 ///
 /// There must be room for it.
 #[inline(always)]
-unsafe fn fill(ring: &Ring, head: Head, body: &[u8]) {
+unsafe fn fill(ring: &Ring, head: Head, body: &[u8], streams: bool) {
     let (line, into) = (
         ring.line(ring.position),
         ring.line(body_at(ring.position, body.len())),
     );
+    let (from, mut done) = (body.as_ptr(), 0);
     // SAFETY: the caller's promise.
     unsafe {
         if body.len() <= LINE - PREFIX {
-            return copy(body.as_ptr(), into, body.len());
+            copy(from, into, body.len());
         } else if body.len() <= SNUG {
             // The reader spins on the first line, so that is written last and all at once.
             let (first, rest) = body.split_at(LINE - PREFIX);
             (rest.as_ptr()).copy_to_nonoverlapping(into.add(first.len()), rest.len());
-            return first.as_ptr().copy_to_nonoverlapping(into, first.len());
-        }
-        let mut done = 0;
-        while body.len() - done >= 2 * STEP {
-            (body.as_ptr().add(done)).copy_to_nonoverlapping(into.add(done), STEP);
-            if done == 0 {
-                set_head(line, head);
-                line.add(PREFIX).cast::<usize>().write(body.len());
+            from.copy_to_nonoverlapping(into, first.len());
+        } else {
+            while body.len() - done >= 2 * STEP {
+                store(from.add(done), into.add(done), STEP, streams);
+                if done == 0 {
+                    set_head(line, head);
+                    ring.field(WHOLE_LEN).store(body.len() as u32, Relaxed);
+                }
+                done += STEP;
+                (ring.mark()).store(ring.stamp | UNFINISHED | done as u64, Release);
             }
-            done += STEP;
-            (ring.mark()).store(ring.stamp | UNFINISHED | done as u64, Release);
+            store(from.add(done), into.add(done), body.len() - done, streams);
         }
-        (body.as_ptr().add(done)).copy_to_nonoverlapping(into.add(done), body.len() - done);
+        if done == 0 {
+            set_head(line, head);
+        }
+    }
+}
+
+/// # Safety
+///
+/// As for [`copy_shared`].
+#[inline(always)]
+unsafe fn store(from: *const u8, into: *mut u8, len: usize, streams: bool) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match streams {
+            true => copy_streaming(from, into, len),
+            false => copy_shared(from, into, len),
+        }
     }
 }
 

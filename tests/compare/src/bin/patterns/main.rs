@@ -12,7 +12,7 @@ use std::io::Read;
 use std::time::Instant;
 
 use mca_coll::{Group, Reduction};
-use mca_runtime::Context;
+use mca_runtime::{Buffer, Context};
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 type Measure = Box<dyn FnMut(&Order) -> Result<f64>>;
@@ -30,14 +30,21 @@ struct Order {
 }
 
 impl Order {
-    /// Buffers whose pages really exist. A window narrows so that they take at most 64 MiB.
-    fn window(&self) -> Vec<Vec<u8>> {
-        vec![self.buffer(); ((64 << 20) / self.size).clamp(1, 64)]
+    /// A window narrows so that its buffers take at most 64 MiB.
+    fn window(&self) -> Vec<Buffer> {
+        Vec::from_iter((0..((64 << 20) / self.size).clamp(1, 64)).map(|_| self.buffer()))
     }
 
-    fn buffer(&self) -> Vec<u8> {
-        vec![0x5a; self.size]
+    fn buffer(&self) -> Buffer {
+        aligned(self.size)
     }
+}
+
+/// Bytes whose pages really exist. `c/timing.h` says why they start a cache line.
+fn aligned(len: usize) -> Buffer {
+    let bytes = vec![0x5a; len + 63];
+    let start = bytes.as_ptr().addr().wrapping_neg() % 64;
+    (Buffer::from(bytes).slice(start..start + len)).unwrap_or_default()
 }
 
 fn main() -> Result {

@@ -3,10 +3,10 @@
 use std::time::{Duration, Instant};
 
 use mca_coll::{Group, Reduction};
-use mca_runtime::{Buffer, Card, Context, Endpoint, Job, Match};
+use mca_runtime::{Card, Context, Endpoint, Job, Match};
 
 use crate::timing::{median, seconds};
-use crate::{CONTROL, DATA, Order, READY, Result};
+use crate::{CONTROL, DATA, Order, READY, Result, aligned};
 
 const COMPUTATIONS: usize = 15;
 const COMPUTING_TIME: Duration = Duration::from_millis(20);
@@ -39,21 +39,22 @@ impl Rank {
             "exchange" => self.exchange(order),
             "computing" => self.wait_for_computing_sender(order),
             "allreduce" => {
-                let mut items = vec![1.0f32; order.size / 4];
+                let mut buffer = order.buffer();
+                let items: &mut [f32] = buffer.as_mut_slice().ok_or("that is no size of items")?;
                 self.collective(order, |group, endpoint, _| {
-                    group.allreduce(endpoint, &mut items, Reduction::Sum)
+                    group.allreduce(endpoint, items, Reduction::Sum)
                 })
             }
             "broadcast" => {
                 let mut bytes = order.buffer();
                 self.collective(order, |group, endpoint, turn| {
-                    group.broadcast(endpoint, &mut bytes, turn as u32 % 2)
+                    group.broadcast(endpoint, bytes.bytes_mut(), turn as u32 % 2)
                 })
             }
             "alltoall" => {
-                let [sent, mut received] = [(); 2].map(|_| order.buffer().repeat(self.ranks as _));
+                let [sent, mut received] = [(); 2].map(|_| aligned(order.size * self.ranks as usize));
                 self.collective(order, |group, endpoint, _| {
-                    group.alltoall(endpoint, &sent, &mut received)
+                    group.alltoall(endpoint, sent.bytes(), received.bytes_mut())
                 })
             }
             "memory" => self.shared_bytes(order),
@@ -100,11 +101,11 @@ impl Rank {
         let lap = self.time(order, |this, count| {
             for _ in 0..count {
                 if this.rank == 0 {
-                    this.endpoint.send(next, DATA, &sent)?;
+                    this.endpoint.send(next, DATA, sent.bytes())?;
                 }
-                this.endpoint.recv(wanted, &mut received)?;
+                this.endpoint.recv(wanted, received.bytes_mut())?;
                 if this.rank > 0 {
-                    this.endpoint.send(next, DATA, &sent)?;
+                    this.endpoint.send(next, DATA, sent.bytes())?;
                 }
             }
             Ok(())
@@ -114,7 +115,7 @@ impl Rank {
 
     /// Rank 1 acknowledges a window once the receives for the next are posted.
     fn windows(&mut self, order: &Order) -> Result<f64> {
-        let mut buffers = Vec::from_iter(order.window().into_iter().map(Buffer::from));
+        let mut buffers = order.window();
         let mut requests = Vec::new();
         let window = self.time(order, |this, count| {
             for _ in 0..count {
@@ -143,8 +144,8 @@ impl Rank {
         self.time(order, |this, count| {
             for _ in 0..count {
                 match this.rank {
-                    0 => this.endpoint.send(1, DATA, &bytes)?,
-                    _ => drop(this.endpoint.recv(Match::new(0, DATA), &mut bytes)?),
+                    0 => this.endpoint.send(1, DATA, bytes.bytes())?,
+                    _ => drop(this.endpoint.recv(Match::new(0, DATA), bytes.bytes_mut())?),
                 }
             }
             this.acknowledge()
@@ -156,7 +157,7 @@ impl Rank {
             (self.neighbours(1), order.buffer(), order.buffer());
         self.time(order, |this, count| {
             for _ in 0..count {
-                (this.endpoint).sendrecv(next, DATA, &sent, wanted, &mut received)?;
+                (this.endpoint).sendrecv(next, DATA, sent.bytes(), wanted, received.bytes_mut())?;
             }
             this.barrier()
         })
@@ -181,7 +182,7 @@ impl Rank {
     /// then computes too.
     fn wait_for_computing_sender(&mut self, order: &Order) -> Result<f64> {
         self.ring(order)?;
-        let (mut buffer, mut samples) = (Buffer::from(order.buffer()), Vec::new());
+        let (mut buffer, mut samples) = (order.buffer(), Vec::new());
         for _ in 0..COMPUTATIONS {
             self.barrier()?;
             let start = Instant::now();
@@ -202,7 +203,7 @@ impl Rank {
         let (sent, mut received) = (order.buffer(), order.buffer());
         for step in (1..self.ranks).flat_map(|step| [step; 16]) {
             let (to, wanted) = self.neighbours(step);
-            (self.endpoint).sendrecv(to, DATA, &sent, wanted, &mut received)?;
+            (self.endpoint).sendrecv(to, DATA, sent.bytes(), wanted, received.bytes_mut())?;
         }
         let status = std::fs::read_to_string("/proc/self/status")?;
         let mut words = status

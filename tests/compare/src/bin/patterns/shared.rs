@@ -69,7 +69,7 @@ impl Rank {
             let count = self.pass(0, CONTROL, count.to_le_bytes().to_vec())?;
             Ok(u64::from_le_bytes(count.bytes().try_into()?))
         };
-        let mut buffers = Vec::from_iter(order.window().into_iter().map(Buffer::from));
+        let mut buffers = order.window();
         let (is_window, mut pending) = (order.pattern == "window", Vec::new());
         let messages = if is_window { buffers.len() } else { 2 };
         let repeat = |buffers: &mut Vec<Buffer>, count| {
