@@ -11,7 +11,7 @@ pub(crate) mod sharing;
 
 use std::collections::VecDeque;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use mca_core::link::{
     Abilities, Departure, Failures, Head, Identity, Link, LinkError, PeerIndex, PeerTable,
@@ -80,6 +80,8 @@ pub(crate) struct ShmLink {
     sharing: VecDeque<PeerIndex>,
     /// Polls left until the sockets are looked at.
     countdown: u32,
+    /// When a look last left no socket unheard.
+    pub(crate) all_heard: Instant,
     /// Connections that have not said hello, and since when. Oldest first.
     silent: VecDeque<(ControlSocket, Duration)>,
     /// Neighbours that were cut off in the middle of a write, and the first tick after that.
@@ -121,6 +123,7 @@ impl ShmLink {
             rings: 0,
             sharing: VecDeque::new(),
             countdown: 0,
+            all_heard: Instant::now(),
             silent: VecDeque::new(),
             draining: Vec::new(),
             roster: Roster::default(),

@@ -62,6 +62,11 @@ impl Memory {
         index as u64
     }
 
+    /// Whether that neighbour is likely to have a message of this process's to read.
+    pub(crate) fn occupies(&self, them: &Borrowed) -> bool {
+        them.lent.is_some_and(|index| self.lent.contains(index))
+    }
+
     pub(crate) fn has_lent(&self, part: Span) -> bool {
         let address = part.start().addr();
         (self.starts.range(..=(address, usize::MAX)).rev()).any(|&(start, index)| {
@@ -83,6 +88,8 @@ pub(crate) struct Borrowed {
     process: Option<Option<i32>>,
     /// When its sockets were last checked ahead of a copy.
     confirmed: Option<Instant>,
+    /// What it was last given a key to read.
+    lent: Option<usize>,
 }
 
 impl Borrowed {
@@ -180,10 +187,11 @@ impl ShmLink {
 
     /// The caller may not have polled for hours, and a dead neighbour's process number is reused.
     fn confirm_alive(&mut self, peer: PeerIndex) {
+        let (all_heard, now) = (self.all_heard, Instant::now());
         if let Some(them) = self.neighbour(peer)
-            && (them.memory.confirmed).is_none_or(|when| when.elapsed() > CONFIRMATION_LIFE)
+            && them.memory.confirmed.unwrap_or(all_heard).max(all_heard) + CONFIRMATION_LIFE < now
         {
-            them.memory.confirmed = Some(Instant::now());
+            them.memory.confirmed = Some(now);
             self.hear(peer);
         }
     }
@@ -263,7 +271,9 @@ impl RemoteMemory for ShmLink {
             self.memory.exports
         } else {
             let lent = self.memory.lent.get(registered as usize);
-            lent.ok_or_else(|| refusal("not registered"))?.1
+            let word = lent.ok_or_else(|| refusal("not registered"))?.1;
+            self.neighbours[peer].memory.lent = (word & READ_ONLY != 0).then_some(registered as usize);
+            word
         };
         key.push(if is_region { REGION } else { ADDRESS });
         key.extend(word.to_ne_bytes());

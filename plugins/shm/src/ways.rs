@@ -26,7 +26,7 @@ pub(crate) const WAYS: [Way; 3] = [Way::Cached, Way::Streamed, Way::Kernel];
 const PERIOD: u8 = 127;
 /// The kernel has two, since the first finds the caches cold.
 const TRIALS: [Way; 4] = [Way::Cached, Way::Streamed, Way::Kernel, Way::Kernel];
-const FIRST_TRIAL: u8 = 8;
+const FIRST_TRIAL: u8 = 3;
 const CLASSES: usize = 7;
 
 /// Lengths within a factor of four are alike. One class ends with [`MAX_BODY`].
@@ -73,12 +73,14 @@ impl Ways {
     ///
     /// A time can be long by chance but never short, so a cost rises only by steps.
     pub(crate) fn note(&mut self, len: usize, way: Way, (bytes, time): (usize, Duration)) {
-        let cost = &mut self.classes[class_of(len)].costs[way as usize];
-        let seen = time.as_secs_f32() / bytes as f32;
-        match *cost {
-            _ if bytes == 0 => {}
-            0.0 => *cost = seen,
-            known => *cost = seen.min(known * 1.125),
+        let Class { turn, costs } = &mut self.classes[class_of(len)];
+        let (known, seen) = (costs[way as usize], time.as_secs_f32() / bytes as f32);
+        if bytes > 0 {
+            costs[way as usize] = if known > 0.0 { seen.min(known * 1.125) } else { seen };
+            // Whatever has made this way so much faster may have done more for another.
+            if seen < 0.75 * known && *turn > PERIOD / 8 {
+                *turn = 0;
+            }
         }
     }
 

@@ -2,6 +2,7 @@
 
 use std::mem::MaybeUninit;
 use std::os::fd::AsFd;
+use std::time::Instant;
 
 use mca_core::link::{Departure, LinkError, PeerIndex, Sink};
 use mca_sys::{explain, is_out_of_descriptors};
@@ -88,11 +89,14 @@ impl ShmLink {
 
     /// Says whether there are arrivals to admit.
     pub(super) fn hear_sockets(&mut self, sink: &mut dyn Sink) -> bool {
-        let mut events = [MaybeUninit::uninit(); 64];
+        let (mut events, now) = ([MaybeUninit::uninit(); 64], Instant::now());
         let at_once = Some(&Timespec::default());
-        let Ok((events, _)) = epoll::wait(&self.epoll, &mut events, at_once) else {
+        let Ok((events, room)) = epoll::wait(&self.epoll, &mut events, at_once) else {
             return false;
         };
+        if !room.is_empty() {
+            self.all_heard = now;
+        }
         self.may_free_parked = false;
         let mut has_arrivals = false;
         for event in events {

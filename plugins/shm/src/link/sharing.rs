@@ -49,7 +49,7 @@ pub(crate) struct Posted {
 pub(crate) struct Gets {
     queue: VecDeque<Get>,
     posted: Option<Posted>,
-    /// Whether the owner had no part in the last one that was to come through the ring.
+    /// Whether the owner had no part in the last one.
     was_unhelped: bool,
 }
 
@@ -100,6 +100,19 @@ impl ShmLink {
     #[inline(never)]
     pub(crate) unsafe fn share_get(&mut self, into: Span, from: Target, token: u64) -> Outcome {
         let peer = from.peer;
+        // An owner that has reading of its own to do would not help, and one call costs less than two.
+        if into.len() <= MAX_COPY
+            && (self.neighbours.get(peer)).is_some_and(|them| self.memory.occupies(&them.memory))
+            && self.reader(peer).is_some_and(|it| it.way(into.len()) == Way::Kernel)
+        {
+            let since = Instant::now();
+            // SAFETY: the caller's promise.
+            let outcome = unsafe { self.read(into, from) };
+            if let Some(ring) = self.reader(peer) {
+                ring.note_get(into.len(), (into.len(), since.elapsed()));
+            }
+            return outcome;
+        }
         // The ring holds the job, and the gate by which the owner is cut off from `into`.
         if self.connect(peer).is_none() {
             return Outcome::Full;
@@ -118,12 +131,13 @@ impl ShmLink {
     #[must_use]
     fn read_on(&mut self, peer: PeerIndex, budget: &mut usize) -> Option<u64> {
         loop {
-            let advice = self.reader(peer)?.advise(|ways| ways.advice());
+            let len = self.neighbours.get(peer)?.gets.queue.front()?.into.len();
+            let way = self.reader(peer)?.way(len);
+            let is_occupied = way == Way::Kernel && self.memory.occupies(&self.neighbours[peer].memory);
             let them = self.neighbour(peer).filter(|them| them.is_open())?;
             let (gets, to) = (&mut them.gets, them.outgoing.as_mut()?);
             let &Get { into, from, token } = gets.queue.front()?;
             let posted = gets.posted.get_or_insert_with(|| {
-                let way = advice.way(into.len());
                 to.ring.job().post(address_of(from), into, way);
                 if to.ring.call() {
                     to.notify(into.len() > MAX_COPY);
@@ -140,18 +154,19 @@ impl ShmLink {
             let helped = posted.helped(to.ring.job());
             if helped.saturating_add(posted.read) >= into.len() {
                 let (way, read) = (posted.way, (posted.read, posted.reading_time));
-                if way != Way::Kernel {
-                    gets.was_unhelped = helped == 0;
-                }
+                // One that was left nothing to do shows that it is back by hearing the call.
+                gets.was_unhelped = helped == 0 && !(gets.was_unhelped && to.ring.was_heard());
                 gets.posted = None;
                 gets.queue.pop_front();
-                self.reader(peer)?.end_get(into.len(), way, read);
+                self.reader(peer)?.note_pieces(len, way);
+                self.reader(peer)?.note_get(len, read);
                 return Some(token);
             }
             if *budget == 0 || posted.awaits_piece() {
                 return None;
             }
-            let len = to.ring.job().claim_back(chunk(into.len()))?;
+            let is_alone = helped == 0 && (is_occupied || gets.was_unhelped);
+            let len = (to.ring.job()).claim_back(if is_alone { MAX_COPY } else { chunk(len) })?;
             let offset = into.len().checked_sub(posted.read + len)?;
             posted.read += len;
             let (way, since) = (posted.way, Instant::now());

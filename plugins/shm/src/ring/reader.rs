@@ -259,22 +259,31 @@ impl Reader {
         (nanos.filter(|&it| it > 0)).map(|it| Duration::from_nanos(it.into()))
     }
 
-    /// Asks or tells the timings something, and passes on any new advice.
+    /// Tells the timings something, and passes on any new advice.
     #[inline(always)]
-    pub(crate) fn advise<T>(&mut self, call: impl FnOnce(&mut Ways) -> T) -> T {
+    pub(crate) fn advise(&mut self, call: impl FnOnce(&mut Ways)) {
         let before = self.ways.advice();
-        let answer = call(&mut self.ways);
+        call(&mut self.ways);
         if self.ways.advice() != before {
             self.flags().advice.store(self.ways.advice().0, Relaxed);
         }
-        answer
     }
 
-    /// Takes note of a get that has ended. `read` is what this end has copied through the kernel.
-    pub(crate) fn end_get(&mut self, len: usize, way: Way, read: (usize, Duration)) {
-        let pieces = std::mem::take(&mut self.pieces);
+    /// The way for the next message of this length.
+    pub(crate) fn way(&self, len: usize) -> Way {
+        self.ways.advice().way(len)
+    }
+
+    /// Takes note of the pieces of a get that has ended.
+    pub(crate) fn note_pieces(&mut self, len: usize, way: Way) {
+        let (bytes, time) = std::mem::take(&mut self.pieces);
+        // Claiming each piece costs about a quarter more, and is not timed.
+        self.ways.note(len, way, (bytes, time + time / 4));
+    }
+
+    /// Counts a get, of which this end has copied `read` through the kernel.
+    pub(crate) fn note_get(&mut self, len: usize, read: (usize, Duration)) {
         self.advise(|ways| {
-            ways.note(len, way, pieces);
             ways.note(len, Way::Kernel, read);
             ways.count(len);
         });

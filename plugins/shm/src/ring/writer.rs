@@ -132,9 +132,14 @@ impl Writer {
         ((self.share - FIRST) / 3).min(MAX_LONG)
     }
 
+    /// Whether the reader has come to the last call.
+    pub(crate) fn was_heard(&self) -> bool {
+        self.shared().consumed.0.load(Acquire) >= self.called
+    }
+
     /// Tells the reader to look at the job, unless it has yet to hear the last call.
     pub(crate) fn call(&mut self) -> bool {
-        if self.shared().consumed.0.load(Acquire) < self.called {
+        if !self.was_heard() {
             return true;
         }
         self.room(0).is_some_and(|room| {
