@@ -11,7 +11,7 @@ use mca_core::link::{Head, LinkError, PeerIndex, Sink, Span};
 use rustix::io::Errno;
 use rustix::net::{self, RecvFlags};
 
-use crate::wire::{HEADER, Header};
+use crate::wire::{HEADER, Header, Kind};
 
 /// How far to read past a bulk body. Another is likely to follow, and what is read of it before
 /// its place is known has to be copied.
@@ -132,13 +132,13 @@ impl Inbox {
             return;
         };
         frame.have += count;
-        let Header { head, len, bulk } = frame.header;
+        let Header { head, len, kind } = frame.header;
         if frame.have == len {
             self.unfinished = None;
-            if bulk {
-                sink.placed(peer, head, len);
-            } else {
-                sink.frame(peer, head, &self.spill[..len]);
+            match kind {
+                Kind::Frame => sink.frame(peer, head, &self.spill[..len]),
+                Kind::Filler => {}
+                Kind::Bulk => sink.placed(peer, head, len),
             }
         }
     }
@@ -149,11 +149,11 @@ impl Inbox {
         while let Some(header) = self.next_header(&mut bytes)? {
             let (body, rest) = bytes.split_at(header.len.min(bytes.len()));
             bytes = rest;
-            if !header.bulk && body.len() == header.len {
+            if header.kind == Kind::Frame && body.len() == header.len {
                 sink.frame(peer, header.head, body);
                 continue;
             }
-            let place = if header.bulk {
+            let place = if header.kind == Kind::Bulk {
                 let place = sink.place(peer, header.head, header.len);
                 let place = place.and_then(|span| span.part(0, header.len));
                 Some(place.ok_or_else(|| io::Error::other("it sent data that was not asked for"))?)
@@ -170,7 +170,7 @@ impl Inbox {
                 // SAFETY: both kinds of destination were just made to hold `header.len` bytes.
                 unsafe { self.cursor(frame).copy_from(body.as_ptr(), body.len()) };
             }
-            self.after_bulk = header.bulk;
+            self.after_bulk = header.kind == Kind::Bulk;
             self.unfinished = Some(frame);
             self.advance(body.len(), peer, sink);
         }

@@ -19,7 +19,7 @@ use crate::channel::{Accepted, Channel, MAX_BULK, Route, Shared};
 use crate::failure::Fault;
 use crate::poller::{Owner, Poller};
 use crate::sockets::{Local, explain};
-use crate::wire::{self, Header, MAX_BODY};
+use crate::wire::{self, Kind, MAX_BODY};
 
 const READ_BUFFER: usize = 256 * 1024;
 /// A burst is written when it has grown to this.
@@ -285,9 +285,8 @@ impl Link for TcpLink {
 
     fn send(&mut self, peer: PeerIndex, head: Head, body: &[u8]) -> bool {
         self.submit(peer, None, |channel| {
-            let (len, bulk) = (body.len(), false);
-            channel.outbox.push(&Header { head, len, bulk }.encode());
-            if len > COPY_LIMIT {
+            (channel.outbox).push_header(Kind::Frame, head, body.as_ptr(), body.len());
+            if body.len() > COPY_LIMIT {
                 return body;
             }
             channel.outbox.push(body);

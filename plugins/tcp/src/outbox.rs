@@ -12,7 +12,7 @@ use rustix::io::Errno;
 use rustix::net::{self, SendAncillaryBuffer, SendFlags};
 
 use crate::handshake::HELLO;
-use crate::wire::Header;
+use crate::wire::{Header, Kind};
 
 /// How many copied bytes may wait before the caller is told that there is no room.
 const MAX_COPIED: usize = 128 * 1024;
@@ -20,6 +20,10 @@ const MAX_COPIED: usize = 128 * 1024;
 const MAX_AHEAD_OF_BULK: usize = 256 * 1024;
 const MAX_BULKS: usize = 64;
 const BULKS_PER_WRITE: usize = 8;
+/// Zen 3 and 4 copy five times slower to a place that is up to 31 bytes further into its page. Large
+/// allocations start just past a page's start, and so would the kernel's copy of them behind one header.
+const FILLER: usize = 256;
+const LEAST_FILLED: usize = 16 << 10;
 
 #[derive(Debug)]
 struct Bulk {
@@ -95,19 +99,29 @@ impl Outbox {
         self.queued += bytes.len();
     }
 
+    /// Queues all that goes before a body of `len` bytes at `start`.
+    #[inline]
+    pub(crate) fn push_header(&mut self, kind: Kind, head: Head, start: *const u8, len: usize) {
+        if len >= LEAST_FILLED && start.addr() % 4096 < FILLER {
+            let (head, len, kind) = ([0; 2], FILLER, Kind::Filler);
+            self.push(&Header { head, len, kind }.encode());
+            self.push(&[0; FILLER]);
+        }
+        self.push(&Header { head, len, kind }.encode());
+    }
+
     /// # Safety
     ///
     /// `body` must stay readable and unchanged until `token` is reported or this is dropped.
     pub(crate) unsafe fn push_bulk(&mut self, head: Head, body: Span, token: u64) {
-        let (len, bulk) = (body.len(), true);
-        self.push(&Header { head, len, bulk }.encode());
+        self.push_header(Kind::Bulk, head, body.start(), body.len());
         let claimed: usize = self.bulks.iter().map(|bulk| bulk.after).sum();
         self.bulks.push_back(Bulk {
             after: self.copied.len() - self.start - claimed,
             rest: body,
             token,
         });
-        self.queued += len;
+        self.queued += body.len();
     }
 
     /// Writes once: what is queued, then `tail`, whose unwritten part is copied. Tells `done` of

@@ -10,20 +10,28 @@ pub(crate) const HEADER: usize = 24;
 
 /// The version of everything on a socket and on a card.
 pub(crate) const VERSION: u8 = 2;
-const BULK: u64 = 1 << 63;
+const KIND_SHIFT: u32 = 62;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Kind {
+    Frame,
+    /// It says nothing, and only moves what follows.
+    Filler,
+    Bulk,
+}
 
 /// What each frame starts with.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Header {
     pub(crate) head: Head,
     pub(crate) len: usize,
-    pub(crate) bulk: bool,
+    pub(crate) kind: Kind,
 }
 
 impl Header {
     #[inline]
     pub(crate) fn encode(self) -> [u8; HEADER] {
-        let len = self.len as u64 | if self.bulk { BULK } else { 0 };
+        let len = self.len as u64 | (self.kind as u64) << KIND_SHIFT;
         let mut bytes = [0; HEADER];
         bytes[..8].copy_from_slice(&len.to_le_bytes());
         bytes[8..16].copy_from_slice(&self.head[0].to_le_bytes());
@@ -31,13 +39,14 @@ impl Header {
         bytes
     }
 
-    /// `None` if the length is one that no sender may state.
+    /// `None` if the kind or the length is one that no sender may state.
     #[inline]
     pub(crate) fn decode(bytes: &[u8; HEADER]) -> Option<Self> {
-        let bulk = word(bytes, 0) & BULK != 0;
-        let len = usize::try_from(word(bytes, 0) & !BULK).ok()?;
+        let kinds = [Kind::Frame, Kind::Filler, Kind::Bulk];
+        let kind = *kinds.get((word(bytes, 0) >> KIND_SHIFT) as usize)?;
+        let len = usize::try_from(word(bytes, 0) & ((1 << KIND_SHIFT) - 1)).ok()?;
         let head = [word(bytes, 1), word(bytes, 2)];
-        (bulk || len <= MAX_BODY).then_some(Self { head, len, bulk })
+        (kind == Kind::Bulk || len <= MAX_BODY).then_some(Self { head, len, kind })
     }
 }
 
