@@ -21,13 +21,13 @@ impl Framework for CollFramework {
                 "segment_size",
                 Kind::size(8..=1 << 30),
                 "256KiB",
-                "How much of a long collective is reduced or passed on at a time. Each takes at most 16 times this as scratch",
+                "How much of a long collective is reduced or passed on at a time; a ring between hosts takes four. Each takes at most 16 times this as scratch",
             ).level(6).job_wide(),
             Param::new(
                 "local_segment_size",
                 Kind::size(8..=1 << 30),
                 "32KiB",
-                "How much ranks of one host reduce at a time. It is less, to stay in the cache and need no system call",
+                "How much ranks that share memory reduce at a time. It is less, to stay in the cache and need no system call",
             ).level(6).job_wide(),
             Param::new(
                 "latency_size",

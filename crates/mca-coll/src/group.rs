@@ -99,10 +99,7 @@ impl Group {
             .fold(mix_text(0, name), |hash, place| mix(hash, place.id));
         let planner = Planner::new(context)?;
         let id = mix(id, endpoint.generation(id));
-        let members = peers
-            .iter()
-            .zip(places)
-            .map(|(&peer, place)| (peer, place.host));
+        let members = peers.iter().copied().zip(places);
         Ok(Self::of(planner, name.to_owned(), id, rank, members))
     }
 
@@ -124,19 +121,20 @@ impl Group {
         name: String,
         id: u64,
         rank: usize,
-        members: impl Iterator<Item = (Peer, u64)>,
+        members: impl Iterator<Item = (Peer, Place)>,
     ) -> Self {
         let mut numbers = HashMap::new();
-        let numbered = members.map(|(peer, host)| {
+        let (peers, places): (_, Vec<Place>) = members.unzip();
+        let hosts = Vec::from_iter(places.iter().map(|place| {
             let next = numbers.len() as u32;
-            (peer, *numbers.entry(host).or_insert(next))
-        });
-        let (peers, hosts) = numbered.unzip();
+            *numbers.entry(place.host).or_insert(next)
+        }));
         let roll = Arc::new(Roll {
             name,
             id,
             rank: rank as u32,
             peers,
+            places,
             hosts,
             revoked: Default::default(),
             has_gap: Default::default(),
@@ -201,7 +199,7 @@ impl Group {
         let place = ranks.iter().take_while(|&&rank| rank != own).count();
         let members = ranks
             .iter()
-            .map(|&rank| (roll.peers[rank], roll.hosts[rank].into()));
+            .map(|&rank| (roll.peers[rank], roll.places[rank]));
         Ok(Self::of(
             self.planner.fresh(),
             format!("{}/{color}", roll.name),

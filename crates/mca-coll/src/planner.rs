@@ -129,6 +129,7 @@ impl Planner {
         let call = Call {
             collective,
             rank: roll.rank,
+            places: &roll.places,
             hosts: &roll.hosts,
             lens: &lens,
             inputs,

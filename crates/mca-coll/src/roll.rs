@@ -3,7 +3,7 @@
 use std::sync::atomic::AtomicBool;
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
-use mca_runtime::{CommId, Peer, TransferError};
+use mca_runtime::{CommId, Peer, Place, TransferError};
 
 #[derive(Debug)]
 pub(crate) struct Roll {
@@ -13,6 +13,7 @@ pub(crate) struct Roll {
     pub(crate) rank: u32,
     /// By rank.
     pub(crate) peers: Vec<Peer>,
+    pub(crate) places: Vec<Place>,
     pub(crate) hosts: Vec<u32>,
     /// Why no collective can finish any more.
     pub(crate) revoked: OnceLock<TransferError>,

@@ -1,5 +1,9 @@
 //! What an algorithm is told, and the steps that it answers with.
 
+use std::collections::BTreeSet;
+
+use mca_runtime::Place;
+
 use crate::collective::{Collective, Kind};
 
 /// A stretch of a collective's memory: of an input, an output or scratch.
@@ -44,6 +48,7 @@ impl Piece {
 pub struct Call<'a> {
     pub(crate) collective: Collective,
     pub(crate) rank: u32,
+    pub(crate) places: &'a [Place],
     pub(crate) hosts: &'a [u32],
     /// The lengths of its blocks, of which the first `inputs` are only read.
     pub(crate) lens: &'a [usize],
@@ -77,6 +82,14 @@ impl Call<'_> {
     /// Each rank's host. Hosts are numbered from 0, in the order of their first ranks.
     pub fn hosts(&self) -> &[u32] {
         self.hosts
+    }
+
+    /// Whether the ranks are on one host, and outnumber the CPUs that they may run on.
+    pub(crate) fn is_crowded(&self) -> bool {
+        let sets = BTreeSet::from_iter(self.places.iter().map(|place| place.cpus));
+        let cpus: u32 = sets.iter().map(|&(_, count)| count).sum();
+        let is_known = sets.iter().all(|&(_, count)| count > 0);
+        is_known && cpus < self.size() && self.hosts.iter().all(|&host| host == 0)
     }
 
     /// The length of an item. What is reduced must be whole items.

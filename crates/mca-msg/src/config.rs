@@ -6,6 +6,8 @@ use mca_core::Log;
 use mca_core::gpu::Bans;
 use mca_core::link::{Identity, Link};
 
+use crate::message::Place;
+
 /// How a rendezvous moves its message.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Mode {
@@ -67,8 +69,8 @@ pub struct PeerSpec<'a> {
     pub identity: Identity,
     /// Its host, for messages.
     pub host: &'a str,
-    /// The same for all peers on that host.
-    pub host_number: u64,
+    /// Where it runs.
+    pub place: Place,
     /// The same at both ends; the best first, and at most 32. None for the endpoint itself.
     pub lanes: Vec<LaneSpec<'a>>,
     /// A link that carries nothing and reports the peer's death, and the peer's address on it.

@@ -229,16 +229,8 @@ impl Engine {
 
     /// Who and where a peer is, even if it has lately left.
     pub fn place(&self, peer: Peer) -> Option<Place> {
-        let present = self.state.peers.get(peer).map(|it| (it.id, it.host_number));
-        let departed = || {
-            self.state
-                .departed
-                .get(peer)
-                .map(|it| (it.id, it.host_number))
-        };
-        let (id, host) = present.or_else(departed)?;
-        let is_self = id == self.state.settings.id;
-        Some(Place { id, host, is_self })
+        let present = self.state.peers.get(peer).map(|it| it.place);
+        present.or_else(|| Some(self.state.departed.get(peer)?.place))
     }
 
     /// Adds a peer under the next number. If a link refuses its address, the peer starts as failed,

@@ -1,5 +1,7 @@
 //! The plain values that messaging calls take and return.
 
+use mca_core::job::Card;
+use mca_core::machine::Fabric;
 use std::sync::Arc;
 
 use crate::mailbox::{Dropped, Mailbox};
@@ -9,7 +11,7 @@ use crate::mailbox::{Dropped, Mailbox};
 pub type Peer = u32;
 
 /// Who and where a peer is, in numbers that every endpoint agrees on.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Place {
     /// No other endpoint has it.
@@ -18,6 +20,24 @@ pub struct Place {
     pub host: u64,
     /// Whether it is the endpoint that was asked.
     pub is_self: bool,
+    /// Whether it has a transport through shared memory.
+    pub has_memory: bool,
+    /// The lowest of the CPUs that it may run on, and how many those are. 0 of them means not known.
+    pub cpus: (u32, u32),
+}
+
+impl Place {
+    /// That of another endpoint.
+    pub fn of(card: &Card) -> Self {
+        let cpus = &card.process().cpus;
+        Self {
+            id: card.identity().id,
+            host: card.host_number(),
+            is_self: false,
+            has_memory: (card.ports().iter()).any(|port| port.fabric() == Fabric::Memory),
+            cpus: (cpus.iter().next().unwrap_or(0), cpus.len() as u32),
+        }
+    }
 }
 
 /// No peer has this number.

@@ -18,6 +18,8 @@ const LONGEST_TURN: Duration = Duration::from_micros(500);
 /// those that is checked again.
 const LASTS: u32 = 127;
 const CHECK_INTERVAL: u32 = 32;
+/// After a switch of processes even the clock is slow to read, so only one turn in so many is timed.
+const TIMING_INTERVAL: u32 = 4;
 
 #[derive(Default)]
 pub(crate) struct Crowding(AtomicU32);
@@ -38,6 +40,11 @@ impl Crowding {
         let left = self.0.load(Relaxed);
         if left == 0 && idle < GIVE_WAY_AFTER {
             return false;
+        }
+        if !left.is_multiple_of(TIMING_INTERVAL) {
+            clock.give_way();
+            self.0.store(left - 1, Relaxed);
+            return true;
         }
         let (before, start) = (
             left.is_multiple_of(CHECK_INTERVAL).then(&count),
@@ -94,7 +101,7 @@ mod tests {
         assert!(relieve(GIVE_WAY_AFTER, 0) && at_once(5) == 0);
         assert!(relieve(GIVE_WAY_AFTER, 5) && at_once(5) == 1000);
         assert!((1..=LASTS as usize).contains(&at_once(0)));
-        assert!(relieve(GIVE_WAY_AFTER, 5) && at_once(3000) == 1);
+        assert!(relieve(GIVE_WAY_AFTER, 5) && at_once(3000) <= TIMING_INTERVAL as usize);
         assert!(relieve(GIVE_WAY_AFTER, 3000) && at_once(3000) == 0);
     }
 }

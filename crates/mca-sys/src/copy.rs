@@ -101,7 +101,11 @@ pub unsafe fn copy_streaming(from: *const u8, into: *mut u8, len: usize) {
     // SAFETY: the caller's promise, and the streaming stores are aligned.
     unsafe {
         if whole_lines < len {
-            copy_shared(from.add(whole_lines), into.add(whole_lines), len - whole_lines);
+            copy_shared(
+                from.add(whole_lines),
+                into.add(whole_lines),
+                len - whole_lines,
+            );
         }
         #[cfg(target_arch = "x86_64")]
         if whole_lines > 0 {
@@ -123,6 +127,28 @@ pub unsafe fn copy_streaming(from: *const u8, into: *mut u8, len: usize) {
                 a = out(xmm_reg) _, b = out(xmm_reg) _, c = out(xmm_reg) _, d = out(xmm_reg) _,
                 options(nostack),
             );
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_copy_writes_just_its_bytes_at_any_length_and_alignment() {
+        #[repr(align(64))]
+        struct Lines([u8; 448]);
+        let source = Vec::from_iter(1..=255);
+        let copies: [unsafe fn(*const u8, *mut u8, usize); 3] = [copy, copy_shared, copy_streaming];
+        for (copy, len) in (copies.iter()).flat_map(|it| (0..250).map(move |len| (it, len))) {
+            for (from, into) in [(0, 64), (3, 64), (0, 65), (5, 80)] {
+                let (mut got, mut expected) = (Lines([0; 448]), [0; 448]);
+                expected[into..][..len].copy_from_slice(&source[from..][..len]);
+                // SAFETY: both have that many bytes left.
+                unsafe { copy(source[from..].as_ptr(), got.0[into..].as_mut_ptr(), len) };
+                assert_eq!(got.0, expected);
+            }
         }
     }
 }

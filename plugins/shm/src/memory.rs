@@ -272,7 +272,8 @@ impl RemoteMemory for ShmLink {
         } else {
             let lent = self.memory.lent.get(registered as usize);
             let word = lent.ok_or_else(|| refusal("not registered"))?.1;
-            self.neighbours[peer].memory.lent = (word & READ_ONLY != 0).then_some(registered as usize);
+            self.neighbours[peer].memory.lent =
+                (word & READ_ONLY != 0).then_some(registered as usize);
             word
         };
         key.push(if is_region { REGION } else { ADDRESS });

@@ -76,7 +76,11 @@ impl Ways {
         let Class { turn, costs } = &mut self.classes[class_of(len)];
         let (known, seen) = (costs[way as usize], time.as_secs_f32() / bytes as f32);
         if bytes > 0 {
-            costs[way as usize] = if known > 0.0 { seen.min(known * 1.125) } else { seen };
+            costs[way as usize] = if known > 0.0 {
+                seen.min(known * 1.125)
+            } else {
+                seen
+            };
             // Whatever has made this way so much faster may have done more for another.
             if seen < 0.75 * known && *turn > PERIOD / 8 {
                 *turn = 0;

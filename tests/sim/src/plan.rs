@@ -71,6 +71,8 @@ pub struct Plan {
     pub is_one_host: bool,
     /// Else, the host of each node. With none, each has its own.
     pub hosts: Vec<usize>,
+    /// Whether each node is bound to the one CPU of its host.
+    pub is_bound: bool,
     /// Makes each node's components, to which the simulated transports are added.
     pub catalog: fn() -> Catalog,
     /// Parameters, by name. A later one overrides an earlier.
@@ -87,6 +89,7 @@ impl Plan {
             lanes: vec![Kind::plain()],
             is_one_host: false,
             hosts: Vec::new(),
+            is_bound: false,
             catalog: Catalog::default,
             settings: Vec::new(),
             patience: Duration::from_secs(60),

@@ -86,6 +86,7 @@ pub(crate) fn context(plan: &Plan, net: &Shared, node: usize) -> Context {
         plan: plan.clone(),
         is_watch,
     };
+    let cpus = machine.cpus.clone();
     let builder = (Context::builder()
         .sources(Sources::none())
         .catalog((plan.catalog)()))
@@ -95,6 +96,11 @@ pub(crate) fn context(plan: &Plan, net: &Shared, node: usize) -> Context {
     .provider(provider(true))
     .set("transport", "sim")
     .set("transport_spin_time", "0");
+    let builder = if plan.is_bound {
+        builder.cpus(cpus)
+    } else {
+        builder
+    };
     let builder = (plan.settings.iter()).fold(builder, |it, (name, value)| it.set(name, value));
     builder.build().expect("the plan's parameters are right")
 }

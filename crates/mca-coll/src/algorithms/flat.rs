@@ -124,10 +124,19 @@ impl Algorithm for Flat {
         let (kind, team) = (call.kind(), Team::all(call).led_by(call.root()));
         let is_tree = self.is_tree(call, kind, call.bytes());
         let each = |block: &dyn Fn(u32) -> Piece| Vec::from_iter((0..call.size()).map(block));
+        let data = call.output(0);
+        if *self == Self::Tree
+            && matches!(kind, Kind::Barrier | Kind::Allreduce)
+            && data.len().next_multiple_of(64) * team.size() <= call.segment()
+            && team.size() > 2
+            && call.is_crowded()
+        {
+            return direct::star(call, plan, data);
+        }
         match (kind, is_tree) {
             (Kind::Barrier, _) => tree::barrier(&team, plan),
             (Kind::Broadcast | Kind::Reduce | Kind::Allreduce, _) => {
-                self.on(call, kind, &team, plan, call.output(0))
+                self.on(call, kind, &team, plan, data)
             }
             (Kind::Gather, true) => tree::gather(call, &team, plan),
             (Kind::Gather | Kind::Gatherv, _) => direct::gather(call, plan),

@@ -6,12 +6,15 @@ use crate::schedule::{Call, Piece, Schedule};
 /// How many segments are on their way at once, so that one is reduced while another travels.
 const DEPTH: usize = 2;
 
-/// How much is reduced at a time.
-fn segment(call: &Call<'_>, team: &Team) -> usize {
-    let host = |place| call.hosts()[team.rank(place) as usize];
-    match (1..team.size()).all(|place| host(place) == host(0)) {
+/// Where every rank sends at once, no chain has to fill, and longer messages save handshakes.
+const SEGMENTS_AT_ONCE: usize = 4;
+
+/// How much is reduced at a time: so many segments, unless the team shares memory.
+fn segment(call: &Call<'_>, team: &Team, segments: usize) -> usize {
+    let place = |at| call.places[team.rank(at) as usize];
+    match (0..team.size()).all(|at| place(at).has_memory && place(at).host == place(0).host) {
         true => call.local_segment(),
-        false => call.segment(),
+        false => segments * call.segment(),
     }
 }
 
@@ -43,7 +46,7 @@ pub(super) fn broadcast(call: &Call<'_>, team: &Team, plan: &mut Schedule, data:
 
 /// A chain to place 0, whose data alone is changed.
 pub(super) fn reduce(call: &Call<'_>, team: &Team, plan: &mut Schedule, data: Piece) {
-    let segments = Vec::from_iter(data.segments(segment(call, team)));
+    let segments = Vec::from_iter(data.segments(segment(call, team, 1)));
     if team.me + 1 == team.size() {
         let sent = segments.into_iter().filter(|_| team.me > 0);
         return sent.for_each(|own| plan.send(team.before(1), own));
@@ -94,7 +97,7 @@ pub(super) fn reduce_scatter(
     blocks: &[Piece],
     result: Piece,
 ) {
-    let len = segment(call, team);
+    let len = segment(call, team, SEGMENTS_AT_ONCE);
     in_waves(len, blocks, |offset, wave| {
         reduce_wave(
             len,
@@ -108,7 +111,7 @@ pub(super) fn reduce_scatter(
 
 /// Each wave is passed round while it is still in the cache.
 pub(super) fn allreduce(call: &Call<'_>, team: &Team, plan: &mut Schedule, data: Piece) {
-    let len = segment(call, team);
+    let len = segment(call, team, SEGMENTS_AT_ONCE);
     in_waves(len, &shares(call, team, data), |_, wave| {
         reduce_wave(len, team, plan, wave, wave[team.me]);
         allgather(team, plan, wave, wave[team.me], len);

@@ -6,8 +6,8 @@ use crate::schedule::{Call, Piece, Schedule};
 /// Dissemination.
 pub(super) fn barrier(team: &Team, plan: &mut Schedule) {
     for distance in team.distances() {
-        plan.recv(team.before(distance), Piece::default());
         plan.send(team.after(distance), Piece::default());
+        plan.recv(team.before(distance), Piece::default());
         plan.wait();
     }
 }

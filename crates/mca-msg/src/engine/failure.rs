@@ -107,8 +107,7 @@ impl Engine {
             self.end_messages(peer, &error);
         }
         let departure = Departure {
-            id: them.id,
-            host_number: them.host_number,
+            place: them.place,
             is_loss: error.cause() != Some(Cause::Closed) || them.held_announcements > 0,
             error,
             traffic: them.traffic(peer),

@@ -5,15 +5,14 @@ use std::collections::{BTreeMap, VecDeque};
 
 use crate::completion::Event;
 use crate::error::{Cause, TransferError};
-use crate::message::Peer;
+use crate::message::{Peer, Place};
 use crate::traffic::LaneTraffic;
 
 /// How many are kept, beyond the most peers that there have been at once.
 const KEPT: usize = 1024;
 
 pub(crate) struct Departure {
-    pub(crate) id: u64,
-    pub(crate) host_number: u64,
+    pub(crate) place: Place,
     pub(crate) error: TransferError,
     /// Whether a message of its may be missing.
     pub(crate) is_loss: bool,
@@ -72,7 +71,7 @@ impl Departed {
         for queue in [&mut self.unreported, &mut self.losses] {
             queue.pop_front_if(|peer| *peer == oldest);
         }
-        Some(self.by_peer.remove(&oldest)?.id)
+        Some(self.by_peer.remove(&oldest)?.place.id)
     }
 
     pub(crate) fn get(&self, peer: Peer) -> Option<&Departure> {

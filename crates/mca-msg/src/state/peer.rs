@@ -13,7 +13,7 @@ use super::pace::{PerLane, shares};
 use super::transfer::{Emulation, Wanted};
 use crate::config::{PeerSpec, Settings};
 use crate::error::{Cause, TransferError};
-use crate::message::{Peer, Request};
+use crate::message::{Peer, Place, Request};
 use crate::traffic::{Counts, LaneState, LaneTraffic};
 
 /// What an eager message costs in credit beyond its length: about what holding one costs.
@@ -123,23 +123,25 @@ pub(crate) struct PeerState {
     /// Whether its failure has ended what needs no link, and whether the caller knows of it.
     pub(crate) is_cut_off: bool,
     pub(crate) is_reported: bool,
-    pub(crate) id: u64,
     pub(crate) host: Arc<str>,
-    pub(crate) host_number: u64,
+    pub(crate) place: Place,
 }
 
 impl PeerState {
     pub(crate) fn new(spec: &PeerSpec<'_>, settings: &Settings) -> Self {
+        let is_self = spec.identity.id == settings.id;
         Self {
             is_listening: true,
-            is_self: spec.identity.id == settings.id,
+            is_self,
             link: spec.lanes.first().map_or(0, |lane| lane.link),
             credit: settings.eager_window,
             announcements: settings.max_announced,
             their_announcements: settings.max_announced,
-            id: spec.identity.id,
             host: spec.host.into(),
-            host_number: spec.host_number,
+            place: Place {
+                is_self,
+                ..spec.place
+            },
             ..Self::default()
         }
     }

@@ -62,7 +62,7 @@ impl Routes {
         Ok(engine.add_peer(&PeerSpec {
             identity: card.identity(),
             host: card.host(),
-            host_number: card.host_number(),
+            place: mca_msg::Place::of(card),
             lanes: lanes.collect(),
             watch: route
                 .watch

@@ -103,7 +103,9 @@ impl ShmLink {
         // An owner that has reading of its own to do would not help, and one call costs less than two.
         if into.len() <= MAX_COPY
             && (self.neighbours.get(peer)).is_some_and(|them| self.memory.occupies(&them.memory))
-            && self.reader(peer).is_some_and(|it| it.way(into.len()) == Way::Kernel)
+            && self
+                .reader(peer)
+                .is_some_and(|it| it.way(into.len()) == Way::Kernel)
         {
             let since = Instant::now();
             // SAFETY: the caller's promise.
@@ -133,7 +135,8 @@ impl ShmLink {
         loop {
             let len = self.neighbours.get(peer)?.gets.queue.front()?.into.len();
             let way = self.reader(peer)?.way(len);
-            let is_occupied = way == Way::Kernel && self.memory.occupies(&self.neighbours[peer].memory);
+            let is_occupied =
+                way == Way::Kernel && self.memory.occupies(&self.neighbours[peer].memory);
             let them = self.neighbour(peer).filter(|them| them.is_open())?;
             let (gets, to) = (&mut them.gets, them.outgoing.as_mut()?);
             let &Get { into, from, token } = gets.queue.front()?;

@@ -255,7 +255,8 @@ impl Reader {
 
     /// What the next frame has taken to write, if it is whole and was timed.
     fn writing_time(&self, mark: u64) -> Option<Duration> {
-        let nanos = (mark & LEN_MASK > UNTIMED as u64).then(|| self.field(WRITING_TIME).load(Relaxed));
+        let nanos =
+            (mark & LEN_MASK > UNTIMED as u64).then(|| self.field(WRITING_TIME).load(Relaxed));
         (nanos.filter(|&it| it > 0)).map(|it| Duration::from_nanos(it.into()))
     }
 

@@ -90,6 +90,7 @@ fn frames_come_once_and_in_order_whatever_their_bodies_and_the_share() {
         match random.u16(..20_000) {
             0 => drop(writer.set_share(share)),
             1 => reader.set_share(share),
+            2..100 => reader.flags().advice.store(random.u32(..), Relaxed),
             _ => {}
         }
         let most = if random.u16(..5000) == 0 {
@@ -194,4 +195,20 @@ fn an_overlong_frame_or_lap_is_refused() {
 fn a_file_of_the_wrong_size_is_no_ring() {
     let (_, file) = Mapping::create(4096).unwrap();
     assert!(Reader::open(file).is_err());
+}
+
+#[test]
+fn a_writer_follows_its_readers_advice_which_tries_each_way() {
+    let (mut writer, mut reader, _) = pair(SIZE);
+    let (expected, mut tried) = (&mut Expected::default(), [0; 3]);
+    for serial in 0..300 {
+        let (way, body) = (writer.advice().way(100_001), vec![serial as u8; 100_001]);
+        tried[way as usize] += 1;
+        assert!(writer.push([serial, 0], &body));
+        let is_streamed = reader.mark().load(Relaxed) & STREAMED != 0;
+        assert!(way == Way::Kernel || is_streamed == (way == Way::Streamed));
+        expected.sent.push_back(([serial, 0], body));
+        drain(&mut reader, expected);
+    }
+    assert!(tried.iter().all(|&count| count >= 3), "{tried:?}");
 }

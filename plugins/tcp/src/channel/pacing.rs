@@ -1,7 +1,7 @@
 //! Keeping little bulk ahead of the next ordinary frame.
 //!
 //! While bulk is being sent, the kernel takes no more than [`MAX_UNSENT`] ahead of the network, and
-//! the outbox holds little more than one piece. That is 1.25 MiB, or 10 ms at 1 Gb/s. An ordinary
+//! the outbox holds little more than one piece. That is 1.75 MiB, or 15 ms at 1 Gb/s. An ordinary
 //! frame lifts the kernel's limit, so that it leaves this process even if the peer has stopped
 //! reading. Further bulk then waits until the kernel is under the limit again.
 
@@ -10,8 +10,8 @@ use std::os::fd::AsFd;
 use super::{Channel, Shared};
 use crate::sys;
 
-/// Each piece costs the receiver one more read, which is about 1% of the time to copy this much.
-pub(crate) const MAX_BULK: usize = 512 << 10;
+/// Each piece costs a write, a short packet and a read, which is about 3% of the time to copy this much.
+pub(crate) const MAX_BULK: usize = 1 << 20;
 /// A receiver that keeps up would otherwise hold the caller for the whole of a message.
 const MAX_BURST: usize = 1 << 20;
 /// This leaves out what is in flight, so it does not limit a long path.

@@ -97,6 +97,17 @@ impl World {
     fn wait(&self, node: usize, request: Request) -> Completion {
         self.cluster.on(node, |endpoint| endpoint.wait(request))
     }
+
+    /// What each rank gets from an allreduce whose bits depend on how its operands are grouped.
+    fn sum_of_floats(&mut self, size: usize) -> Vec<Vec<u8>> {
+        let requests = Vec::from_iter((0..size).map(|node| {
+            let random = &mut Rng::with_seed(node as u64);
+            let items = (0..200).map(|_| (random.f32() - 0.5) * 10f32.powi(random.i32(-4..4)));
+            let sum = Collective::allreduce(Reduction::Sum).of::<f32>();
+            self.spawn(node, sum, (), Buffer::typed(Vec::from_iter(items)))
+        }));
+        Vec::from_iter((0..size).map(|node| self.wait(node, requests[node]).buffer.into_vec()))
+    }
 }
 
 fn bytes(len: usize) -> Buffer {
@@ -111,6 +122,7 @@ fn every_collective_and_algorithm_gives_what_the_model_does() {
         let (size, list) = (seed as usize % 17 + 1, LISTS[seed as usize % 4]);
         let (hosts, is_even) = (random.usize(1..=4), random.bool());
         let mut plan = Plan::random(seed);
+        plan.is_bound = true;
         plan.hosts = (0..size)
             .map(|node| {
                 if is_even {
@@ -167,20 +179,7 @@ fn every_rank_and_every_run_gets_the_same_bits() {
         let sums = [1, 2].map(|seed| {
             let mut plan = with(with(Plan::plain(), "coll", list), "coll_segment_size", 64);
             (plan.lanes[0].delay, plan.hosts) = (200, (0..size).map(|node| node / 2).collect());
-            let mut world = World::new(plan, size, seed);
-            let requests = Vec::from_iter((0..size).map(|node| {
-                let random = &mut Rng::with_seed(node as u64);
-                let items = Vec::from_iter(
-                    (0..200).map(|_| (random.f32() - 0.5) * 10f32.powi(random.i32(-4..4))),
-                );
-                world.spawn(
-                    node,
-                    Collective::allreduce(Reduction::Sum).of::<f32>(),
-                    (),
-                    Buffer::typed(items),
-                )
-            }));
-            Vec::from_iter((0..size).map(|node| world.wait(node, requests[node]).buffer.into_vec()))
+            World::new(plan, size, seed).sum_of_floats(size)
         });
         assert!(
             sums.iter()
@@ -192,13 +191,38 @@ fn every_rank_and_every_run_gets_the_same_bits() {
 }
 
 #[test]
+fn ranks_that_share_a_cpu_meet_at_one_and_get_the_bits_that_others_would() {
+    for size in [3, 6, 8, 13] {
+        let [(free, _), (bound, partners)] = [false, true].map(|is_bound| {
+            let plan = Plan {
+                is_bound,
+                is_one_host: true,
+                ..Plan::plain()
+            };
+            let mut world = World::new(plan, size, 0);
+            let sums = world.sum_of_floats(size);
+            let traffic = world.cluster.on(size - 1, |it| it.traffic());
+            let partners = traffic.iter().filter(|it| it.counts.bytes_sent > 0);
+            (sums, Vec::from_iter(partners.map(|it| it.peer)))
+        });
+        assert!(free == bound && partners == [0], "{size}: {partners:?}");
+    }
+}
+
+#[test]
 fn a_barrier_holds_all_until_the_last_has_come() {
     for (list, late) in LISTS
         .into_iter()
-        .flat_map(|list| (0..7).map(move |late| (list, late)))
+        .flat_map(|list| (0..14).map(move |late| (list, late)))
     {
-        let hosts = vec![0, 1, 0, 0, 2, 1, 0];
-        let mut world = World::on_hosts(hosts, list);
+        let hosts = [[0, 1, 0, 0, 2, 1, 0], [0; 7]][late / 7].to_vec();
+        let late = late % 7;
+        let plan = Plan {
+            hosts,
+            is_bound: true,
+            ..Plan::plain()
+        };
+        let mut world = World::new(with(plan, "coll", list), 7, 0);
         let mut enter = |node| {
             (
                 node,

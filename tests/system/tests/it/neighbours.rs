@@ -42,6 +42,30 @@ fn a_receive_of_any_length_needs_nothing_of_a_sender_that_computes() {
 }
 
 #[test]
+fn long_messages_that_cross_arrive_whole_by_every_way() {
+    let mut ends = pair();
+    for len in [1025, 32 << 10, 33_000, 200_001, 1 << 20, (1 << 20) + 77] {
+        // Each way has a turn among the first few of a size.
+        for seed in 0..12 {
+            let mut requests = Vec::from_iter([0, 1].into_iter().flat_map(|rank| {
+                let (end, other) = (&mut ends[rank], 1 - rank as u32);
+                let send = end.isend(other, 1, pattern(seed, len));
+                [send, end.irecv(Match::new(other, 1), vec![0; len])].map(|it| (rank, it))
+            }));
+            until(|| {
+                requests.retain(|&(rank, request)| {
+                    ends[rank].progress();
+                    let done = ends[rank].test(request).map(|it| it.into_result().unwrap());
+                    done.map(|(_, buffer)| verify(seed, buffer.bytes()))
+                        .is_none()
+                });
+                requests.is_empty()
+            });
+        }
+    }
+}
+
+#[test]
 fn a_send_of_up_to_a_mebibyte_ends_while_its_receiver_computes() {
     let [mut sender, mut receiver] = pair();
     for is_posted_first in [true, true, true, true, false, false, false, false] {

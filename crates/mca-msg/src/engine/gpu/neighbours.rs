@@ -40,7 +40,7 @@ impl Engine {
 impl State {
     /// Whether `peer` is to be offered this end's GPU memory.
     fn may_map(&mut self, peer: Peer) -> bool {
-        let is_neighbour = self.peers[peer].host_number == self.settings.host_number;
+        let is_neighbour = self.peers[peer].place.host == self.settings.host_number;
         match self.settings.gpu_bans.ipc.clone() {
             Some(why) if is_neighbour => self.explain_staging(why, true),
             _ => return is_neighbour,

@@ -52,7 +52,8 @@ impl Rank {
                 })
             }
             "alltoall" => {
-                let [sent, mut received] = [(); 2].map(|_| aligned(order.size * self.ranks as usize));
+                let [sent, mut received] =
+                    [(); 2].map(|_| aligned(order.size * self.ranks as usize));
                 self.collective(order, |group, endpoint, _| {
                     group.alltoall(endpoint, sent.bytes(), received.bytes_mut())
                 })
