@@ -21,7 +21,7 @@ impl Framework for CollFramework {
                 "segment_size",
                 Kind::size(8..=1 << 30),
                 "256KiB",
-                "How much of a long collective is reduced or passed on at a time; a ring between hosts takes four. Each takes at most 16 times this as scratch",
+                "How much of a long collective is reduced or passed on at a time; an allreduce or reduce-scatter over a network takes four times this. Each takes at most 16 times this as scratch",
             ).level(6).job_wide(),
             Param::new(
                 "local_segment_size",

@@ -21,11 +21,10 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     endpoint.wait(sent).result?;
 
     let text = String::from_utf8_lossy(&inbox[..got.len]);
-    for lane in endpoint.lanes(previous).iter().take(1) {
-        println!(
-            "rank {rank} got \"{text}\" over {} on {}",
-            lane.transport, lane.nic
-        );
-    }
+    let way = match endpoint.lanes(previous).first() {
+        Some(lane) => format!("over {} on {}", lane.transport, lane.nic),
+        None => "from itself".to_owned(),
+    };
+    println!("rank {rank} got \"{text}\" {way}");
     Ok(endpoint.close()?)
 }

@@ -62,11 +62,6 @@ impl Memory {
         index as u64
     }
 
-    /// Whether that neighbour is likely to have a message of this process's to read.
-    pub(crate) fn occupies(&self, them: &Borrowed) -> bool {
-        them.lent.is_some_and(|index| self.lent.contains(index))
-    }
-
     pub(crate) fn has_lent(&self, part: Span) -> bool {
         let address = part.start().addr();
         (self.starts.range(..=(address, usize::MAX)).rev()).any(|&(start, index)| {
@@ -88,8 +83,8 @@ pub(crate) struct Borrowed {
     process: Option<Option<i32>>,
     /// When its sockets were last checked ahead of a copy.
     confirmed: Option<Instant>,
-    /// What it was last given a key to read.
-    lent: Option<usize>,
+    /// The index and the word of what it was last given a key to read.
+    lent: Option<(usize, u64)>,
 }
 
 impl Borrowed {
@@ -185,11 +180,20 @@ impl ShmLink {
         Outcome::Started
     }
 
+    /// Whether the neighbour is likely to have a message of this process's to read. Each counts once.
+    pub(crate) fn take_occupied(&mut self, peer: PeerIndex) -> bool {
+        let lent = self
+            .neighbour(peer)
+            .and_then(|them| them.memory.lent.take());
+        lent.is_some_and(|(index, word)| self.memory.lent.get(index).is_some_and(|it| it.1 == word))
+    }
+
     /// The caller may not have polled for hours, and a dead neighbour's process number is reused.
     fn confirm_alive(&mut self, peer: PeerIndex) {
         let (all_heard, now) = (self.all_heard, Instant::now());
         if let Some(them) = self.neighbour(peer)
-            && them.memory.confirmed.unwrap_or(all_heard).max(all_heard) + CONFIRMATION_LIFE < now
+            // A connection is adopted after the look that finds it, so the first copy always asks.
+            && (them.memory.confirmed).is_none_or(|it| it.max(all_heard) + CONFIRMATION_LIFE < now)
         {
             them.memory.confirmed = Some(now);
             self.hear(peer);
@@ -273,7 +277,7 @@ impl RemoteMemory for ShmLink {
             let lent = self.memory.lent.get(registered as usize);
             let word = lent.ok_or_else(|| refusal("not registered"))?.1;
             self.neighbours[peer].memory.lent =
-                (word & READ_ONLY != 0).then_some(registered as usize);
+                (word & READ_ONLY != 0).then_some((registered as usize, word));
             word
         };
         key.push(if is_region { REGION } else { ADDRESS });

@@ -60,6 +60,8 @@ pub(crate) struct Ways {
 #[derive(Default, Clone, Copy)]
 struct Class {
     turn: u8,
+    /// Whether this period has been begun early, which the next therefore is not.
+    is_early: bool,
     /// Seconds for a byte, by each way. One that is not known yet is 0, and so is tried.
     costs: [f32; 3],
 }
@@ -73,7 +75,11 @@ impl Ways {
     ///
     /// A time can be long by chance but never short, so a cost rises only by steps.
     pub(crate) fn note(&mut self, len: usize, way: Way, (bytes, time): (usize, Duration)) {
-        let Class { turn, costs } = &mut self.classes[class_of(len)];
+        let Class {
+            turn,
+            is_early,
+            costs,
+        } = &mut self.classes[class_of(len)];
         let (known, seen) = (costs[way as usize], time.as_secs_f32() / bytes as f32);
         if bytes > 0 {
             costs[way as usize] = if known > 0.0 {
@@ -82,8 +88,8 @@ impl Ways {
                 seen
             };
             // Whatever has made this way so much faster may have done more for another.
-            if seen < 0.75 * known && *turn > PERIOD / 8 {
-                *turn = 0;
+            if seen < 0.75 * known && *turn > PERIOD / 8 && !*is_early {
+                (*turn, *is_early) = (0, true);
             }
         }
     }
@@ -93,6 +99,7 @@ impl Ways {
         let at = class_of(len);
         let class = &mut self.classes[at];
         class.turn = (class.turn + 1) % PERIOD;
+        class.is_early &= class.turn > 0;
         let ways = 2 + usize::from(len > MAX_BODY && !self.is_kernel_barred);
         let trial = TRIALS.get(usize::from(class.turn.wrapping_sub(FIRST_TRIAL)));
         let trial = trial.copied().filter(|&way| (way as usize) < ways);
@@ -151,9 +158,15 @@ mod tests {
     #[test]
     fn the_kernel_is_not_advised_for_a_frame_or_where_it_is_barred() {
         let (ways, micros) = (&mut Ways::default(), [150, 55, 1]);
-        assert!(matches!(shares(ways, MAX_BODY, micros), [_, 480.., 0]));
-        assert!(matches!(shares(ways, MAX_BODY + 1, micros), [_, _, 480..]));
+        assert!(matches!(shares(ways, MAX_BODY, micros), [_, (480..), 0]));
+        assert!(matches!(
+            shares(ways, MAX_BODY + 1, micros),
+            [_, _, (480..)]
+        ));
         ways.bar_kernel();
-        assert!(matches!(shares(ways, MAX_BODY + 1, micros), [_, 480.., 0]));
+        assert!(matches!(
+            shares(ways, MAX_BODY + 1, micros),
+            [_, (480..), 0]
+        ));
     }
 }

@@ -196,8 +196,10 @@ impl Inbox {
                 &self.header
             }
         };
-        let too_long = || io::Error::other("it sent a frame longer than the protocol allows");
-        Header::decode(whole).map(Some).ok_or_else(too_long)
+        let refusal = || {
+            io::Error::other("it sent a frame longer than the protocol allows, or of no known kind")
+        };
+        Header::decode(whole).map(Some).ok_or_else(refusal)
     }
 }
 

@@ -9,7 +9,7 @@ pub(crate) const MAX_BODY: usize = 64 * 1024 + 64;
 pub(crate) const HEADER: usize = 24;
 
 /// The version of everything on a socket and on a card.
-pub(crate) const VERSION: u8 = 2;
+pub(crate) const VERSION: u8 = 3;
 const KIND_SHIFT: u32 = 62;
 
 #[derive(Debug, Clone, Copy, PartialEq)]

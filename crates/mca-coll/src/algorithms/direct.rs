@@ -1,4 +1,4 @@
-//! Each block goes straight to where it belongs, with no scratch.
+//! Each block goes straight to where it belongs, or is reduced.
 
 use super::team::Team;
 use crate::schedule::{Call, Piece, Schedule};

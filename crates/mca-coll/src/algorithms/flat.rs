@@ -125,13 +125,13 @@ impl Algorithm for Flat {
         let is_tree = self.is_tree(call, kind, call.bytes());
         let each = |block: &dyn Fn(u32) -> Piece| Vec::from_iter((0..call.size()).map(block));
         let data = call.output(0);
-        if *self == Self::Tree
-            && matches!(kind, Kind::Barrier | Kind::Allreduce)
-            && data.len().next_multiple_of(64) * team.size() <= call.segment()
-            && team.size() > 2
-            && call.is_crowded()
-        {
-            return direct::star(call, plan, data);
+        if team.size() > 2 && call.is_crowded() {
+            let fits = data.len().next_multiple_of(64) * team.size() <= call.segment();
+            match kind {
+                Kind::Barrier => return direct::star(call, plan, Piece::default()),
+                Kind::Allreduce if is_tree && fits => return direct::star(call, plan, data),
+                _ => {}
+            }
         }
         match (kind, is_tree) {
             (Kind::Barrier, _) => tree::barrier(&team, plan),

@@ -49,7 +49,7 @@ pub(crate) struct Posted {
 pub(crate) struct Gets {
     queue: VecDeque<Get>,
     posted: Option<Posted>,
-    /// Whether the owner had no part in the last one.
+    /// Whether the owner had no part in the last one, or is not expected to in the next.
     was_unhelped: bool,
 }
 
@@ -100,20 +100,23 @@ impl ShmLink {
     #[inline(never)]
     pub(crate) unsafe fn share_get(&mut self, into: Span, from: Target, token: u64) -> Outcome {
         let peer = from.peer;
+        let (len, is_occupied) = (into.len(), self.take_occupied(peer));
         // An owner that has reading of its own to do would not help, and one call costs less than two.
-        if into.len() <= MAX_COPY
-            && (self.neighbours.get(peer)).is_some_and(|them| self.memory.occupies(&them.memory))
+        if is_occupied
             && self
                 .reader(peer)
-                .is_some_and(|it| it.way(into.len()) == Way::Kernel)
+                .is_some_and(|it| it.way(len) == Way::Kernel)
         {
-            let since = Instant::now();
-            // SAFETY: the caller's promise.
-            let outcome = unsafe { self.read(into, from) };
-            if let Some(ring) = self.reader(peer) {
-                ring.note_get(into.len(), (into.len(), since.elapsed()));
+            if len <= MAX_COPY {
+                let since = Instant::now();
+                // SAFETY: the caller's promise.
+                let outcome = unsafe { self.read(into, from) };
+                if let Some(ring) = self.reader(peer) {
+                    ring.note_get(len, Way::Kernel, (len, since.elapsed()));
+                }
+                return outcome;
             }
-            return outcome;
+            self.neighbours[peer].gets.was_unhelped = true;
         }
         // The ring holds the job, and the gate by which the owner is cut off from `into`.
         if self.connect(peer).is_none() {
@@ -133,10 +136,8 @@ impl ShmLink {
     #[must_use]
     fn read_on(&mut self, peer: PeerIndex, budget: &mut usize) -> Option<u64> {
         loop {
-            let len = self.neighbours.get(peer)?.gets.queue.front()?.into.len();
-            let way = self.reader(peer)?.way(len);
-            let is_occupied =
-                way == Way::Kernel && self.memory.occupies(&self.neighbours[peer].memory);
+            let whole = self.neighbours.get(peer)?.gets.queue.front()?.into.len();
+            let way = self.reader(peer)?.way(whole);
             let them = self.neighbour(peer).filter(|them| them.is_open())?;
             let (gets, to) = (&mut them.gets, them.outgoing.as_mut()?);
             let &Get { into, from, token } = gets.queue.front()?;
@@ -161,15 +162,14 @@ impl ShmLink {
                 gets.was_unhelped = helped == 0 && !(gets.was_unhelped && to.ring.was_heard());
                 gets.posted = None;
                 gets.queue.pop_front();
-                self.reader(peer)?.note_pieces(len, way);
-                self.reader(peer)?.note_get(len, read);
+                self.reader(peer)?.note_get(whole, way, read);
                 return Some(token);
             }
             if *budget == 0 || posted.awaits_piece() {
                 return None;
             }
-            let is_alone = helped == 0 && (is_occupied || gets.was_unhelped);
-            let len = (to.ring.job()).claim_back(if is_alone { MAX_COPY } else { chunk(len) })?;
+            let is_alone = helped == 0 && gets.was_unhelped;
+            let len = (to.ring.job()).claim_back(if is_alone { MAX_COPY } else { chunk(whole) })?;
             let offset = into.len().checked_sub(posted.read + len)?;
             posted.read += len;
             let (way, since) = (posted.way, Instant::now());

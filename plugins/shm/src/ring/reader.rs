@@ -275,16 +275,12 @@ impl Reader {
         self.ways.advice().way(len)
     }
 
-    /// Takes note of the pieces of a get that has ended.
-    pub(crate) fn note_pieces(&mut self, len: usize, way: Way) {
+    /// Counts a get that has ended, of which this end has copied `read` through the kernel.
+    pub(crate) fn note_get(&mut self, len: usize, way: Way, read: (usize, Duration)) {
         let (bytes, time) = std::mem::take(&mut self.pieces);
-        // Claiming each piece costs about a quarter more, and is not timed.
-        self.ways.note(len, way, (bytes, time + time / 4));
-    }
-
-    /// Counts a get, of which this end has copied `read` through the kernel.
-    pub(crate) fn note_get(&mut self, len: usize, read: (usize, Duration)) {
         self.advise(|ways| {
+            // Claiming each piece costs about a quarter more, and is not timed.
+            ways.note(len, way, (bytes, time + time / 4));
             ways.note(len, Way::Kernel, read);
             ways.count(len);
         });

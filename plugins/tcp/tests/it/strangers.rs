@@ -8,6 +8,8 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::support::{End, pair, round_trip, until};
 
+const VERSION: u8 = 3;
+
 fn connect(to: &End, says: &[u8]) -> TcpStream {
     let mut stream = TcpStream::connect(to.loopback_address()).unwrap();
     stream.write_all(says).unwrap();
@@ -42,7 +44,7 @@ fn the_wire_format_is_read_a_byte_at_a_time() {
     let (_a, mut b) = pair(&[]);
     let mut stream = connect(&b, b"");
     stream.set_nodelay(true).unwrap();
-    for byte in hello_and_frame(2, &b, b.identity.secret, 2) {
+    for byte in hello_and_frame(VERSION, &b, b.identity.secret, 2) {
         stream.write_all(&[byte]).unwrap();
         b.poll();
     }
@@ -58,8 +60,8 @@ fn garbage_a_wrong_secret_and_a_newer_version_are_dropped_without_harm() {
     let (mut a, mut b) = pair(&[]);
     let sayings = [
         b"GET / HTTP/1.1\r\n".repeat(10),
-        hello_and_frame(2, &b, [9; 16], 2),
-        hello_and_frame(3, &b, b.identity.secret, 2),
+        hello_and_frame(VERSION, &b, [9; 16], 2),
+        hello_and_frame(VERSION + 1, &b, b.identity.secret, 2),
     ];
     let streams = sayings.map(|saying| connect(&b, &saying));
     until(|| {
@@ -89,7 +91,10 @@ fn a_sender_with_a_stale_card_is_told() {
 #[test]
 fn an_oversized_frame_fails_its_sender() {
     let (_a, mut b) = pair(&[]);
-    let _stream = connect(&b, &hello_and_frame(2, &b, b.identity.secret, 1 << 40));
+    let _stream = connect(
+        &b,
+        &hello_and_frame(VERSION, &b, b.identity.secret, 1 << 40),
+    );
     assert!(
         b.await_failure()
             .contains("longer than the protocol allows")
@@ -118,7 +123,7 @@ fn many_silent_connections_are_capped_and_keep_no_peer_out() {
 fn damaged_addresses_are_refused() {
     let mut end = End::new(1, &[]);
     let (good, identity) = (end.link.address(), Identity::new(2, [0; 16]));
-    let newer = [&[3], &good[1..]].concat();
+    let newer = [&[VERSION + 1], &good[1..]].concat();
     let unspecified = [&good[..3], &[0; 4]].concat();
     let other_family = [&good[..3], &std::net::Ipv6Addr::LOCALHOST.octets()].concat();
     for address in [&[], &good[..6], &newer, &unspecified, &other_family] {
@@ -190,7 +195,7 @@ fn whoever_has_taken_a_peers_port_learns_no_secret_and_can_use_nothing_that_it_h
 #[test]
 fn a_hello_is_good_once() {
     let (a, mut b) = (End::new(1, &[]), End::new(2, &[]));
-    let words = hello_and_frame(2, &b, b.identity.secret, 2);
+    let words = hello_and_frame(VERSION, &b, b.identity.secret, 2);
     let is_refused = |b: &mut End| {
         let again = connect(b, &words);
         until(|| {

@@ -201,9 +201,15 @@ fn ranks_that_share_a_cpu_meet_at_one_and_get_the_bits_that_others_would() {
             };
             let mut world = World::new(plan, size, 0);
             let sums = world.sum_of_floats(size);
-            let traffic = world.cluster.on(size - 1, |it| it.traffic());
-            let partners = traffic.iter().filter(|it| it.counts.bytes_sent > 0);
-            (sums, Vec::from_iter(partners.map(|it| it.peer)))
+            let barriers = Vec::from_iter(
+                (0..size).map(|node| world.spawn(node, Collective::new(Kind::Barrier), (), ())),
+            );
+            (0..size).for_each(|node| assert!(world.wait(node, barriers[node]).result.is_ok()));
+            let is_partner = |&peer: &u32| {
+                let lanes = world.cluster.on(size - 1, |it| it.lanes(peer));
+                lanes.iter().any(|lane| lane.messages_sent > 0)
+            };
+            (sums, Vec::from_iter((0..size as u32).filter(is_partner)))
         });
         assert!(free == bound && partners == [0], "{size}: {partners:?}");
     }

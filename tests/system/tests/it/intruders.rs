@@ -110,7 +110,7 @@ fn endless_handshake(transport: &str) {
     };
     let socket = dial(&listener);
     if transport == "tcp" {
-        socket.send(b"mca-tcp\x02and no more").unwrap();
+        socket.send(b"mca-tcp\x03and no more").unwrap();
     }
     until(|| {
         end.poll();
