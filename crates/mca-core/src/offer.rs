@@ -120,7 +120,7 @@ pub enum Reason {
     Misconfigured,
     /// It reaches only this host or its own link.
     Scope,
-    /// Its address format is not the one in use.
+    /// Its address family is not the one in use.
     Family,
     /// No other host of the job can be reached by it.
     Unreachable,

@@ -29,7 +29,7 @@ impl Framework for TransportFramework {
 /// A transport plugin.
 ///
 /// It lists every port it could drive, down or excluded ones too. The core applies port state,
-/// lists, address formats and locality, and records the reasons.
+/// lists, address families and locality, and records the reasons.
 pub trait Provider: Component {
     /// What it would offer, told from `machine` alone, with no I/O.
     ///

@@ -16,7 +16,9 @@ use crate::{Options, lanes, puts};
 /// Seconds spent on each figure: short, so that rivals meet the same machine. Ranks that share a
 /// core need several of the scheduler's slices.
 const TURN: f64 = 0.01;
-const CROWDED_TURN: f64 = 0.1;
+const CROWDED_TURN: f64 = 0.03;
+/// Which of those share a core is decided as they wake, and matters more than the library does.
+const CROWDED_TURNS: u32 = 8;
 
 pub(crate) struct Runner<'a> {
     pub(crate) contender: Contender,
@@ -51,7 +53,12 @@ impl<'a> Runner<'a> {
             (Program::OursOverLinks(rates), _) => lanes::run(self.options, rates, figure),
             (_, "start-up") => self.start_and_end("= "),
             (_, "process") => self.start_and_end("lived "),
-            _ => self.order(figure).map_err(|error| error.to_string()),
+            (_, pattern) => {
+                let is_crowded = self.ranks > 2 && pattern != "memory";
+                let turns = if is_crowded { CROWDED_TURNS } else { 1 };
+                let sum: std::io::Result<f64> = (0..turns).map(|_| self.order(figure)).sum();
+                Ok(sum.map_err(|error| error.to_string())? / f64::from(turns))
+            }
         }
     }
 

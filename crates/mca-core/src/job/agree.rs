@@ -16,7 +16,7 @@ use crate::words::list;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Agreement {
-    /// The address format that all have, if there is one. Otherwise each pair takes one it shares.
+    /// The address family that all have, if there is one. Otherwise each pair takes one it shares.
     pub family: Option<Family>,
 }
 
@@ -40,7 +40,7 @@ impl AgreeError {
     }
 }
 
-/// Checks that every pair can talk, and picks the job's address format. `cards` is in rank order.
+/// Checks that every pair can talk, and picks the job's address family. `cards` is in rank order.
 ///
 /// # Errors
 /// If a rank has failed, the byte order or a job-wide parameter differs, or some pair cannot talk.
@@ -152,7 +152,7 @@ pub(super) fn apart(a: Party, b: Party) -> AgreeError {
     } else if alike.iter().all(|(own, _)| own.fabric() == Fabric::Memory) {
         "they differ in user or /dev/shm, so share no memory; allow a network transport"
     } else if !addresses.is_empty() && addresses.iter().all(|(a, b)| a.family() != b.family()) {
-        "one has only IPv4 and the other only IPv6; give them a format in common"
+        "one has only IPv4 and the other only IPv6; give them an address family in common"
     } else if alike.iter().all(|(a, b)| is_slow(a) || is_slow(b)) {
         "one has no NIC as fast as the other's transport_min_bandwidth"
     } else if let Some(shared) = held.find(|&at| first.holds(at) && second.holds(at)) {

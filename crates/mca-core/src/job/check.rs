@@ -25,7 +25,7 @@ const PAIR_LIMIT: usize = 16;
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Check {
-    /// The address format that all have, if there is one.
+    /// The address family that all have, if there is one.
     pub family: Option<Family>,
     /// What an unbound process on each host would choose, given its peers.
     pub hosts: Vec<Result<Choice, SelectError>>,

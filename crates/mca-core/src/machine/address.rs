@@ -7,7 +7,7 @@ use std::str::FromStr;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-/// An IP address format.
+/// An IP address family.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
@@ -151,7 +151,7 @@ impl Cidr {
         Self(self.0.trunc())
     }
 
-    /// The address format.
+    /// The address family.
     pub fn family(self) -> Family {
         match self.0 {
             IpNet::V4(_) => Family::Ipv4,

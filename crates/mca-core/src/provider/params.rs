@@ -53,7 +53,7 @@ pub(super) fn declared() -> Vec<Param> {
             "addr_family",
             Kind::one_of(&["auto", "ipv4", "ipv6"]),
             "auto",
-            "The IP address format; auto takes IPv4 where every host has it, else IPv6",
+            "The IP address family; auto takes IPv4 where every host has it, else IPv6",
         )
         .synonym_with_values(
             "btl_tcp_disable_family",
