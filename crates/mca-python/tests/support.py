@@ -52,4 +52,5 @@ def assert_greeted(output, size):
 
 
 def examples_in(page):
-    return re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+    """Its whole programs. A fragment has a comment before it."""
+    return re.findall(r"(?<!-->\n)```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)

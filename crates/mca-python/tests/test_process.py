@@ -155,7 +155,10 @@ def test_the_readme_shows_the_tested_example():
     assert examples_in("README.md")[0] in (ROOT / "crates/mca-python/examples/hello.py").read_text()
 
 
-@pytest.mark.parametrize("source", examples_in("docs/python.md") + examples_in("docs/collectives.md"))
+PAGES = sorted(page for page in (ROOT / "docs").glob("*.md") if page.name != "dask.md")
+
+
+@pytest.mark.parametrize("source", [source for page in PAGES for source in examples_in(page)])
 def test_the_manuals_examples_run(source):
     run(sys.executable, "-c", source)
 

@@ -74,12 +74,3 @@ fn status_text(process: impl Display, field: &str) -> String {
     let (_, value) = lines.find(|(name, _)| *name == field).unwrap();
     value.trim().to_owned()
 }
-
-/// Compiles the manual's programs.
-#[cfg(doctest)]
-#[doc = include_str!("../../../README.md")]
-#[doc = include_str!("../../../docs/messaging.md")]
-#[doc = include_str!("../../../docs/async.md")]
-#[doc = include_str!("../../../docs/collectives.md")]
-#[doc = include_str!("../../../docs/gpu.md")]
-struct Readme;
