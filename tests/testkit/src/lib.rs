@@ -1,9 +1,10 @@
-//! What the workspace's tests share: skipping, outside data, network namespaces, a CUDA driver and a check of imports.
+//! What the workspace's tests share: skipping, made-up machines, network namespaces, a CUDA driver and a check of imports.
 //!
 //! It is not part of the stable interface.
 
 pub mod cuda;
 mod imports;
+pub mod machines;
 mod netns;
 
 use std::io::Write;
@@ -79,18 +80,6 @@ pub fn rounds(quick: u64, thorough: u64) -> u64 {
 /// The root of the checkout.
 pub fn root() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
-}
-
-/// The folder of real machines' `lstopo` files, which is not part of the project:
-/// `MCATEST_TOPOLOGIES`, else `shared/topologies` beside the checkout.
-pub fn topologies() -> Option<PathBuf> {
-    let folder = std::env::var_os("MCATEST_TOPOLOGIES")
-        .map_or_else(|| root().join("../shared/topologies"), PathBuf::from);
-    if !folder.is_dir() {
-        skip("a folder of lstopo files, named by MCATEST_TOPOLOGIES");
-        return None;
-    }
-    Some(folder)
 }
 
 /// Finds a program on `PATH`, or reports it as [`missing`].

@@ -87,12 +87,10 @@ fn a_slip_that_costs_ucx_the_choice_is_reported() {
 
 #[test]
 fn a_provider_list_that_matches_nothing_fails_on_an_lstopo_file_too() {
-    let Some(folder) = mca_testkit::topologies() else {
-        return;
-    };
+    let file = mca_testkit::machines::file("flat-pci-no-cores");
     let select = |provider| {
         let arguments = format!("select --mca transport_ofi_provider_include {provider}");
-        mca_info().run_on(&folder.join("aws-p4d.xml"), &arguments)
+        mca_info().run_on(&file, &arguments)
     };
     select("efa").exits(0);
     select("eaf").exits(1).complains("matches nothing");

@@ -1,18 +1,19 @@
-//! The real plugins' predictions on real machines, from `lstopo` files that others published.
+//! The real plugins' predictions from the `lstopo` files of made-up machines.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use mca_runtime::{Choice, Context, MapBy, Nearness, Sources};
+use mca_testkit::machines;
 
-fn replay(name: &str, settings: &[(&str, &str)]) -> Option<Context> {
-    let file = mca_testkit::topologies()?.join(name).with_extension("xml");
+fn replay(name: &str, settings: &[(&str, &str)]) -> Context {
+    let file = machines::file(name);
     let builder = Context::builder()
         .sources(Sources::none())
-        .machine_file(file);
+        .machine_file(&*file);
     let builder = settings
         .iter()
         .fold(builder, |builder, (name, value)| builder.set(name, value));
-    Some(builder.build().unwrap())
+    builder.build().unwrap()
 }
 
 fn nearest(choice: &Choice) -> String {
@@ -41,73 +42,66 @@ fn gpu_plan(context: &Context) -> BTreeMap<String, Choice> {
 
 #[test]
 fn cpus_get_the_nics_beside_them() {
-    let answers: [(&str, &[(&str, &str)]); 6] = [
-        ("summit", &[("0", "mlx5_0 mlx5_1"), ("88", "mlx5_2 mlx5_3")]),
+    let either = "mlx5_2 mlx5_3";
+    let answers: [(&str, &[(&str, &str)]); _] = [
         (
-            "tioga",
+            "two-socket-six-gpus",
+            &[("0", "mlx5_0 mlx5_1"), ("8", "mlx5_2 mlx5_3")],
+        ),
+        (
+            "nics-on-caches",
             &[
-                ("0", "hsi2"),
-                ("16", "hsi1"),
-                ("32", "hsi3"),
-                ("48", "hsi0"),
-                ("8", "hsi2"),
+                ("0", "hsn1"),
+                ("4", "hsn3"),
+                ("8", "hsn0"),
+                ("12", "hsn2"),
+                ("2", "hsn1"),
             ],
         ),
         (
-            "turin-h200",
+            "most-ports-down",
             &[
-                ("96", "mlx5_4"),
-                ("112", "mlx5_5"),
-                ("0", "mlx5_4 mlx5_5"),
-                ("64", "mlx5_4 mlx5_5"),
+                ("16", "mlx5_2"),
+                ("20", "mlx5_3"),
+                ("0", either),
+                ("12", either),
             ],
         ),
-        ("corona", &[("0", "mlx5_0"), ("47", "mlx5_0")]),
-        ("azure-hbv4", &[("0", "mlx5_ib0"), ("100", "mlx5_ib0")]),
-        ("daos-omnipath", &[("0", "hfi1_0"), ("24", "hfi1_1")]),
+        ("one-socket-bare", &[("0", "mlx5_0"), ("11", "mlx5_0")]),
+        ("flat-pci-no-cores", &[("0", "efa0 efa1")]),
+        ("paravirtual-nic", &[("0", "mlx5_1"), ("9", "mlx5_1")]),
+        ("two-fabrics-format-1", &[("0", "hfi1_0"), ("6", "hfi1_1")]),
     ];
     for (name, answers) in answers {
-        let Some(context) = replay(name, &[]) else {
-            return;
-        };
+        let context = replay(name, &[]);
         for (cpu, nics) in answers {
             assert_eq!(by_cpu(&context, cpu), *nics, "{name}, CPU {cpu}");
         }
     }
-    assert_eq!(
-        by_cpu(&replay("aws-p4d", &[]).unwrap(), "0"),
-        "rdmap16s27 rdmap32s27"
-    );
-    assert_eq!(
-        by_cpu(&replay("aws-p5", &[]).unwrap(), "0")
-            .split(' ')
-            .count(),
-        16
-    );
+    let nics = by_cpu(&replay("sixty-four-nics", &[]), "0");
+    assert_eq!(nics.split(' ').count(), 16);
 }
 
 #[test]
 fn gpus_get_the_nics_beside_them() {
     let answers: [(&str, &[(&str, &str)]); 3] = [
         (
-            "tioga",
+            "nics-on-caches",
             &[
-                ("d1 d6", "hsi2"),
-                ("c9 ce", "hsi1"),
-                ("d9 de", "hsi3"),
-                ("c1 c6", "hsi0"),
+                ("11 19", "hsn1"),
+                ("21 29", "hsn3"),
+                ("31 39", "hsn0"),
+                ("41 49", "hsn2"),
             ],
         ),
         (
-            "turin-h200",
-            &[("96", "mlx5_4"), ("e6", "mlx5_5"), ("", "mlx5_4 mlx5_5")],
+            "most-ports-down",
+            &[("34", "mlx5_2"), ("44", "mlx5_3"), ("", "mlx5_2 mlx5_3")],
         ),
-        ("corona", &[("", "mlx5_0")]),
+        ("one-socket-bare", &[("", "mlx5_0")]),
     ];
     for (name, answers) in answers {
-        let Some(context) = replay(name, &[]) else {
-            return;
-        };
+        let context = replay(name, &[]);
         for (gpu, choice) in gpu_plan(&context) {
             let (_, nics) = answers
                 .iter()
@@ -117,12 +111,12 @@ fn gpus_get_the_nics_beside_them() {
         }
     }
     for (name, groups, gpus, nics) in [
-        ("summit", 2, 3, 2),
-        ("aws-p4d", 4, 2, 1),
-        ("aws-p5", 8, 1, 4),
+        ("two-socket-six-gpus", 2, 3, 2),
+        ("flat-pci-no-cores", 4, 2, 1),
+        ("sixty-four-nics", 8, 1, 4),
     ] {
         let mut sharing: BTreeMap<_, usize> = BTreeMap::new();
-        for choice in gpu_plan(&replay(name, &[]).unwrap()).values() {
+        for choice in gpu_plan(&replay(name, &[])).values() {
             assert_eq!(choice.nearest().len(), nics, "{name}");
             *sharing.entry(nearest(choice)).or_default() += 1;
         }
@@ -137,17 +131,12 @@ fn gpus_get_the_nics_beside_them() {
 #[test]
 fn gpu_direct_is_judged_from_the_path() {
     let required = [("transport_require", "gpu_direct")];
-    for name in ["aws-p4d", "aws-p5"] {
-        let Some(context) = replay(name, &required) else {
-            return;
-        };
-        assert!(
-            gpu_plan(&context)
-                .values()
-                .all(|choice| choice.nearness() == Nearness::Switch)
-        );
+    for name in ["flat-pci-no-cores", "sixty-four-nics"] {
+        let context = replay(name, &required);
+        let nearness = Vec::from_iter(gpu_plan(&context).values().map(Choice::nearness));
+        assert_eq!(nearness, [Nearness::Switch; 8], "{name}");
     }
-    let context = replay("corona", &required).unwrap();
+    let context = replay("one-socket-bare", &required);
     assert!(
         context
             .plan(&context.bindings(MapBy::Gpu, 1).unwrap())
@@ -178,20 +167,8 @@ fn least_possible_load(plan: &[Choice]) -> usize {
 
 #[test]
 fn every_mapping_gives_nearest_nics_and_the_least_possible_load() {
-    let names = [
-        "summit",
-        "tioga",
-        "turin-h200",
-        "corona",
-        "aws-p4d",
-        "aws-p5",
-        "azure-hbv4",
-        "daos-omnipath",
-    ];
-    for name in names {
-        let Some(context) = replay(name, &[]) else {
-            return;
-        };
+    for (name, _) in machines::ALL {
+        let context = replay(name, &[]);
         let (gpus, cores) = (
             context.machine().gpus.len() as u32,
             context.machine().cores.len().max(48) as u32,

@@ -4,4 +4,4 @@ mod cards;
 mod files;
 mod launchers;
 mod live;
-mod real_machines;
+mod machines;
