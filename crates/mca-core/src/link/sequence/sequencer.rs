@@ -190,6 +190,8 @@ impl<B> Sequencer<B> {
             self.landings
                 .extend(sender.held.into_values().filter_map(unwanted));
         }
+        // The tombstones of so many would have the table double, at a random time.
+        self.senders = self.senders.drain().collect();
     }
 
     /// Whether a peer's frames wait for a first one that may have come before it was forgotten.
