@@ -178,6 +178,16 @@ impl Params {
         self.entry(name).map(Entry::text)
     }
 
+    /// The setting and its source for a message, as `mca_strict=true from command line`, or else just `name`.
+    ///
+    /// Unstable.
+    pub fn cite(&self, name: &str) -> String {
+        match self.entry(name) {
+            Some(entry) => format!("{name}={} from {}", entry.text(), entry.source()),
+            None => name.to_owned(),
+        }
+    }
+
     /// Everything known about one parameter.
     pub fn entry(&self, name: &str) -> Option<&Entry> {
         let known = &self.0.by_spelling;

@@ -18,8 +18,7 @@ impl Bans {
     /// The setting of this switch, with its source, if it is off.
     pub fn by(params: &Params, name: &str) -> Option<String> {
         let is_off = params.get::<Option<bool>>(name).ok()? == Some(false);
-        let entry = params.entry(name).filter(|_| is_off)?;
-        Some(format!("{name}={} from {}", entry.text(), entry.source()))
+        is_off.then(|| params.cite(name))
     }
 
     /// The framework's own, and then `others`.

@@ -39,7 +39,8 @@ impl Plan<'_> {
             }
             _ => return Ok(choice),
         };
-        let message = format!("{} is not met: {cause}", selector.cite("transport_require"));
+        let required = selector.params.cite("transport_require");
+        let message = format!("{required} is not met: {cause}");
         let own = Rejection::unoffered(choice.transport(), Some(name), Reason::Requirement, &cause);
         let rejected = [own].into_iter().chain(choice.rejected().cloned());
         Err(SelectError::new(Kind::Unmet, message, rejected.collect()))

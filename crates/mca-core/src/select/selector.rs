@@ -33,7 +33,7 @@ pub struct Selector {
     /// No count of NICs is set, so a rank has a lane on each of its share.
     pub(crate) takes_share: bool,
     pub(crate) job_wide: Vec<(String, String)>,
-    params: Params,
+    pub(super) params: Params,
     pub(super) lists: Vec<List>,
     /// Those that the `transport` list allows.
     pub(super) transports: Vec<Transport>,
@@ -191,13 +191,5 @@ impl Selector {
         let lists = self.lists.iter().filter(|list| list.names_ports());
         let mut verdicts = lists.map(|list| list.filter.judge(subject));
         verdicts.find(|verdict| verdict.is_included())?.term()
-    }
-
-    /// A setting and its source, as `transport_require=rdma from environment`.
-    pub(super) fn cite(&self, name: &str) -> String {
-        match self.params.entry(name) {
-            Some(entry) => format!("{name}={} from {}", entry.text(), entry.source()),
-            None => name.to_owned(),
-        }
     }
 }

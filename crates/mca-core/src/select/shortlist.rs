@@ -68,7 +68,7 @@ impl<'a> Shortlist<'a> {
             _ => None,
         });
         if let Some(family) = selector.family {
-            let setting = selector.cite("transport_addr_family");
+            let setting = selector.params.cite("transport_addr_family");
             self.reject(Reason::Family, |c| {
                 let other = c.merit.family.filter(|&other| other != family)?;
                 let is_spared = selector.family_spares_rdma && c.fabric().is_rdma();
@@ -82,7 +82,7 @@ impl<'a> Shortlist<'a> {
         if !selector.has_requirements() {
             return None;
         }
-        let required = selector.cite("transport_require");
+        let required = selector.params.cite("transport_require");
         let needs_rdma = selector.rdma || selector.gpu_direct;
         self.reject(Reason::Requirement, |c| {
             (needs_rdma && !c.fabric().is_rdma())
@@ -91,7 +91,7 @@ impl<'a> Shortlist<'a> {
         if self.kept.is_empty() && (needs_rdma || selector.local_nic) {
             return Some(required);
         }
-        let least = selector.cite("transport_min_bandwidth");
+        let least = selector.params.cite("transport_min_bandwidth");
         self.reject(Reason::Requirement, |c| match c.merit.bandwidth() {
             known if known.unwrap_or(0) >= selector.min_bandwidth => None,
             Some(known) => Some(format!("{} is less than {least}", rate(known))),
