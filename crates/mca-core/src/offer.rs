@@ -141,23 +141,6 @@ pub enum Reason {
 impl fmt::Display for Reason {
     /// The word that JSON has for it.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Library => "library",
-            Self::NoDevice => "no_device",
-            Self::CannotOpen => "cannot_open",
-            Self::Down => "down",
-            Self::NoAddress => "no_address",
-            Self::Excluded => "excluded",
-            Self::Misconfigured => "misconfigured",
-            Self::Scope => "scope",
-            Self::Family => "family",
-            Self::Unreachable => "unreachable",
-            Self::Requirement => "requirement",
-            Self::Fabric => "fabric",
-            Self::Slower => "slower",
-            Self::Priority => "priority",
-            Self::Farther => "farther",
-            Self::Spread => "spread",
-        })
+        self.serialize(f)
     }
 }

@@ -143,12 +143,9 @@ pub enum Role {
 }
 
 impl fmt::Display for Role {
+    /// The word that JSON has for it.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Am => "am",
-            Self::AmBw => "am_bw",
-            Self::RmaBw => "rma_bw",
-        })
+        self.serialize(f)
     }
 }
 
