@@ -12,7 +12,7 @@ use super::pairs::can_talk;
 use super::survey::Survey;
 use crate::Family;
 use crate::machine::{Cidr, Fabric};
-use crate::select::port::{Port, PortRole, covers};
+use crate::select::port::{Port, PortRole};
 use crate::words::grouped;
 
 /// For each two classes, and each class with itself, two cards: ones that lie apart, if any do.
@@ -77,7 +77,7 @@ struct Signature<'a> {
 impl Signature<'_> {
     /// Whether any two such ports can talk.
     fn reaches_its_like(&self, least_bandwidth: u64) -> bool {
-        let is_routed = |own: Cidr| self.outlets.iter().any(|&outlet| covers(outlet, own));
+        let is_routed = |own: Cidr| self.outlets.iter().any(|&outlet| outlet.covers(own));
         let is_joined = self.family.is_none() || self.neighbourhood.is_some_and(is_routed);
         is_joined
             && self.contested.is_none()

@@ -8,7 +8,7 @@ use foldhash::{HashMap, HashSet};
 use super::card::Card;
 use crate::Family;
 use crate::machine::Cidr;
-use crate::select::port::{Port, covers};
+use crate::select::port::Port;
 use crate::select::rank::keep_best;
 
 #[derive(Default)]
@@ -33,7 +33,7 @@ fn destinations(port: &Port) -> impl Iterator<Item = Cidr> {
             .chain(port.address)
     };
     let is_widest = move |&inner: &Cidr| {
-        !all().any(|outer| outer.prefix() < inner.prefix() && covers(outer, inner))
+        !all().any(|outer| outer.prefix() < inner.prefix() && outer.covers(inner))
     };
     all().filter(is_widest).map(Cidr::subnet)
 }

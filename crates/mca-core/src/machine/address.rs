@@ -171,6 +171,11 @@ impl Cidr {
     pub fn contains(self, address: IpAddr) -> bool {
         self.0.contains(&address)
     }
+
+    /// Whether every address of `inner` does.
+    pub(crate) fn covers(self, inner: Self) -> bool {
+        self.prefix() <= inner.prefix() && self.contains(inner.address())
+    }
 }
 
 impl FromStr for Cidr {

@@ -70,6 +70,11 @@ impl Fabric {
         matches!(self.tier(false), 1 | 2)
     }
 
+    /// Whether an offer on it goes through the kernel's sockets.
+    pub(crate) fn is_socket(self) -> bool {
+        matches!(self, Self::Ethernet | Self::Loopback)
+    }
+
     /// Whether it can reach another host at all.
     pub(crate) fn leaves_host(self) -> bool {
         !matches!(self, Self::Memory | Self::Loopback)

@@ -64,7 +64,7 @@ impl<'a> Candidate<'a> {
             .and_then(|at| at.slot_bandwidth)
             .filter(|&rate| rate > 0);
         let rate = offer.bandwidth.or(wire.and_then(|nic| nic.bandwidth));
-        let is_spare = matches!(fabric, Fabric::Ethernet | Fabric::Loopback) && !native;
+        let is_spare = fabric.is_socket() && !native;
         let is_inner = |nic: &Nic| {
             (nic.is_bridge || !uplinks.is_empty())
                 && nic.is_virtual
@@ -124,10 +124,6 @@ impl<'a> Candidate<'a> {
 
     pub(super) fn pci(&self) -> Option<PciAddress> {
         self.location.and_then(|at| at.pci).or(self.offer.pci)
-    }
-
-    pub(super) fn is_socket(&self) -> bool {
-        matches!(self.fabric(), Fabric::Ethernet | Fabric::Loopback)
     }
 
     /// Whether another port of the host may answer ARP for its address. `None` if that is not known.

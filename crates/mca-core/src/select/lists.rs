@@ -46,7 +46,7 @@ impl List {
         match &self.scope {
             Scope::Own(own, _) if own != transport => false,
             Scope::RdmaPorts => fabric.is_rdma(),
-            Scope::Sockets => matches!(fabric, Fabric::Ethernet | Fabric::Loopback),
+            Scope::Sockets => fabric.is_socket(),
             _ => fabric != Fabric::Memory || !self.names_ports(),
         }
     }

@@ -93,8 +93,8 @@ impl<'a> Plan<'a> {
             list.keep_reaching(host.selector, this_host);
             list
         });
-        let sockets =
-            Shortlist::quiet(far.kept.iter().copied().filter(|c| c.is_socket()).collect());
+        let sockets = far.kept.iter().copied().filter(|c| c.fabric().is_socket());
+        let sockets = Shortlist::quiet(sockets.collect());
         // A requirement is a promise about the network, and holds however small the job.
         if let Some(setting) = far.keep_required(host.selector) {
             let message = format!("no transport meets {setting}");

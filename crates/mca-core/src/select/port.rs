@@ -139,13 +139,13 @@ impl Port {
 
     /// Whether a route through this port leads to all of `to`, and if so whether by a gateway.
     pub(crate) fn way_to(&self, to: Cidr) -> Option<bool> {
-        if covers(self.address?, to) {
+        if self.address?.covers(to) {
             return Some(false);
         }
         let ways = self
             .routes
             .iter()
-            .filter(|route| covers(route.destination, to));
+            .filter(|route| route.destination.covers(to));
         ways.map(|route| route.by_gateway).min()
     }
 }
@@ -170,11 +170,6 @@ impl fmt::Display for Port {
     }
 }
 
-/// Whether every address of `inner` lies in `outer`.
-pub(crate) fn covers(outer: Cidr, inner: Cidr) -> bool {
-    outer.prefix() <= inner.prefix() && outer.contains(inner.address())
-}
-
 /// The routes of `own`'s family that no wider one makes needless.
 pub(super) fn needed_routes<'a>(own: Cidr, routes: impl Iterator<Item = &'a Route>) -> Vec<Route> {
     let mut all: Vec<_> = routes
@@ -190,9 +185,9 @@ pub(super) fn needed_routes<'a>(own: Cidr, routes: impl Iterator<Item = &'a Rout
     let mut needed: Vec<Route> = Vec::new();
     for &route in all {
         let subsumes = |wider: &Route| {
-            covers(wider.destination, route.destination) && wider.by_gateway <= route.by_gateway
+            wider.destination.covers(route.destination) && wider.by_gateway <= route.by_gateway
         };
-        if covers(own, route.destination) || needed.iter().any(subsumes) {
+        if own.covers(route.destination) || needed.iter().any(subsumes) {
             continue;
         }
         if needed.len() == ROUTE_LIMIT {
