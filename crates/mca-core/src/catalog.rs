@@ -223,19 +223,13 @@ impl Catalog {
         let listing = listing::<F>(component, origin);
         let mut changed = self.clone();
         // A plugin that registers itself may be added by hand as well.
-        changed.listings.retain(|first| {
-            (
-                first.registered,
-                first.framework,
-                &first.description.name,
-                &first.origin,
-            ) != (
-                Some(own_type),
-                F::NAME,
-                &listing.description.name,
-                &listing.origin,
-            )
-        });
+        let is_same = |first: &Listing| {
+            first.registered == Some(own_type)
+                && first.framework == F::NAME
+                && first.description.name == listing.description.name
+                && first.origin == listing.origin
+        };
+        changed.listings.retain(|first| !is_same(first));
         changed.check_names(&listing)?;
         let name = listing.description.name.clone();
         changed.insert(listing);

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use mca_param::Params;
 
-use crate::catalog::{Catalog, Origin, Unloaded};
+use crate::catalog::{Catalog, Listing, Origin, Unloaded};
 use crate::framework::{Framework, Selection};
 use crate::list::{Filter, ListError, Review, Subject};
 use crate::log::Log;
@@ -103,10 +103,7 @@ impl Catalog {
         files: &[&str],
     ) -> Result<Filter, ListError> {
         let mut filter = Filter::from_list(params, framework)?;
-        for listing in self
-            .listings()
-            .filter(|listing| listing.framework == framework)
-        {
+        for listing in self.listings_of(framework) {
             for alias in &listing.description.aliases {
                 filter.alias(alias, &listing.description.name);
             }
@@ -250,9 +247,7 @@ impl Catalog {
     pub fn review_lists(&self, params: &Params) -> Result<Vec<String>, ListError> {
         let mut warnings = Vec::new();
         for framework in self.frameworks() {
-            let has_components = self
-                .listings()
-                .any(|listing| listing.framework == framework);
+            let has_components = self.listings_of(framework).next().is_some();
             if has_components && framework != TransportFramework::NAME {
                 let filter = self.filter(framework, params, &[])?;
                 warnings.extend(self.review(framework, &filter)?.warnings);
@@ -261,21 +256,21 @@ impl Catalog {
         Ok(warnings)
     }
 
+    fn listings_of(&self, framework: &str) -> impl Iterator<Item = &Listing> {
+        self.listings().filter(move |it| it.framework == framework)
+    }
+
     /// The names of a framework's components, and of its plugin files that are not loaded.
     fn names(&self, framework: &str) -> BTreeSet<&str> {
-        let loaded = self
-            .listings()
-            .map(|own| (own.framework, &*own.description.name));
-        let unloaded = self.unloaded().map(|own| (&*own.framework, &*own.name));
-        let own = loaded.chain(unloaded).filter(|(of, _)| *of == framework);
-        own.map(|(_, name)| name).collect()
+        let loaded = self.listings_of(framework);
+        let loaded = loaded.map(|own| &*own.description.name);
+        let unloaded = self.unloaded().filter(|own| own.framework == framework);
+        loaded.chain(unloaded.map(|own| &*own.name)).collect()
     }
 
     fn review(&self, framework: &str, filter: &Filter) -> Result<Review, ListError> {
-        let listings = self
-            .listings()
-            .filter(|listing| listing.framework == framework);
-        let names: Vec<&str> = listings
+        let names: Vec<&str> = self
+            .listings_of(framework)
             .map(|listing| listing.description.name.as_str())
             .collect();
         // A list with a slip in it leaves the file that was meant unopened.

@@ -41,7 +41,7 @@ pub use offer::{Offer, Offers, Reason, Refusal};
 pub use provider::{Export, ListRule, ListSubject, Opening, Provider, TransportFramework};
 pub use stopwatch::Stopwatch;
 
-/// What the macros and this project's other crates need. It is not part of the stable interface.
+/// What the macros need. It is not part of the stable interface.
 #[doc(hidden)]
 pub mod __private {
     pub use crate::catalog::{Registration, link};
