@@ -3,7 +3,8 @@
 use mca_coll::{Collective, Group, Kind};
 use mca_runtime::{Endpoint, Error};
 
-use crate::measure::{Exercise, touched};
+use crate::exercise::Exercise;
+use crate::memory::touched;
 use crate::world::World;
 
 pub(crate) struct Repeated {

@@ -5,6 +5,7 @@ use std::fs::File;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, ErrorKind, IsTerminal, Write};
 use std::path::PathBuf;
+use std::process::ExitCode;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -30,8 +31,13 @@ pub(crate) fn start(job_folder: Option<PathBuf>) {
     let _ = tracing::subscriber::set_global_default(tracing_subscriber::registry().with(ToStderr));
 }
 
+pub(crate) fn fail(failure: Failure) -> ExitCode {
+    say("error", &failure.message);
+    ExitCode::from(failure.code)
+}
+
 /// Prints a warning or an error, unless another rank of `--np` has printed the same.
-pub(crate) fn say(label: &str, message: &str) {
+fn say(label: &str, message: &str) {
     if let Some(Some(folder)) = JOB_FOLDER.get() {
         let mut hasher = DefaultHasher::new();
         (label, message).hash(&mut hasher);

@@ -1,15 +1,11 @@
 //! Why a run ends badly, and with which exit status.
 
-use std::process::ExitCode;
-
 use mca_runtime::TransferError;
-
-use crate::console;
 
 #[derive(Debug)]
 pub(crate) struct Failure {
-    code: u8,
-    message: String,
+    pub(crate) code: u8,
+    pub(crate) message: String,
 }
 
 impl Failure {
@@ -23,11 +19,6 @@ impl Failure {
     pub(crate) fn usage(message: impl Into<String>) -> Self {
         let message = message.into();
         Self { code: 2, message }
-    }
-
-    pub(crate) fn report(self) -> ExitCode {
-        console::say("error", &self.message);
-        ExitCode::from(self.code)
     }
 }
 

@@ -3,6 +3,7 @@
 mod cli;
 mod collective;
 mod console;
+mod exercise;
 mod failure;
 mod launch;
 mod links;
@@ -34,7 +35,7 @@ pub fn main(program: &[OsString], arguments: &[OsString]) -> ExitCode {
         (Some(ranks), None) => launch::run_ranks(ranks, &[program, arguments]),
         _ => run_rank(&cli),
     });
-    outcome.unwrap_or_else(Failure::report)
+    outcome.unwrap_or_else(console::fail)
 }
 
 fn run_rank(cli: &Cli) -> Result<ExitCode, Failure> {
@@ -53,7 +54,7 @@ fn run_rank(cli: &Cli) -> Result<ExitCode, Failure> {
     // The cause is told while the endpoint is open, so before the peers complain of its end.
     let report = match run_test(cli, &mut world) {
         Ok(report) => report,
-        Err(failure) => return Ok(failure.report()),
+        Err(failure) => return Ok(console::fail(failure)),
     };
     let speaks = world.rank() == 0;
     world.leave()?;

@@ -2,10 +2,11 @@
 
 use std::time::{Duration, Instant};
 
-use mca_runtime::{Endpoint, Error, Match};
+use mca_runtime::{Error, Match};
 
 use crate::cli::{Cli, Test};
 use crate::collective::Repeated;
+use crate::exercise::Exercise;
 use crate::failure::Failure;
 use crate::report::{Figure, Findings, exact};
 use crate::world::{World, tag};
@@ -19,12 +20,6 @@ const WINDOW_BYTES: usize = 64 << 20;
 /// How many batches a measurement's time is cut into, and how few will do when they are slow.
 const BATCHES: u32 = 9;
 const FEWEST_BATCHES: usize = 3;
-
-/// One rank's part of something to time.
-pub(crate) trait Exercise {
-    /// Does it `count` times. At rank 0 it returns only when the last has reached the other end.
-    fn repeat(&mut self, endpoint: &mut Endpoint, count: u64) -> Result<(), Error>;
-}
 
 struct Bench<'a> {
     world: &'a mut World,
@@ -178,9 +173,4 @@ impl Bench<'_> {
         }
         Ok(())
     }
-}
-
-/// A buffer whose pages really exist, and are not the kernel's shared page of zeros.
-pub(crate) fn touched(size: usize) -> Vec<u8> {
-    vec![0x5a; size]
 }

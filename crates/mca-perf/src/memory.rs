@@ -2,6 +2,11 @@
 
 use mca_runtime::{Buffer, DeviceBuffer, Gpu, TransferError};
 
+/// A buffer whose pages really exist, and are not the kernel's shared page of zeros.
+pub(crate) fn touched(size: usize) -> Vec<u8> {
+    vec![0x5a; size]
+}
+
 /// One that holds `bytes`.
 pub(crate) fn filled(gpu: Option<&Gpu>, bytes: Vec<u8>) -> Result<Buffer, TransferError> {
     match gpu {

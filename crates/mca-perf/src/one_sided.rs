@@ -2,8 +2,9 @@
 
 use mca_runtime::{Buffer, DeviceBuffer, Endpoint, Error, Key, Match, Region, RemoteRegion};
 
+use crate::exercise::Exercise;
 use crate::failure::Failure;
-use crate::measure::{Exercise, touched};
+use crate::memory::touched;
 use crate::two_sided::Window;
 use crate::world::{World, tag};
 

@@ -2,8 +2,8 @@
 
 use mca_runtime::{Buffer, Endpoint, Error, Match, Request, TransferError};
 
-use crate::measure::{Exercise, touched};
-use crate::memory::filled;
+use crate::exercise::Exercise;
+use crate::memory::{filled, touched};
 use crate::world::{World, tag};
 
 /// A message there and one back.

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use mca_runtime::{Buffer, Endpoint, Match, Op, Peer, TransferError};
 
 use super::survey::Outcome;
-use crate::measure::touched;
+use crate::memory::touched;
 
 const HELLO: u64 = 1;
 /// An empty one ends the test.
