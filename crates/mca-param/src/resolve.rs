@@ -173,11 +173,11 @@ impl<'a> Resolver<'a> {
                     Author::Program => &mut self.errors,
                 };
                 if !unknown::may_be_of_a_plugin(&name, self.registry) {
-                    problems.push(unknown_name(raw, &name, &self.spellings, command));
+                    problems.push(unknown::no_parameter(raw, &name, &self.spellings, command));
                     continue;
                 }
                 // Nothing tells an outside plugin's parameter from a made-up one.
-                problems.push(unknown_component(raw, &name, &self.spellings));
+                problems.push(unknown::no_component(raw, &name, &self.spellings));
             }
             let text = match unknown::may_be_secret(&name, self.registry) {
                 true => "<hidden>".to_owned(),
@@ -309,43 +309,6 @@ fn check(raw: &Raw, target: Target<'_>) -> Result<Checked, Problem> {
         raw.source.clone(),
         target.param,
     ))
-}
-
-fn unknown_name(raw: &Raw, name: &str, spellings: &Spellings<'_>, command: &str) -> Problem {
-    let remedy = match unknown::nearest(name, spellings) {
-        _ if open_mpi::LISTS.contains(&name) => {
-            "it is Open MPI's list, which mca_compat=ompi translates".to_owned()
-        }
-        _ if open_mpi::is_of_its_coll(name, &raw.text) => {
-            "it is Open MPI's, and means nothing here".to_owned()
-        }
-        // A name that only resembles one of Open MPI's seldom means the same.
-        nearest
-            if open_mpi::owns(name) && !nearest.is_some_and(|it| unknown::is_slip(name, it)) =>
-        {
-            "it is Open MPI's, and means nothing here".to_owned()
-        }
-        Some(nearest) => format!("did you mean {nearest}?"),
-        None => format!("`{command} --all` lists those that exist"),
-    };
-    Problem::at(
-        &raw.source,
-        format!("unknown parameter {}; {remedy}", quoted(&raw.name)),
-    )
-}
-
-fn unknown_component(raw: &Raw, name: &str, spellings: &Spellings<'_>) -> Problem {
-    let owner = Vec::from_iter(name.split('_').take(2)).join(" component ");
-    let remedy = match unknown::nearest(name, spellings) {
-        Some(nearest) => format!("did you mean {nearest}?"),
-        None => "correct the name, or add the plugin's folder to mca_component_path".to_owned(),
-    };
-    let message = format!(
-        "unknown parameter {} cannot take effect, as there is no {}; {remedy}",
-        quoted(&raw.name),
-        owner.escape_debug()
-    );
-    Problem::at(&raw.source, message)
 }
 
 /// A warning, if whoever made the losing setting has reason to think that it holds.

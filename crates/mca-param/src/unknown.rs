@@ -1,7 +1,10 @@
-//! Tells a mistyped name from a parameter of a plugin that is not there.
+//! Tells a mistyped name from a parameter of a plugin that is not there, and words the warning.
 
 use strsim::damerau_levenshtein as distance;
 
+use crate::error::{Problem, quoted};
+use crate::open_mpi;
+use crate::reading::Raw;
 use crate::registry::{Declared, Registry, Spellings};
 
 /// Longer than any real name; comparing such text would only cost time.
@@ -79,14 +82,56 @@ pub(crate) fn looks_like_ours(name: &str, registry: &Registry) -> bool {
     name.len() <= LONGEST_NAME && registry.declared.iter().any(is_meant)
 }
 
+/// What to say of a name that nothing declares, with its likeliest remedy.
+pub(crate) fn no_parameter(
+    raw: &Raw,
+    name: &str,
+    spellings: &Spellings<'_>,
+    command: &str,
+) -> Problem {
+    let remedy = match nearest(name, spellings) {
+        _ if open_mpi::LISTS.contains(&name) => {
+            "it is Open MPI's list, which mca_compat=ompi translates".to_owned()
+        }
+        _ if open_mpi::is_of_its_coll(name, &raw.text) => {
+            "it is Open MPI's, and means nothing here".to_owned()
+        }
+        // A name that only resembles one of Open MPI's seldom means the same.
+        nearest if open_mpi::owns(name) && !nearest.is_some_and(|it| is_slip(name, it)) => {
+            "it is Open MPI's, and means nothing here".to_owned()
+        }
+        Some(nearest) => format!("did you mean {nearest}?"),
+        None => format!("`{command} --all` lists those that exist"),
+    };
+    Problem::at(
+        &raw.source,
+        format!("unknown parameter {}; {remedy}", quoted(&raw.name)),
+    )
+}
+
+/// The same, for one that [`may_be_of_a_plugin`].
+pub(crate) fn no_component(raw: &Raw, name: &str, spellings: &Spellings<'_>) -> Problem {
+    let owner = Vec::from_iter(name.split('_').take(2)).join(" component ");
+    let remedy = match nearest(name, spellings) {
+        Some(nearest) => format!("did you mean {nearest}?"),
+        None => "correct the name, or add the plugin's folder to mca_component_path".to_owned(),
+    };
+    let message = format!(
+        "unknown parameter {} cannot take effect, as there is no {}; {remedy}",
+        quoted(&raw.name),
+        owner.escape_debug()
+    );
+    Problem::at(&raw.source, message)
+}
+
 /// Whether `name` is `known` mistyped, in any word but the first.
-pub(crate) fn is_slip(name: &str, known: &str) -> bool {
+fn is_slip(name: &str, known: &str) -> bool {
     name.split('_').next() == known.split('_').next()
         && (distance(name, known) <= 2 || lacks_one_word(name, known))
 }
 
 /// The known name that was most likely meant, if any is close.
-pub(crate) fn nearest<'a>(name: &str, spellings: &Spellings<'a>) -> Option<&'a str> {
+fn nearest<'a>(name: &str, spellings: &Spellings<'a>) -> Option<&'a str> {
     if name.len() > LONGEST_NAME {
         return None;
     }
