@@ -5,6 +5,9 @@ use mca_core::machine::{Domain, Fabric, Gpu, Location, Machine, Nic, PciDevice, 
 
 use crate::pci::PciId;
 
+/// The length of hardware address that tells IPoIB from Ethernet.
+pub(crate) const IPOIB_ADDRESS_BYTES: usize = 20;
+
 #[derive(Debug, Default)]
 pub(crate) struct Outline {
     pub(crate) name: String,

@@ -6,6 +6,7 @@ use mca_core::machine::{Fabric, Nic, PortState};
 
 use super::netlink::Link;
 use super::{purpose, sysfs};
+use crate::outline::IPOIB_ADDRESS_BYTES;
 
 /// Kinds that send through their members.
 const GROUPS: [&str; 4] = ["bond", "team", "bridge", "openvswitch"];
@@ -13,7 +14,6 @@ const GROUPS: [&str; 4] = ["bond", "team", "bridge", "openvswitch"];
 const STACKED: [&str; 6] = ["vlan", "macvlan", "ipvlan", "macsec", "ipoib", "dsa"];
 /// The kernel's own limit on stacking.
 const STACK_LIMIT: usize = 8;
-const IPOIB_ADDRESS_BYTES: usize = 20;
 
 pub(super) struct Interface<'a> {
     pub(super) link: &'a Link,

@@ -152,11 +152,9 @@ struct Address {
 impl Link {
     /// Puts the host's own addresses before those that may move to another host or expire.
     fn take_addresses(&mut self, held: &mut [Address]) {
-        let is_single =
-            |cidr: Cidr| cidr.prefix() == if cidr.address().is_ipv4() { 32 } else { 128 };
-        let is_global = |cidr: Cidr| !cidr.is_link_local() && !cidr.address().is_loopback();
+        let is_single = |cidr: Cidr| cidr == Cidr::host(cidr.address());
         let subnets = held.iter().map(|address| address.cidr);
-        let subnets = subnets.filter(|&cidr| is_global(cidr) && !is_single(cidr));
+        let subnets = subnets.filter(|&cidr| cidr.is_routable() && !is_single(cidr));
         let has_subnet: HashSet<_> = subnets.map(Cidr::family).collect();
         for address in &mut *held {
             address.label.take_if(|label| *label == self.name);

@@ -5,10 +5,8 @@ use std::collections::{BTreeMap, HashSet};
 use mca_core::machine::{Fabric, Gid, GidKind, Nic, PortState};
 
 use super::element::Element;
-use crate::outline::{Function, port_state};
+use crate::outline::{Function, IPOIB_ADDRESS_BYTES, port_state};
 use crate::pci::PciId;
-
-const IPOIB_ADDRESS_BYTES: usize = 20;
 
 #[derive(Clone, Copy, Default, PartialEq)]
 enum Kind {
