@@ -2,7 +2,9 @@
 
 use mca_runtime::{Buffer, Gpu, Match, Op};
 
+use super::exporter;
 use super::pattern::{Label, Pattern};
+use crate::cli::Cli;
 use crate::failure::Failure;
 use crate::memory::{contents, filled, refill};
 use crate::one_sided::Regions;
@@ -10,7 +12,7 @@ use crate::report::exact;
 use crate::world::{World, tag};
 
 /// Around the limits of an eager message, a chunk, and a mapping for one use.
-pub(super) const SIZES: [usize; 10] = [
+const SIZES: [usize; 10] = [
     1,
     7,
     4096,
@@ -26,19 +28,45 @@ pub(super) const SIZES: [usize; 10] = [
 const MARGIN: usize = 3;
 const UNTOUCHED: u8 = 0xee;
 
-pub(super) struct Checker<'a> {
-    pub(super) world: &'a mut World,
-    pub(super) pattern: &'a Pattern,
-    pub(super) gpu: Gpu,
-    pub(super) number: u64,
-    pub(super) messages: u64,
-    pub(super) bytes: u64,
-    pub(super) operations: u64,
+struct Checker<'a> {
+    world: &'a mut World,
+    pattern: &'a Pattern,
+    gpu: Gpu,
+    number: u64,
+    messages: u64,
+    bytes: u64,
+    operations: u64,
+}
+
+/// How many messages, bytes of those, and one-sided operations this rank has checked.
+pub(super) fn run(cli: &Cli, world: &mut World, gpu: Gpu) -> Result<[u64; 3], Failure> {
+    let pattern = &Pattern::new();
+    if world.rank() == 0 {
+        exporter::outlive(&world.context, &gpu, pattern, &cli.words)?;
+    }
+    let (ranks, (number, messages, bytes, operations)) = (world.size(), Default::default());
+    let mut checker = Checker {
+        world,
+        pattern,
+        gpu,
+        number,
+        messages,
+        bytes,
+        operations,
+    };
+    for step in 0..ranks {
+        let usual = SIZES
+            .into_iter()
+            .filter(|&size| size < 2 << 20 || step == 1 % ranks);
+        checker.exchange(step, &cli.chosen_sizes().unwrap_or(usual.collect()))?;
+    }
+    checker.expect_no_mappings()?;
+    Ok([checker.messages, checker.bytes, checker.operations])
 }
 
 impl Checker<'_> {
     /// Each rank moves each size to the one `step` places on, in each direction that has a GPU in it.
-    pub(super) fn exchange(&mut self, step: u32, sizes: &[usize]) -> Result<(), Failure> {
+    fn exchange(&mut self, step: u32, sizes: &[usize]) -> Result<(), Failure> {
         let gpu = self.gpu.clone();
         for &size in sizes {
             let doing = format_args!("verifying {} of GPU memory, step {}", exact(size), step + 1);
@@ -142,7 +170,7 @@ impl Checker<'_> {
     }
 
     /// Every buffer has been dropped, so every mapping must go.
-    pub(super) fn expect_no_mappings(&mut self) -> Result<(), Failure> {
+    fn expect_no_mappings(&mut self) -> Result<(), Failure> {
         // Asking to sleep has an endpoint look at what was dropped. A rank's word of that then passes each pair.
         for _ in 0..2 {
             self.world.endpoint().arm();

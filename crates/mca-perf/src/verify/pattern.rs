@@ -17,6 +17,12 @@ pub(super) struct Label {
     pub(super) number: u64,
 }
 
+impl Label {
+    pub(super) fn new(from: u32, to: u32, number: u64) -> Self {
+        Self { from, to, number }
+    }
+}
+
 impl fmt::Display for Label {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(

@@ -74,11 +74,7 @@ impl Checker<'_> {
         let (me, (to, from)) = (self.world.rank(), self.world.ring(step));
         let remote = self.remote(to);
         for (number, size) in (0..).zip(SIZES) {
-            let label = Label {
-                from: me,
-                to,
-                number,
-            };
+            let label = Label::new(me, to, number);
             let endpoint = self.world.endpoint();
             let put = endpoint.iput(remote, DATA, self.pattern.make(label, size, || {}));
             endpoint.wait(put).result?;
@@ -91,15 +87,7 @@ impl Checker<'_> {
         }
         self.world.barrier()?;
         let (number, size) = (SIZES.len() as u64 - 1, SIZES[SIZES.len() - 1]);
-        self.check_mine(
-            Label {
-                from,
-                to: me,
-                number,
-            },
-            DATA,
-            size,
-        )?;
+        self.check_mine(Label::new(from, me, number), DATA, size)?;
         Ok(self.world.barrier()?)
     }
 
@@ -107,15 +95,7 @@ impl Checker<'_> {
     fn signal(&mut self, step: u32) -> Result<(), Failure> {
         let (me, (to, from)) = (self.world.rank(), self.world.ring(step));
         let (remote, number, size) = (self.remote(to), 100, 200_000);
-        let data = self.pattern.make(
-            Label {
-                from: me,
-                to,
-                number,
-            },
-            size,
-            || {},
-        );
+        let data = self.pattern.make(Label::new(me, to, number), size, || {});
         let endpoint = self.world.endpoint();
         let put = endpoint.iput_signal(remote, DATA, data, SIGNALS);
         endpoint.wait_counter(
@@ -124,15 +104,7 @@ impl Checker<'_> {
             u64::from(step) + 1,
             SIGNAL_TIMEOUT,
         )?;
-        self.check_mine(
-            Label {
-                from,
-                to: me,
-                number,
-            },
-            DATA,
-            size,
-        )?;
+        self.check_mine(Label::new(from, me, number), DATA, size)?;
         self.world.endpoint().wait(put).result?;
         self.operations += 1;
         Ok(self.world.barrier()?)
@@ -140,11 +112,7 @@ impl Checker<'_> {
 
     fn broadcast(&mut self) -> Result<(), Failure> {
         let (me, ranks) = (self.world.rank(), self.world.size());
-        let label = |from| Label {
-            from,
-            to: from,
-            number: 200,
-        };
+        let label = |from| Label::new(from, from, 200);
         let place = |rank| DATA + rank as usize * BROADCAST_SIZE;
         let data = self.pattern.make(label(me), BROADCAST_SIZE, || {});
         let endpoint = self.world.endpoint();
