@@ -12,7 +12,7 @@ fn choose(
     machine: &Machine,
     pairs: &str,
     cpus: &str,
-    may_stay: bool,
+    peers: Peers,
 ) -> Result<IpChoice, SelectError> {
     let mut catalog = Catalog::new();
     for mock in mocks("tcp verbs") {
@@ -25,16 +25,12 @@ fn choose(
         &Selector::new(&catalog, &params)?.for_sockets(),
         machine,
         &on_cpus(cpus, 0),
-        if may_stay {
-            Peers::AnyHost
-        } else {
-            Peers::OtherHosts
-        },
+        peers,
     )
 }
 
 fn address(nics: impl IntoIterator<Item = Nic>, pairs: &str) -> Result<String, SelectError> {
-    Ok(choose(&machine("ash", nics), pairs, "", true)?
+    Ok(choose(&machine("ash", nics), pairs, "", Peers::AnyHost)?
         .socket_addr(7)
         .to_string())
 }
@@ -60,7 +56,7 @@ fn the_nearest_ipoib_interface_wins_and_is_not_degraded() {
         ("nic_exclude=rd1", "20", "ib0"),
         ("tcp_if_include=10.20.0.0/16", "20", "eno1"),
     ] {
-        let ip = choose(&machine, pairs, cpus, false).unwrap();
+        let ip = choose(&machine, pairs, cpus, Peers::OtherHosts).unwrap();
         assert_eq!(ip.nic().name, expected, "{pairs}");
         assert_eq!(ip.choice().warnings(), [""; 0]);
     }
@@ -101,7 +97,7 @@ fn loopback_is_only_for_a_host_with_nothing_else() {
         address([eth0()], "addr_family=ipv6").unwrap_err(),
         &["IPv4 is ruled out"],
     );
-    let in_a_wider_job = choose(&machine("ash", []), "", "", false);
+    let in_a_wider_job = choose(&machine("ash", []), "", "", Peers::OtherHosts);
     assert_says(
         in_a_wider_job.unwrap_err(),
         &["no IP address can reach other hosts"],
@@ -113,7 +109,7 @@ fn a_machine_without_addresses_says_so() {
     let mut machine = machine("ash", [eth("eth0", "")]);
     machine.addresses_known = false;
     assert_says(
-        choose(&machine, "", "", true).unwrap_err(),
+        choose(&machine, "", "", Peers::AnyHost).unwrap_err(),
         &["use a snapshot"],
     );
 }

@@ -1,10 +1,11 @@
 //! The list grammar, and how lists from different sources combine.
 
-use mca_core::ListError;
 use mca_core::param::{Kind, Param, Registry, Sources};
-use mca_core::{Filter, Subject};
+use mca_core::{Filter, ListError, Subject};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
+
+use crate::world::assert_says;
 
 /// Resolves the site's file, the user's variables (`name=value`, space-separated) and the override file.
 fn params(site: &str, user: &str, locked: &str) -> mca_core::param::Params {
@@ -45,15 +46,6 @@ fn allowed<const N: usize>(filter: &Filter, subjects: &[Subject; N]) -> [bool; N
         .map(|subject| filter.judge(subject).is_allowed())
 }
 
-#[track_caller]
-fn mentions(text: impl ToString, parts: &[&str]) {
-    let text = text.to_string();
-    assert!(
-        parts.iter().all(|part| text.contains(part)),
-        "not all of {parts:?} in: {text}"
-    );
-}
-
 #[test]
 fn a_higher_exclude_narrows_a_lower_include() {
     let filter = pair("x_include = 10.20.0.0/15", "x_exclude=eth1", "").unwrap();
@@ -69,7 +61,7 @@ fn a_higher_include_replaces_a_lower_exclude_with_a_note() {
     assert_eq!(allowed(&filter, &ports()), [false, true]);
     let review = filter.review(&ports()).unwrap();
     assert!(review.warnings.is_empty());
-    mentions(
+    assert_says(
         &review.notes[0],
         &["environment", "params.conf:2", "allows eth1"],
     );
@@ -79,18 +71,18 @@ fn a_higher_include_replaces_a_lower_exclude_with_a_note() {
 fn the_overrides_exclude_always_holds_and_both_sources_are_cited() {
     let filter = pair("", "x_include=eth1", "x_exclude = eth1").unwrap();
     assert_eq!(allowed(&filter, &ports()), [false, false]);
-    mentions(
+    assert_says(
         filter.review(&ports()).unwrap_err(),
         &["environment", "override.conf:1"],
     );
-    mentions(
+    assert_says(
         filter.judge(&ports()[1]),
         &["environment", "override.conf:1"],
     );
 
     let filter = pair("", "x_include=eth*", "x_exclude = eth1").unwrap();
     assert_eq!(allowed(&filter, &ports()), [true, false]);
-    mentions(
+    assert_says(
         &filter.review(&ports()).unwrap().warnings[0],
         &["eth1", "override.conf:1"],
     );
@@ -98,7 +90,7 @@ fn the_overrides_exclude_always_holds_and_both_sources_are_cited() {
 
 #[test]
 fn include_and_exclude_from_one_source_is_an_error() {
-    mentions(
+    assert_says(
         pair("x_include = a\nx_exclude = b", "", "").unwrap_err(),
         &["params.conf:1", "params.conf:2"],
     );
@@ -134,7 +126,7 @@ fn one_parameter_follows_the_same_rules_across_sources() {
         );
     }
     for list in ["x=a,^b", "x=^a,^b"] {
-        mentions(
+        assert_says(
             Filter::from_list(&params("", list, ""), "x").unwrap_err(),
             &["environment", "at the start"],
         );
@@ -207,7 +199,7 @@ fn a_term_that_could_never_match_is_refused_with_its_source() {
     ] {
         let error = pair(&format!("x_exclude = lo,{term}"), "", "").unwrap_err();
         assert!(matches!(error, ListError::Invalid(_)));
-        mentions(error, &[term, "params.conf:1"]);
+        assert_says(error, &[term, "params.conf:1"]);
     }
 }
 
@@ -215,7 +207,7 @@ fn a_term_that_could_never_match_is_refused_with_its_source() {
 fn terms_that_match_nothing_are_reported_with_what_exists() {
     let filter = pair("", "x_include=eth0,rd9", "").unwrap();
     assert_eq!(filter.unmatched(&ports()), ["rd9"]);
-    mentions(
+    assert_says(
         &filter.review(&ports()).unwrap().warnings[0],
         &["`rd9`", "eth1 (10.21.0.1)"],
     );
@@ -225,14 +217,14 @@ fn terms_that_match_nothing_are_reported_with_what_exists() {
         .review(&ports())
         .unwrap_err();
     assert!(matches!(error, ListError::Unmatched(_)));
-    mentions(error, &["rd9", "environment", "eth0"]);
+    assert_says(error, &["rd9", "environment", "eth0"]);
 
     let review = pair("", "x_exclude=docker0,ETH1", "")
         .unwrap()
         .review(&ports())
         .unwrap();
     assert_eq!(review.warnings.len(), 1);
-    mentions(&review.warnings[0], &["did you mean eth1?"]);
+    assert_says(&review.warnings[0], &["did you mean eth1?"]);
 }
 
 proptest! {
