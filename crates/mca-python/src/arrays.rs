@@ -1,9 +1,9 @@
-//! Arrays that lack the buffer protocol, as `__cuda_array_interface__` or DLPack describes them.
+//! Where an array's bytes are, and reading that from `__cuda_array_interface__`.
 
 use pyo3::intern;
 use pyo3::prelude::*;
 
-use crate::{dlpack, errors};
+use crate::errors;
 
 /// CUDA's legacy default stream, in both protocols and in the driver.
 pub(crate) const DEFAULT_STREAM: usize = 1;
@@ -18,17 +18,11 @@ pub(crate) struct Array {
     pub(crate) owner: Py<PyAny>,
 }
 
-/// `None` if it has neither protocol. DLPack comes first, since torch names no stream in the other.
-pub(crate) fn describe(object: &Bound<'_, PyAny>) -> PyResult<Option<Array>> {
-    let py = object.py();
-    if object.hasattr(intern!(py, "__dlpack__"))? {
-        return dlpack::describe(object).map(Some);
-    }
-    let interface = object.getattr_opt(intern!(py, "__cuda_array_interface__"))?;
-    interface.map(|it| of_interface(object, &it)).transpose()
-}
-
-fn of_interface(object: &Bound<'_, PyAny>, interface: &Bound<'_, PyAny>) -> PyResult<Array> {
+/// From an object's `__cuda_array_interface__`.
+pub(crate) fn of_interface(
+    object: &Bound<'_, PyAny>,
+    interface: &Bound<'_, PyAny>,
+) -> PyResult<Array> {
     let py = object.py();
     let refuse = |why| errors::usage(py, &format!("the __cuda_array_interface__ {why}"));
     let entry = |name| interface.call_method1(intern!(py, "get"), (name,));

@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex};
 use mca_runtime::foreign::{Extent, Lasting, Loan, inside};
 use mca_runtime::{Context, Error};
 use pyo3::exceptions::PyBufferError;
+use pyo3::intern;
 use pyo3::prelude::*;
 
 use crate::arrays::{self, Array};
@@ -42,13 +43,24 @@ impl Drop for Release {
     }
 }
 
+/// `None` if it has neither protocol. DLPack comes first, since torch names no stream in the other.
+fn describe_exported(object: &Bound<'_, PyAny>) -> PyResult<Option<Array>> {
+    let py = object.py();
+    if object.hasattr(intern!(py, "__dlpack__"))? {
+        return dlpack::describe(object).map(Some);
+    }
+    let interface = object.getattr_opt(intern!(py, "__cuda_array_interface__"))?;
+    let found = interface.map(|it| arrays::of_interface(object, &it));
+    found.transpose()
+}
+
 /// What the other protocols say of an object for which the buffer protocol has given `refusal`.
 fn describe(object: &Bound<'_, PyAny>, refusal: PyErr) -> PyResult<Array> {
     // Some GPU arrays have the buffer protocol only to refuse it.
     if buffers::has_protocol(object) && dlpack::is_on_gpu(object).is_ok_and(|it| !it) {
         return Err(refusal);
     }
-    arrays::describe(object)?.ok_or(refusal)
+    describe_exported(object)?.ok_or(refusal)
 }
 
 fn last(py: Python<'_>, context: &Context, array: Array) -> PyResult<Arc<Lasting>> {
@@ -117,7 +129,7 @@ impl Buffer {
         let (whole, mut stream) = (&self.whole, 0);
         check_writable(is_written, whole.is_writable)?;
         if let Some((object, place)) = &whole.on_gpu {
-            let now = arrays::describe(object.bind(py))?;
+            let now = describe_exported(object.bind(py))?;
             let now = now.filter(|it| [it.address, it.len] == *place);
             let why = "the array has moved or changed its size; make a new Buffer";
             stream = (now.and_then(|it| it.stream)).ok_or_else(|| errors::usage(py, why))?;
