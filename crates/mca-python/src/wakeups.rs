@@ -1,7 +1,7 @@
 //! How an event loop hears which requests have finished, on whichever thread.
 
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Wake, Waker};
 
 use pyo3::prelude::*;
@@ -13,15 +13,17 @@ struct Queue {
     tickets: Mutex<Vec<u64>>,
 }
 
+impl Queue {
+    fn tickets(&self) -> MutexGuard<'_, Vec<u64>> {
+        self.tickets.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
 struct Ticket(Arc<Queue>, u64);
 
 impl Wake for Ticket {
     fn wake(self: Arc<Self>) {
-        let mut tickets = self
-            .0
-            .tickets
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner);
+        let mut tickets = self.0.tickets();
         tickets.push(self.1);
         let is_first = tickets.len() == 1;
         // The loop may take this thread's core as it wakes, and would then wait for the lock.
@@ -57,11 +59,7 @@ impl Wakeups {
 
     fn take(&self, py: Python<'_>) -> Vec<u64> {
         crate::settle(py);
-        let mut tickets = self
-            .0
-            .tickets
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner);
+        let mut tickets = self.0.tickets();
         // Also with no ticket, as a forked child can ring it.
         let _ = rustix::io::read(&self.0.bell, &mut [0; 8]);
         std::mem::take(&mut *tickets)
