@@ -5,8 +5,7 @@ mod ompi_info;
 mod rows;
 
 use clap::{ArgGroup, Args};
-use mca_core::Catalog;
-use mca_core::param::{Params, Setting};
+use mca_core::param::Setting;
 use serde_json::{Value, json};
 
 use crate::cli::Common;
@@ -57,16 +56,7 @@ impl ParamArgs {
 
 pub(crate) fn show(args: &ParamArgs, common: &Common, out: &mut Output) -> Result<(), Failure> {
     let (catalog, params) = common.builder().parameters().map_err(Failure::usage)?;
-    write(args, &catalog, &params, out)
-}
-
-fn write(
-    args: &ParamArgs,
-    catalog: &Catalog,
-    params: &Params,
-    out: &mut Output,
-) -> Result<(), Failure> {
-    let mut view = View::of(catalog, params);
+    let mut view = View::of(&catalog, &params);
     if !args.all && !args.param.is_empty() {
         view.keep_components(&args.param)?;
     }

@@ -197,10 +197,7 @@ fn lanes(machine: &Machine, choice: &Choice, out: &mut Output) {
         ]);
     }
     match choice.bandwidth().filter(|_| by_port.len() > 1) {
-        Some(bits) => out.heading(format!(
-            "Lanes, up to {} together",
-            words::speed(Some(bits))
-        )),
+        Some(bits) => out.heading(format!("Lanes, up to {} together", words::rate(bits))),
         None => out.heading("Lanes"),
     }
     out.table(&table);

@@ -386,7 +386,7 @@ fn describe(nic: &Nic) -> String {
             .filter(|interface| *interface != nic.name),
     );
     facts.push(nic.fabric.to_string());
-    facts.extend(nic.bandwidth.map(|bits| words::speed(Some(bits))));
+    facts.extend(nic.bandwidth.map(words::rate));
     facts.extend(nic.location.pci.map(|pci| pci.to_string()));
     facts.extend(words::trouble(nic).map(str::to_owned));
     facts.join(", ")

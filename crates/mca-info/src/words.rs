@@ -4,8 +4,8 @@ use std::fmt::Display;
 
 use mca_core::CpuSet;
 use mca_core::machine::{Nic, PortState};
-pub(crate) use mca_core::words::grouped;
-use mca_core::words::{natural, rate};
+use mca_core::words::natural;
+pub(crate) use mca_core::words::{grouped, rate};
 
 /// `1 rank`, `3 ranks`.
 pub(crate) fn count(amount: usize, noun: &str) -> String {

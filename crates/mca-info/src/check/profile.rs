@@ -150,7 +150,7 @@ impl<'a> Profile<'a> {
         }
         if is_worse && !differences.iter().any(|it| it.is_fault) {
             let less = if peaks[0] < peaks[1] { peaks } else { totals };
-            let [own, others] = less.map(|total| words::speed(Some(total)));
+            let [own, others] = less.map(words::rate);
             let text = match is_degraded {
                 true => "is degraded, unlike the others".to_owned(),
                 false => format!("its ports carry {own} together, not {others}"),
