@@ -9,11 +9,15 @@ use crate::support::{Ran, Run, cluster_host, mca_info, nic_of, save};
 
 /// Checks four hosts, of which `change` has altered the third, `oak.json`.
 fn check(arguments: &str, change: impl FnOnce(&mut Snapshot)) -> Ran {
-    let folder = tempfile::tempdir().unwrap();
     let mut hosts = [1, 2, 3, 4].map(cluster_host);
     change(&mut hosts[2]);
+    check_hosts(arguments, &hosts)
+}
+
+fn check_hosts(arguments: &str, hosts: &[Snapshot; 4]) -> Ran {
+    let folder = tempfile::tempdir().unwrap();
     let names = ["ash.json", "elm.json", "oak.json", "yew.json"];
-    for (name, host) in names.iter().zip(&hosts) {
+    for (name, host) in names.iter().zip(hosts) {
         save(folder.path(), name, host);
     }
     mca_info()
@@ -156,7 +160,6 @@ fn a_difference_that_changes_nothing_is_no_problem() {
 
 /// Four hosts with a slow and a fast Ethernet port and no RDMA.
 fn check_ethernet(change: impl FnOnce(&mut [Nic])) -> Ran {
-    let folder = tempfile::tempdir().unwrap();
     let mut hosts = [1, 2, 3, 4].map(|n| {
         let mut host = Snapshot::new(cluster_host(n).machine);
         let port = |(i, gigabits): (u8, u64)| {
@@ -169,15 +172,7 @@ fn check_ethernet(change: impl FnOnce(&mut [Nic])) -> Ran {
         host
     });
     change(&mut hosts[2].machine.nics);
-    let names = ["ash.json", "elm.json", "oak.json", "yew.json"];
-    for (name, host) in names.iter().zip(&hosts) {
-        save(folder.path(), name, host);
-    }
-    mca_info()
-        .current_dir(&folder)
-        .arg("check")
-        .args(names)
-        .run("--json")
+    check_hosts("--json", &hosts)
 }
 
 #[test]
