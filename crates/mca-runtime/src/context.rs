@@ -16,12 +16,15 @@ mod watch;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use mca_core::machine::{Launch, Machine, Process};
 use mca_core::param::Params;
 use mca_core::select::{Choice, Host, IpChoice, Peers, SelectError, Selector, choose_ip};
-use mca_core::{Catalog, Framework, Log, Member, Selected, TransportFramework, log};
+use mca_core::{
+    AcceleratorFramework, Catalog, Framework, ListError, Log, Member, Selected, TransportFramework,
+    log,
+};
 use mca_msg::Gpu;
 use mca_topo::{Detail, discover};
 
@@ -54,6 +57,8 @@ pub struct Context {
     process: Process,
     launch: Option<Launch>,
     inventory: Mutex<Inventory>,
+    /// Selected on first use, so that a list which allows none fails only those who use a GPU.
+    accelerators: OnceLock<Result<Selected<AcceleratorFramework>, ListError>>,
     /// Those that have been opened, by accelerator and ordinal.
     gpus: Mutex<BTreeMap<(String, u32), Gpu>>,
     warned: Mutex<Vec<String>>,

@@ -259,6 +259,7 @@ impl Builder {
             process: Process::default(),
             launch,
             inventory: Mutex::default(),
+            accelerators: Default::default(),
             gpus: Mutex::default(),
             warned: Mutex::new(warned),
             has_warned_degraded: Default::default(),

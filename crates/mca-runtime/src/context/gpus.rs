@@ -1,5 +1,7 @@
 //! Opens GPUs, through the first accelerator that can.
 
+use std::fmt;
+
 use mca_core::gpu::Bans;
 use mca_core::{AcceleratorFramework, Member};
 use mca_msg::Gpu;
@@ -17,7 +19,7 @@ impl Context {
     /// # Errors
     /// If there is no driver or no such GPU, or a parameter refuses GPU memory.
     pub fn gpu(&self, gpu: &str) -> Result<Gpu, Error> {
-        self.ask_accelerators(&format!("open GPU {gpu:?}"), REMEDY, |member| {
+        self.ask_accelerators(format_args!("open GPU {gpu:?}"), REMEDY, |member| {
             self.open_gpu(member, gpu)
         })
     }
@@ -28,7 +30,7 @@ impl Context {
     /// As for that, and if the address is not a GPU's.
     pub fn gpu_at(&self, address: usize) -> Result<Gpu, Error> {
         self.ask_accelerators(
-            &format!("use {address:#x} as GPU memory"),
+            format_args!("use {address:#x} as GPU memory"),
             REMEDY,
             |member| {
                 let ordinal = member.component.owner_of(address, &self.params)?;
@@ -57,11 +59,13 @@ impl Context {
     /// The first answer. `purpose` follows "cannot", and `remedy` is for when there is no plugin to ask.
     pub(super) fn ask_accelerators<T>(
         &self,
-        purpose: &str,
+        purpose: fmt::Arguments<'_>,
         remedy: &str,
         ask: impl Fn(&Member<AcceleratorFramework>) -> Result<T, String>,
     ) -> Result<T, Error> {
-        let selected = (self.catalog).candidates::<AcceleratorFramework>(&self.params)?;
+        let select = || (self.catalog).candidates::<AcceleratorFramework>(&self.params);
+        let selected = self.accelerators.get_or_init(select);
+        let selected = selected.as_ref().map_err(Clone::clone)?;
         let mut causes = Vec::new();
         for member in &selected.chosen {
             match ask(member) {

@@ -120,6 +120,7 @@ impl Context {
             catalog: self.catalog.clone(),
             params: self.params.clone(),
             selector: self.selector.clone(),
+            accelerators: Default::default(),
             gpus: Default::default(),
             providers: self.providers.clone(),
             machine: self.machine.clone(),

@@ -19,9 +19,8 @@ impl Context {
         if let Ok(pci) = gpu.parse() {
             return Ok(pci);
         }
-        let purpose = format!("find GPU {gpu:?}");
         let remedy = "give its PCI address, like 0000:3b:00.0";
-        let located = self.ask_accelerators(&purpose, remedy, |it| {
+        let located = self.ask_accelerators(format_args!("find GPU {gpu:?}"), remedy, |it| {
             keeping_signals(|| it.component.locate(gpu, &self.params))
         });
         // This host's driver can speak for a file only if the file has the GPU that it names.
