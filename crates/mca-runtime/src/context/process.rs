@@ -24,13 +24,8 @@ impl Context {
             keeping_signals(|| it.component.locate(gpu, &self.params))
         });
         // This host's driver can speak for a file only if the file has the GPU that it names.
-        let is_listed = |pci| {
-            self.machine
-                .gpus
-                .iter()
-                .any(|own| own.location.pci == Some(pci))
-        };
-        if self.origin == Origin::Replayed && !located.as_ref().is_ok_and(|&pci| is_listed(pci)) {
+        let is_listed = |pci: &PciAddress| gpus(&self.machine).contains(pci);
+        if self.origin == Origin::Replayed && !located.as_ref().is_ok_and(is_listed) {
             return Err(Error::Usage(format!(
                 "cannot find GPU {gpu:?} in a machine file, as numbers depend on the driver and on \
                  CUDA_VISIBLE_DEVICES; give its PCI address: the machine has {}",
@@ -101,7 +96,10 @@ pub(super) fn validate(machine: &Machine, process: &Process) -> Result<(), Error
         )));
     }
     match process.gpu {
-        Some(gpu) if !gpus(machine).contains(&gpu) => Err(no_such_gpu(machine, &gpu.to_string())),
+        Some(gpu) if !gpus(machine).contains(&gpu) => Err(Error::Usage(format!(
+            "there is no GPU \"{gpu}\": the machine has {}",
+            known_gpus(machine)
+        ))),
         _ => Ok(()),
     }
 }
@@ -123,9 +121,4 @@ fn known_gpus(machine: &Machine) -> String {
     } else {
         known.join(", ")
     }
-}
-
-fn no_such_gpu(machine: &Machine, gpu: &str) -> Error {
-    let known = known_gpus(machine);
-    Error::Usage(format!("there is no GPU {gpu:?}: the machine has {known}"))
 }
