@@ -141,7 +141,8 @@ impl Context {
         let choose = |host: &Host| host.choose(&self.process, peers);
         let choice = self.settle(&self.machine, choose, transports)?;
         self.warn_if_unplaced(&choice)?;
-        self.reported(choice)
+        self.report(&choice)?;
+        Ok(choice)
     }
 
     /// What this process should use when all its peers are on this host.
@@ -179,7 +180,7 @@ impl Context {
         process::validate(&self.machine, process)?;
         let (selector, peers) = (self.selector.for_sockets(), self.peers(Peers::AnyHost));
         let ip = choose_ip(&selector, &self.machine, process, peers)?;
-        self.reported(ip.choice().clone())?;
+        self.report(ip.choice())?;
         Ok(ip)
     }
 
@@ -240,7 +241,8 @@ impl Context {
         }
     }
 
-    fn reported(&self, choice: Choice) -> Result<Choice, Error> {
+    /// Logs what won and what lost, and gives the warnings.
+    fn report(&self, choice: &Choice) -> Result<(), Error> {
         let mut logs = BTreeMap::new();
         for lost in choice.rejected() {
             let log = logs
@@ -264,7 +266,7 @@ impl Context {
                 false => self.warn(warning)?,
             }
         }
-        Ok(choice)
+        Ok(())
     }
 
     /// Decides on predictions, asks the providers that the result relies on, and decides again.
@@ -284,11 +286,7 @@ impl Context {
                 Ok(decided) => relies_on(decided),
                 Err(error) if error.is_usage() => Vec::new(),
                 // A library may have more than was predicted, or at least a truer reason.
-                Err(_) => self
-                    .providers
-                    .iter()
-                    .map(|provider| provider.name.clone())
-                    .collect(),
+                Err(_) => self.provider_names(),
             };
             if !self.ask(&mut inventory, &to_ask) {
                 return result;

@@ -74,15 +74,13 @@ impl Context {
     /// If no bootstrap applies.
     pub fn exchange(&self) -> Result<Box<dyn Exchange>, Error> {
         let mut joined = None;
-        let selected = self
-            .catalog()
-            .select::<BootstrapFramework>(self.params(), |member| {
-                match keeping_signals(|| member.component.join(self.launch(), self.params())) {
-                    Err(BootstrapError::Unavailable(why)) => return Err(why),
-                    answer => joined = Some(answer),
-                }
-                Ok(())
-            })?;
+        let selected = self.select::<BootstrapFramework>(|member| {
+            match keeping_signals(|| member.component.join(self.launch(), self.params())) {
+                Err(BootstrapError::Unavailable(why)) => return Err(why),
+                answer => joined = Some(answer),
+            }
+            Ok(())
+        })?;
         let is_alone = self.launch().is_none_or(|launch| launch.size == Some(1));
         if joined.is_none() && is_alone && !self.params().is_set("bootstrap") {
             if self.launch().is_none()

@@ -66,9 +66,8 @@ impl Context {
             (0..ranks.len()).map(|rank| plan.choice(rank)).collect()
         };
         let plan = self.settle(&machine, choices, used)?;
-        plan.into_iter()
-            .map(|choice| self.reported(choice))
-            .collect()
+        plan.iter().try_for_each(|choice| self.report(choice))?;
+        Ok(plan)
     }
 
     /// Whether these hosts would agree under this context's parameters, and on what.

@@ -160,14 +160,13 @@ impl Context {
         changed
     }
 
+    pub(super) fn provider_names(&self) -> Vec<String> {
+        Vec::from_iter(self.providers.iter().map(|it| it.name.clone()))
+    }
+
     pub(super) fn ask_all(&self) -> BTreeMap<String, Offers> {
-        let names: Vec<_> = self
-            .providers
-            .iter()
-            .map(|provider| provider.name.clone())
-            .collect();
         let mut inventory = locked(&self.inventory);
-        self.ask(&mut inventory, &names);
+        self.ask(&mut inventory, &self.provider_names());
         inventory.offers.clone()
     }
 }

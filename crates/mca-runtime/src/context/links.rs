@@ -114,7 +114,7 @@ impl Context {
         if among.is_none() {
             self.warn_if_unplaced(&lineup.choice)?;
         }
-        self.reported(lineup.choice.clone())?;
+        self.report(&lineup.choice)?;
 
         open.sort_by_key(|(opened, _)| {
             lineup
