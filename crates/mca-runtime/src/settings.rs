@@ -83,6 +83,32 @@ pub(crate) fn params() -> Vec<Param> {
             "How often those are written, while the endpoint makes progress. 0 is only at close",
         )
         .level(3),
+        Param::new(
+            "watch",
+            Kind::Bool,
+            "true",
+            "Keep a tcp connection to each peer whose link cannot report its death, even if the \
+             `transport` list has no tcp. It carries no message",
+        )
+        .level(4),
+        // A build without listen and connect reads the same files, so it knows their names too.
+        Param::new(
+            "token_file",
+            Kind::Text,
+            "",
+            "The key file that listen and connect use when they are given no token. The first \
+             listener makes it. Empty is `token` in the folder of the user's parameter files. If one \
+             is named, ranks that meet through the torchrun bootstrap must prove it too",
+        )
+        .level(2),
+        Param::new(
+            "connect_timeout",
+            Kind::Duration,
+            "60s",
+            "How long connect waits for the listener, which answers only while it makes \
+             progress. 0 waits for ever",
+        )
+        .level(3),
     ]
 }
 

@@ -86,8 +86,6 @@ fn load_plugins(
 fn declare(catalog: &Catalog) -> Registry {
     let mut registry = catalog.registry();
     registry.add("transport", None, crate::settings::params());
-    registry.add("transport", None, super::watch::params());
-    registry.add("transport", None, connect_params());
     let mut listings = catalog.listings();
     if !listings.any(|own| own.framework == "transport" && own.description.name == "tcp") {
         registry.add("transport", None, interface_params());
@@ -98,29 +96,6 @@ fn declare(catalog: &Catalog) -> Registry {
         }
     }
     registry
-}
-
-/// Those of listen and connect. A build without them reads the same files, so it knows the names too.
-fn connect_params() -> Vec<Param> {
-    vec![
-        Param::new(
-            "token_file",
-            Kind::Text,
-            "",
-            "The key file that listen and connect use when they are given no token. The first \
-             listener makes it. Empty is `token` in the folder of the user's parameter files. If one \
-             is named, ranks that meet through the torchrun bootstrap must prove it too",
-        )
-        .level(2),
-        Param::new(
-            "connect_timeout",
-            Kind::Duration,
-            "60s",
-            "How long connect waits for the listener, which answers only while it makes \
-             progress. 0 waits for ever",
-        )
-        .level(3),
-    ]
 }
 
 /// tcp's lists, which hold for a runtime's own sockets whether or not tcp is there.

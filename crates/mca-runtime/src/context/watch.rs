@@ -3,7 +3,6 @@
 use mca_core::job::PORT_LIMIT;
 use mca_core::link::{Identity, Link};
 use mca_core::machine::Fabric;
-use mca_core::param::{Kind, Param};
 use mca_core::select::{PlannedPort, Port, Watch};
 use mca_core::{Log, Offer, Opening, TransportFramework, log};
 
@@ -11,13 +10,6 @@ use super::Context;
 use crate::guard::keeping_signals;
 
 const WATCHER: &str = "tcp";
-
-/// Named without the `transport_` prefix.
-pub(super) fn params() -> Vec<Param> {
-    let help = "Keep a tcp connection to each peer whose link cannot report its death, even if the \
-                `transport` list has no tcp. It carries no message";
-    vec![Param::new("watch", Kind::Bool, "true", help).level(4)]
-}
 
 impl Context {
     /// Marks the ports that need a watch and those that give one, and opens more of the latter
