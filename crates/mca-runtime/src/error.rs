@@ -67,6 +67,11 @@ impl Error {
     }
 }
 
+/// A system call has failed.
+pub(crate) fn cannot(what: &str, error: &std::io::Error) -> LinkError {
+    LinkError::new(format!("cannot {what}: {}", mca_sys::explain(error)))
+}
+
 impl From<mca_core::ListError> for Error {
     fn from(error: mca_core::ListError) -> Self {
         Self::Select(error.into())

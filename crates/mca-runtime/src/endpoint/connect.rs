@@ -9,7 +9,7 @@ use mca_msg::{Peer, Request, TransferError};
 
 use super::Endpoint;
 use super::meetings::{Meetings, resolve};
-use crate::error::Error;
+use crate::error::{Error, cannot};
 use crate::handshake::Token;
 
 /// Both ends prove that they have the same token. With `None` it is the user's key file, which the
@@ -90,12 +90,7 @@ impl Endpoint {
         let watched = self
             .handshake_descriptor()
             .map_or(Ok(()), |it| self.alarm.watch(it));
-        watched.map_err(|error| {
-            LinkError::new(format!(
-                "cannot watch sockets: {}",
-                mca_sys::explain(&error)
-            ))
-        })
+        watched.map_err(|error| cannot("watch sockets", &error))
     }
 
     pub(super) fn is_meeting(&self) -> bool {

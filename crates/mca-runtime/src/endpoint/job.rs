@@ -2,7 +2,7 @@
 
 use mca_core::Exchange;
 use mca_core::job::{Agreement, Card, agree};
-use mca_core::link::{Link, LinkError};
+use mca_core::link::Link;
 use mca_core::machine::Fabric;
 use mca_msg::Peer;
 use mca_msg::config::LinkSpec;
@@ -15,6 +15,7 @@ use super::routes::Routes;
 use super::stats::Stats;
 use crate::clock::{Clock, System};
 use crate::context::random_identity;
+use crate::error::cannot;
 use crate::{Context, Error, settings};
 
 /// This process's part in a job that a launcher started.
@@ -65,13 +66,8 @@ impl Context {
         };
         let links = links.into_iter().zip(card.ports()).map(spec).collect();
         let settings = settings::read(self.params(), &card, self.gpu_bans().clone())?;
-        let (alarm, process) = (Alarm::new().and_then(|alarm| Ok((alarm, ForkGuard::new()?))))
-            .map_err(|error| {
-                LinkError::new(format!(
-                    "cannot open an endpoint: {}",
-                    mca_sys::explain(&error)
-                ))
-            })?;
+        let alarm = Alarm::new().map_err(|error| cannot("open an endpoint", &error))?;
+        let process = ForkGuard::new().map_err(|error| cannot("open an endpoint", &error))?;
         let log = settings.log.clone();
         let mut engine = Engine::new(links, settings, process.clone(), System.now());
         if let Some(mut stats) = Stats::new(self.params(), &card, rank)? {

@@ -2,13 +2,11 @@
 
 use std::fmt;
 use std::future::poll_fn;
-use std::io;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 
 use mca_core::job::Card;
-use mca_core::link::LinkError;
 use mca_msg::{
     Buffer, Event, GpuUse, Match, Op, Peer, Place, Region, RemoteRegion, Request, TransferError,
 };
@@ -21,7 +19,7 @@ use super::pending::Pending;
 use crate::endpoint::Endpoint;
 use crate::endpoint::lanes::LaneUse;
 use crate::endpoint::tasks::Task;
-use crate::error::Error;
+use crate::error::{Error, cannot};
 
 /// An endpoint for many tasks and threads. A call starts its operation at once, and never waits for
 /// a peer.
@@ -95,10 +93,6 @@ impl Endpoint {
         };
         Ok((card, Driver { shared }))
     }
-}
-
-fn cannot(what: &str, error: &io::Error) -> LinkError {
-    LinkError::new(format!("cannot {what}: {}", mca_sys::explain(error)))
 }
 
 impl Handle {
