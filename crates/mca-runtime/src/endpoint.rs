@@ -1,6 +1,6 @@
 //! An open endpoint. It owns an engine, and adds the clock and all waiting.
 
-pub(crate) mod alarm;
+mod alarm;
 mod borrow;
 #[cfg(feature = "connect")]
 mod connect;
@@ -9,13 +9,13 @@ pub(crate) mod lanes;
 #[cfg(feature = "connect")]
 pub(crate) mod meetings;
 mod memory;
-pub(crate) mod peers;
+mod peers;
 mod requests;
-pub(crate) mod routes;
+mod routes;
 pub(crate) mod scope;
 mod stats;
 pub(crate) mod tasks;
-pub(crate) mod wait;
+mod wait;
 
 use std::fmt;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
