@@ -78,21 +78,21 @@ impl Handshakes {
         (self.epoll.as_ref()).is_some_and(|epoll| self.acceptor.unlisten(epoll.as_fd(), address))
     }
 
-    /// Tries each address in turn. The outcome comes from [`Self::poll`], under `id`.
-    pub(crate) fn connect(&mut self, id: u64, to: Vec<SocketAddr>, token: Option<&Token>) {
+    /// Tries each address in turn. The outcome comes from [`Self::poll`], under the key that this gives.
+    pub(crate) fn connect(&mut self, to: Vec<SocketAddr>, token: Option<&Token>) -> u64 {
         let token = match token {
             Some(token) => Ok(token.clone()),
             None => self.key_file().and_then(Token::from_file),
         };
         match made(&mut self.epoll).and(token) {
-            Ok(token) => self.dialer.start(id, to, token),
-            Err(error) => self.dialer.fail(id, error.to_string()),
+            Ok(token) => self.dialer.start(to, token),
+            Err(error) => self.dialer.fail(&error.to_string()),
         }
     }
 
     /// Ends a connect, which then has no outcome.
-    pub(crate) fn cancel(&mut self, id: u64) {
-        self.dialer.cancel(id);
+    pub(crate) fn cancel(&mut self, key: u64) {
+        self.dialer.cancel(key);
     }
 
     pub(crate) fn is_listening(&self) -> bool {

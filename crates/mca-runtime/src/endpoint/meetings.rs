@@ -18,7 +18,6 @@ const POLL_INTERVAL: Duration = Duration::from_millis(1);
 pub(super) struct Meetings {
     pub(super) handshakes: Handshakes,
     connects: BTreeMap<u64, Request>,
-    next_id: u64,
     stopwatch: Option<Stopwatch>,
     /// `None` while there is nothing to poll.
     next_poll: Option<Duration>,
@@ -29,16 +28,14 @@ impl Meetings {
         Self {
             handshakes,
             connects: BTreeMap::new(),
-            next_id: 0,
             stopwatch: None,
             next_poll: None,
         }
     }
 
     pub(super) fn connect(&mut self, request: Request, to: Vec<SocketAddr>, token: Option<&Token>) {
-        self.next_id += 1;
-        self.connects.insert(self.next_id, request);
-        self.handshakes.connect(self.next_id, to, token);
+        let key = self.handshakes.connect(to, token);
+        self.connects.insert(key, request);
     }
 
     /// Has the next progress poll, and says for how long that may be put off.
@@ -59,11 +56,11 @@ impl Meetings {
         routes: &mut Routes,
         card: &Card,
     ) -> bool {
-        for (id, _) in self
+        for (key, _) in self
             .connects
             .extract_if(.., |_, request| !engine.is_external(*request))
         {
-            self.handshakes.cancel(id);
+            self.handshakes.cancel(key);
         }
         let mut admit = |theirs: &Card| {
             let peer = routes.add(engine, card, theirs, None)?;
@@ -77,8 +74,8 @@ impl Meetings {
         if has_worked {
             stopwatch.begin_deadline();
         }
-        for (id, result) in done {
-            if let Some(request) = self.connects.remove(&id) {
+        for (key, result) in done {
+            if let Some(request) = self.connects.remove(&key) {
                 engine.finish_external(request, result);
             }
         }

@@ -24,12 +24,11 @@ pub(super) struct Dialer {
     /// Each dial's `due` and key.
     timers: BTreeSet<(Duration, u64)>,
     finished: Vec<(u64, Outcome)>,
-    next_key: u64,
+    last_key: u64,
     timeout: Duration,
 }
 
 struct Dial {
-    id: u64,
     key: u64,
     token: Token,
     timeout: Duration,
@@ -51,7 +50,7 @@ impl Dialer {
             dials: BTreeMap::new(),
             timers: BTreeSet::new(),
             finished: Vec::new(),
-            next_key: 0,
+            last_key: 0,
             timeout: timeout.unwrap_or(Duration::MAX),
         }
     }
@@ -60,14 +59,17 @@ impl Dialer {
         self.dials.is_empty() && self.finished.is_empty()
     }
 
-    pub(super) fn start(&mut self, id: u64, to: Vec<SocketAddr>, token: Token) {
+    fn new_key(&mut self) -> u64 {
+        self.last_key += 1;
+        self.last_key
+    }
+
+    pub(super) fn start(&mut self, to: Vec<SocketAddr>, token: Token) -> u64 {
         if to.is_empty() {
-            return self.fail(id, "there is no address to connect to".into());
+            return self.fail("there is no address to connect to");
         }
-        let key = self.next_key;
-        self.next_key += 1;
+        let key = self.new_key();
         let dial = Dial {
-            id,
             key,
             token,
             timeout: self.timeout,
@@ -81,15 +83,19 @@ impl Dialer {
         };
         self.timers.insert((dial.due, key));
         self.dials.insert(key, dial);
+        key
     }
 
-    pub(super) fn fail(&mut self, id: u64, why: String) {
-        self.finished.push((id, Err(TransferError::connect(&why))));
+    /// A connect that has failed before it began.
+    pub(super) fn fail(&mut self, why: &str) -> u64 {
+        let key = self.new_key();
+        self.finished.push((key, Err(TransferError::connect(why))));
+        key
     }
 
-    pub(super) fn cancel(&mut self, id: u64) {
-        self.finished.retain(|&(other, _)| other != id);
-        for (key, dial) in self.dials.extract_if(.., |_, dial| dial.id == id) {
+    pub(super) fn cancel(&mut self, key: u64) {
+        self.finished.retain(|&(other, _)| other != key);
+        if let Some(dial) = self.dials.remove(&key) {
             self.timers.remove(&(dial.due, key));
         }
     }
@@ -128,7 +134,7 @@ impl Dialer {
         };
         self.timers.remove(&(dial.due, key));
         if let Some(outcome) = step(dial) {
-            self.finished.push((dial.id, outcome));
+            self.finished.push((key, outcome));
             self.dials.remove(&key);
         } else {
             self.timers.insert((dial.due, key));

@@ -98,8 +98,8 @@ impl End {
         self.handshakes.listen(&[any_port()], Some(&token)).unwrap()
     }
 
-    fn connect(&mut self, id: u64, to: &[SocketAddr]) {
-        self.handshakes.connect(id, to.to_vec(), Some(&token()));
+    fn connect(&mut self, to: &[SocketAddr]) -> u64 {
+        self.handshakes.connect(to.to_vec(), Some(&token()))
     }
 
     fn poll(&mut self) -> bool {
@@ -144,7 +144,7 @@ fn until(mut step: impl FnMut() -> bool) {
     }
 }
 
-/// Runs all until the first has `count` outcomes, and takes those in the order of their ids.
+/// Runs all until the first has `count` outcomes, and takes those in the order of their connects.
 fn outcomes(ends: &mut [&mut End], count: usize) -> Vec<Result<Peer, String>> {
     until(|| {
         if ends
@@ -157,7 +157,7 @@ fn outcomes(ends: &mut [&mut End], count: usize) -> Vec<Result<Peer, String>> {
         }
         ends[0].done.len() >= count
     });
-    ends[0].done.sort_by_key(|&(id, _)| id);
+    ends[0].done.sort_by_key(|&(key, _)| key);
     let done = ends[0].done.drain(..);
     Vec::from_iter(done.map(|(_, outcome)| outcome.map_err(|error| error.to_string())))
 }
@@ -206,7 +206,7 @@ fn the_longest_cards_cross_and_nothing_is_left() {
     assert_send(&a.handshakes);
     assert!(a.handshakes.is_idle() && a.handshakes.descriptor().is_none() && !a.poll());
 
-    a.connect(u64::MAX, &[b.listen()]);
+    a.connect(&[b.listen()]);
     assert!(!a.handshakes.is_idle() && !a.handshakes.is_listening());
     assert_eq!(outcome(&mut [&mut a, &mut b]), Ok(0));
     assert!(a.peers == [b.card.clone()] && b.peers == [a.card.clone()]);
@@ -221,10 +221,10 @@ fn the_longest_cards_cross_and_nothing_is_left() {
 fn own_repeated_and_crossed_connects_give_one_peer_each() {
     let (mut a, mut b) = (End::new(1), End::new(2));
     let (at_a, at_b, also_b) = (a.listen(), b.listen(), b.listen());
-    for (id, to) in (0..).zip([at_b, at_b, also_b, at_a]) {
-        a.connect(id, &[to]);
+    for to in [at_b, at_b, also_b, at_a] {
+        a.connect(&[to]);
     }
-    b.connect(0, &[at_a]);
+    b.connect(&[at_a]);
     let peers = outcomes(&mut [&mut a, &mut b], 4).into_iter();
     let ids = peers.map(|peer| a.peers[peer.unwrap() as usize].identity().id);
     assert_eq!(Vec::from_iter(ids), [2, 2, 2, 1]);
@@ -237,7 +237,7 @@ fn a_refusal_at_either_end_reaches_the_connector_and_spares_the_listener() {
     let mut listener = End::new(1);
     let at = listener.listen();
     let mut odd = End::with(2, Sources::none().set("transport_eager_window", "1MiB"), 0);
-    odd.connect(0, &[at]);
+    odd.connect(&[at]);
     let refused = outcome(&mut [&mut odd, &mut listener]);
     assert_says(refused, &["transport_eager_window must be equal"]);
     assert!(odd.peers.is_empty());
@@ -245,7 +245,7 @@ fn a_refusal_at_either_end_reaches_the_connector_and_spares_the_listener() {
     let mut connector = End::new(3);
     for (own, theirs) in [(Some("not today"), None), (None, Some("not today"))] {
         (connector.refusal, listener.refusal) = (own, theirs);
-        connector.connect(0, &[at]);
+        connector.connect(&[at]);
         let refused = outcome(&mut [&mut connector, &mut listener]);
         assert_says(refused, &["not today", &at.to_string()]);
         until(|| !listener.poll() && listener.handshakes.acceptor.callers() == 0);
@@ -259,11 +259,11 @@ fn a_wrong_token_is_named_and_each_listener_has_its_own() {
     let other = Token::new("another token, also long").unwrap();
     let guarded = b.handshakes.listen(&[any_port()], Some(&other)).unwrap();
     let open = b.listen();
-    a.connect(0, &[guarded]);
+    a.connect(&[guarded]);
     let refused = outcome(&mut [&mut a, &mut b]);
     assert_says(refused, &["different tokens", "transport_token_file"]);
     assert!(a.peers.is_empty() && b.peers.is_empty());
-    a.connect(0, &[guarded, open]);
+    a.connect(&[guarded, open]);
     assert_eq!(outcome(&mut [&mut a, &mut b]), Ok(0));
 }
 
@@ -271,18 +271,18 @@ fn a_wrong_token_is_named_and_each_listener_has_its_own() {
 fn refusing_and_silent_addresses_are_passed_over_or_named() {
     let (mut a, mut b) = (End::new(1), End::new(2));
     let ((_held, closed), (_mute, silent)) = (closed_port(), plain_listener());
-    a.connect(0, &[]);
+    a.connect(&[]);
     assert_says(outcome(&mut [&mut a]), &["no address"]);
-    a.connect(0, &[closed]);
+    a.connect(&[closed]);
     assert_says(outcome(&mut [&mut a]), &["refused", "start the listener"]);
 
-    a.connect(0, &[silent, closed, b.listen()]);
+    a.connect(&[silent, closed, b.listen()]);
     a.poll();
     a.now += TIMEOUT / 10;
     assert_eq!(outcome(&mut [&mut a, &mut b]), Ok(0));
 
     let deadline = a.now + TIMEOUT;
-    a.connect(0, &[silent, closed]);
+    a.connect(&[silent, closed]);
     while a.now < deadline {
         until(|| !a.poll());
         assert!(a.done.is_empty(), "it gave up early");
@@ -303,7 +303,7 @@ fn another_program_on_the_port_is_named() {
     ] {
         let ((listener, at), mut a) = (plain_listener(), End::new(1));
         listener.set_nonblocking(true).unwrap();
-        a.connect(0, &[at]);
+        a.connect(&[at]);
         until(|| {
             if let Ok((mut stream, _)) = listener.accept() {
                 stream.write_all(reply.as_bytes()).unwrap();
@@ -320,12 +320,12 @@ fn another_program_on_the_port_is_named() {
 #[test]
 fn a_cancelled_connect_has_no_outcome() {
     let (mut a, mut b) = (End::new(1), End::new(2));
-    a.connect(0, &[b.listen()]);
+    let under_way = a.connect(&[b.listen()]);
     a.poll();
     until(|| b.poll());
-    a.connect(1, &[]);
-    a.handshakes.cancel(0);
-    a.handshakes.cancel(1);
+    let failed = a.connect(&[]);
+    a.handshakes.cancel(under_way);
+    a.handshakes.cancel(failed);
     assert!(a.handshakes.is_idle() && a.handshakes.sleep_limit() == Duration::MAX);
     until(|| !b.poll() && b.handshakes.acceptor.callers() == 0);
     a.poll();

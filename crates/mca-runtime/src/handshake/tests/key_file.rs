@@ -28,7 +28,7 @@ fn the_first_listener_makes_a_private_file_that_connectors_need() {
 
     let named = Sources::none().set("transport_token_file", path.display());
     let mut connect = |mut end: End| {
-        end.handshakes.connect(0, vec![at], None);
+        end.handshakes.connect(vec![at], None);
         outcome(&mut [&mut end, &mut listener])
     };
     assert_eq!(connect(at_home(2, home.path())), Ok(0));

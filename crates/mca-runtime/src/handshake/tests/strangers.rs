@@ -12,7 +12,7 @@ use super::*;
 /// Connects through a relay, and gives what went to the listener and what came back.
 fn relayed(connector: &mut End, listener: &mut End, at: SocketAddr) -> [Vec<u8>; 2] {
     let (relay, address) = plain_listener();
-    connector.connect(0, &[address]);
+    connector.connect(&[address]);
     connector.poll();
     let mut streams = [relay.accept().unwrap().0, TcpStream::connect(at).unwrap()];
     let mut record = [Vec::new(), Vec::new()];
@@ -94,7 +94,7 @@ fn a_relay_sees_no_card_secret_or_token_and_its_replay_earns_none() {
 
     // Nor does a recording of the listener earn the connector's card.
     let (impostor, address) = plain_listener();
-    a.connect(0, &[address]);
+    a.connect(&[address]);
     a.poll();
     let mut stream = impostor.accept().unwrap().0;
     stream.write_all(&record[1]).unwrap();
@@ -136,7 +136,7 @@ fn neither_silent_nor_replaying_strangers_keep_a_connector_out() {
     let [recorded, _] = relayed(&mut a, &mut b, at);
     for opening in [&[][..], &recorded[..GREETING.len() + KEY]] {
         // It is slow to go on, so the crowd turns it out and it has to call again.
-        a.connect(0, &[at]);
+        a.connect(&[at]);
         a.poll();
         until(|| b.poll());
         b.now += Duration::from_secs(1);
@@ -146,7 +146,7 @@ fn neither_silent_nor_replaying_strangers_keep_a_connector_out() {
             b.poll();
             assert!(b.handshakes.acceptor.callers() <= STRANGER_LIMIT);
         }
-        a.connect(1, &[at]);
+        a.connect(&[at]);
         assert_eq!(outcomes(&mut [&mut a, &mut b], 2), [Ok(0), Ok(0)]);
         assert!(b.now < TIMEOUT, "only the timeout made room");
         drop(crowd);
@@ -164,7 +164,9 @@ fn a_burst_of_a_thousand_all_get_in() {
     }
     let (mut workers, mut listener) = (End::new(1), End::new(2));
     let at = listener.listen();
-    (0..1000).for_each(|id| workers.connect(id, &[at]));
+    for _ in 0..1000 {
+        workers.connect(&[at]);
+    }
     until(|| !workers.poll());
     until(|| !listener.poll());
     assert_eq!(listener.handshakes.acceptor.callers(), STRANGER_LIMIT);
@@ -179,7 +181,7 @@ fn a_lack_of_descriptors_is_named_and_waited_out() {
     }
     let [mut a, mut b, mut late] = [1, 2, 3].map(End::new);
     let at = b.listen();
-    a.connect(0, &[at]);
+    a.connect(&[at]);
     a.poll();
     assert!(allow_descriptors(64));
     let hoard: Vec<_> = std::iter::from_fn(|| File::open("/dev/null").ok()).collect();
@@ -188,7 +190,7 @@ fn a_lack_of_descriptors_is_named_and_waited_out() {
     assert!(!b.is_readable() && !b.poll(), "it would spin");
     assert!((Duration::from_millis(1)..TIMEOUT).contains(&b.handshakes.sleep_limit()));
     for end in [&mut a, &mut late] {
-        end.connect(1, &[at]);
+        end.connect(&[at]);
         assert_says(outcome(&mut [end]), &["ulimit -n"]);
         let listening = end.handshakes.listen(&[any_port()], Some(&token()));
         assert_says(listening, &["ulimit -n"]);
