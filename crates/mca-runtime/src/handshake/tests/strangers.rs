@@ -1,8 +1,8 @@
 //! What a listener gives away, and what it spends, on callers without the token.
 
 use std::fs::File;
-use std::process::Command;
 
+use mca_testkit::is_alone;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::super::acceptor::STRANGER_LIMIT;
@@ -46,22 +46,6 @@ fn heard(stream: &mut TcpStream, listener: &mut End) -> Vec<u8> {
         has_ended
     });
     all
-}
-
-/// Whether this is a process in which the test runs alone. If not, it runs the test in one.
-fn is_alone() -> bool {
-    const MARK: &str = "HANDSHAKE_TEST_IS_ALONE";
-    if std::env::var_os(MARK).is_some() {
-        return true;
-    }
-    let output = Command::new(std::env::current_exe().unwrap())
-        .args(["--exact", std::thread::current().name().unwrap()])
-        .env(MARK, "1")
-        .output()
-        .unwrap();
-    let said = String::from_utf8_lossy(&output.stdout);
-    assert!(said.contains("1 passed"), "{said}");
-    false
 }
 
 fn allow_descriptors(count: u64) -> bool {
