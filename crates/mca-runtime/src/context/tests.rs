@@ -85,19 +85,22 @@ impl Provider for Probe {
         self.misbehave();
         match self.3.will_not_open.load(Relaxed) {
             true => Err(LinkError::new("out of locked memory")),
-            false => Ok(Box::new(Mute)),
+            false => Ok(Box::new(Mute("mute".into(), false))),
         }
     }
 }
 
-struct Mute;
+/// Its address, and whether it reports a death.
+struct Mute(String, bool);
 
 impl Link for Mute {
     fn address(&self) -> Vec<u8> {
-        b"mute".to_vec()
+        self.0.clone().into()
     }
     fn abilities(&self) -> Abilities {
-        Abilities::frames(1024)
+        let mut abilities = Abilities::frames(1024);
+        abilities.reports_death = self.1;
+        abilities
     }
     fn add_peer(&mut self, _: PeerIndex, _: Identity, _: &[u8]) -> Result<(), LinkError> {
         Ok(())

@@ -34,31 +34,10 @@ impl Provider for Sockets {
     fn open(&self, opening: &Opening<'_>) -> Result<Box<dyn Link>, LinkError> {
         let name = format!("{} {}", self.name, opening.offer.device);
         match self.opens {
-            true => Ok(Box::new(Named(name, self.reports_death))),
+            true => Ok(Box::new(Mute(name, self.reports_death))),
             false => Err(LinkError::new("no port is free")),
         }
     }
-}
-
-struct Named(String, bool);
-
-impl Link for Named {
-    fn address(&self) -> Vec<u8> {
-        self.0.clone().into()
-    }
-    fn abilities(&self) -> Abilities {
-        let mut abilities = Abilities::frames(1024);
-        abilities.reports_death = self.1;
-        abilities
-    }
-    fn add_peer(&mut self, _: PeerIndex, _: Identity, _: &[u8]) -> Result<(), LinkError> {
-        Ok(())
-    }
-    fn remove_peer(&mut self, _: PeerIndex) {}
-    fn send(&mut self, _: PeerIndex, _: Head, _: &[u8]) -> bool {
-        true
-    }
-    fn poll(&mut self, _: &mut dyn Sink) {}
 }
 
 /// Host `n`, where only `deaf` cannot report a death.
