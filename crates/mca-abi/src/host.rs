@@ -19,7 +19,6 @@ use mca_core::{Component, Description, ListRule, Offers, Opening, Provider, Reas
 
 use crate::loadable::Loadable;
 use crate::table::{self, Arena, VERSION};
-use link::LoadedLink;
 use reply::Answer;
 
 /// A transport in a library that stays loaded.
@@ -58,7 +57,7 @@ impl Loaded {
         let mut arena = Arena::default();
         let query = query::new(&self.description.name, machine, params, &mut arena);
         // SAFETY: the arena and the reply outlive the call.
-        match Answer::to(|reply| unsafe { call(&query, reply) }).checked() {
+        match Answer::to(|reply| unsafe { call(&query, reply) }) {
             Ok(answer) => answer.offers,
             Err(why) => Offers::none(Reason::Library, why),
         }
@@ -83,7 +82,7 @@ unsafe fn description(
 ) -> Result<(Description, Vec<ListRule>), String> {
     // SAFETY: both arguments outlive the call.
     let answer = Answer::to(|reply| unsafe { describe(&query::HOST, reply) });
-    answer.checked()?.description(name)
+    answer?.description(name)
 }
 
 impl Component for Loaded {
@@ -134,9 +133,11 @@ impl Provider for Loaded {
         };
         // SAFETY: every argument outlives the call.
         let answer = Answer::to(|reply| unsafe { (self.open)(&query, &offer, &identity, reply) });
-        let link: Option<Box<LoadedLink>> = answer.checked().map_err(LinkError::new)?.link;
-        Ok(link.ok_or_else(|| {
-            LinkError::new("the plugin replied with neither a link nor a failure")
-        })?)
+        match answer.map_err(LinkError::new)?.link {
+            Some(link) => Ok(link),
+            None => Err(LinkError::new(
+                "the plugin replied with neither a link nor a failure",
+            )),
+        }
     }
 }

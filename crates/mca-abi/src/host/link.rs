@@ -108,9 +108,7 @@ pub(super) fn fallible<T: Default>(
     call: impl FnOnce(*mut table::Reply) -> T,
 ) -> Result<(T, Answer), LinkError> {
     let mut result = T::default();
-    let answer = Answer::to(|reply| result = call(reply))
-        .checked()
-        .map_err(LinkError::new)?;
+    let answer = Answer::to(|reply| result = call(reply)).map_err(LinkError::new)?;
     Ok((result, answer))
 }
 

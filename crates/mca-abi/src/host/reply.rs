@@ -26,8 +26,8 @@ struct Collector {
 }
 
 impl Answer {
-    /// What the plugin says while `call` runs.
-    pub(super) fn to(call: impl FnOnce(*mut Reply)) -> Self {
+    /// What the plugin says while `call` runs, unless it fails.
+    pub(super) fn to(call: impl FnOnce(*mut Reply)) -> Result<Self, String> {
         let size = size_of::<Reply>() as u32;
         let table = Reply {
             size,
@@ -48,12 +48,8 @@ impl Answer {
             answer: Self::default(),
         };
         call((&raw mut collector).cast());
-        collector.answer
-    }
-
-    /// The answer, unless the plugin failed.
-    pub(super) fn checked(mut self) -> Result<Self, String> {
-        self.failure.take().map_or(Ok(self), Err)
+        let mut answer = collector.answer;
+        answer.failure.take().map_or(Ok(answer), Err)
     }
 
     pub(super) fn description(self, name: &str) -> Result<(Description, Vec<ListRule>), String> {
