@@ -127,10 +127,7 @@ impl Provider for Loaded {
             &mut arena,
         );
         let offer = table::Offer::new(opening.offer, &mut arena);
-        let identity = table::Identity {
-            id: opening.identity.id,
-            secret: opening.identity.secret,
-        };
+        let identity = table::Identity::new(opening.identity);
         // SAFETY: every argument outlives the call.
         let answer = Answer::to(|reply| unsafe { (self.open)(&query, &offer, &identity, reply) });
         match answer.map_err(LinkError::new)?.link {

@@ -12,7 +12,6 @@ use std::os::unix::ffi::OsStrExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 
-use mca_core::link::Identity;
 use mca_core::machine::Machine;
 use mca_core::param::Replay;
 use mca_core::param::{Params, Source};
@@ -200,7 +199,7 @@ unsafe extern "C" fn open<E: Exported>(
                 .get_or_init(|| format!("process {} on {}", std::process::id(), machine.name));
             let offer = table::Offer::read(offer).ok_or("there is no offer to open")?;
             let offer = offer.to_rust().map_err(|error| error.to_string())?;
-            let identity = Identity::new((*identity).id, (*identity).secret);
+            let identity = (*identity).to_rust();
             let opened = E::provider().open(&Opening::new(&offer, &machine, &params, identity));
             link::hand_over(opened.map_err(|error| error.to_string())?, reply);
             Ok(())

@@ -127,10 +127,7 @@ impl Link for LoadedLink {
         identity: Identity,
         address: &[u8],
     ) -> Result<(), LinkError> {
-        let identity = table::Identity {
-            id: identity.id,
-            secret: identity.secret,
-        };
+        let identity = table::Identity::new(identity);
         // SAFETY: the link is open, and the arguments outlive the call.
         fallible(|reply| unsafe {
             (self.add_peer)(
@@ -162,12 +159,8 @@ impl Link for LoadedLink {
         address: &[u8],
         salt: u64,
     ) -> bool {
-        let Identity { id, secret, .. } = identity;
-        let (identity, start, len) = (
-            table::Identity { id, secret },
-            address.as_ptr(),
-            address.len(),
-        );
+        let identity = table::Identity::new(identity);
+        let (start, len) = (address.as_ptr(), address.len());
         // SAFETY: the link is open, and the arguments outlive the call.
         (self.optional.renew_peer)
             .is_some_and(|renew| unsafe { renew(self.state, peer, &identity, start, len, salt) })

@@ -9,8 +9,8 @@ use std::ptr;
 use std::time::Duration;
 
 use mca_core::link::{
-    Access, Atomic, Head, Identity, Link, LinkError, Outcome, PeerIndex, RemoteMemory, Sink, Sleep,
-    Span, Target,
+    Access, Atomic, Head, Link, LinkError, Outcome, PeerIndex, RemoteMemory, Sink, Sleep, Span,
+    Target,
 };
 
 use super::gpu::HostGpu;
@@ -184,7 +184,7 @@ operations! {
     this;
 
     fn add_peer(peer: u32, identity: *const table::Identity, address: *const u8, len: usize, reply: *mut Reply) {
-        let identity = Identity::new((*identity).id, (*identity).secret);
+        let identity = (*identity).to_rust();
         if this.answer(reply, |link| link.add_peer(peer, identity, bytes(address, len))).is_some() {
             this.peers.insert(peer);
         }
@@ -200,7 +200,7 @@ operations! {
     }
 
     fn renew_peer(peer: u32, identity: *const table::Identity, address: *const u8, len: usize, salt: u64) -> bool {
-        let identity = Identity::new((*identity).id, (*identity).secret);
+        let identity = (*identity).to_rust();
         let is_renewed = this.run(|link| link.renew_peer(peer, identity, bytes(address, len), salt)) == Some(true);
         this.peers.extend(is_renewed.then_some(peer));
         is_renewed

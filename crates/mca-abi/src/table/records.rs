@@ -1,10 +1,22 @@
-//! Parameters and offers, which cross in both directions.
+//! Identities, parameters and offers, which cross in both directions.
 
+use mca_core::link;
 use mca_core::param::{self, Kind};
 
 use super::{
-    Arena, Growing, Offer, Param, Synonym, decode_fabric, encode_fabric, nodes, optional, string,
+    Arena, Growing, Identity, Offer, Param, Synonym, decode_fabric, encode_fabric, nodes, optional,
+    string,
 };
+
+impl Identity {
+    pub(crate) fn new(link::Identity { id, secret, .. }: link::Identity) -> Self {
+        Self { id, secret }
+    }
+
+    pub(crate) fn to_rust(self) -> link::Identity {
+        link::Identity::new(self.id, self.secret)
+    }
+}
 
 impl Param {
     pub(crate) fn new(param: &param::Param, arena: &mut Arena) -> Self {
