@@ -98,10 +98,10 @@ impl OfiLink {
             }
             opening.wait = opening.wait.saturating_mul(2);
             opening.due = Some(now.saturating_add(opening.wait));
-            let messages = opening.messages.clone();
             if self.is_repeating(index) {
                 continue;
             }
+            let messages = self.openings[index].messages.clone();
             self.read_first();
             for (header, body) in messages {
                 if self.peers.live(index).is_some()
