@@ -25,7 +25,6 @@ use context::Context;
 use link::{UcxLink, Wire};
 use settings::Settings;
 use sys::Library;
-use tuning::process_environment;
 
 /// The `ucx` transport.
 #[derive(Debug, Clone, Copy, Default)]
@@ -101,7 +100,7 @@ fn log(params: &Params) -> Log {
 /// The parameters together with this process's `UCX_*` variables.
 fn live_settings(params: &Params) -> Result<Settings, String> {
     let mut settings = Settings::read(params)?;
-    tuning::honour(&mut settings, &process_environment);
+    tuning::honour(&mut settings);
     Ok(settings)
 }
 
@@ -118,13 +117,8 @@ fn open(opening: &Opening<'_>) -> Result<UcxLink, String> {
         library.name()
     );
     let caches = settings.memory_hooks && library.sees_unmapping();
-    let mut tuning = tuning::basic(caches, &process_environment);
-    tuning.extend(tuning::pin(
-        offer,
-        opening.machine,
-        &settings,
-        &process_environment,
-    ));
+    let mut tuning = tuning::basic(caches);
+    tuning.extend(tuning::pin(offer, opening.machine, &settings));
     let over_sockets = offer.driver == offers::TCP;
     if over_sockets {
         if library.version < tuning::SURVIVES_OVER_TCP {
@@ -135,11 +129,7 @@ fn open(opening: &Opening<'_>) -> Result<UcxLink, String> {
                 library.name()
             );
         }
-        tuning.extend(tuning::for_sockets(
-            library.version,
-            offer.remote_memory,
-            &process_environment,
-        ));
+        tuning.extend(tuning::for_sockets(library.version, offer.remote_memory));
     }
     let context = Context::new(library, log, &tuning, opening.job_size.unwrap_or(1))?;
     // UCX only warns of a device that it lacks, and goes on with whatever is left.

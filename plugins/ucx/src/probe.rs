@@ -8,7 +8,7 @@ use crate::context::Context;
 use crate::offers::{self, RDMA, TCP};
 use crate::settings::Settings;
 use crate::sys::Library;
-use crate::tuning::{self, family_name, process_environment};
+use crate::tuning::{self, family_name};
 
 pub(crate) fn offer(machine: &Machine, settings: &Settings, log: &Log) -> Offers {
     let mut all = offers::predict(machine, settings);
@@ -24,7 +24,7 @@ pub(crate) fn offer(machine: &Machine, settings: &Settings, log: &Log) -> Offers
         Err(problem) => return Offers::none(Reason::Library, note_shortage(problem)),
     };
     let name = library.name();
-    let mut tuning = tuning::basic(false, &process_environment);
+    let mut tuning = tuning::basic(false);
     tuning.extend([
         ("TLS", format!("{RDMA},{TCP}")),
         ("NET_DEVICES", "all".to_owned()),
@@ -90,7 +90,7 @@ fn objection(
         ));
     }
     let family = family_name(offer.address?.address().is_ipv4());
-    let families = process_environment("TCP_AF_PRIO").filter(|_| offer.driver == TCP)?;
+    let families = tuning::environment("TCP_AF_PRIO").filter(|_| offer.driver == TCP)?;
     let detail = format!("its {family} address is ruled out by UCX_TCP_AF_PRIO={families}");
     families
         .split(',')

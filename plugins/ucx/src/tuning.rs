@@ -15,15 +15,13 @@ pub(crate) type Tuning = Vec<(&'static str, String)>;
 pub(crate) const SURVIVES_OVER_TCP: Version = [1, 22, 0];
 
 /// Reads `UCX_<name>`.
-pub(crate) type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
-
-pub(crate) fn process_environment(name: &str) -> Option<String> {
+pub(crate) fn environment(name: &str) -> Option<String> {
     std::env::var(format!("UCX_{name}")).ok()
 }
 
 /// Lets `UCX_TLS` and `UCX_NET_DEVICES` stand in for unset parameters, and warns of every variable
 /// that will not hold.
-pub(crate) fn honour(settings: &mut Settings, environment: Environment<'_>) {
+pub(crate) fn honour(settings: &mut Settings) {
     let lists = [
         ("TLS", &mut settings.transports),
         ("NET_DEVICES", &mut settings.devices),
@@ -65,7 +63,7 @@ pub(crate) fn missed_events_warning() -> String {
 }
 
 /// What every context gets. Without its registration caches, nothing relies on UCX's memory hooks.
-pub(crate) fn basic(caches: bool, environment: Environment<'_>) -> Tuning {
+pub(crate) fn basic(caches: bool) -> Tuning {
     let mut wishes = vec![
         // One name in two spellings is how settings reach both old and new releases.
         ("WARN_INVALID_CONFIG", "n"),
@@ -80,11 +78,11 @@ pub(crate) fn basic(caches: bool, environment: Environment<'_>) -> Tuning {
     if !caches {
         wishes.extend([("RCACHE_ENABLE", "n"), ("IB_REG_METHODS", "direct")]);
     }
-    unless_set(wishes, environment)
+    unless_set(wishes)
 }
 
 /// What suits UCX's TCP transport.
-pub(crate) fn for_sockets(version: Version, lends: bool, environment: Environment<'_>) -> Tuning {
+pub(crate) fn for_sockets(version: Version, lends: bool) -> Tuning {
     let mut wishes = Vec::new();
     if !lends || version < SURVIVES_OVER_TCP {
         wishes.extend([("TCP_PUT_ENABLE", "n"), ("ZCOPY_THRESH", "inf")]);
@@ -92,10 +90,10 @@ pub(crate) fn for_sockets(version: Version, lends: bool, environment: Environmen
     if !lends && environment("TCP_RX_SEG_SIZE").is_none() {
         wishes.push(("TCP_TX_SEG_SIZE", "64K"));
     }
-    unless_set(wishes, environment)
+    unless_set(wishes)
 }
 
-fn unless_set(wishes: Vec<(&'static str, &str)>, environment: Environment<'_>) -> Tuning {
+fn unless_set(wishes: Vec<(&'static str, &str)>) -> Tuning {
     let free = wishes
         .into_iter()
         .filter(|(name, _)| environment(name).is_none());
@@ -103,12 +101,7 @@ fn unless_set(wishes: Vec<(&'static str, &str)>, environment: Environment<'_>) -
 }
 
 /// What pins a context to `offer`.
-pub(crate) fn pin(
-    offer: &Offer,
-    machine: &Machine,
-    settings: &Settings,
-    environment: Environment<'_>,
-) -> Tuning {
+pub(crate) fn pin(offer: &Offer, machine: &Machine, settings: &Settings) -> Tuning {
     let transports = settings.transports.as_ref();
     let mut tuning = vec![
         (
