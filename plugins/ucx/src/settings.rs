@@ -75,9 +75,7 @@ impl Settings {
         let list = |name| List::parse(params.text(name).unwrap_or_default(), cite(params, name));
         let given = Switches::read(params).map_err(|error| error.to_string())?;
         let devices = params.text(NET_DEVICES).unwrap_or_default();
-        let nearest = given
-            .wants_nearest(devices)
-            .map_err(|error| error.to_string())?;
+        let nearest = given.wants_nearest(devices)?;
         let mut settings = Self {
             switches: given.completed(),
             transports: list(TLS),
@@ -153,7 +151,7 @@ impl Settings {
 }
 
 /// A setting and its source, for messages.
-pub(crate) fn cite(params: &Params, name: &str) -> String {
+fn cite(params: &Params, name: &str) -> String {
     match params.entry(name) {
         Some(entry) => format!("{name}={} from {}", entry.text(), entry.source()),
         None => name.to_owned(),

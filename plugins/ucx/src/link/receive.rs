@@ -41,6 +41,10 @@ impl Inbox {
         self.sequencer.borrow().is_idle() && self.broken.borrow().is_empty()
     }
 
+    fn take<T>(&self, next: fn(&mut Sequencer<Body>) -> Option<T>) -> Option<T> {
+        next(&mut self.sequencer.borrow_mut())
+    }
+
     pub(super) fn message_handler(&self) -> sys::ucp_am_handler_param {
         let fields = sys::UCP_AM_HANDLER_PARAM_FIELD_ID
             | sys::UCP_AM_HANDLER_PARAM_FIELD_FLAGS
@@ -243,11 +247,5 @@ impl UcxLink {
             self.cut(peer);
             sink.failed(peer, error);
         }
-    }
-}
-
-impl Inbox {
-    fn take<T>(&self, next: fn(&mut Sequencer<Body>) -> Option<T>) -> Option<T> {
-        next(&mut self.sequencer.borrow_mut())
     }
 }
