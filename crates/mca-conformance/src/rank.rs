@@ -9,8 +9,6 @@ use std::time::{Duration, Instant};
 
 use mca_runtime::{Card, Context, Endpoint, Match, Peer, Request, TransferError};
 
-use crate::Suite;
-use crate::cases::Case;
 use crate::pattern::{pattern, verify};
 
 const PAUSE: Duration = Duration::from_micros(200);
@@ -20,7 +18,7 @@ pub(crate) struct Stage {
     transport: String,
     light: bool,
     context: Arc<Context>,
-    case: &'static Case,
+    size: u32,
     cards: Vec<OnceLock<Vec<u8>>>,
     last_calls: Vec<Mutex<Option<&'static Location<'static>>>>,
     arrivals: AtomicU32,
@@ -28,14 +26,14 @@ pub(crate) struct Stage {
 }
 
 impl Stage {
-    pub(crate) fn new(suite: &Suite, case: &'static Case, context: Arc<Context>) -> Self {
+    pub(crate) fn new(transport: &str, light: bool, context: Arc<Context>, size: u32) -> Self {
         Self {
-            transport: suite.transport.clone(),
-            light: suite.light,
+            transport: transport.to_owned(),
+            light,
             context,
-            case,
-            cards: (0..case.ranks).map(|_| OnceLock::new()).collect(),
-            last_calls: (0..case.ranks).map(|_| Mutex::default()).collect(),
+            size,
+            cards: (0..size).map(|_| OnceLock::new()).collect(),
+            last_calls: (0..size).map(|_| Mutex::default()).collect(),
             arrivals: AtomicU32::new(0),
             abandoned: AtomicBool::new(false),
         }
@@ -64,7 +62,7 @@ pub(crate) struct Rank {
 }
 
 impl Rank {
-    pub(crate) fn start(index: u32, stage: Arc<Stage>) -> Self {
+    pub(crate) fn start(index: u32, stage: Arc<Stage>, among_strangers: bool) -> Self {
         let opened = stage.context.open();
         let endpoint = opened.unwrap_or_else(|error| panic!("{error}"));
         stage.cards[index as usize].get_or_init(|| endpoint.card().to_bytes());
@@ -75,7 +73,7 @@ impl Rank {
             meetings: 0,
         };
         rank.meet_idle();
-        if !rank.stage.case.strangers {
+        if !among_strangers {
             let cards: Vec<Card> = (0..rank.size()).map(|i| rank.card_of(i)).collect();
             rank.add_job(&cards).unwrap_or_else(|e| panic!("{e}"));
             rank.others().for_each(|peer| rank.check_lanes(peer));
@@ -94,7 +92,7 @@ impl Rank {
     }
 
     pub(crate) fn size(&self) -> u32 {
-        self.stage.case.ranks
+        self.stage.size
     }
 
     pub(crate) fn others(&self) -> impl Iterator<Item = Peer> + use<> {
@@ -105,10 +103,6 @@ impl Rank {
     /// The other rank of two.
     pub(crate) fn partner(&self) -> Peer {
         self.index ^ 1
-    }
-
-    pub(crate) fn transport(&self) -> &str {
-        &self.stage.transport
     }
 
     pub(crate) fn is_light(&self) -> bool {
@@ -133,7 +127,7 @@ impl Rank {
             .unwrap()
     }
 
-    pub(crate) fn card_of(&self, index: u32) -> Card {
+    fn card_of(&self, index: u32) -> Card {
         Card::from_bytes(self.stage.cards[index as usize].get().unwrap()).unwrap()
     }
 
@@ -149,7 +143,10 @@ impl Rank {
     fn check_lanes(&self, peer: Peer) {
         let lanes = self.lanes(peer);
         assert!(
-            !lanes.is_empty() && lanes.iter().all(|lane| lane.transport == self.transport()),
+            !lanes.is_empty()
+                && lanes
+                    .iter()
+                    .all(|lane| lane.transport == self.stage.transport),
             "peer {peer} is not reached by the transport under test: {lanes:?}"
         );
     }

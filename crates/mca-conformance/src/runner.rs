@@ -43,11 +43,9 @@ fn context(suite: &Suite, settings: Settings) -> Result<Arc<Context>, String> {
 }
 
 pub(crate) fn run(suite: &Suite, case: &'static Case) -> Result<(), Failure> {
-    let stage = Arc::new(Stage::new(
-        suite,
-        case,
-        context(suite, settings(suite, case))?,
-    ));
+    let context = context(suite, settings(suite, case))?;
+    let stage = Stage::new(&suite.transport, suite.light, context, case.ranks);
+    let stage = Arc::new(stage);
     let start = Instant::now();
     let (report, reports) = mpsc::channel();
     let mut threads = Vec::new();
@@ -57,7 +55,7 @@ pub(crate) fn run(suite: &Suite, case: &'static Case) -> Result<(), Failure> {
             // The rank outlives the report, so the first failure told is the cause of the others.
             let mut rank = None;
             let outcome = catch_unwind(AssertUnwindSafe(|| {
-                let rank = rank.insert(Rank::start(index, stage));
+                let rank = rank.insert(Rank::start(index, stage, case.strangers));
                 (case.body)(rank);
                 rank.finish();
             }));
