@@ -30,6 +30,15 @@ int cuDevicePrimaryCtxRetain(context **out, int device) {
     return 0;
 }
 
+int cuDevicePrimaryCtxGetState(int device, unsigned *flags, int *is_active) {
+    NEEDS_DRIVER;
+    if (!is_device(device))
+        return INVALID_DEVICE;
+    *flags = 0;
+    *is_active = primaries[device].retains > 0;
+    return 0;
+}
+
 /* The last release takes the context's memory with it. */
 int cuDevicePrimaryCtxRelease_v2(int device) {
     NEEDS_DRIVER;

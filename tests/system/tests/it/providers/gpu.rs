@@ -2,9 +2,8 @@
 
 #![allow(unsafe_code)]
 
-use std::ffi::{CStr, c_int, c_long};
+use std::ffi::{CStr, c_long};
 use std::os::fd::AsRawFd;
-use std::process::Command;
 
 use mca_core::link::{
     Access, Head, Identity, Link, LinkError, Outcome, PeerIndex, Registered, RemoteMemory, Sink,
@@ -13,6 +12,7 @@ use mca_core::link::{
 use mca_core::machine::Gpu;
 use mca_runtime::Context;
 use mca_system::pattern;
+use mca_testkit::cuda::{self, Program};
 
 use super::mock_gpu::{MockGpu, ORDINAL};
 use super::shim::Shim;
@@ -227,43 +227,31 @@ fn a_provider_that_moves_data_in_software_is_not_asked_for_gpu_memory() {
 
 #[test]
 fn rxm_and_cxi_move_gpu_memory_given_their_switches_in_a_process_that_uses_cuda() {
-    const INSIDE: &str = "MCATEST_LIBCUDA";
-    let Some(cuda) = std::env::var_os(INSIDE) else {
-        let Some(cc) = mca_testkit::program("cc") else {
-            return;
-        };
-        let folder = tempfile::tempdir().unwrap();
-        let (cuda, source) = (
-            folder.path().join("libcuda.so.1"),
-            concat!(env!("CARGO_MANIFEST_DIR"), "/shim/libcuda.c"),
-        );
-        let flags = ["-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", source, "-o"];
-        assert!(
-            Command::new(cc)
-                .args(flags)
-                .arg(&cuda)
-                .status()
-                .unwrap()
-                .success()
-        );
-        let mut again = Command::new(std::env::current_exe().unwrap());
-        again.args([
-            "--exact",
-            "--nocapture",
-            std::thread::current().name().unwrap(),
-        ]);
-        let output = again.env(INSIDE, cuda).envs(SWITCHES).output().unwrap();
-        let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
-        return assert!(said.contains("1 passed"), "{said}");
+    let Some(mut variables) = cuda::stand_in(&[]) else {
+        return;
     };
+    let more = SWITCHES
+        .into_iter()
+        .chain([("CUDA_VISIBLE_DEVICES", "0,1")]);
+    variables.extend(more.map(|(name, value)| (name.to_owned(), value.to_owned())));
+    if !mca_testkit::is_alone_with(&variables) {
+        return;
+    }
     let shims = Vec::from_iter([RXM, "cxi"].into_iter().filter_map(Shim::of));
     let all_refuse = |words| shims.iter().for_each(|shim| refuses(shim, true, words));
     all_refuse("had not used CUDA");
-    // SAFETY: it has no constructors.
-    let cuda = unsafe { libloading::Library::new(cuda) }.unwrap();
-    all_refuse("had not used CUDA");
+    // SAFETY: the stand-in may be loaded at any time.
+    let driver = unsafe { libloading::Library::new("libcuda.so.1") }.unwrap();
     // SAFETY: that is its type.
-    unsafe { **cuda.get::<*mut c_int>(b"is_in_use").unwrap() = 1 };
+    let code = unsafe {
+        driver
+            .get::<unsafe extern "C" fn(u32) -> u32>(b"cuInit")
+            .unwrap()(0)
+    };
+    assert_eq!(code, 0);
+    all_refuse("had not used CUDA");
+    // A context on any GPU counts, not only on the first.
+    Program::start(1);
     for (shim, (switch, _)) in shims.iter().zip(SWITCHES) {
         assert_eq!(shim.get(c"gpu_queries"), 0);
         moves_every_way(shim, &MockGpu::new(4 * LEN));
