@@ -11,7 +11,7 @@ use std::fmt::Display;
 
 pub use hosts::{Switch, bytes_sent, shaped_pair, shaper, with_private_memory};
 pub use order::{Failure, Footprint, Lane, Listener, Order, Outcome};
-pub use process::{Launcher, Process, all, connect};
+pub use process::{Launcher, Process, all, connect, try_all};
 
 /// Parameters by name.
 pub type Settings<'a> = &'a [(&'a str, &'a str)];

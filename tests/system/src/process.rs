@@ -78,9 +78,7 @@ impl Launcher {
     /// Starts so many ranks, and makes them a job.
     pub fn job(&self, size: usize) -> Vec<Process> {
         let mut ranks: Vec<Process> = (0..size).map(|_| self.start()).collect();
-        for result in connect(&mut ranks) {
-            result.unwrap();
-        }
+        connect(&mut ranks);
         ranks
     }
 }
@@ -173,7 +171,6 @@ impl Process {
         let size = ranks.len() as u32;
         let order = |rank| Order::exchange((0..size).filter(|&peer| peer != rank), lens);
         for outcome in all::<Outcome>(ranks, order) {
-            let outcome = outcome.unwrap();
             assert_eq!(outcome.failures, []);
             assert_eq!(outcome.received, u64::from(size - 1) * lens.len() as u64);
         }
@@ -186,9 +183,16 @@ impl Drop for Process {
     }
 }
 
-/// Gives each rank its order, then gathers the answers.
+/// Gives each rank an order that must succeed, then gathers the answers.
 #[track_caller]
-pub fn all<T: DeserializeOwned>(
+pub fn all<T: DeserializeOwned>(ranks: &mut [Process], order: impl Fn(u32) -> Order) -> Vec<T> {
+    let answers: Result<Vec<T>, String> = try_all(ranks, order).into_iter().collect();
+    answers.unwrap()
+}
+
+/// As [`all`], for orders that may fail.
+#[track_caller]
+pub fn try_all<T: DeserializeOwned>(
     ranks: &mut [Process],
     order: impl Fn(u32) -> Order,
 ) -> Vec<Result<T, String>> {
@@ -202,10 +206,9 @@ pub fn all<T: DeserializeOwned>(
     answers
 }
 
-/// Opens each rank and carries the cards to all: what each makes of the job.
+/// Opens each rank, and makes them a job.
 #[track_caller]
-pub fn connect(ranks: &mut [Process]) -> Vec<Result<(), String>> {
-    let cards = all(ranks, |_| Order::Open).into_iter();
-    let cards: Vec<Vec<u8>> = cards.collect::<Result<_, _>>().unwrap();
-    all(ranks, |_| Order::AddJob(cards.clone()))
+pub fn connect(ranks: &mut [Process]) {
+    let cards: Vec<Vec<u8>> = all(ranks, |_| Order::Open);
+    all::<()>(ranks, |_| Order::AddJob(cards.clone()));
 }

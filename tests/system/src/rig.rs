@@ -57,7 +57,7 @@ impl Rig {
             let named = ["unshare", "--uts", "sh", "-ec", &script, "sh"];
             launcher.clone().on(&self.hosts[host]).under(&named).start()
         });
-        connect(&mut ranks).into_iter().for_each(Result::unwrap);
+        connect(&mut ranks);
         ranks
     }
 

@@ -121,7 +121,7 @@ pub(crate) fn overtaking() {
     let mut ranks = hosts
         .each_ref()
         .map(|host| launcher.clone().on(host).start());
-    (mca_system::connect(&mut ranks).into_iter()).for_each(Result::unwrap);
+    mca_system::connect(&mut ranks);
     let round = |_| {
         ranks[1].tell(&Order::Overtaken(0, LEN));
         ranks[0].ask::<()>(Order::Overtake(1, LEN));

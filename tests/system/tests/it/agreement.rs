@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use mca_system::{Launcher, Order, Process, Switch, all, connect};
+use mca_system::{Launcher, Order, Process, Switch, all, try_all};
 
 use crate::{launcher, local};
 
@@ -22,7 +22,9 @@ fn common_errors(size: usize, adapt: impl Fn(usize, Launcher) -> Launcher) -> [S
     let mut ranks: Vec<Process> = (0..size)
         .map(|rank| adapt(rank, launcher()).start())
         .collect();
-    [the_same(connect(&mut ranks)), joining_error(size, adapt)]
+    let cards: Vec<Vec<u8>> = all(&mut ranks, |_| Order::Open);
+    let added = try_all::<()>(&mut ranks, |_| Order::AddJob(cards.clone()));
+    [the_same(added), joining_error(size, adapt)]
 }
 
 #[track_caller]
@@ -30,7 +32,7 @@ fn joining_error(size: usize, adapt: impl Fn(usize, Launcher) -> Launcher) -> St
     let folder = tempfile::tempdir().unwrap();
     let start = |rank| adapt(rank, joining(folder.path(), rank, size)).start();
     let mut ranks: Vec<Process> = (0..size).map(start).collect();
-    the_same(all::<u32>(&mut ranks, |_| Order::Join))
+    the_same(try_all::<u32>(&mut ranks, |_| Order::Join))
 }
 
 #[track_caller]
@@ -105,7 +107,7 @@ fn a_refused_job_leaves_the_endpoint_fit_for_another() {
     let cards = ranks
         .each_mut()
         .map(|rank| rank.ask::<Vec<u8>>(Order::Open));
-    the_same(all::<()>(&mut ranks, |_| Order::AddJob(cards.to_vec())));
+    the_same(try_all::<()>(&mut ranks, |_| Order::AddJob(cards.to_vec())));
     for rank in &mut ranks[..2] {
         rank.ask::<()>(Order::AddJob(cards[..2].to_vec()));
     }

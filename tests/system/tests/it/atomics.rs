@@ -18,7 +18,6 @@ fn count_over_shm_and(network: &str) {
     let mut ranks = transports.map(|list| local(network).with(&[("transport", list)]).start());
     // Each origin knows only the owner, since some have no transport in common.
     let cards = all::<Vec<u8>>(&mut ranks, |_| Order::Open);
-    let cards: Vec<Vec<u8>> = cards.into_iter().map(Result::unwrap).collect();
     for card in &cards {
         ranks[0].ask::<u32>(Order::AddPeer(card.clone()));
     }
@@ -32,7 +31,7 @@ fn count_over_shm_and(network: &str) {
         rank.ask::<()>(Order::Attach(key.clone()));
     }
     let olds = all::<Vec<u64>>(&mut ranks, |_| Order::Count(EACH));
-    let mut olds: Vec<u64> = olds.into_iter().flat_map(Result::unwrap).collect();
+    let mut olds: Vec<u64> = olds.into_iter().flatten().collect();
     olds.sort_unstable();
     assert!(olds.into_iter().eq(0..8 * EACH), "a value was seen twice");
     assert_eq!(ranks[0].ask::<u64>(Order::Load), 8 * EACH);

@@ -33,7 +33,7 @@ impl Run {
         let start = |launcher: &Launcher| launcher.clone().with(&settings).start();
         let mut ranks: Vec<Process> = launchers.iter().map(start).collect();
         let before = all(&mut ranks, |_| Order::Footprint);
-        connect(&mut ranks).into_iter().for_each(Result::unwrap);
+        connect(&mut ranks);
         // UCX 1.13 aborts if a peer dies just as its TCP connection is made.
         if ranks[0].lanes(1)[0].transport == "ucx" {
             Process::all_to_all(&mut ranks, &[8]);
@@ -55,7 +55,7 @@ impl Run {
         thread::sleep(Duration::from_micros(random.u64(..longest)));
         Self {
             ranks,
-            before: before.into_iter().map(Result::unwrap).collect(),
+            before,
             seed,
         }
     }

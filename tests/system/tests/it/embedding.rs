@@ -170,20 +170,15 @@ fn shm_and_tcp_start_no_thread_take_no_signal_and_leave_nothing() {
     for transport in ["shm", "tcp"] {
         let mut ranks = [(); 2].map(|()| local(transport).start());
         let before = all::<Footprint>(&mut ranks, |_| Order::Footprint);
-        connect(&mut ranks).into_iter().for_each(Result::unwrap);
+        connect(&mut ranks);
         Process::all_to_all(&mut ranks, LENS);
         ranks[0].ask::<Vec<u8>>(Order::Expose(8));
 
-        let (first, open) = (
-            before[0].as_ref().unwrap(),
-            ranks[0].ask::<Footprint>(Order::Footprint),
-        );
+        let (first, open) = (&before[0], ranks[0].ask::<Footprint>(Order::Footprint));
         assert_eq!((open.threads, &open.signals), (1, &first.signals));
         assert_eq!(open.inheritable, first.inheritable);
         assert!(open.descriptors.len() > first.descriptors.len());
-        all::<()>(&mut ranks, |_| Order::Close)
-            .into_iter()
-            .for_each(Result::unwrap);
+        all::<()>(&mut ranks, |_| Order::Close);
         assert_eq!(all::<Footprint>(&mut ranks, |_| Order::Footprint), before);
     }
 }

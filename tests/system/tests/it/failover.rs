@@ -39,7 +39,7 @@ fn outlives(settings: Settings<'_>, net: usize, fault: Fault) {
     let before = bytes_sent(&rig.hosts[0], dead);
     rig.exchange(&mut ranks, (&[2 << 20], 1), 0, || {});
     assert!(bytes_sent(&rig.hosts[0], dead) > before + (100 << 10));
-    (all::<()>(&mut ranks, |_| Order::Close).into_iter()).for_each(Result::unwrap);
+    all::<()>(&mut ranks, |_| Order::Close);
 }
 
 /// The runs mostly wait, so they wait together.

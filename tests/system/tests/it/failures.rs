@@ -34,9 +34,7 @@ fn the_third_fails(ranks: &mut [Process], cause: &str, within: Duration) {
     }
     assert!(start.elapsed() < within, "told after {:?}", start.elapsed());
     Process::all_to_all(&mut ranks[..2], LENS);
-    all::<()>(&mut ranks[..2], |_| Order::Close)
-        .into_iter()
-        .for_each(Result::unwrap);
+    all::<()>(&mut ranks[..2], |_| Order::Close);
 }
 
 fn killed_in_the_handshake(transport: &str) {

@@ -130,7 +130,6 @@ fn endless_handshake(transport: &str) {
 fn impersonate(transport: &str, spoil: u8) -> (Vec<Process>, Option<Failure>) {
     let mut ranks = vec![local(transport).start(), local(transport).start()];
     let cards = all::<Vec<u8>>(&mut ranks, |_| Order::Open);
-    let cards: Vec<Vec<u8>> = cards.into_iter().map(Result::unwrap).collect();
     for rank in &mut ranks {
         rank.ask::<()>(Order::AddJob(cards.clone()));
     }

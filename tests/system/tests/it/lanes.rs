@@ -26,7 +26,7 @@ fn spread(hosts: &[Namespace; 2], settings: Settings<'_>, devices: usize) -> [Pr
     let mut ranks = hosts
         .each_ref()
         .map(|host| launcher.clone().on(host).start());
-    connect(&mut ranks).into_iter().for_each(Result::unwrap);
+    connect(&mut ranks);
     let counters = || {
         hosts
             .each_ref()

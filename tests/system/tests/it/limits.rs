@@ -14,7 +14,7 @@ fn too_few_descriptors_for_an_all_to_all(transport: &str) {
     let mut ranks = local(transport).under(&["sh", "-c", &line, "sh"]).job(16);
     let order = |rank| Order::exchange((0..16).filter(|&peer| peer != rank), &[8]);
     let outcomes = all::<Outcome>(&mut ranks, order).into_iter();
-    let failures: Vec<_> = outcomes.flat_map(|it| it.unwrap().failures).collect();
+    let failures: Vec<_> = outcomes.flat_map(|it| it.failures).collect();
     assert!(!failures.is_empty());
     for failure in failures {
         assert!(failure.text.contains("`ulimit -n`"), "{}", failure.text);

@@ -14,7 +14,7 @@ fn working_job(hosts: &[&Namespace]) -> Vec<Process> {
         .iter()
         .map(|host| launcher().on(host).start())
         .collect();
-    connect(&mut ranks).into_iter().for_each(Result::unwrap);
+    connect(&mut ranks);
     Process::all_to_all(&mut ranks, LENS);
     ranks
 }
@@ -41,7 +41,7 @@ fn thirty_two_ranks_use_shm_inside_eight_hosts_and_tcp_between() {
         })
         .collect();
     let joined = all::<u32>(&mut ranks, |_| Order::Join);
-    assert_eq!(joined, (0..32).map(Ok).collect::<Vec<_>>());
+    assert_eq!(joined, (0..32).collect::<Vec<u32>>());
 
     let lens = [8, 3_000, 100_000];
     Process::all_to_all(&mut ranks, &lens);
@@ -61,9 +61,7 @@ fn thirty_two_ranks_use_shm_inside_eight_hosts_and_tcp_between() {
         assert!(bytes_sent(host, "eth0") >= 4 * 28 * each);
         assert!(bytes_sent(host, "lo") < each, "neighbours used sockets");
     }
-    all::<()>(&mut ranks, |_| Order::Close)
-        .into_iter()
-        .for_each(Result::unwrap);
+    all::<()>(&mut ranks, |_| Order::Close);
 }
 
 #[test]
@@ -132,7 +130,7 @@ fn a_peer_added_later_takes_a_family_that_the_pair_shares() {
     let peers = [vec![1, 2], vec![0], vec![0]];
     let order = |rank: u32| Order::exchange(peers[rank as usize].clone(), LENS);
     for outcome in all::<mca_system::Outcome>(&mut ranks, order) {
-        assert_eq!(outcome.unwrap().failures, []);
+        assert_eq!(outcome.failures, []);
     }
     assert!(addresses_to(&mut ranks[0], 1).iter().all(IpAddr::is_ipv4));
     assert!(addresses_to(&mut ranks[0], 2).iter().all(IpAddr::is_ipv6));
@@ -166,7 +164,7 @@ fn shared_memory_follows_the_mount_and_not_the_host_name() {
             "echo fir > /proc/sys/kernel/hostname",
         ]
         .map(start);
-        connect(&mut ranks).into_iter().for_each(Result::unwrap);
+        connect(&mut ranks);
         Process::all_to_all(&mut ranks, LENS);
         assert_eq!(transport_to(&mut ranks[0], 1), "tcp");
         assert_eq!(transport_to(&mut ranks[0], 2), "shm");

@@ -107,7 +107,7 @@ fn on_a_slow_cable_no_deadline_passes_and_a_short_message_overtakes() {
     let mut ranks = hosts
         .each_ref()
         .map(|host| launcher.clone().on(host).start());
-    connect(&mut ranks).into_iter().for_each(Result::unwrap);
+    connect(&mut ranks);
     let len = 1_500_000;
     ranks[1].tell(&Order::Overtaken(0, len));
     ranks[0].ask::<()>(Order::Overtake(1, len));

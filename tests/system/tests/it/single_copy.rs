@@ -13,7 +13,7 @@ fn large_messages_fall_back_to_the_rings() {
         for rank in &mut ranks[..2] {
             rank.ask::<()>(Order::ForbidSingleCopy);
         }
-        connect(&mut ranks).into_iter().for_each(Result::unwrap);
+        connect(&mut ranks);
         for _ in 0..2 {
             Process::all_to_all(&mut ranks, LENS);
         }
