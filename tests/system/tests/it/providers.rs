@@ -11,7 +11,9 @@ use std::time::{Duration, Instant};
 
 use mca_conformance::Suite;
 use mca_core::Offers;
-use mca_runtime::{Buffer, Cause, Completion, Context, Endpoint, Match, Op, Request};
+use mca_runtime::{
+    Buffer, Cause, Completion, Context, Endpoint, Match, Op, Region, RemoteRegion, Request,
+};
 use mca_system::{job, pattern, verify};
 
 use shim::{NEW, Shim};
@@ -72,6 +74,11 @@ fn run(first: &mut Endpoint, second: &mut Endpoint, op: Op) -> Completion {
     done
 }
 
+fn attach(origin: &mut Endpoint, owner: &mut Endpoint, region: &Region) -> RemoteRegion {
+    let done = run(origin, owner, Op::attach(region.key()));
+    done.output.region().unwrap()
+}
+
 /// Sends a buffer to peer `to` and receives it into another. Gives both back.
 #[track_caller]
 fn pass(
@@ -110,10 +117,8 @@ fn efa_uses_its_rdma_as_far_as_the_card_and_the_library_have_it() {
         pass(&mut a, (1, &mut b), buffers(MIB));
         let after_message = shim.get(c"card_bytes");
         let region = b.expose(MIB).unwrap();
-        let remote = run(&mut a, &mut b, Op::attach(region.key()))
-            .output
-            .region();
-        run(&mut a, &mut b, Op::put(remote.unwrap(), 0, pattern(2, MIB)));
+        let remote = attach(&mut a, &mut b, &region);
+        run(&mut a, &mut b, Op::put(remote, 0, pattern(2, MIB)));
         let counts = [after_message, shim.get(c"card_bytes")];
         assert_eq!(counts.map(|bytes| bytes as usize / MIB), on_card);
         assert_eq!(shim.get(c"software_rma"), 0);
@@ -230,12 +235,10 @@ fn a_put_has_landed_when_it_ends() {
     let Some(shim) = Shim::of(RXM) else { return };
     let [mut a, mut b] = job(&shim.context());
     let region = b.expose(3 * MIB).unwrap();
-    let remote = run(&mut a, &mut b, Op::attach(region.key()))
-        .output
-        .region();
+    let remote = attach(&mut a, &mut b, &region);
     for len in [8, 3 * MIB] {
         let mut found = vec![0; len];
-        run(&mut a, &mut b, Op::put(remote.unwrap(), 0, pattern(7, len)));
+        run(&mut a, &mut b, Op::put(remote, 0, pattern(7, len)));
         region.read(0, &mut found).unwrap();
         verify(7, &found);
     }

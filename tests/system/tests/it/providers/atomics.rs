@@ -1,21 +1,16 @@
 //! Atomics by cxi's card, which are not atomic with the CPU's.
 
-use mca_runtime::{Atomic, Endpoint, Op, Region, RemoteRegion, TransferError};
+use mca_runtime::{Atomic, Endpoint, Op, TransferError};
 use mca_system::job;
 
 use super::shim::Shim;
-use super::{finish, run};
+use super::{attach, finish, run};
 
 fn ends<const N: usize>(shim: &Shim, atomics: &str) -> [Endpoint; N] {
     let builder = shim.builder()()
         .set("transport_atomics", atomics)
         .set("transport_base_verbose", "-1");
     job(&builder.build().unwrap())
-}
-
-fn attach(origin: &mut Endpoint, owner: &mut Endpoint, region: &Region) -> RemoteRegion {
-    let done = run(origin, owner, Op::attach(region.key()));
-    done.output.region().unwrap()
 }
 
 #[test]
