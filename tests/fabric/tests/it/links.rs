@@ -134,43 +134,20 @@ fn puts_and_gets_reach_a_region() {
         let registered =
             unsafe { owner.register(Span::new(region.cast(), 3 << 20), access) }.unwrap();
         owner.export(registered, 0, &mut key).unwrap();
-        let key = ends[0]
-            .link
-            .remote_memory()
-            .unwrap()
-            .import(1, &key)
-            .unwrap();
+        let key = memory(&mut ends).import(1, &key).unwrap();
         let at = |offset| Target::new(1, key, offset);
         // SAFETY: the source outlives the links.
-        let put = unsafe {
-            ends[0]
-                .link
-                .remote_memory()
-                .unwrap()
-                .put(span(&mut source), at(64), 1)
-        };
+        let put = unsafe { memory(&mut ends).put(span(&mut source), at(64), 1) };
         finish(&mut ends, put);
         file.read_exact_at(&mut copy, 64).unwrap();
         assert!(copy == source);
         copy.fill(0);
         // SAFETY: so does the copy.
-        let get = unsafe {
-            ends[0]
-                .link
-                .remote_memory()
-                .unwrap()
-                .get(span(&mut copy), at(64), 2)
-        };
+        let get = unsafe { memory(&mut ends).get(span(&mut copy), at(64), 2) };
         finish(&mut ends, get);
         assert!(copy == source);
         // SAFETY: as above.
-        unsafe {
-            ends[0]
-                .link
-                .remote_memory()
-                .unwrap()
-                .put(span(&mut source), at(2 << 20), 4)
-        };
+        unsafe { memory(&mut ends).put(span(&mut source), at(2 << 20), 4) };
         until(&mut ends, |ends| ends[0].record.failed == [1]);
     }
 }
@@ -178,15 +155,13 @@ fn puts_and_gets_reach_a_region() {
 #[test]
 fn a_sleeper_wakes_for_a_frame() {
     for way in ways("lo") {
+        let mut ends = way.job(2);
+        pass(&mut ends, 0, 1, b"connect");
         // Its descriptor is never quiet.
         if way.1.driver == "net" {
-            let mut ends = way.job(2);
-            pass(&mut ends, 0, 1, b"connect");
             assert!(matches!(ends[1].link.arm(), Sleep::AtMost(_)));
             continue;
         }
-        let mut ends = way.job(2);
-        pass(&mut ends, 0, 1, b"connect");
         until(&mut ends, |ends| ends[0].link.settled(1));
         until(&mut ends, |ends| ends[1].link.arm() == Sleep::UntilReadable);
         assert!(ends[0].link.send(1, [0, 0], b"wake"));

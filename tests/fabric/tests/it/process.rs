@@ -9,7 +9,7 @@ use mca_transport_ofi::Ofi;
 use mca_transport_ucx::Ucx;
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
-use crate::support::{again, alone, introduce, is_inside, params, pass, this_host, ways};
+use crate::support::{again, alone, introduce, is_inside, params, pass, this_host, until, ways};
 
 /// Two hosts, joined twice.
 fn two_hosts() -> Option<[Namespace; 2]> {
@@ -61,11 +61,11 @@ fn traffic_takes_the_offered_interface_and_nothing_is_printed() {
             let mut ends = [ways(used)[at].open(0), far];
             introduce(&mut ends, 0, 1);
             let before = [used, idle].map(bytes_sent);
-            crate::support::until(&mut ends, |ends| ends[0].link.send(1, [0; 2], &[]));
+            until(&mut ends, |ends| ends[0].link.send(1, [0; 2], &[]));
             for _ in 0..200 {
-                crate::support::until(&mut ends, |ends| ends[0].link.send(1, [0; 2], &[0; 5000]));
+                until(&mut ends, |ends| ends[0].link.send(1, [0; 2], &[0; 5000]));
             }
-            crate::support::until(&mut ends, |ends| ends[1].record.early.len() == 201);
+            until(&mut ends, |ends| ends[1].record.early.len() == 201);
             assert!(bytes_sent(used) - before[0] > 1_000_000);
             assert!(bytes_sent(idle) - before[1] < 10_000);
         }

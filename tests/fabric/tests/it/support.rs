@@ -78,10 +78,8 @@ pub(crate) struct Record {
     pub(crate) early: Vec<(u64, Head)>,
     /// Where each bulk frame goes, by the first word of its head.
     pub(crate) places: Vec<Vec<u8>>,
-    pub(crate) placing: usize,
     pub(crate) placed: usize,
     pub(crate) done: Vec<(u64, u64)>,
-    pub(crate) arriving: Vec<PeerIndex>,
     pub(crate) failed: Vec<PeerIndex>,
     pub(crate) errors: Vec<LinkError>,
 }
@@ -95,16 +93,12 @@ unsafe impl Sink for Record {
         self.early.push((sender, head));
     }
     fn place(&mut self, _peer: PeerIndex, head: Head, _len: usize) -> Option<Span> {
-        self.placing += 1;
         self.places
             .get_mut(head[0] as usize)
             .map(|place| span(place))
     }
     fn placed(&mut self, _peer: PeerIndex, _head: Head, _len: usize) {
         self.placed += 1;
-    }
-    fn arriving(&mut self, peer: PeerIndex) {
-        self.arriving.push(peer);
     }
     fn done(&mut self, token: u64, value: u64) {
         self.done.push((token, value));
@@ -129,16 +123,12 @@ pub(crate) fn pattern(len: usize) -> Vec<u8> {
 pub(crate) struct End {
     pub(crate) link: Box<dyn Link>,
     pub(crate) record: Record,
-    /// Where its clock began. With none, the clock stands still.
-    pub(crate) opened: Option<Instant>,
+    opened: Instant,
 }
 
 impl End {
     pub(crate) fn poll(&mut self) {
-        self.link.tick(
-            self.opened
-                .map_or(Duration::ZERO, |opened| opened.elapsed()),
-        );
+        self.link.tick(self.opened.elapsed());
         self.link.poll(&mut self.record);
     }
 }
@@ -156,7 +146,7 @@ impl Way {
                 .0
                 .open(&Opening::new(&self.1, host, &params, identity(index)))?,
             record: Record::default(),
-            opened: Some(Instant::now()),
+            opened: Instant::now(),
         })
     }
 
