@@ -115,7 +115,7 @@ fn descriptions_parameters_machines_and_offers_cross_whole() {
 
 #[test]
 fn events_reach_the_hosts_subscriber_as_verbosity_allows() {
-    if !alone("alike::events_reach_the_hosts_subscriber_as_verbosity_allows") {
+    if !alone() {
         return;
     }
     let folder = Folder::with_rust("echo");
@@ -137,7 +137,7 @@ fn events_reach_the_hosts_subscriber_as_verbosity_allows() {
 
 #[test]
 fn a_panic_is_an_error_and_prints_nothing() {
-    if !alone("alike::a_panic_is_an_error_and_prints_nothing") {
+    if !alone() {
         return;
     }
     let _logged = tracing::subscriber::set_default(tracing_subscriber::registry());

@@ -3,19 +3,15 @@
 use mca_conformance::Suite;
 use mca_core::Origin;
 
-use crate::support::{FROZEN_HEADER, Folder, HEADER, builder};
+use crate::support::{FROZEN_HEADER, Folder, HEADER, builder, origin};
 
 const C_EXAMPLE: &str = "crates/mca-abi/examples/unix.c";
 
 fn suite(folder: &Folder, name: &str) -> Suite {
     let context = folder.builder().build().unwrap();
-    let listing = context
-        .catalog()
-        .listings()
-        .find(|listing| listing.description.name == name);
     assert_eq!(
-        listing.map(|listing| &listing.origin),
-        Some(&Origin::File(folder.file(name)))
+        origin(&context, name),
+        Some(Origin::File(folder.file(name)))
     );
     let path = folder.path().display().to_string();
     Suite::new(name, move || {

@@ -10,15 +10,7 @@ use mca_core::machine::Fabric;
 use mca_core::{Offer, Opening, Origin};
 use mca_runtime::Context;
 
-use crate::support::{Folder, builder, machine, provider, reason, set_mode};
-
-fn origin(context: &Context, name: &str) -> Option<Origin> {
-    let listing = context
-        .catalog()
-        .listings()
-        .find(|listing| listing.description.name == name);
-    listing.map(|listing| listing.origin.clone())
-}
+use crate::support::{Folder, alone, builder, machine, origin, provider, reason, set_mode};
 
 #[track_caller]
 fn says(text: &str, part: &str) {
@@ -171,7 +163,7 @@ fn a_plugin_that_the_list_rules_out_is_never_opened() {
 
 #[test]
 fn a_rejected_plugin_stays_mapped_and_keeps_no_signal() {
-    if !crate::support::alone("loading::a_rejected_plugin_stays_mapped_and_keeps_no_signal") {
+    if !alone() {
         return;
     }
     extern "C" fn own(_: libc::c_int) {}
@@ -237,7 +229,7 @@ fn a_faulty_file_does_not_displace_a_linked_component() {
 
 #[test]
 fn the_working_directory_is_not_searched() {
-    if !crate::support::alone("loading::the_working_directory_is_not_searched") {
+    if !alone() {
         return;
     }
     let Some(folder) = Folder::for_c() else {

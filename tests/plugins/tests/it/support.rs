@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use mca_core::machine::{Fabric, Machine, Nic, PciDevice};
 use mca_core::param::Sources;
-use mca_core::{Provider, TransportFramework};
+use mca_core::{Origin, Provider, TransportFramework};
 use mca_runtime::{Builder, Context};
 use tempfile::TempDir;
 
@@ -123,10 +123,18 @@ pub(crate) fn provider(context: &Context, name: &str) -> Option<Arc<dyn Provider
         .component::<TransportFramework>()
 }
 
+pub(crate) fn origin(context: &Context, name: &str) -> Option<Origin> {
+    let listing = context
+        .catalog()
+        .listings()
+        .find(|listing| listing.description.name == name);
+    listing.map(|listing| listing.origin.clone())
+}
+
 /// Why the file at `path` is not loaded.
 #[track_caller]
 pub(crate) fn reason(context: &Context, path: &Path) -> String {
-    let origin = mca_core::Origin::File(path.to_owned());
+    let origin = Origin::File(path.to_owned());
     context
         .catalog()
         .unloaded()
@@ -167,14 +175,15 @@ pub(crate) fn machine() -> Machine {
     machine
 }
 
-/// True in a process that runs only `test`. Elsewhere, starts such a process, which must pass and print no panic.
-pub(crate) fn alone(test: &str) -> bool {
+/// True in a process that runs only this test. Elsewhere, starts one, which must pass and print no panic.
+pub(crate) fn alone() -> bool {
     if std::env::var_os("MCATEST_ALONE").is_some() {
         return true;
     }
     let mut process = Command::new(std::env::current_exe().unwrap());
     let output = process
-        .args([test, "--exact", "--nocapture"])
+        .arg(std::thread::current().name().unwrap())
+        .args(["--exact", "--nocapture"])
         .env("MCATEST_ALONE", "1")
         .output()
         .unwrap();
