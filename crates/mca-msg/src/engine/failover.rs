@@ -25,8 +25,6 @@ const FORGOTTEN: Duration = Duration::from_secs(300);
 const SECOND_OPINION: Duration = Duration::from_secs(2);
 /// A lane that has been cut rests for so long before it is tried again, and up to five times as long.
 const REST: Duration = Duration::from_secs(1);
-/// A peer that reads has no more frames waiting than this.
-const MAX_QUEUED: usize = 1 << 20;
 
 impl Engine {
     /// Takes each cut as far as it can go.
@@ -81,7 +79,7 @@ impl Engine {
     pub(super) fn on_lane(&mut self, peer: Peer, lane: u64, flags: u64, text: &[u8]) -> Option<()> {
         let (lane, has) = (usize::try_from(lane).ok()?, |flag| flags & flag != 0);
         let (state, cuts) = (&mut self.state, flags >> wire::CUTS_SHIFT);
-        (state.peers[peer].controls.len() < MAX_QUEUED).then_some(())?;
+        state.peers[peer].is_reading().then_some(())?;
         let (own, path) = state.peers[peer].path(lane)?;
         let is_down = has(wire::YOUR_PORT) || state.ports[own.link].is_down(state.now);
         path.is_down = [is_down, has(wire::MY_PORT)];

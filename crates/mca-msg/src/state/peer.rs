@@ -18,6 +18,8 @@ use crate::traffic::{Counts, LaneState, LaneTraffic};
 
 /// What an eager message costs in credit beyond its length: about what holding one costs.
 pub(crate) const EAGER_OVERHEAD: usize = 128;
+/// A peer that reads has no more frames waiting than this.
+const MAX_CONTROLS: usize = 1 << 20;
 
 #[derive(Default)]
 pub(crate) enum Life {
@@ -206,6 +208,11 @@ impl PeerState {
             || self.emulation.as_ref().is_some_and(|e| e.has_backlog())
             // A peer that closes waits for this echo.
             || (self.bond.as_ref()).is_some_and(|bond| bond.echoes >> self.lead & 1 == 1)
+    }
+
+    /// False if it has let so many answers pile up that it may ask for no more.
+    pub(crate) fn is_reading(&self) -> bool {
+        self.controls.len() < MAX_CONTROLS
     }
 
     /// Whether some request needs it to act.

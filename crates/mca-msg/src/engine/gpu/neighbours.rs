@@ -20,8 +20,6 @@ use crate::wire::{self, LaneKey};
 const ONE_USE: usize = 8 << 20;
 /// In place of a buffer's name: the mapping ends with the message.
 const NAMELESS: u64 = 0;
-/// A peer that reads has no more frames waiting than this.
-const MAX_QUEUED: usize = 1 << 20;
 
 impl Engine {
     /// Asks neighbours to let go of all GPU memory, as the endpoint closes.
@@ -158,7 +156,7 @@ impl State {
 
     /// `None` if the frame is not allowed.
     pub(in crate::engine) fn on_unmap(&mut self, peer: Peer, name: u64) -> Option<()> {
-        (self.peers[peer].controls.len() < MAX_QUEUED).then_some(())?;
+        self.peers[peer].is_reading().then_some(())?;
         self.unmap(peer, Shared::Buffer(name));
         self.control(peer, wire::head(wire::UNMAPPED, name, 0), Vec::new());
         Some(())
