@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 use mca_core::gpu::{Fence, Location};
 use mca_core::link::Span;
 
-use crate::error::TransferError;
+use crate::error::{TransferError, part_of};
 use crate::gpu::{Gpu, has_passed};
 use crate::mailbox::{Dropped, Mailbox};
 use crate::message::Peer;
@@ -207,25 +207,20 @@ impl DeviceBuffer {
     }
 
     pub(crate) fn read_now(&self, offset: usize, into: &mut [u8]) -> Result<(), TransferError> {
-        let from = self.inside(offset, into.len())?;
+        let from = part_of(self.span, offset, into.len())?;
         let to = Span::new(into.as_mut_ptr(), into.len());
         // SAFETY: both are borrowed.
         unsafe { self.gpu().copy_now(from, to) }.map_err(TransferError::gpu)
     }
 
     pub(crate) fn write_now(&self, offset: usize, from: &[u8]) -> Result<(), TransferError> {
-        let to = self.inside(offset, from.len())?;
+        let to = part_of(self.span, offset, from.len())?;
         if !self.is_writable {
             return Err(TransferError::READ_ONLY);
         }
         let from = Span::new(from.as_ptr().cast_mut(), from.len());
         // SAFETY: both are borrowed.
         unsafe { self.gpu().copy_now(from, to) }.map_err(TransferError::gpu)
-    }
-
-    fn inside(&self, offset: usize, len: usize) -> Result<Span, TransferError> {
-        let size = self.len();
-        (self.span.part(offset, len)).ok_or(TransferError::OutOfRange { offset, len, size })
     }
 
     fn new_fence(&self) -> Result<Box<dyn Fence>, TransferError> {

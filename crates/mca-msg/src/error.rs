@@ -1,6 +1,8 @@
 use std::fmt;
 use std::sync::Arc;
 
+use mca_core::link::Span;
+
 use crate::message::Peer;
 
 /// Why a transfer did not happen, or not in whole.
@@ -270,6 +272,13 @@ impl TransferError {
             _ => None,
         }
     }
+}
+
+/// The `len` bytes of `whole` from `offset` on, or [`TransferError::OutOfRange`].
+#[inline]
+pub(crate) fn part_of(whole: Span, offset: usize, len: usize) -> Result<Span, TransferError> {
+    let size = whole.len();
+    (whole.part(offset, len)).ok_or(TransferError::OutOfRange { offset, len, size })
 }
 
 /// What became of a peer.

@@ -12,7 +12,7 @@ use rustix::mm::{MapFlags, ProtFlags, mmap, mmap_anonymous};
 
 use crate::buffer::Buffer;
 use crate::device_buffer::DeviceBuffer;
-use crate::error::TransferError;
+use crate::error::{TransferError, part_of};
 use crate::wire;
 
 pub(crate) const NO_WORDS: TransferError = TransferError::Denied {
@@ -104,8 +104,7 @@ impl Memory {
 
     #[inline]
     pub(crate) fn part(&self, offset: usize, len: usize) -> Result<Span, TransferError> {
-        let size = self.span.len();
-        (self.span.part(offset, len)).ok_or(TransferError::OutOfRange { offset, len, size })
+        part_of(self.span, offset, len)
     }
 
     #[inline]

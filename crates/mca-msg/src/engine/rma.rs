@@ -8,7 +8,7 @@ use super::pump::{Budget, MAX_COPY};
 use super::{Begun, Engine};
 use crate::buffer::{Buffer, bytes_of, span_of, span_of_mut};
 use crate::completion::Output;
-use crate::error::TransferError;
+use crate::error::{TransferError, part_of};
 use crate::memory::{Memory, NO_WORDS, check_range, check_word};
 use crate::message::{Peer, Request, Status};
 use crate::op::Block;
@@ -212,12 +212,7 @@ impl Engine {
                         local,
                         len,
                     }: &Block| {
-            let outside = TransferError::OutOfRange {
-                offset: local,
-                len,
-                size: whole.len(),
-            };
-            let step = Step::new(action, whole.part(local, len).ok_or(outside)?, offset);
+            let step = Step::new(action, part_of(whole, local, len)?, offset);
             self.check(remote, step).map(|()| step)
         };
         let steps = (self.attachment(remote)).and_then(|_| blocks.iter().map(step).collect());
