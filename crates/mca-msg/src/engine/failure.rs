@@ -190,11 +190,7 @@ impl State {
     #[cold]
     pub(super) fn fail_peer(&mut self, peer: Peer, cause: Cause, detail: &dyn Display) {
         self.begin_leaving(peer, cause, detail, false);
-        let them = &mut self.peers[peer];
-        if let Life::Leaving { error, .. } = &them.life {
-            them.life = Life::Failed(error.clone());
-            (them.is_listening, them.is_open) = (false, false);
-        }
+        self.peers[peer].fail();
     }
 
     /// Fails a peer soon, leaving time for what it did last to be reported.
@@ -243,8 +239,7 @@ impl State {
                 && !flights
                     .any(|it| it.peer == peer && matches!(it.piece.owner, Owner::Operation(_)));
             if is_done || self.now >= *until {
-                them.life = Life::Failed(error.clone());
-                (them.is_listening, them.is_open) = (false, false);
+                them.fail();
             }
         }
         them.failure()

@@ -79,11 +79,8 @@ impl Departed {
     }
 
     pub(crate) fn error(&self, peer: Peer) -> TransferError {
-        let forgotten = || TransferError::PeerFailed {
-            peer,
-            cause: Cause::Removed,
-            detail: "it left so many peers ago that the cause is no longer kept".into(),
-        };
+        let detail = "it left so many peers ago that the cause is no longer kept";
+        let forgotten = || TransferError::peer_failed(peer, Cause::Removed, detail);
         (self.get(peer)).map_or_else(forgotten, |departure| departure.error.clone())
     }
 

@@ -157,11 +157,14 @@ impl PeerState {
     }
 
     pub(crate) fn error(&self, peer: Peer, cause: Cause, detail: &dyn Display) -> TransferError {
-        let detail = format!("on host {}, {detail}", self.host).into();
-        TransferError::PeerFailed {
-            peer,
-            cause,
-            detail,
+        TransferError::peer_failed(peer, cause, &format!("on host {}, {detail}", self.host))
+    }
+
+    /// Stops listening to one that is leaving.
+    pub(crate) fn fail(&mut self) {
+        if let Life::Leaving { error, .. } = &self.life {
+            self.life = Life::Failed(error.clone());
+            (self.is_listening, self.is_open) = (false, false);
         }
     }
 
