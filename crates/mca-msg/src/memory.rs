@@ -92,7 +92,7 @@ impl Memory {
     }
 
     #[inline]
-    pub(crate) fn has_words(&self) -> bool {
+    fn has_words(&self) -> bool {
         self.span.start().addr().is_multiple_of(8) && self.is_writable() && self.on_gpu().is_none()
     }
 

@@ -179,7 +179,7 @@ impl Engine {
             }
             wire::ATTACH => {
                 let (len, body) = self
-                    .admit(peer, region)
+                    .grant(peer, region)
                     .unwrap_or((wire::NO_REGION, vec![]));
                 self.state.peers[peer].owed_attachments += 1;
                 (self.state).control(peer, wire::head(wire::ATTACHED, region, len), body);
@@ -204,7 +204,7 @@ impl Engine {
     }
 
     /// Gives a peer a region: its length, its rights, and a key for each lane that can reach it.
-    fn admit(&mut self, peer: Peer, region: u64) -> Option<(u64, Vec<u8>)> {
+    fn grant(&mut self, peer: Peer, region: u64) -> Option<(u64, Vec<u8>)> {
         let exposed = self.state.regions.exposed.get_mut(&region);
         let exposed = exposed.filter(|exposed| !exposed.is_withdrawn)?;
         exposed.users.entry(peer).or_default().is_attached = true;

@@ -232,7 +232,7 @@ impl PeerState {
     }
 
     /// The watch's link, unless that is a lane's too.
-    pub(crate) fn watch_only(&self) -> Option<usize> {
+    fn watch_only(&self) -> Option<usize> {
         (self.watch).filter(|&link| self.lanes.iter().all(|lane| lane.link != link))
     }
 
