@@ -5,13 +5,15 @@ mod clock;
 mod copy;
 mod files;
 mod fork;
+mod limits;
 mod socket;
-mod spare;
 
 pub use claim::{Claim, Claims};
 pub use clock::{coarse, monotonic, preemptions};
 pub use copy::{SHORT_COPY, copy, copy_shared, copy_streaming};
-pub use files::{explain, lack_of_descriptors, note_shortage, sealed_file};
+pub use files::sealed_file;
 pub use fork::{CloseOnFork, ForkGuard};
+pub use limits::{
+    SpareDescriptor, explain, is_out_of_descriptors, lack_of_descriptors, note_shortage,
+};
 pub use socket::{Socket, wait_for_input};
-pub use spare::{SpareDescriptor, is_out_of_descriptors};
