@@ -16,4 +16,4 @@ pub use fork::{CloseOnFork, ForkGuard};
 pub use limits::{
     SpareDescriptor, explain, is_out_of_descriptors, lack_of_descriptors, note_shortage,
 };
-pub use socket::{Socket, wait_for_input};
+pub use socket::{Socket, has_input, wait_for_input};

@@ -140,6 +140,12 @@ impl AsFd for Socket {
     }
 }
 
+/// Whether `socket` has input now, or for a listener a connection to accept.
+pub fn has_input(socket: impl AsFd) -> bool {
+    let mut set = [PollFd::new(&socket, PollFlags::IN)];
+    poll(&mut set, Some(&Timespec::default())) != Ok(0)
+}
+
 /// Waits a while for input on one of `sockets`, and fails with `TimedOut` once patience has run out.
 pub fn wait_for_input<'a>(
     sockets: impl IntoIterator<Item = BorrowedFd<'a>>,

@@ -6,7 +6,6 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use mca_core::link::Identity;
 use mca_sys::CloseOnFork;
-use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::{Errno, Result};
 use rustix::net::{
     self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
@@ -45,12 +44,6 @@ pub(crate) fn listen(id: u64) -> Result<Socket> {
     net::bind(&listener, &address(id)?)?;
     net::listen(&listener, 4096)?;
     Ok(listener)
-}
-
-/// Whether a connection waits to be accepted.
-pub(crate) fn has_backlog(listener: &Socket) -> bool {
-    let mut set = [PollFd::new(listener, PollFlags::IN)];
-    rustix::event::poll(&mut set, Some(&Timespec::default())) != Ok(0)
 }
 
 /// A connection to a process of the same user.

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use mca_core::link::Identity;
 use mca_core::{Log, log};
-use mca_sys::{CloseOnFork, SpareDescriptor, is_out_of_descriptors};
+use mca_sys::{CloseOnFork, SpareDescriptor, has_input, is_out_of_descriptors};
 use rustix::io::Errno;
 use rustix::net::{self, SocketFlags};
 use socket2::Socket;
@@ -131,7 +131,7 @@ impl Acceptor {
                     Err(Errno::CONNABORTED | Errno::INTR) => continue,
                     Err(error) if !is_out_of_descriptors(&error.into()) => return Err(error.into()),
                     // The kernel looks for a descriptor before it looks for a connection.
-                    Err(_) if !self.listeners[index].is_readable() => continue 'listeners,
+                    Err(_) if !has_input(&self.listeners[index]) => continue 'listeners,
                     // Some of these may be closed, once they have been looked at.
                     Err(_) if !callers.is_empty() => return Ok(true),
                     Err(_) if self.free_descriptor(now) => continue,

@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use mca_core::link::PeerIndex;
 use mca_sys::CloseOnFork;
+use rustix::event::Timespec;
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
-use rustix::event::{PollFd, PollFlags, Timespec};
 use socket2::Socket;
 
 /// Whose socket an event is about.
@@ -101,11 +101,6 @@ impl Watched {
         let ticket = self.socket.as_raw_fd().unsigned_abs();
         self.change(Owner::Parked(ticket), EventFlags::RDHUP)?;
         Ok(ticket)
-    }
-
-    pub(crate) fn is_readable(&self) -> bool {
-        let mut set = [PollFd::new(self, PollFlags::IN)];
-        rustix::event::poll(&mut set, Some(&Timespec::default())) != Ok(0)
     }
 
     fn change(&mut self, owner: Owner, interest: EventFlags) -> io::Result<()> {

@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use mca_core::link::{Departure, PeerIndex, Sink, Standing};
 use mca_core::log;
-use mca_sys::{explain, is_out_of_descriptors};
+use mca_sys::{explain, has_input, is_out_of_descriptors};
 use rustix::io::{Errno, Result};
 
 use super::delivery::FromStranger;
 use super::{BATCH, Owner, ShmLink, budget};
-use crate::control::{self, ControlSocket, Note};
+use crate::control::{ControlSocket, Note};
 use crate::ring::Reader;
 
 /// A real neighbour says hello as it connects, so the oldest silent connection makes way for a new.
@@ -50,7 +50,7 @@ impl ShmLink {
                 Err(Errno::ACCESS | Errno::CONNABORTED | Errno::INTR) => {}
                 Err(error) if !is_out_of_descriptors(&error.into()) => return Err(error),
                 // The kernel looks for a descriptor before it looks for a connection.
-                Err(_) if !control::has_backlog(&self.listener) => return Ok(false),
+                Err(_) if !has_input(&self.listener) => return Ok(false),
                 Err(_) if self.may_free_parked => break,
                 Err(_) if self.evict_silent() || self.spare.release() => {}
                 Err(error) => return Err(error),
