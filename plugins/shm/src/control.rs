@@ -2,7 +2,7 @@
 
 use std::io::{IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 use mca_core::link::Identity;
 use mca_sys::CloseOnFork;
@@ -55,7 +55,7 @@ pub(crate) struct ControlSocket {
 
 impl ControlSocket {
     fn new(socket: Socket) -> Result<Self> {
-        let (pid, uid) = crate::single_copy::credentials(socket.as_fd())?;
+        let (pid, uid) = credentials(socket.as_fd())?;
         if uid != rustix::process::geteuid().as_raw() {
             return Err(Errno::ACCESS);
         }
@@ -143,5 +143,23 @@ impl ControlSocket {
 impl AsFd for ControlSocket {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.socket.as_fd()
+    }
+}
+
+/// The process and user at the other end of a Unix socket. rustix's own call cannot return the
+/// process 0 that stands for one in another PID namespace.
+#[allow(unsafe_code)]
+fn credentials(socket: BorrowedFd<'_>) -> Result<(i32, u32)> {
+    let mut peer = libc::ucred {
+        pid: 0,
+        uid: 0,
+        gid: 0,
+    };
+    let mut len = size_of_val(&peer) as libc::socklen_t;
+    let (socket, into) = (socket.as_raw_fd(), (&raw mut peer).cast());
+    // SAFETY: `into` points to `len` writable bytes.
+    match unsafe { libc::getsockopt(socket, libc::SOL_SOCKET, libc::SO_PEERCRED, into, &mut len) } {
+        0 => Ok((peer.pid, peer.uid)),
+        _ => Err(Errno::NOTCONN),
     }
 }

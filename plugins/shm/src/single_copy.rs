@@ -3,7 +3,6 @@
 #![allow(unsafe_code)]
 
 use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd};
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicU32, AtomicUsize};
 
@@ -119,22 +118,5 @@ fn whole(copied: isize, span: Span) -> io::Result<()> {
         Err(_) => Err(io::Error::last_os_error()),
         Ok(copied) if copied < span.len() => Err(io::ErrorKind::UnexpectedEof.into()),
         Ok(_) => Ok(()),
-    }
-}
-
-/// The process and user at the other end of a Unix socket. rustix's own call cannot return the
-/// process 0 that stands for one in another PID namespace.
-pub(crate) fn credentials(socket: BorrowedFd<'_>) -> rustix::io::Result<(i32, u32)> {
-    let mut peer = libc::ucred {
-        pid: 0,
-        uid: 0,
-        gid: 0,
-    };
-    let mut len = size_of_val(&peer) as libc::socklen_t;
-    let (socket, into) = (socket.as_raw_fd(), (&raw mut peer).cast());
-    // SAFETY: `into` points to `len` writable bytes.
-    match unsafe { libc::getsockopt(socket, libc::SOL_SOCKET, libc::SO_PEERCRED, into, &mut len) } {
-        0 => Ok((peer.pid, peer.uid)),
-        _ => Err(rustix::io::Errno::NOTCONN),
     }
 }
