@@ -9,7 +9,6 @@ mod control;
 mod job;
 mod link;
 mod mapping;
-mod memory;
 mod ring;
 mod single_copy;
 mod ways;

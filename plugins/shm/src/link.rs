@@ -5,9 +5,10 @@ mod budget;
 mod connections;
 mod delivery;
 mod inlets;
+mod memory;
 mod outgoing;
 mod removal;
-pub(crate) mod sharing;
+mod sharing;
 
 use std::collections::VecDeque;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -25,9 +26,9 @@ use rustix::io::Errno;
 use self::connections::Owner;
 use self::delivery::FromPeer;
 use self::inlets::{Incoming, Inlets};
+use self::memory::{Borrowed, Memory};
 use self::outgoing::Outgoing;
 use crate::control::{self, ControlSocket};
-use crate::memory::Memory;
 use crate::ring::{self, Armed, Reader};
 use crate::ways::Way;
 
@@ -45,13 +46,13 @@ const POLLS_PER_LOOK_AT_FIRST: u32 = 512;
 /// How soon a sleeper looks again after raising a flag that may have been missed.
 const SECOND_LOOK: Duration = Duration::from_millis(1);
 
-pub(crate) struct Neighbour {
-    pub(crate) outgoing: Option<Outgoing>,
+struct Neighbour {
+    outgoing: Option<Outgoing>,
     /// The number of its ring among the inlets.
     incoming: Option<usize>,
     identity: Identity,
     /// Whether it has failed, and no more is sent.
-    pub(crate) lost: bool,
+    lost: bool,
     /// What to tell a connection that it makes from then on.
     departure: Departure,
     /// Whether it has closed a socket, which it does only once it has finished with this process.
@@ -60,7 +61,7 @@ pub(crate) struct Neighbour {
     last_polls: usize,
     /// Whether it is cut off, and its last write has been waited for.
     is_drained: bool,
-    pub(crate) memory: crate::memory::Borrowed,
+    memory: Borrowed,
     gets: sharing::Gets,
 }
 
@@ -72,7 +73,7 @@ impl Neighbour {
 }
 
 pub(crate) struct ShmLink {
-    pub(crate) neighbours: PeerTable<Box<Neighbour>>,
+    neighbours: PeerTable<Box<Neighbour>>,
     inlets: Inlets,
     /// How many there are, both ways.
     rings: usize,
@@ -81,7 +82,7 @@ pub(crate) struct ShmLink {
     /// Polls left until the sockets are looked at.
     countdown: u32,
     /// When a look last left no socket unheard.
-    pub(crate) all_heard: Instant,
+    all_heard: Instant,
     /// Connections that have not said hello, and since when. Oldest first.
     silent: VecDeque<(ControlSocket, Duration)>,
     /// Neighbours that were cut off in the middle of a write, and the first tick after that.
@@ -104,8 +105,8 @@ pub(crate) struct ShmLink {
     epoll: OwnedFd,
     identity: Identity,
     ring_size: usize,
-    pub(crate) memory: Memory,
-    pub(crate) log: Log,
+    memory: Memory,
+    log: Log,
 }
 
 impl ShmLink {
@@ -153,21 +154,21 @@ impl ShmLink {
     }
 
     #[inline(always)]
-    pub(crate) fn neighbour(&mut self, peer: PeerIndex) -> Option<&mut Neighbour> {
+    fn neighbour(&mut self, peer: PeerIndex) -> Option<&mut Neighbour> {
         self.neighbours.get_mut(peer).map(Box::as_mut)
     }
 
-    pub(crate) fn incoming(&self, peer: PeerIndex) -> Option<&Incoming> {
+    fn incoming(&self, peer: PeerIndex) -> Option<&Incoming> {
         self.inlets.all.get(self.neighbours.get(peer)?.incoming?)
     }
 
-    pub(crate) fn reader(&mut self, peer: PeerIndex) -> Option<&mut Reader> {
+    fn reader(&mut self, peer: PeerIndex) -> Option<&mut Reader> {
         let number = self.neighbours.get(peer)?.incoming?;
         Some(&mut self.inlets.all.get_mut(number)?.ring)
     }
 
     #[cold]
-    pub(crate) fn lose(&mut self, peer: PeerIndex, why: LinkError) {
+    fn lose(&mut self, peer: PeerIndex, why: LinkError) {
         if let Some(neighbour) = self.neighbours.get_mut(peer).filter(|them| !them.lost) {
             neighbour.lost = true;
             neighbour.last_polls = ring::MAX_SIZE / BATCH + 2;

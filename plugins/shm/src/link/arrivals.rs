@@ -21,7 +21,7 @@ const MAX_ACCEPTS: usize = 64;
 impl ShmLink {
     /// Accepts new connections, and reads the hellos that have come. Says whether more may be
     /// waiting, which the next look will take.
-    pub(crate) fn admit(&mut self) -> bool {
+    pub(super) fn admit(&mut self) -> bool {
         if self.may_free_parked {
             return true;
         }

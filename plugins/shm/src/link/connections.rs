@@ -58,7 +58,7 @@ impl ShmLink {
     }
 
     /// The ring to a neighbour, made if need be.
-    pub(crate) fn connect(&mut self, peer: PeerIndex) -> Option<&mut Outgoing> {
+    pub(super) fn connect(&mut self, peer: PeerIndex) -> Option<&mut Outgoing> {
         let backing_off = self.backing_off;
         let neighbour = self.neighbour(peer).filter(|neighbour| !neighbour.lost)?;
         if neighbour.outgoing.is_none() && !backing_off {
@@ -111,7 +111,7 @@ impl ShmLink {
     }
 
     /// Reads what a neighbour has said on either of its sockets.
-    pub(crate) fn hear(&mut self, peer: PeerIndex) {
+    pub(super) fn hear(&mut self, peer: PeerIndex) {
         let Some(neighbour) = self.neighbours.get_mut(peer) else {
             return;
         };
@@ -150,7 +150,7 @@ impl ShmLink {
 
     /// Loses a neighbour to an error of the system. It is told if that is a lack of descriptors.
     #[cold]
-    pub(crate) fn fail(&mut self, peer: PeerIndex, error: Errno) {
+    pub(super) fn fail(&mut self, peer: PeerIndex, error: Errno) {
         if let Errno::CONNRESET | Errno::CONNREFUSED | Errno::SRCH = error {
             let why = "its process has ended, or has dropped this peer";
             return self.lose(peer, LinkError::hang_up(why));

@@ -17,10 +17,10 @@ const ALWAYS_WATCHED: usize = 4;
 /// Far longer than a store takes to be seen.
 const SWEEP_INTERVAL: Duration = Duration::from_millis(2);
 
-pub(crate) struct Incoming {
-    pub(crate) peer: PeerIndex,
-    pub(crate) ring: Reader,
-    pub(crate) control: ControlSocket,
+pub(super) struct Incoming {
+    pub(super) peer: PeerIndex,
+    pub(super) ring: Reader,
+    pub(super) control: ControlSocket,
     /// Whether it has had a frame since the last sweep.
     pub(super) is_used: bool,
     is_watched: bool,
@@ -38,7 +38,7 @@ impl Incoming {
 }
 
 #[derive(Default)]
-pub(crate) struct Inlets {
+pub(super) struct Inlets {
     pub(super) all: Slab<Incoming>,
     /// In the order of their turns.
     pub(super) watched: Vec<usize>,

@@ -6,9 +6,9 @@ use crate::bell::Bell;
 use crate::control::ControlSocket;
 use crate::ring::Writer;
 
-pub(crate) struct Outgoing {
-    pub(crate) ring: Writer,
-    pub(crate) control: ControlSocket,
+pub(super) struct Outgoing {
+    pub(super) ring: Writer,
+    pub(super) control: ControlSocket,
     /// Whether a frame has found the ring full since a piece last gave way.
     pub(super) was_refused: bool,
     bell: Option<Bell>,

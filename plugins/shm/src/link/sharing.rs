@@ -12,8 +12,8 @@ use mca_core::link::{Outcome, PeerIndex, Sink, Span, Target};
 use rustix::io::Errno;
 
 use super::ShmLink;
+use super::memory::address_of;
 use crate::job::{Job, Offer, chunk};
-use crate::memory::address_of;
 use crate::ways::Way;
 
 /// About the most that one call copies. A sleeping owner is woken only for a longer get.
@@ -25,14 +25,14 @@ const BURST: usize = 64 << 10;
 /// After this long without a piece, the reader takes the owner to be busy. It may be reading too.
 const PATIENCE: Duration = Duration::from_micros(20);
 
-pub(crate) struct Get {
+pub(super) struct Get {
     into: Span,
     from: Target,
     token: u64,
 }
 
 /// How far the oldest get has come.
-pub(crate) struct Posted {
+pub(super) struct Posted {
     way: Way,
     /// Bytes that have come in pieces, and that this end has read.
     arrived: usize,
@@ -46,7 +46,7 @@ pub(crate) struct Posted {
 
 /// One neighbour's long gets, oldest first.
 #[derive(Default)]
-pub(crate) struct Gets {
+pub(super) struct Gets {
     queue: VecDeque<Get>,
     posted: Option<Posted>,
     /// Whether the owner had no part in the last one, or is not expected to in the next.
@@ -98,7 +98,7 @@ impl ShmLink {
     ///
     /// As for [`RemoteMemory::get`](mca_core::link::RemoteMemory::get).
     #[inline(never)]
-    pub(crate) unsafe fn share_get(&mut self, into: Span, from: Target, token: u64) -> Outcome {
+    pub(super) unsafe fn share_get(&mut self, into: Span, from: Target, token: u64) -> Outcome {
         let peer = from.peer;
         let (len, is_occupied) = (into.len(), self.take_occupied(peer));
         // An owner that has reading of its own to do would not help, and one call costs less than two.

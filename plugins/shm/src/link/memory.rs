@@ -16,7 +16,7 @@ use mca_sys::{copy_shared, explain};
 use rustix::io::Errno;
 use slab::Slab;
 
-use crate::link::ShmLink;
+use super::ShmLink;
 use crate::mapping::Mapping;
 use crate::ring::MAX_BODY;
 use crate::single_copy::{self, Gate};
@@ -35,8 +35,8 @@ const MAX_OFFERED: usize = 256;
 const CONFIRMATION_LIFE: Duration = Duration::from_millis(10);
 
 /// What this process has registered.
-pub(crate) struct Memory {
-    pub(crate) single_copy: bool,
+pub(super) struct Memory {
+    pub(super) single_copy: bool,
     regions: Slab<OwnedFd>,
     /// Other memory, and the word in its key.
     lent: Slab<(Span, u64)>,
@@ -46,7 +46,7 @@ pub(crate) struct Memory {
 }
 
 impl Memory {
-    pub(crate) fn new(single_copy: bool) -> Self {
+    pub(super) fn new(single_copy: bool) -> Self {
         Self {
             single_copy,
             regions: Slab::new(),
@@ -62,7 +62,7 @@ impl Memory {
         index as u64
     }
 
-    pub(crate) fn has_lent(&self, part: Span) -> bool {
+    pub(super) fn has_lent(&self, part: Span) -> bool {
         let address = part.start().addr();
         (self.starts.range(..=(address, usize::MAX)).rev()).any(|&(start, index)| {
             self.lent[index]
@@ -75,7 +75,7 @@ impl Memory {
 
 /// What this process has of one neighbour's memory.
 #[derive(Default)]
-pub(crate) struct Borrowed {
+pub(super) struct Borrowed {
     /// Regions whose keys have not come yet, oldest first.
     offered: VecDeque<(u64, Mapping)>,
     mappings: Slab<Mapping>,
@@ -88,7 +88,7 @@ pub(crate) struct Borrowed {
 }
 
 impl Borrowed {
-    pub(crate) fn offer(&mut self, name: u64, file: OwnedFd) {
+    pub(super) fn offer(&mut self, name: u64, file: OwnedFd) {
         if self.offered.len() == MAX_OFFERED {
             self.offered.pop_front();
         }
@@ -104,7 +104,7 @@ impl Borrowed {
     }
 }
 
-pub(crate) fn address_of(at: Target) -> usize {
+pub(super) fn address_of(at: Target) -> usize {
     (at.key & !READ_ONLY).wrapping_add(at.offset) as usize
 }
 
@@ -154,7 +154,7 @@ impl ShmLink {
     /// # Safety
     ///
     /// `into` must be writable.
-    pub(crate) unsafe fn read(&mut self, into: Span, from: Target) -> Outcome {
+    pub(super) unsafe fn read(&mut self, into: Span, from: Target) -> Outcome {
         self.cross(from, |gate, process, address| match gate.is_shut() {
             // SAFETY: the caller promises that `into` is writable.
             false => unsafe { single_copy::read(process, into, address) },
@@ -165,7 +165,7 @@ impl ShmLink {
     /// # Safety
     ///
     /// `from` must be readable.
-    pub(crate) unsafe fn write(&mut self, from: Span, to: Target) -> Outcome {
+    pub(super) unsafe fn write(&mut self, from: Span, to: Target) -> Outcome {
         self.cross(to, |gate, process, address| match to.key & READ_ONLY {
             // SAFETY: the caller promises that `from` is readable.
             0 => unsafe { gate.write(process, from, address) },
@@ -175,13 +175,13 @@ impl ShmLink {
 
     #[cold]
     #[inline(never)]
-    pub(crate) fn refuse(&mut self, peer: PeerIndex, why: &str) -> Outcome {
+    pub(super) fn refuse(&mut self, peer: PeerIndex, why: &str) -> Outcome {
         self.lose(peer, LinkError::new(why));
         Outcome::Started
     }
 
     /// Whether the neighbour is likely to have a message of this process's to read. Each counts once.
-    pub(crate) fn take_occupied(&mut self, peer: PeerIndex) -> bool {
+    pub(super) fn take_occupied(&mut self, peer: PeerIndex) -> bool {
         let lent = self
             .neighbour(peer)
             .and_then(|them| them.memory.lent.take());
@@ -200,7 +200,7 @@ impl ShmLink {
         }
     }
 
-    pub(crate) fn may_copy(&mut self, peer: PeerIndex, address: usize) -> Option<i32> {
+    pub(super) fn may_copy(&mut self, peer: PeerIndex, address: usize) -> Option<i32> {
         if let Some(known) = self.neighbour(peer)?.memory.process {
             return known;
         }
