@@ -13,6 +13,7 @@ const MAX_CHUNK: usize = 512 << 10;
 /// It lies in the ring from the reader, who posts the next only when each claimed byte has come. So
 /// the owner may trust the description once it has a claim.
 #[repr(C)]
+#[cfg_attr(test, derive(Default))]
 pub(crate) struct Job {
     /// A serial number in the top half, so that no claim meant for one job is made on the next.
     unclaimed: AtomicUsize,
@@ -111,23 +112,9 @@ impl Job {
 mod tests {
     use super::*;
 
-    fn job() -> Job {
-        let [unclaimed, claimed, written, source, destination, len] = Default::default();
-        let way = AtomicU32::new(0);
-        Job {
-            unclaimed,
-            claimed,
-            written,
-            source,
-            destination,
-            len,
-            way,
-        }
-    }
-
     #[test]
     fn the_two_ends_copy_each_byte_once() {
-        let (job, mut random) = (job(), fastrand::Rng::with_seed(1));
+        let (job, mut random) = (Job::default(), fastrand::Rng::with_seed(1));
         for _ in 0..1000 {
             let into = Span::new(std::ptr::null_mut(), random.usize(1..8 << 20));
             job.post(1 << 30, into, Way::Kernel);
@@ -152,7 +139,7 @@ mod tests {
 
     #[test]
     fn an_owner_that_was_held_up_claims_nothing_of_the_next_job() {
-        let (job, into) = (job(), Span::new(std::ptr::null_mut(), 100));
+        let (job, into) = (Job::default(), Span::new(std::ptr::null_mut(), 100));
         job.post(0, into, Way::Kernel);
         let stale = job.offer().unwrap();
         assert_eq!(job.claim_back(100), Some(100));
