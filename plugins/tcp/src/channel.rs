@@ -102,7 +102,7 @@ pub(crate) struct Channel {
     /// Whether every poll reads the socket, so that epoll need not watch it.
     polled: bool,
     /// Whether bytes have moved since the last [`Self::check`].
-    pub(crate) used: bool,
+    used: bool,
 }
 
 impl Channel {

@@ -33,7 +33,7 @@ const REFUSAL: u64 = 2;
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Call {
     pub(crate) caller: u64,
-    pub(crate) callee: Identity,
+    callee: Identity,
     /// What is XORed into both of those.
     pub(crate) salt: u64,
     listener: SocketAddr,

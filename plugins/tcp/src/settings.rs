@@ -39,8 +39,7 @@ pub(crate) fn declare() -> impl Iterator<Item = Param> {
     };
     let buffer = |name, which| {
         let help = format!("Size of each socket's {which} buffer; 0 lets the kernel tune it");
-        let (min, max) = (0, 1 << 30);
-        shared(name, Kind::Size { min, max }, "0", &help, 4)
+        shared(name, Kind::size(0..=1 << 30), "0", &help, 4)
     };
     let time = |name, default, help| Param::new(name, Kind::Duration, default, help).level(5);
     [list("if_include", "use"), list("if_exclude", "leave out")]

@@ -43,7 +43,7 @@ pub(crate) struct Local {
     pub(crate) settings: Settings,
     pub(crate) log: Log,
     pub(crate) interface: String,
-    pub(crate) ip: IpAddr,
+    ip: IpAddr,
     binds_device: bool,
     /// Every address of this host, with its interface.
     own: Vec<(IpAddr, String)>,
