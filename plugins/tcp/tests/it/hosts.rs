@@ -11,6 +11,8 @@ use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
 use crate::support::{End, Settings, introduce, machine, round_trip, until};
 
+const CABLE: (&str, &str, &str) = ("fab0", "10.1.0.1/24", "10.1.0.2/24");
+
 /// Sockets that this thread makes from now on belong to `host`.
 fn enter(host: &Namespace) {
     let file = File::open(format!("/run/netns/{}", host.name())).unwrap();
@@ -18,7 +20,7 @@ fn enter(host: &Namespace) {
 }
 
 /// Two hosts, with a cable between each pair of like-named interfaces.
-pub(crate) fn cabled(cables: &[(&str, &str, &str)]) -> Option<[(Namespace, Machine); 2]> {
+fn cabled(cables: &[(&str, &str, &str)]) -> Option<[(Namespace, Machine); 2]> {
     let (ash, elm) = (Namespace::new()?, Namespace::new()?);
     for &(name, here, there) in cables {
         ash.join(name, &elm, name);
@@ -28,6 +30,12 @@ pub(crate) fn cabled(cables: &[(&str, &str, &str)]) -> Option<[(Namespace, Machi
     let here: Vec<_> = cables.iter().map(|it| (it.0, it.1)).collect();
     let there: Vec<_> = cables.iter().map(|it| (it.0, it.2)).collect();
     Some([(ash, machine(&here)), (elm, machine(&there))])
+}
+
+/// Two hosts with one cable, for a test that needs `program`.
+pub(crate) fn hosts_with(program: &str) -> Option<[(Namespace, Machine); 2]> {
+    mca_testkit::program(program)?;
+    cabled(&[CABLE])
 }
 
 /// Leaves the thread on the first end's host, so that end must send first.
@@ -107,7 +115,7 @@ fn two_nics_on_one_subnet_each_carry_their_own_lane_both_ways() {
 
 #[test]
 fn links_take_the_ports_of_the_range_on_their_own_address_alone() {
-    let Some(hosts) = cabled(&[("fab0", "10.1.0.1/24", "10.1.0.2/24")]) else {
+    let Some(hosts) = cabled(&[CABLE]) else {
         return;
     };
     enter(&hosts[0].0);
@@ -128,10 +136,7 @@ fn links_take_the_ports_of_the_range_on_their_own_address_alone() {
 
 #[test]
 fn a_cut_link_fails_at_its_deadline() {
-    let Some(_) = mca_testkit::program("nft") else {
-        return;
-    };
-    let Some(hosts) = cabled(&[("fab0", "10.1.0.1/24", "10.1.0.2/24")]) else {
+    let Some(hosts) = hosts_with("nft") else {
         return;
     };
     let limits = [
@@ -158,10 +163,7 @@ fn a_cut_link_fails_at_its_deadline() {
 
 #[test]
 fn the_deadline_to_connect_runs_on_the_ticks_that_follow_the_send() {
-    let Some(_) = mca_testkit::program("nft") else {
-        return;
-    };
-    let Some(hosts) = cabled(&[("fab0", "10.1.0.1/24", "10.1.0.2/24")]) else {
+    let Some(hosts) = hosts_with("nft") else {
         return;
     };
     let (mut a, _b) = ends(&hosts, 0, &[]);
@@ -177,10 +179,7 @@ fn the_deadline_to_connect_runs_on_the_ticks_that_follow_the_send() {
 
 #[test]
 fn a_sender_too_busy_to_say_hello_in_time_connects_again() {
-    let Some(_) = mca_testkit::program("nft") else {
-        return;
-    };
-    let Some(hosts) = cabled(&[("fab0", "10.1.0.1/24", "10.1.0.2/24")]) else {
+    let Some(hosts) = hosts_with("nft") else {
         return;
     };
     let (mut a, mut b) = ends(&hosts, 0, &[("transport_tcp_hello_timeout", "50ms")]);

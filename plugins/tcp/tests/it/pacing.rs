@@ -2,7 +2,7 @@
 
 #![allow(unsafe_code)]
 
-use crate::hosts::{cabled, ends};
+use crate::hosts::{ends, hosts_with};
 use crate::support::{End, pair, round_trip, until};
 
 static ZEROS: [u8; 1 << 20] = [0; 1 << 20];
@@ -31,10 +31,7 @@ fn overtake(a: &mut End, b: &mut End) -> usize {
 
 #[test]
 fn a_small_frame_waits_for_less_than_30_ms_of_bulk_at_a_gigabit() {
-    let Some(_) = mca_testkit::program("tc") else {
-        return;
-    };
-    let Some(hosts) = cabled(&[("fab0", "10.1.0.1/24", "10.1.0.2/24")]) else {
+    let Some(hosts) = hosts_with("tc") else {
         return;
     };
     (hosts[0].0).run("tc qdisc add dev fab0 root tbf rate 1gbit burst 256k latency 50ms");

@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
-use crate::hosts::{CUT, cabled, ends};
+use crate::hosts::{CUT, ends, hosts_with};
 use crate::support::{End, pair, round_trip, until};
 
-const CABLE: [(&str, &str, &str); 1] = [("fab0", "10.1.0.1/24", "10.1.0.2/24")];
 const REJECT: &str = "nft 'add table inet cut; add chain inet cut in { type filter hook input priority 0; }; \
                       add rule inet cut in meta l4proto tcp reject with icmp type port-unreachable'";
 
@@ -72,7 +71,7 @@ fn of_two_ends_that_have_renewed_unequally_often_only_the_one_behind_is_refused(
 
 #[test]
 fn a_cut_lane_is_never_settled_and_works_again_once_mended() {
-    let (Some(_), Some(hosts)) = (mca_testkit::program("nft"), cabled(&CABLE)) else {
+    let Some(hosts) = hosts_with("nft") else {
         return;
     };
     let (mut a, mut b) = ends(&hosts, 0, &[("transport_tcp_link_timeout", "1s")]);
@@ -106,7 +105,7 @@ fn a_cut_lane_is_never_settled_and_works_again_once_mended() {
 
 #[test]
 fn a_firewall_that_rejects_is_no_hang_up_and_a_closed_port_is() {
-    let (Some(_), Some(hosts)) = (mca_testkit::program("nft"), cabled(&CABLE)) else {
+    let Some(hosts) = hosts_with("nft") else {
         return;
     };
     let (mut calling, _b) = ends(&hosts, 0, &[]);
