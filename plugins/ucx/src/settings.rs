@@ -72,7 +72,7 @@ pub(crate) struct Settings {
 impl Settings {
     /// An error says how the parameters contradict each other.
     pub(crate) fn read(params: &Params) -> Result<Self, String> {
-        let list = |name| List::parse(params.text(name).unwrap_or_default(), cite(params, name));
+        let list = |name| List::parse(params.text(name).unwrap_or_default(), params.cite(name));
         let given = Switches::read(params).map_err(|error| error.to_string())?;
         let devices = params.text(NET_DEVICES).unwrap_or_default();
         let nearest = given.wants_nearest(devices)?;
@@ -98,7 +98,7 @@ impl Settings {
         };
         let set = [dask::TCP, dask::INFINIBAND, dask::NVLINK];
         let set = set.into_iter().filter(|name| params.is_set(name));
-        let cited: Vec<_> = set.clone().map(|name| cite(params, name)).collect();
+        let cited: Vec<_> = set.clone().map(|name| params.cite(name)).collect();
         let origin = cited.join(", ");
         if let (Some(tls), Some(source)) = (&self.transports, params.source(TLS)) {
             let tls = &tls.origin;
@@ -147,13 +147,5 @@ impl Settings {
             .chain(by_device)
             .next()
             .map(|list| &*list.origin)
-    }
-}
-
-/// A setting and its source, for messages.
-fn cite(params: &Params, name: &str) -> String {
-    match params.entry(name) {
-        Some(entry) => format!("{name}={} from {}", entry.text(), entry.source()),
-        None => name.to_owned(),
     }
 }
