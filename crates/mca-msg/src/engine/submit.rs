@@ -88,8 +88,11 @@ impl Engine {
 
     /// As [`Self::cancel`], and asks the receiver to give back a send that it has not matched.
     pub fn retract(&mut self, request: Request) {
-        let is_at = |engine: &Self, stage| engine.state.requests.is_at(request, stage);
-        if !self.cancel(request) && (is_at(self, Stage::Sending) || is_at(self, Stage::Running)) {
+        // An heir's message is still moving into another buffer, so its own is free.
+        let stages = [Stage::Sending, Stage::Running, Stage::Adopting];
+        if !self.cancel(request)
+            && (stages.iter()).any(|&it| self.state.requests.is_at(request, it))
+        {
             self.give_up(request.index, TransferError::Cancelled);
             self.run_pending();
         }

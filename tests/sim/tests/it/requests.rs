@@ -294,6 +294,26 @@ fn a_send_that_timed_out_is_not_given_to_a_later_receive() {
 }
 
 #[test]
+fn recalling_a_receive_that_waits_for_an_abandoned_ones_message_removes_no_peer() {
+    let cluster = Cluster::new(&Plan::plain(), 1);
+    let (mut computing, wanted) = (cluster.take(2), Match::new(2, 0));
+    let send = computing.isend(1, 0, pattern(1, 100_000).to_vec());
+    let first = Op::recv(wanted, vec![0; 100_000]).timeout(SECOND);
+    let result = cluster.on(1, |it| it.run(first)).result;
+    assert_eq!(result, Err(TransferError::TimedOut));
+
+    let heir = cluster.on(1, |it| it.irecv(wanted, vec![0; 100_000]));
+    cluster.on(1, |it| it.recall(heir));
+    let done = cluster.on(1, |it| it.wait_timeout(heir, 5 * SECOND));
+    assert_eq!(cluster.on(1, |it| it.next_failure()), None);
+    assert_eq!(done.unwrap().result, Err(TransferError::Cancelled));
+
+    assert!(computing.wait(send).result.is_ok());
+    let (_, bytes) = cluster.on(1, |it| it.recv_vec(wanted, 100_000)).unwrap();
+    assert!(bytes == pattern(1, 100_000));
+}
+
+#[test]
 fn a_send_can_be_retracted_though_a_claim_was_dropped() {
     let cluster = Cluster::new(&Plan::plain(), 0);
     let send = cluster.on(0, |it| it.isend(1, 0, vec![0; 5000]));
