@@ -8,7 +8,6 @@ use std::os::unix::fs::{chown, symlink};
 use mca_core::link::Identity;
 use mca_core::machine::Fabric;
 use mca_core::{Offer, Opening, Origin};
-use mca_runtime::Context;
 
 use crate::support::{Folder, alone, builder, machine, origin, provider, reason, set_mode};
 
