@@ -25,6 +25,7 @@ pub(crate) struct Plan {
     pub(crate) schedule: Schedule,
     pub(crate) signature: u64,
     pub(crate) kernel: Kernel,
+    pub(crate) log: Log,
 }
 
 #[derive(Debug, Clone)]
@@ -125,7 +126,7 @@ impl Planner {
             ));
         }
         let kernel = kernel(collective.element, collective.reduction)
-            .ok_or("that type has no such reduction")?;
+            .ok_or("that type has no such reduction; an average needs floats, and `and`, `or` and `xor` need integers")?;
         let call = Call {
             collective,
             rank: roll.rank,
@@ -179,6 +180,7 @@ impl Planner {
             inputs,
             schedule,
             kernel,
+            log: self.log.clone(),
         })
     }
 }

@@ -131,7 +131,9 @@ macro_rules! by {
 macro_rules! on_integers {
     ($type:ty, $reduction:expr) => {
         match $reduction {
-            Reduction::Sum | Reduction::Average => by!($type, <$type>::wrapping_add),
+            Reduction::Sum => by!($type, <$type>::wrapping_add),
+            // Its sum could wrap where the average fits.
+            Reduction::Average => None,
             Reduction::Product => by!($type, <$type>::wrapping_mul),
             Reduction::Min => by!($type, <$type>::min),
             Reduction::Max => by!($type, <$type>::max),
@@ -191,7 +193,7 @@ pub(crate) fn kernel(element: Element, reduction: Reduction) -> Option<Kernel> {
     }
 }
 
-/// Turns sums into averages.
+/// Turns sums of floats into averages.
 pub(crate) fn divide(element: Element, items: &mut [u8], by: u32) {
     macro_rules! through {
         ($type:ty, $wide:ty) => {
@@ -199,18 +201,11 @@ pub(crate) fn divide(element: Element, items: &mut [u8], by: u32) {
         };
     }
     match element {
-        Element::U8 | Element::Bool => through!(u8, u32),
-        Element::I8 => through!(i8, i32),
-        Element::U16 => through!(u16, u32),
-        Element::I16 => through!(i16, i32),
-        Element::U32 => through!(u32, u32),
-        Element::I32 => through!(i32, i32),
-        Element::U64 => through!(u64, u64),
-        Element::I64 => through!(i64, i64),
         Element::F16 => through!(f16, f32),
         Element::Bf16 => through!(bf16, f32),
         Element::F32 => through!(f32, f32),
         Element::F64 => through!(f64, f64),
+        _ => {}
     }
 }
 
@@ -283,10 +278,6 @@ mod tests {
         check(&values, Reduction::Product, i16::wrapping_mul);
         check(&values, Reduction::Min, i16::min);
         check(&values.map(|it| it as u16), Reduction::Max, u16::max);
-        let mut sums = [-7i8, 127, -128];
-        divide(Element::I8, bytemuck::cast_slice_mut(&mut sums), 2);
-        assert_eq!(sums, [-3, 63, -64]);
-        divide(Element::I8, bytemuck::cast_slice_mut(&mut sums), 256);
-        assert_eq!(sums, [0; 3]);
+        assert!(kernel(Element::U8, Reduction::Average).is_none());
     }
 }

@@ -10,7 +10,7 @@ use std::time::Duration;
 use mca_core::link::Span;
 
 use self::deadlines::Deadlines;
-pub(crate) use self::slot::{ALLOCATES, CLAIMS, Extra, Slot, Stage};
+pub(crate) use self::slot::{ALLOCATES, CLAIMS, Extra, FORFEITED, RECALLED, Slot, Stage};
 use self::slot::{EXPIRED, ORPHAN, RELEASED, TIMED};
 use crate::buffer::Buffer;
 use crate::completion::Output;
@@ -240,7 +240,7 @@ impl Requests {
         self.slots.get(request.index as usize).is_some_and(|slot| {
             slot.generation == request.generation
                 && slot.stage >= Stage::Done
-                && slot.flags & (EXPIRED | RELEASED) == 0
+                && slot.flags & (EXPIRED | FORFEITED | RELEASED) == 0
         })
     }
 
@@ -260,15 +260,17 @@ impl Requests {
     /// A finished request that says why this one, which [is over](Self::is_over), is not.
     #[cold]
     pub(crate) fn stand_in(&mut self, request: Request) -> u32 {
-        let Some(cookie) = self.get(request).map(|slot| slot.cookie) else {
+        let Some(&Slot { cookie, flags, .. }) = self.get(request) else {
             return self
                 .insert_failed(Buffer::default(), TransferError::UnknownRequest)
                 .index;
         };
         self.release(request.index);
-        let index = self
-            .insert_failed(Buffer::default(), TransferError::TimedOut)
-            .index;
+        let error = match flags & FORFEITED {
+            0 => TransferError::TimedOut,
+            _ => TransferError::Cancelled,
+        };
+        let index = self.insert_failed(Buffer::default(), error).index;
         self[index].cookie = cookie;
         index
     }

@@ -1,5 +1,6 @@
 //! How a collective fails: it finds whom to blame, tells the group, and gets its memory back.
 
+use mca_runtime::mca_core::log;
 use mca_runtime::{Cause, Cue, Endpoint, Status, TransferError};
 
 use super::{Ending, Flight, Steps};
@@ -102,6 +103,23 @@ impl Steps<'_> {
     /// Called at each tick, and from the first sign of trouble. Gives the error once nothing is under way.
     #[cold]
     pub(super) fn wind_up(&mut self, endpoint: &mut Endpoint, cue: Cue) -> Option<TransferError> {
+        match (&cue, self.progress.ending.as_deref_mut()) {
+            (Cue::Recall, _) => (self.flights.iter()).for_each(|it| endpoint.recall(it.request)),
+            (
+                Cue::Tick,
+                Some(Ending::Failing {
+                    error, ticks: 1, ..
+                }),
+            ) if let Some(Flight { rank, .. }) = self.progress.flights.first() => {
+                log!(
+                    self.plan.log,
+                    WARN,
+                    "a collective has failed, and ends when rank {rank} has made progress and let go \
+                     of its memory: {error}"
+                );
+            }
+            _ => {}
+        }
         if let Some(Ending::Suspecting { ticks, .. } | Ending::Failing { ticks, .. }) =
             self.ending.as_deref_mut()
         {
@@ -118,7 +136,7 @@ impl Steps<'_> {
             let notices = news.map_or(Vec::new(), |notice| notice.spread(roll, endpoint));
             self.flights
                 .iter()
-                .for_each(|flight| endpoint.recall(flight.request));
+                .for_each(|flight| endpoint.retract(flight.request));
             self.ending = Some(Box::new(Ending::Failing {
                 error,
                 notices,

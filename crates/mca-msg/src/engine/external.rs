@@ -4,7 +4,7 @@ use super::Engine;
 use crate::buffer::Buffer;
 use crate::error::TransferError;
 use crate::message::{Peer, Request};
-use crate::requests::Stage;
+use crate::requests::{RECALLED, Stage};
 
 impl Engine {
     /// Starts a request for work that the caller does, and ends with [`Self::finish_external`].
@@ -46,6 +46,16 @@ impl Engine {
         is_running
             .then(|| requests[request.index].extra.take())??
             .error
+    }
+
+    /// Whether the task has been recalled since the last call.
+    #[inline]
+    pub fn take_recall(&mut self, request: Request) -> bool {
+        let requests = &mut self.state.requests;
+        requests.is_at(request, Stage::Running) && {
+            let flags = &mut requests[request.index].flags;
+            std::mem::replace(flags, *flags & !RECALLED) & RECALLED != 0
+        }
     }
 
     /// Ends it, with the buffer for its completion.

@@ -23,11 +23,11 @@ const MAX_SCANNED: usize = 1 << 16;
 impl Engine {
     /// Drops a peer, with its messages that were not received.
     pub fn remove_peer(&mut self, peer: Peer) {
+        self.state.drop_messages(|it| it.status.peer == peer);
         self.remove_peer_as(peer, "by this endpoint");
     }
 
     pub(super) fn remove_peer_as(&mut self, peer: Peer, why: &str) {
-        self.state.drop_messages(|it| it.status.peer == peer);
         if self.state.peers.get(peer).is_some() {
             self.say_goodbye(peer);
             self.flush();
@@ -212,7 +212,10 @@ impl State {
             _ => return,
         }
         let (error, until) = (them.error(peer, cause, detail), self.now + GRACE);
-        log!(self.settings.log, INFO, "{error}");
+        // Peers that close together hang up on each other.
+        if self.closing.is_none() {
+            log!(self.settings.log, INFO, "{error}");
+        }
         them.life = Life::Leaving {
             error,
             until,

@@ -7,7 +7,7 @@ use crate::buffer::Buffer;
 use crate::error::TransferError;
 use crate::message::Request;
 use crate::op::{Kind, Op};
-use crate::requests::{ALLOCATES, CLAIMS, Stage};
+use crate::requests::{ALLOCATES, CLAIMS, FORFEITED, RECALLED, Stage};
 use crate::state::transfer::{Action, Step};
 use crate::wire;
 
@@ -101,7 +101,9 @@ impl Engine {
     /// As [`Self::retract`], and removes the peer if that keeps a send or receive from ending.
     pub fn recall(&mut self, request: Request) {
         self.retract(request);
-        if !self.state.requests.is_over(request) {
+        if self.state.requests.is_at(request, Stage::Running) {
+            self.state.requests[request.index].flags |= RECALLED;
+        } else if !self.state.requests.is_over(request) {
             self.state.recalls.push((request, None));
             self.next_tick = Duration::ZERO;
         }
@@ -135,16 +137,23 @@ impl Engine {
         }
     }
 
-    /// Undoes as much of a request as can be, and releases it. A receive loses no message.
-    pub fn abandon(&mut self, request: Request) {
-        if let Some(slot) = self.state.requests.get(request) {
-            if !slot.has_expired() {
-                self.give_up(request.index, TransferError::Cancelled);
-            }
-            self.release(request);
-            self.read_mail();
+    /// Undoes as much of a request as can be. A receive loses no message. The request ends as cancelled,
+    /// and with no buffer, once nothing uses that.
+    pub fn forfeit(&mut self, request: Request) {
+        if (self.state.requests.get(request)).is_some_and(|slot| !slot.is_given_up()) {
+            self.state.requests[request.index].flags |= FORFEITED;
+            self.give_up(request.index, TransferError::Cancelled);
             self.run_pending();
         }
+    }
+
+    /// Forfeits a request, and releases it.
+    pub fn abandon(&mut self, request: Request) {
+        self.forfeit(request);
+        self.release(request);
+        // Its completion may have held a claim.
+        self.read_mail();
+        self.run_pending();
     }
 
     pub(super) fn give_up(&mut self, index: u32, error: TransferError) {

@@ -63,6 +63,10 @@ pub(super) const ORPHAN: u8 = 1 << 3;
 pub(crate) const ALLOCATES: u8 = 1 << 4;
 /// A receive that only sets its message aside.
 pub(crate) const CLAIMS: u8 = 1 << 5;
+/// It has been given up, and the caller waits only for its memory.
+pub(crate) const FORFEITED: u8 = 1 << 6;
+/// A task that has yet to hear that it is recalled.
+pub(crate) const RECALLED: u8 = 1 << 7;
 
 /// One request. Its `span` is valid until it has finished: it is the `buffer` held here, or a slice
 /// that a blocking call keeps borrowed.
@@ -113,8 +117,8 @@ impl Slot {
         self.extra.as_ref()?.error.as_ref()
     }
 
-    pub(crate) fn has_expired(&self) -> bool {
-        self.flags & EXPIRED != 0
+    pub(crate) fn is_given_up(&self) -> bool {
+        self.flags & (EXPIRED | FORFEITED) != 0
     }
 
     pub(crate) fn is_timed(&self) -> bool {

@@ -67,6 +67,8 @@ pub enum Cue {
     Tick,
     /// Its request has been retracted or dropped, or its time has run out.
     Stop(TransferError),
+    /// Its request has been [recalled](Endpoint::recall), and it should recall its own. This follows a `Stop`.
+    Recall,
 }
 
 /// How far a [`Task`] has come.
@@ -203,7 +205,11 @@ impl Endpoint {
 
     /// Returns whether it is done.
     fn advance_task(&mut self, (request, task): &mut (Request, Box<dyn Task>), cue: Cue) -> bool {
-        let cue = self.engine.take_stop(*request).map_or(cue, Cue::Stop);
+        let cue = match self.engine.take_stop(*request) {
+            Some(why) => Cue::Stop(why),
+            None if self.engine.take_recall(*request) => Cue::Recall,
+            None => cue,
+        };
         match task.advance(self, cue) {
             Advance::Done(result, buffer) => {
                 self.engine.finish_task(*request, result, buffer);

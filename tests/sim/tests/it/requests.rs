@@ -294,6 +294,23 @@ fn a_send_that_timed_out_is_not_given_to_a_later_receive() {
 }
 
 #[test]
+fn a_peer_that_a_recall_removes_leaves_the_messages_that_had_arrived() {
+    let cluster = Cluster::new(&Plan::plain(), 1);
+    cluster.on(2, |it| it.send(1, 0, b"whole")).unwrap();
+    cluster.run_for(SECOND);
+    let computing = cluster.take(2);
+    let send = cluster.on(1, |it| it.isend(2, 0, vec![0; 100_000]));
+    cluster.on(1, |it| it.recall(send));
+    let error = cluster.on(1, |it| it.wait(send)).result.unwrap_err();
+    assert!(error.to_string().contains("did not let go"), "{error}");
+    let (_, bytes) = cluster
+        .on(1, |it| it.recv_vec(Match::new(2, 0), 9))
+        .unwrap();
+    assert_eq!(bytes, b"whole");
+    computing.abort();
+}
+
+#[test]
 fn recalling_a_receive_that_waits_for_an_abandoned_ones_message_removes_no_peer() {
     let cluster = Cluster::new(&Plan::plain(), 1);
     let (mut computing, wanted) = (cluster.take(2), Match::new(2, 0));

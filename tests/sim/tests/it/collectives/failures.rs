@@ -192,7 +192,7 @@ fn a_rank_that_gives_up_gets_its_memory_back_and_frees_the_others() {
         let sum = Collective::allreduce(Reduction::Sum);
         let requests = [0, 2].map(|node| world.spawn(node, sum, (), bytes(1 << 20)));
         world.cluster.run_for(SECOND);
-        world.cluster.on(0, |it| it.retract(requests[0]));
+        world.cluster.on(0, |it| it.recall(requests[0]));
         let done = world.wait(0, requests[0]);
         assert_eq!(
             (done.result, done.buffer.len()),
@@ -211,6 +211,23 @@ fn a_rank_that_gives_up_gets_its_memory_back_and_frees_the_others() {
         }
         away.into_iter().for_each(mca_runtime::Endpoint::abort);
     }
+}
+
+#[test]
+fn a_survivor_that_computes_while_a_collective_fails_stays_a_peer() {
+    let mut world = World::new(with(Plan::plain(), "coll_base_verbose", -1), 3, 0);
+    let mut computing = world.cluster.take(1);
+    let request = world.spawn(0, Collective::allreduce(Reduction::Sum), (), bytes(1 << 20));
+    world.cluster.run_for(SECOND);
+    world.cluster.take(2).abort();
+    world.cluster.run_for(10 * SECOND);
+    assert_eq!(crate::cause_of(&world.cluster, 0, 1), None);
+
+    let idle = computing.irecv(mca_runtime::Match::new(0, 0), Vec::new());
+    assert!(computing.wait_timeout(idle, SECOND).is_none());
+    let error = world.wait(0, request).result.unwrap_err();
+    assert!(matches!(error, TransferError::PeerFailed { peer: 2, .. }));
+    assert_eq!(crate::cause_of(&world.cluster, 0, 1), None);
 }
 
 #[test]

@@ -22,7 +22,7 @@ impl Case {
         );
         let suits = |it: &&Reduction| match it {
             Reduction::And | Reduction::Or | Reduction::Xor => !is_float,
-            Reduction::Average => element != Element::Bool,
+            Reduction::Average => is_float,
             _ => true,
         };
         let reduction = *random
@@ -166,8 +166,7 @@ impl Case {
             (Element::Bf16, real) => bf16::from_f32(real).to_le_bytes().to_vec(),
             (Element::F32, real) => real.to_le_bytes().to_vec(),
             (Element::F64, _) => (value as f64 / divisor as f64).to_le_bytes().to_vec(),
-            (Element::U64, _) => (value as u64 / divisor as u64).to_le_bytes().to_vec(),
-            _ => (value / divisor).to_le_bytes()[..self.element.size()].to_vec(),
+            _ => value.to_le_bytes()[..self.element.size()].to_vec(),
         };
         values.iter().flat_map(one).collect()
     }
