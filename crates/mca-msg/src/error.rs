@@ -51,9 +51,9 @@ pub enum TransferError {
     },
     /// The send waited for a receive that could never be posted, and was taken back.
     #[error(
-        "deadlock: this send waits for peer {peer} to receive, and that peer waits in a send that \
-         leads back here; post the receive first, or use isend or sendrecv. A send waits if it is \
-         long, or past transport_eager_window"
+        "deadlock: this send waits for peer {peer} to receive, and that peer waits for another \
+         message from here, or in a send that leads back here; post the receive first, or use isend \
+         or sendrecv. A send waits if it is long, or past transport_eager_window"
     )]
     #[non_exhaustive]
     Deadlock {

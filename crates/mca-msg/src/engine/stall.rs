@@ -1,4 +1,5 @@
-//! Waits that can never end: a cycle of blocked sends, and a receive behind a memory bound.
+//! Waits that can never end: a cycle of blocked sends, a send and a receive that do not match, and a
+//! receive behind a memory bound.
 //!
 //! A blocked sender sends STALL to its receiver, which passes it on if that holds the send unmatched
 //! and is blocked in a send too. One that comes home has found a cycle. Each member then refuses the
@@ -17,7 +18,9 @@ use crate::wire;
 const MAX_SEARCHES: usize = 1 << 16;
 /// Past this many queued frames a search is dropped. It will be repeated.
 const MAX_QUEUED: usize = 1 << 12;
+/// In place of a starved sender's credit. With the second, no message comes after the STALL while it is blocked.
 const NOT_STARVED: u64 = u64::MAX;
+const NOTHING_FOLLOWS: u64 = u64::MAX - 1;
 
 impl Engine {
     /// Says that the caller will start nothing until this request has finished, and ends it if it
@@ -70,6 +73,21 @@ impl State {
         is_stalled.then_some(request.index)
     }
 
+    /// The receive that the caller is blocked in, if only `peer` can end it.
+    fn stalled_receive(&self, peer: Peer) -> Option<u32> {
+        let request = self.blocked.as_ref()?.request;
+        let is_alone = self.others == 1 && !self.may_gain_peers;
+        let slot = (self.requests.get(request)).filter(|slot| slot.stage == Stage::Posted)?;
+        (slot.wanted.source().map_or(is_alone, |it| it == peer)).then_some(request.index)
+    }
+
+    /// Whether a send or receive may yet begin, though the caller is blocked.
+    fn has_more_to_start(&self) -> bool {
+        let stages = [Stage::Queued, Stage::Running, Stage::Ending];
+        !self.aside.claimed.is_empty()
+            || (self.requests.pending()).any(|(_, slot)| stages.contains(&slot.stage))
+    }
+
     pub(super) fn search_for_cycle(&mut self) {
         if let Some(send) = self.stalled_send()
             && let Some(blocked) = &mut self.blocked
@@ -88,8 +106,10 @@ impl State {
         let (peer, them) = (slot.status.peer, &self.peers[slot.status.peer]);
         let credit = if slot.stage == Stage::Queued {
             them.credit as u64
-        } else {
+        } else if self.has_more_to_start() {
             NOT_STARVED
+        } else {
+            NOTHING_FOLLOWS
         };
         if them.controls.len() < MAX_QUEUED {
             let head = wire::head(wire::STALL, self.requests.name(send), origin);
@@ -107,9 +127,15 @@ impl State {
         let mut word = || wire::take_word(&mut body);
         let (round, credit) = ((word()?, word()?), word()?);
         let is_held_up = match credit {
-            NOT_STARVED => self.holds_rts(peer, name),
+            NOT_STARVED | NOTHING_FOLLOWS => self.holds_rts(peer, name),
             credit => self.on_starved(peer, credit),
         };
+        if credit == NOTHING_FOLLOWS
+            && self.stalled_receive(peer).is_some()
+            && !self.has_more_to_start()
+        {
+            self.refuse_send(peer, name, wire::DEADLOCK, &[self.settings.id]);
+        }
         let Some(send) = self.stalled_send().filter(|_| is_held_up) else {
             return Some(());
         };
@@ -170,14 +196,7 @@ impl State {
             return false;
         }
         let error = TransferError::Backlog { peer, limit };
-        let is_only_sender = |source: Option<Peer>| {
-            source.map_or(self.others == 1 && !self.may_gain_peers, |it| it == peer)
-        };
-        let blocked = self.blocked.as_ref().map(|blocked| blocked.request);
-        if let Some(Request { index, .. }) =
-            blocked.filter(|&it| self.requests.is_at(it, Stage::Posted))
-            && is_only_sender(self.requests[index].wanted.source())
-        {
+        if let Some(index) = self.stalled_receive(peer) {
             self.unpost(index);
             self.requests.fail(index, error);
         } else if (them.awaited + self.wildcards > 0 || them.was_probed)

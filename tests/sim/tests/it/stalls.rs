@@ -87,6 +87,41 @@ fn a_chain_behind_a_slow_receiver_is_no_cycle() {
 }
 
 #[test]
+fn a_send_is_refused_whose_receiver_waits_for_a_later_message() {
+    search(12, |seed| {
+        let plan = Plan::random(seed);
+        let cluster = Cluster::new(&Plan { nodes: 2, ..plan }, seed);
+        cluster.run_all(|node, endpoint| {
+            if node == 0 {
+                let sent = endpoint.send(1, 1, &[1; 100_000]);
+                assert!(matches!(sent, Err(TransferError::Deadlock { peer: 1, .. })));
+                return endpoint.send(1, 2, &[2; 100_000]).unwrap();
+            }
+            endpoint.recv(Match::new(0, 2), &mut [0; 100_000]).unwrap();
+            let left = endpoint.probe(Match::any());
+            assert!(!matches!(left, Ok(Some(_))), "{left:?}");
+        });
+    });
+}
+
+#[test]
+fn a_send_is_kept_whose_receiver_waits_for_another_peer() {
+    let cluster = Cluster::new(&Plan::plain(), 0);
+    cluster.run_all(|node, endpoint| match node {
+        0 => endpoint.send(1, 1, &[1; 100_000]).unwrap(),
+        1 => {
+            endpoint.recv(Match::any_source(2), &mut []).unwrap();
+            endpoint.recv(Match::new(0, 1), &mut [0; 100_000]).unwrap();
+        }
+        _ => {
+            let idle = endpoint.irecv(Match::new(1, 0), Vec::new());
+            assert!(endpoint.wait_timeout(idle, 10 * SECOND).is_none());
+            endpoint.send(1, 2, &[]).unwrap();
+        }
+    });
+}
+
+#[test]
 fn a_receive_behind_the_bound_names_it() {
     let plan = Plan::plain()
         .set("eager_window", 2000)
