@@ -35,14 +35,15 @@ async fn serve(handle: Handle, address: &str) -> Result<(), Box<dyn Error>> {
     Ok(())
 }
 
-/// Ends when the worker has left. A reply has its request's tag.
-async fn answer(handle: Handle, worker: Peer) -> Result<(), TransferError> {
-    loop {
-        let request = handle.recv_alloc(Match::new(worker, 0).mask(0), LONGEST);
-        let (status, mut bytes) = request.await.into_result()?;
+/// A reply has its request's tag.
+async fn answer(handle: Handle, worker: Peer) {
+    let request = || handle.recv_alloc(Match::new(worker, 0).mask(0), LONGEST);
+    while let Ok((status, mut bytes)) = request().await.into_result() {
         bytes.bytes_mut().reverse();
         handle.send(worker, status.tag, bytes).detach();
     }
+    // The worker has left, or its request was too long and it must not wait for a reply.
+    handle.remove_peer(worker);
 }
 
 async fn work(handle: Handle, address: &str) -> Result<(), Box<dyn Error>> {
