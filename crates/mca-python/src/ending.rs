@@ -1,4 +1,4 @@
-//! The end of an endpoint that nobody has closed.
+//! The end of an endpoint that nobody has closed, and of a receive that nobody has collected.
 
 #![allow(unsafe_code)]
 
@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::Duration;
 
-use mca_runtime::{Driver, Handle, TransferError};
+use mca_runtime::{Completion, Driver, Handle, Pending, TransferError};
 use pyo3::prelude::*;
 
 use crate::logs;
@@ -34,16 +34,7 @@ impl Shared {
         if IS_FAILING.load(Relaxed) {
             return self.handle.abort();
         }
-        let goes_on = |py: Python<'_>| {
-            // SAFETY: any thread may call it. A destructor cannot raise, so its caller gets the Ctrl-C.
-            (py.check_signals()
-                .map_err(|_| unsafe { pyo3::ffi::PyErr_SetInterrupt() }))
-            .is_ok()
-        };
-        let mut leaving = self.handle.leave();
-        let left = leaving.drive(Duration::MAX, || {
-            Python::try_attach(goes_on).unwrap_or(true)
-        });
+        let left = wait_in_destructor(&mut self.handle.leave());
         self.handle.abort();
         if let Some(Err(error @ TransferError::CloseTimeout { .. })) = left.map(|done| done.result)
         {
@@ -54,9 +45,35 @@ impl Shared {
 
 impl Drop for Shared {
     fn drop(&mut self) {
-        // The peer that it waits for may be another thread here.
-        Python::try_attach(|py| py.detach(|| self.leave())).unwrap_or_else(|| self.leave());
+        without_gil(|| self.leave());
     }
+}
+
+/// Cancels a receive, and waits until no message is arriving in its buffer.
+pub(crate) fn free_buffer(mut receive: Pending) {
+    receive.forfeit();
+    if receive.test().is_none() && !IS_FAILING.load(Relaxed) {
+        without_gil(|| {
+            if wait_in_destructor(&mut receive).is_none() {
+                receive.recall();
+                receive.drive(Duration::MAX, || true);
+            }
+        });
+    }
+}
+
+/// The peer that is waited for may be another thread here.
+fn without_gil(mut wait: impl FnMut() + Send) {
+    Python::try_attach(|py| py.detach(&mut wait)).unwrap_or_else(wait);
+}
+
+/// `None` after Ctrl-C. A destructor cannot raise that, so its caller gets it.
+fn wait_in_destructor(pending: &mut Pending) -> Option<Completion> {
+    // SAFETY: any thread may call it.
+    let pass_on = |_| unsafe { pyo3::ffi::PyErr_SetInterrupt() };
+    pending.drive(Duration::MAX, || {
+        Python::try_attach(|py| py.check_signals().map_err(pass_on).is_ok()).unwrap_or(true)
+    })
 }
 
 /// The program is dying of an exception, and so waits for no peer.

@@ -30,8 +30,9 @@ pub(crate) struct Buffer {
 struct Whole {
     lasting: Arc<Lasting>,
     is_writable: bool,
-    /// An array on a GPU, with its address and length. Each request asks it for its stream.
-    on_gpu: Option<(Py<PyAny>, [usize; 2])>,
+    /// An array whose protocol does not keep it from being resized, with its address and length. Each request asks it
+    /// again, and for its stream.
+    exported: Option<(Py<PyAny>, [usize; 2])>,
 }
 
 /// As the last field, it lets go of the array without waiting for an endpoint's next call.
@@ -128,11 +129,11 @@ impl Buffer {
     fn lend(&self, py: Python<'_>, is_written: bool) -> PyResult<Lending> {
         let (whole, mut stream) = (&self.whole, 0);
         check_writable(is_written, whole.is_writable)?;
-        if let Some((object, place)) = &whole.on_gpu {
+        if let Some((object, place)) = &whole.exported {
             let now = describe_exported(object.bind(py))?;
             let now = now.filter(|it| [it.address, it.len] == *place);
             let why = "the array has moved or changed its size; make a new Buffer";
-            stream = (now.and_then(|it| it.stream)).ok_or_else(|| errors::usage(py, why))?;
+            stream = (now.ok_or_else(|| errors::usage(py, why))?.stream).unwrap_or(0);
         }
         // SAFETY: the array keeps its stream, and the buffer keeps the array.
         let lent = unsafe { whole.lasting.lend(self.offset, self.nbytes, stream) };
@@ -144,11 +145,13 @@ impl Buffer {
 impl Buffer {
     #[new]
     fn new(endpoint: &Endpoint, array: &Bound<'_, PyAny>) -> PyResult<Self> {
-        let found = buffers::describe(array).or_else(|refusal| describe(array, refusal))?;
+        let held = buffers::describe(array);
+        let may_move = held.is_err();
+        let found = held.or_else(|refusal| describe(array, refusal))?;
         let (nbytes, place) = (found.len, [found.address, found.len]);
         let whole = Whole {
             is_writable: found.is_writable,
-            on_gpu: found.stream.map(|_| (array.clone().unbind(), place)),
+            exported: may_move.then(|| (array.clone().unbind(), place)),
             lasting: last(array.py(), endpoint.context(), found)?,
         };
         Ok(Self {

@@ -13,7 +13,7 @@ use mca_runtime::{Completion, Pending, TransferError, Turn};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 
-use crate::ending::Shared;
+use crate::ending::{Shared, free_buffer};
 use crate::waits::{Kind, Started, Status, limit, wait};
 use crate::wakeups::Wakeups;
 use crate::{errors, settle};
@@ -49,6 +49,8 @@ enum State {
 enum End {
     Cancel,
     Recall,
+    /// Nobody will use its buffer again, so nobody need wait for that.
+    Abandon,
 }
 
 impl Request {
@@ -103,6 +105,9 @@ impl Request {
             State::UnderWay(pending) if how == End::Recall => pending.recall(),
             // It may be too late, which only its result can tell.
             State::UnderWay(pending) if self.kind == Kind::Act => pending.retract(),
+            State::UnderWay(pending) if (self.kind, how) == (Kind::Receive, End::Cancel) => {
+                pending.forfeit();
+            }
             State::UnderWay(_) => {
                 inner.state = State::Over(Err(TransferError::Cancelled));
                 inner.loan = None;
@@ -113,6 +118,10 @@ impl Request {
         inner.waker = None;
         drop(inner);
         settle(py);
+    }
+
+    fn is_receiving(&self) -> bool {
+        self.kind == Kind::Receive && matches!(self.inner().state, State::UnderWay(_))
     }
 
     /// Waits with the lock free, until it is over, the time has run out, or another thread has called it off.
@@ -170,8 +179,25 @@ impl Request {
         self.update(py, Pending::test)
     }
 
-    fn cancel(&self, py: Python<'_>) {
+    fn cancel(&self, py: Python<'_>) -> PyResult<()> {
+        let mut raised = Ok(());
+        while self._forfeit(py)? {
+            if let Err(error) = self.wait_once(py, Duration::MAX) {
+                raised = raised.and(Err(error));
+                self._recall(py);
+            }
+        }
+        raised
+    }
+
+    /// Cancels it without waiting, and says whether a message is still arriving in its buffer.
+    fn _forfeit(&self, py: Python<'_>) -> PyResult<bool> {
         self.end(py, End::Cancel);
+        Ok(self.is_receiving() && !self.done(py)? && self.is_receiving())
+    }
+
+    fn _abandon(&self, py: Python<'_>) {
+        self.end(py, End::Abandon);
     }
 
     fn _recall(&self, py: Python<'_>) {
@@ -212,8 +238,10 @@ impl Request {
 impl Drop for Request {
     fn drop(&mut self) {
         let state = std::mem::replace(&mut self.inner().state, State::Lent(None));
-        if let (State::UnderWay(pending), Kind::Act) = (state, self.kind) {
-            pending.detach();
+        match (state, self.kind) {
+            (State::UnderWay(pending), Kind::Act) => pending.detach(),
+            (State::UnderWay(pending), Kind::Receive) => free_buffer(pending),
+            _ => {}
         }
     }
 }

@@ -9,6 +9,9 @@ use pyo3::types::PyBytes;
 
 use crate::{errors, settle};
 
+/// A wait that lasts longer may be a deadlock.
+const BRIEF: Duration = Duration::from_millis(100);
+
 #[pyclass(frozen, module = "mca_transport")]
 pub(crate) struct Status {
     #[pyo3(get)]
@@ -159,13 +162,27 @@ pub(crate) fn wait(
         settle(py);
         py.check_signals().err()
     };
-    let done = py.detach(|| {
-        pending.drive(limit, || {
-            raised = Python::try_attach(look_up).flatten();
-            raised.is_none() && goes_on()
-        })
-    });
+    let asked = |raised: &mut Option<PyErr>| {
+        *raised = Python::try_attach(look_up).flatten();
+        raised.is_none() && goes_on()
+    };
+    let first = if limit == Duration::MAX { BRIEF } else { limit };
+    let mut done = py.detach(|| pending.drive(first, || asked(&mut raised)));
+    if done.is_none() && limit == Duration::MAX && raised.is_none() && goes_on() {
+        let is_alone = is_only_thread(py);
+        done = py.detach(|| match is_alone {
+            true => pending.drive_alone(|| asked(&mut raised)),
+            false => pending.drive(limit, || asked(&mut raised)),
+        });
+    }
     raised.map_or(Ok(done), Err)
+}
+
+/// If so, nothing can post a send or receive while this thread waits.
+#[cold]
+fn is_only_thread(py: Python<'_>) -> bool {
+    let frames = (py.import("sys")).and_then(|sys| sys.call_method0("_current_frames")?.len());
+    frames.is_ok_and(|threads| threads == 1)
 }
 
 #[inline]

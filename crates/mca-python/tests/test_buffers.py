@@ -71,6 +71,15 @@ def test_dlpack_in_host_memory_is_used_in_place_and_let_go(pair):
     assert target() is None
 
 
+def test_a_buffer_whose_tensor_has_moved_is_refused(pair):
+    tensor = OnlyDlpack(np.zeros(4))
+    buffer = mca.Buffer(pair[1], tensor)
+    assert move(pair, bytes(32), buffer) == 32
+    tensor.__init__(np.zeros(4))
+    with pytest.raises(mca.UsageError, match="has moved"):
+        pair[1].irecv(0, 1, buffer)
+
+
 def test_gpu_arrays_move_between_two_processes(gpu):
     run(sys.executable, Path(__file__).with_name("gpu_user.py"), env=gpu)
 

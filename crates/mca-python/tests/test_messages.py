@@ -127,6 +127,32 @@ def test_a_cancelled_receive_keeps_its_message_though_its_buffer_is_used_again(p
     assert inbox == b"first"
 
 
+def cancel_a_task(requests):
+    async def main():
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(requests[0], 0.01)
+
+    asyncio.run(main())
+
+
+@pytest.mark.parametrize("end", [lambda it: it[0].cancel(), list.clear, cancel_a_task])
+def test_a_message_that_has_begun_to_arrive_is_out_of_the_buffer_once_its_receive_is_ended(end):
+    with mca.open_endpoint(transport="tcp") as near, mca.open_endpoint(transport="tcp") as far:
+        near.add_peer(far.card), far.add_peer(near.card)
+        both(near.isend(0, 1, b""), far.irecv_bytes(0, 1))
+        outbox, inbox = np.ones(64 << 20, "u1"), np.zeros(64 << 20, "u1")
+        requests, send = [far.irecv(0, 7, inbox)], near.isend(0, 7, outbox)
+        near.isend(0, 7, b"second")
+        while not inbox[0]:
+            send.done(), requests[0].done()
+        with ThreadPoolExecutor(1) as pool:
+            later = pool.submit(lambda: time.sleep(0.2) or send.wait())
+            end(requests)
+            inbox[:] = 2
+            assert far.recv(0, 7, outbox := np.zeros_like(inbox)).nbytes and later.result()
+        assert (inbox == 2).all() and (outbox == 1).all() and far.recv_bytes(0, 7).data == b"second"
+
+
 def test_a_cancelled_send_says_whether_it_went(pair):
     near, far = pair
     both(near.isend(0, 1, b""), far.irecv_bytes(0, 1))

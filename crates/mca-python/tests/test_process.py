@@ -128,6 +128,21 @@ else:
 
 
 @THREADS
+def test_ranks_of_one_thread_that_block_in_sends_to_each_other_are_told(threaded):
+    source = f"""
+import mca_transport as mca
+with mca.join(progress_thread={threaded}) as endpoint:
+    other = 1 - endpoint.rank
+    try:
+        endpoint.send(other, 1, bytes(5 << 20))
+    except mca.TransferError as error:
+        endpoint.send(other, 2, str(error).encode()[:8])
+    print(endpoint.recv_bytes(other, 2).data.decode(), end="")
+"""
+    assert mpirun("-n", 2, sys.executable, "-c", source) == "deadlock" * 2
+
+
+@THREADS
 def test_a_forked_child_opens_its_own_endpoint_and_leaves_its_parents_alone(threaded):
     source = """
 import os, sys

@@ -69,7 +69,7 @@ class _Waits:
 _all: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, weakref.ref[_Waits]] = weakref.WeakKeyDictionary()
 
 
-def finish(request: Request, may_cancel: bool = True) -> Generator[Any, None, Status]:
+def _until_done(request: Request) -> Generator[Any, None, None]:
     loop = asyncio.get_running_loop()
     if not (known := _all.get(loop)) or not (waits := known()):
         waits = _Waits(loop)
@@ -81,18 +81,31 @@ def finish(request: Request, may_cancel: bool = True) -> Generator[Any, None, St
             waits.hold(driver)
         try:
             yield from future
-        except BaseException:
-            if may_cancel:
-                request.cancel()
-            raise
         finally:
             del waits.futures[ticket]
             if driver:
                 waits.let_go(driver)
+
+
+def finish(request: Request) -> Generator[Any, None, Status]:
+    try:
+        yield from _until_done(request)
+    except asyncio.CancelledError:
+        # The task may use the buffer again, so a message that has begun to arrive must first be in.
+        while request._forfeit():
+            try:
+                yield from _until_done(request)
+            except asyncio.CancelledError:
+                request._recall()
+        raise
+    except GeneratorExit:
+        request.cancel()
+        raise
     return request.wait()
 
 
 @types.coroutine
 def outlast(request: Request) -> Generator[Any, None, Status]:
     """Awaits a request that runs on if the task is cancelled."""
-    return (yield from finish(request, may_cancel=False))
+    yield from _until_done(request)
+    return request.wait()

@@ -7,6 +7,7 @@ use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
 use mca_msg::Completion;
+use mca_msg::engine::Engine;
 
 use super::bell::Bell;
 use super::lock::Turn;
@@ -91,6 +92,17 @@ impl Pending {
         };
         if is_responsible {
             self.users.shared.hand_over();
+        }
+        done
+    }
+
+    /// As [`Self::drive`] with no limit, where no other thread or task will use the endpoint meanwhile.
+    /// A wait that can never end is then found out, as on a plain [`Endpoint`](crate::Endpoint).
+    pub fn drive_alone(&mut self, goes_on: impl FnMut() -> bool) -> Option<Completion> {
+        self.ask(Engine::block_on);
+        let done = self.drive(Duration::MAX, goes_on);
+        if let Ok(lock) = self.users.shared.lock() {
+            lock.call(None, |machine| machine.endpoint.engine().unblock());
         }
         done
     }

@@ -5,6 +5,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, Thread};
+use std::time::Duration;
 
 use mca_msg::engine::Engine;
 use mca_msg::{Completion, Request, TransferError};
@@ -25,8 +26,14 @@ pub struct Pending {
 }
 
 impl Pending {
-    /// Blocks this thread until it has finished. Another must be turning the driver.
+    /// Blocks this thread until it has finished. Unless there is a progress thread, it [makes the
+    /// progress](Self::drive) itself.
     pub fn wait(mut self) -> Completion {
+        if self.users.thread.is_none()
+            && let Some(done) = self.drive(Duration::MAX, || true)
+        {
+            return done;
+        }
         let waker = Waker::from(Arc::new(Unpark(thread::current())));
         loop {
             match Pin::new(&mut self).poll(&mut Context::from_waker(&waker)) {
@@ -47,7 +54,13 @@ impl Pending {
         self.ask(Engine::recall);
     }
 
-    fn ask(&self, how: fn(&mut Engine, Request)) {
+    /// Cancels it as dropping it does, for a caller that can still reach its memory. It ends as
+    /// [`TransferError::Cancelled`], and with no buffer, once nothing uses that memory.
+    pub fn forfeit(&self) {
+        self.ask(Engine::forfeit);
+    }
+
+    pub(super) fn ask(&self, how: fn(&mut Engine, Request)) {
         if let Ok((lock, request)) = self.target() {
             lock.call(None, |machine| how(machine.endpoint.engine(), request));
         }

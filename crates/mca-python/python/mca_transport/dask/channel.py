@@ -77,7 +77,7 @@ class Channel:
                 self.bodies.append(self.endpoint.irecv(self.peer, self.inward | BODY, frames[-1], comm=COMM))
         self.head = self._expect_head()
         for body in self.bodies:
-            await body
+            await outlast(body)
         self.bodies = []
         return frames
 
@@ -85,7 +85,7 @@ class Channel:
         """Ends this direction, and a read that is waiting."""
         self.is_ending, self.is_read_out = True, self.has_ended()
         for request in [self.head, *self.bodies]:
-            request.cancel()
+            request._abandon()
         self.sends.append(self.endpoint.isend(self.peer, self.outward, b"", comm=COMM))
 
     def _collect_sends(self) -> asyncio.Task[None] | None:
