@@ -211,6 +211,12 @@ impl Filter {
         self.include.is_none() && self.excludes.is_empty()
     }
 
+    /// Whether the include list was given as one of Open MPI's `openib` lists.
+    pub(crate) fn is_openibs(&self) -> bool {
+        let mut lists = self.include.iter();
+        lists.any(|list| list.setting.name().starts_with("btl_openib_"))
+    }
+
     /// This filter as if its include list had not been set.
     pub(crate) fn without_include(&self) -> Self {
         Self {

@@ -173,9 +173,8 @@ fn review(host: &mut Host, lists: &mut [List], all: &[Candidate]) -> Result<(), 
         let judged = all
             .iter()
             .filter(|c| list.judges(&c.transport.name, c.fabric()));
-        // A port that is down has no offer, and naming it does not ask for the others.
-        let unoffered = (rdma.clone())
-            .filter(|nic| list.scope == Scope::RdmaPorts && port_fault(nic, true).is_some());
+        // A port that is down or will not open has no offer, and naming it does not ask for the others.
+        let unoffered = rdma.clone().filter(|_| list.scope == Scope::RdmaPorts);
         let subjects = match list.scope {
             Scope::Ports | Scope::Own(..) if list.names_ports() => &*ports,
             // A provider's own refusal says why there is nothing to match.
@@ -195,8 +194,8 @@ fn review(host: &mut Host, lists: &mut [List], all: &[Candidate]) -> Result<(), 
                 host.warnings.extend(review.warnings);
                 host.notes.extend(review.notes);
             }
-            // Open MPI, whose openib lists these are too, would still run.
-            Err(error) if list.scope == Scope::RdmaPorts => {
+            // Open MPI would still run.
+            Err(error) if list.filter.is_openibs() => {
                 host.warnings
                     .push(format!("an include list is ignored: {error}"));
                 list.drop_include();

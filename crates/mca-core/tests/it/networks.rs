@@ -247,3 +247,14 @@ fn an_rdma_list_whose_port_is_down_still_keeps_the_others_out() {
     let site = Site::new(machine("ash", nics), "rdma_nic_include=rd0");
     assert_eq!(chosen(&site.choose().unwrap()), "tcp eth0");
 }
+
+#[test]
+fn an_rdma_list_that_names_no_port_is_an_error() {
+    let nics = [ib("rd0"), roce("rd1", ""), eth("eth0", "10.20.0.1/24")];
+    let choose = |pairs| Site::new(machine("ash", nics.clone()), pairs).choose();
+    for pairs in ["rdma_nic_include=rd9", "rdma_subnet_include=10.9.0.0/16"] {
+        assert_says(choose(pairs).unwrap_err(), &[pairs, "matches nothing"]);
+    }
+    // It has no address, and so no offer.
+    assert_eq!(chosen(&choose("rdma_nic_include=rd1").unwrap()), "tcp eth0");
+}
