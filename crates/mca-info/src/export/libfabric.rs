@@ -64,19 +64,38 @@ pub(super) fn add(picks: &Picks, is_named: bool, out: &mut Variables) -> Result<
     }
     let share = Share::of_rank(picks, &choice);
     let names = Vec::from_iter(share.nics.iter().map(|nic| device(picks, nic)));
-    let excluded = excluded(picks, ports::live(picks).collect(), &names);
+    let (mut barred, _) = ports::barred(picks);
+    barred.retain(|nic| providers(nic.fabric).contains(&core));
+    let barred = barred.into_iter().filter_map(|nic| nic.rdma.as_ref());
+    let mut barred = Vec::from_iter(barred.map(|port| &*port.device));
+    barred.retain(|name| !names.contains(name));
+    // verbs takes a name as a prefix, so what ours all begin with may keep the others out.
+    let mut stem = if core == "verbs" { names[0] } else { "" }.to_owned();
+    while !names.iter().all(|name| name.starts_with(&stem)) {
+        stem.pop();
+    }
     // Only its interface names a partition, so there one port must do for all.
-    let needs_one = share.is_pinned || share.partition_key(picks).is_some();
+    let mut needs_one = share.is_pinned || core == "verbs" && share.partition_key(picks).is_some();
+    if !needs_one
+        && matches!(core, "verbs" | "opx" | "psm2")
+        && let Some(other) = barred.iter().find(|name| name.starts_with(&stem))
+    {
+        needs_one = true;
+        out.remark(format!(
+            "libfabric takes one device or all, so it gets only {} to keep it off {other}; give --gpu or --cpus, or {WITHOUT}",
+            names[0]
+        ));
+    }
     match core {
         "verbs" if needs_one => pin(picks, share, out)?,
-        "verbs" => any_of(&names, excluded, out),
-        "opx" | "psm2" if !share.is_pinned => admit(&excluded, out),
-        "opx" | "psm2" => {
+        "verbs" if !barred.is_empty() => _ = out.set_unless(DEVICE, stem, &[INTERFACE]),
+        "opx" | "psm2" if needs_one => {
             // Open MPI's psm2 reads this too, with no libfabric between.
             if out.set("HFI_UNIT", unit(names[0])) && core == "opx" {
                 out.set("FI_OPX_HFI_SELECT", unit(names[0]));
             }
         }
+        "verbs" | "opx" | "psm2" => {}
         "psm3" if names.len() == 1 => _ = out.set("PSM3_NIC", list(names)?),
         "psm3" => _ = out.set("PSM3_NIC", format!("@({})", list(names)?.replace(',', "|"))),
         _ => device_list(picks, &share, out)?,
@@ -94,39 +113,21 @@ fn hide_barred(picks: &Picks, out: &mut Variables) -> Result<(), Stop> {
     if !unwanted.is_empty() {
         out.set(PROVIDER, format!("^{unwanted}"));
     }
-    admit(&excluded(picks, shown, &[]), out);
+    if let Some(fact) = excluded(picks, &shown) {
+        out.warn(format!(
+            "{fact}, but libfabric may use it, since another port needs its provider; exclude that port too, or give {WITHOUT}"
+        ));
+    }
     Ok(())
 }
 
-/// The devices of those `ports` that a list keeps out, unless they are `used` all the same, each with the words that say so.
-fn excluded<'a>(picks: &Picks, ports: Vec<&'a Nic>, used: &[&str]) -> Vec<(&'a str, String)> {
-    let lost = ports.into_iter().filter_map(|nic| {
-        let name = &*nic.rdma.as_ref()?.device;
+/// The words that say that a list keeps one of these ports out, if one does.
+fn excluded(picks: &Picks, ports: &[&Nic]) -> Option<String> {
+    ports.iter().find_map(|nic| {
+        let name = &nic.rdma.as_ref()?.device;
         let why = picks.selector.exclusion(picks.machine, nic)?;
-        (!used.contains(&name)).then(|| (name, format!("{name} is excluded ({why})")))
-    });
-    lost.collect()
-}
-
-fn admit(excluded: &[(&str, String)], out: &mut Variables) {
-    if let Some((_, fact)) = excluded.first() {
-        out.warn(format!(
-            "{fact}, but libfabric takes one device or all and may use it; give --gpu or --cpus, or {WITHOUT}"
-        ));
-    }
-}
-
-/// For ports that are not pinned. The name is taken as a prefix, so what they all begin with may keep others out.
-fn any_of(names: &[&str], mut excluded: Vec<(&str, String)>, out: &mut Variables) {
-    let (mut stem, count) = (names[0].to_owned(), excluded.len());
-    while !names.iter().all(|name| name.starts_with(&stem)) {
-        stem.pop();
-    }
-    excluded.retain(|(other, _)| other.starts_with(&stem));
-    if excluded.len() < count {
-        out.set_unless(DEVICE, stem, &[INTERFACE]);
-    }
-    admit(&excluded, out);
+        Some(format!("{name} is excluded ({why})"))
+    })
 }
 
 fn pin(picks: &Picks, mut share: Share, out: &mut Variables) -> Result<(), Stop> {
@@ -148,7 +149,7 @@ fn pin(picks: &Picks, mut share: Share, out: &mut Variables) -> Result<(), Stop>
     let is_admitted = |port: &RdmaPort| port.device != name && port.device.starts_with(name);
     let others = Vec::from_iter(ports::live(picks).filter(|it| it.rdma.iter().any(is_admitted)));
     let cause = format!("libfabric takes {DEVICE}={name} as a prefix");
-    if let Some((_, fact)) = excluded(picks, others.clone(), &[]).first() {
+    if let Some(fact) = excluded(picks, &others) {
         return Err(Stop::Admits(format!(
             "{fact}, but {cause} and may use it; allow both or neither, rename one, or give {WITHOUT}"
         )));

@@ -93,15 +93,15 @@ fn a_port_that_we_cannot_use_is_left_to_the_library_unless_it_is_barred() {
 }
 
 #[test]
-fn libfabric_is_not_held_to_the_first_of_several_ports() {
+fn libfabric_is_held_to_one_port_only_to_keep_it_off_an_excluded_one() {
     let mut host = host(Fabric::InfiniBand, &["new0", "new1", "new2", "old0"]);
     for (nic, gigabits) in host.machine.nics.iter_mut().zip([400, 400, 400, 40]) {
         nic.bandwidth = Some(gigabits * 1_000_000_000);
     }
-    for (excluded, name, is_admitted) in [
+    for (excluded, name, is_held) in [
         ("none", Value::Null, false),
         ("old0", "new".into(), false),
-        ("new2", Value::Null, true),
+        ("new2", "new0".into(), true),
     ] {
         let (set, warnings) = given(
             &host,
@@ -110,7 +110,21 @@ fn libfabric_is_not_held_to_the_first_of_several_ports() {
         );
         assert_eq!(set["FI_VERBS_DEVICE_NAME"], name, "{excluded}");
         assert_eq!(set["FI_VERBS_IFACE"], Value::Null);
-        assert_eq!(warnings.contains("is excluded"), is_admitted, "{warnings}");
+        assert_eq!(warnings.contains("keep it off"), is_held, "{warnings}");
+    }
+}
+
+#[test]
+fn libfabric_is_kept_off_a_management_port() {
+    for (fabric, variable, value) in [
+        (Fabric::InfiniBand, "FI_VERBS_DEVICE_NAME", "rd_1"),
+        (Fabric::OmniPath, "FI_OPX_HFI_SELECT", "1"),
+    ] {
+        let mut host = host(fabric, &["rd_0", "rd_1", "rd_2"]);
+        host.machine.nics[0].is_management = true;
+        let (set, warnings) = given(&host, "", "--for ofi");
+        assert_eq!(set[variable], value);
+        assert!(warnings.contains("keep it off rd_0"), "{warnings}");
     }
 }
 
