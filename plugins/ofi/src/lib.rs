@@ -13,7 +13,7 @@ mod probe;
 mod sys;
 
 use mca_core::link::{Link, LinkError};
-use mca_core::machine::Machine;
+use mca_core::machine::{Machine, Nic, PortState};
 use mca_core::param::{Kind, Param, Params};
 use mca_core::{
     Component, Description, Export, ListRule, ListSubject, Log, Offer, Offers, Opening, Provider,
@@ -143,6 +143,23 @@ fn open(opening: &Opening<'_>) -> Result<OfiLink, LinkError> {
             "{} can overrun its queue in a job of {size}: set FI_UNIVERSE_SIZE={size}, and \
              FI_OFI_RXM_USE_SRX=1 to save memory",
             offer.driver
+        );
+    }
+    let is_rival = |nic: &&Nic| {
+        nic.fabric == offer.fabric && nic.rdma.is_some() && nic.state != PortState::Down
+    };
+    if !facts.binds_device
+        && probe::opx_card().is_none()
+        && opening.machine.nics.iter().filter(is_rival).count() > 1
+    {
+        mca_core::log!(
+            log,
+            WARN,
+            "{} picks its own NIC, which may not be {}: set {} to a unit's number, or start each rank with \
+             `mca-info exec --for ofi`",
+            offer.driver,
+            offer.device,
+            probe::OPX_SELECT
         );
     }
     let settings = Settings {

@@ -10,7 +10,7 @@ use crate::sys::{Entry, Library};
 use crate::{LIBRARY, PROVIDER_INCLUDE};
 
 /// The variables by which a user narrows libfabric's list.
-const NARROWING: [&str; 7] = [
+const NARROWING: [&str; 8] = [
     "FI_PROVIDER",
     "FI_TCP_IFACE",
     "FI_NET_IFACE",
@@ -18,7 +18,17 @@ const NARROWING: [&str; 7] = [
     "FI_VERBS_DEVICE_NAME",
     "FI_EFA_IFACE",
     "FI_CXI_DEVICE_NAME",
+    OPX_SELECT,
 ];
+
+pub(crate) const OPX_SELECT: &str = "FI_OPX_HFI_SELECT";
+
+/// The card that opx opens whatever its entry names, if the user has fixed one.
+pub(crate) fn opx_card() -> Option<String> {
+    let text = std::env::var(OPX_SELECT).ok()?;
+    let unit: u32 = text.trim_start_matches("fixed:").parse().ok()?;
+    Some(format!("hfi1_{unit}"))
+}
 
 pub(crate) fn offer(machine: &Machine, params: &Params, log: &Log) -> Offers {
     let listed = Library::load(params.text(LIBRARY).unwrap_or_default())
@@ -166,6 +176,12 @@ fn offer_of(entry: &Entry<'_>, machine: &Machine) -> Option<Offer> {
 
 /// Providers name a port in their own ways: `eth0`, `mlx5_0`, `rdmap16s27-rdm`, `cxi0`.
 fn port_of<'a>(entry: &Entry<'_>, machine: &'a Machine) -> Option<&'a Nic> {
+    if entry.driver == "opx"
+        && let Some(card) = opx_card()
+    {
+        let is_on_card = |nic: &&Nic| nic.rdma.as_ref().is_some_and(|port| port.device == card);
+        return machine.nics.iter().find(is_on_card);
+    }
     let stem = entry
         .domain
         .trim_end_matches("-rdm")

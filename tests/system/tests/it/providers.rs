@@ -303,6 +303,38 @@ fn opx_is_found_on_its_card_by_each_releases_name_and_does_not_claim_to_bind() {
     }
 }
 
+/// The port that opx offers, and whether opening it gives a warning that another may be used.
+fn opx_opens() -> Option<(String, bool)> {
+    let shim = Shim::of("opx")?;
+    let log = tempfile::NamedTempFile::new().unwrap();
+    let subscriber = tracing_subscriber::fmt().with_writer(Arc::new(log.reopen().unwrap()));
+    let _subscribed = tracing::subscriber::set_default(subscriber.finish());
+    let contexts = [(); 2].map(|()| shim.context());
+    let port = offers(&contexts[0]).offers[0].nic.clone();
+    let cards = contexts.each_ref().map(Context::introduction);
+    contexts[0].open_among(&cards[..]).unwrap();
+    let said = std::fs::read_to_string(&log).unwrap();
+    Some((port, said.contains("picks its own NIC")))
+}
+
+#[test]
+fn opx_warns_that_it_picks_among_several_cards() {
+    if mca_testkit::is_alone_with(&[])
+        && let Some(opened) = opx_opens()
+    {
+        assert_eq!(opened, ("hfi1_0:1".to_owned(), true));
+    }
+}
+
+#[test]
+fn opx_is_offered_on_the_card_that_the_user_has_fixed() {
+    if mca_testkit::is_alone_with(&[("FI_OPX_HFI_SELECT".into(), "1".into())])
+        && let Some(opened) = opx_opens()
+    {
+        assert_eq!(opened, ("hfi1_1:1".to_owned(), false));
+    }
+}
+
 #[test]
 fn an_infiniband_port_that_rxm_does_not_list_is_said_to_lack_an_address() {
     let Some(shim) = Shim::of("efa") else { return };
