@@ -56,7 +56,7 @@ impl Bootstrap for Dir {
         };
         let (rank, size) = (given("rank"), given("size"));
         // Ranks that are numbered by hand may come from several of a launcher's jobs.
-        let launchers = launch.filter(|_| rank.is_none() && size.is_none());
+        let launchers = launch.filter(|_| rank.is_none());
         let job = job_name(launchers, params);
         let master = launchers.filter(|launch| launch.job.as_deref() == job);
         let master = master.and_then(|launch| launch.master.as_ref());
@@ -66,7 +66,7 @@ impl Bootstrap for Dir {
             );
             match launchers {
                 // A launcher that gives no size has a server, which another component can ask.
-                Some(launch) if launch.size.is_none() => {
+                Some(launch) if size.or(launch.size).is_none() => {
                     let log = Log::component(params, "bootstrap", "dir");
                     log!(
                         log,

@@ -211,6 +211,19 @@ fn named_jobs_share_a_folder_without_mixing() {
 }
 
 #[test]
+fn a_size_given_by_hand_keeps_the_launchers_name() {
+    let folder = tempfile::tempdir().unwrap();
+    let ranks = [(0, "one"), (1, "other")].map(|(rank, job)| {
+        let mut launch = Launch::default();
+        (launch.rank, launch.job) = (Some(rank), Some(job.to_owned()));
+        let sources = in_folder(folder.path()).set("bootstrap_dir_size", 2);
+        let mut member = join(sources, Some(&launch)).unwrap();
+        thread::spawn(move || member.all_gather(b"", SHORT * 10).is_ok())
+    });
+    assert_eq!(ranks.map(|rank| rank.join().unwrap()), [false; 2]);
+}
+
+#[test]
 fn ranks_numbered_by_hand_meet_whichever_jobs_started_them() {
     let folder = tempfile::tempdir().unwrap();
     let ranks = [0, 1].map(|rank| {
