@@ -7,7 +7,7 @@ use mca_core::{Export, Offer, Offers};
 use crate::dask::{NET_DEVICES, Switches};
 use crate::grammar::{List, VERBS};
 use crate::offers::{self, RDMA};
-use crate::settings::{LIBRARY, Settings, TLS};
+use crate::settings::{LIBRARY, Settings, TLS, devices_give_way};
 
 /// `own_transports` is the user's `UCX_TLS`, which the program will keep whatever the parameters say.
 pub(crate) fn ucx(
@@ -70,13 +70,15 @@ pub(crate) fn dask(machine: &Machine, params: &Params) -> Result<Export, String>
         let literal = flag.map(|on| if on { "True" } else { "False" }.to_owned());
         export.settings.insert(key.to_owned(), literal);
     }
-    let devices = params.text(NET_DEVICES).unwrap_or_default();
+    let mut devices = params.text(NET_DEVICES).unwrap_or_default();
     if given.wants_nearest(devices)? {
         let ports = machine.nics.iter();
         let ports = ports.filter(|nic| nic.rdma.is_some() && nic.fabric != Fabric::Ethernet);
         let all = export.offers.insert(Offers::default());
         all.offers
             .extend(ports.map(|nic| Offer::new(nic, &nic.name, nic.fabric)));
+    } else if devices_give_way(params) {
+        devices = "";
     }
     let devices = (!devices.is_empty()).then(|| devices.to_owned());
     export.settings.insert("net-devices".to_owned(), devices);

@@ -1,6 +1,6 @@
 //! The parameters of `ucx`, and what they allow.
 
-use mca_core::param::{Kind, Param, Params};
+use mca_core::param::{Kind, Layer, Param, Params};
 
 use crate::dask::{self, NET_DEVICES, Switches};
 use crate::grammar::List;
@@ -55,6 +55,18 @@ pub(crate) fn params() -> Vec<Param> {
     ]
 }
 
+/// Whether `net_devices` is only the runtime's default, and the user has a list of ports to replace it.
+pub(crate) fn devices_give_way(params: &Params) -> bool {
+    let layer = |name: &str| params.source(name).map(|source| source.layer());
+    let is_users = |stem: &str| {
+        let name = format!("transport_{stem}_include");
+        layer(&name) > Some(Layer::Runtime) && params.text(&name) != Some("")
+    };
+    let stems = ["nic", "rdma_nic", "rdma_subnet", "tcp_if"];
+    layer(NET_DEVICES) == Some(Layer::Runtime)
+        && (stems.into_iter().any(is_users) || std::env::var_os("UCX_NET_DEVICES").is_some())
+}
+
 /// What the parameters allow UCX to use.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Settings {
@@ -80,7 +92,7 @@ impl Settings {
             switches: given.completed(),
             transports: list(TLS),
             // Selection takes the nearest port anyway.
-            devices: list(NET_DEVICES).filter(|_| !nearest),
+            devices: list(NET_DEVICES).filter(|_| !nearest && !devices_give_way(params)),
             library: params.text(LIBRARY).unwrap_or_default().to_owned(),
             memory_hooks: params.get(MEMORY_HOOKS).unwrap_or_default(),
             min_registration: (params.get("transport_ucx_min_registration")).unwrap_or_default(),

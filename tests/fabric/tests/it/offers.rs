@@ -3,11 +3,12 @@
 use std::process::Command;
 
 use mca_core::machine::{Fabric, Machine, Nic};
+use mca_core::param::Sources;
 use mca_core::{Offers, Provider, Reason};
 use mca_transport_ofi::Ofi;
 use mca_transport_ucx::Ucx;
 
-use crate::support::{params, this_host};
+use crate::support::{params, params_above, this_host};
 
 fn machine() -> Machine {
     let with = |mut nic: Nic, interface: &str, addresses: &[&str]| {
@@ -66,6 +67,16 @@ fn each_library_gets_the_ports_that_it_drives() {
         listed(&Ofi.predict(&unaddressed, &params(&[]))),
         "verbs;ofi_rxm/mlx5_0:1 verbs;ofi_rxm/mlx5_1:1 tcp/eth1 efa/efa0:1 tcp/eth0"
     );
+}
+
+#[test]
+fn a_runtimes_default_devices_give_way_to_a_users_list() {
+    let under = |settings: &[(&str, &str)]| {
+        let base = Sources::none().default_value("transport_ucx_net_devices", "mlx5_0");
+        listed(&Ucx.predict(&machine(), &params_above(base, settings)))
+    };
+    assert_eq!(under(&[]), "ib/mlx5_0:1");
+    assert!(under(&[("transport_nic_include", "mlx5_1")]).contains("ib/mlx5_1:1"));
 }
 
 #[test]

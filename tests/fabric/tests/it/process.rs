@@ -4,12 +4,15 @@ use std::fs::File;
 use std::os::fd::AsFd;
 
 use mca_core::Provider;
+use mca_core::param::Sources;
 use mca_testkit::Namespace;
 use mca_transport_ofi::Ofi;
 use mca_transport_ucx::Ucx;
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
-use crate::support::{again, alone, introduce, is_inside, params, pass, this_host, until, ways};
+use crate::support::{
+    again, alone, introduce, is_inside, params, params_above, pass, this_host, until, ways,
+};
 
 /// Two hosts, joined twice.
 fn two_hosts() -> Option<[Namespace; 2]> {
@@ -95,6 +98,8 @@ fn the_users_own_variables_hold_or_are_reported() {
         &params(&[("transport_ucx_net_devices", "net0")]),
     );
     assert!(overridden.warnings[0].contains("overrides UCX_NET_DEVICES=net1"));
+    let base = Sources::none().default_value("transport_ucx_net_devices", "net0");
+    assert_eq!(Ucx.offer(&this_host(), &params_above(base, &[])), honoured);
     let narrowed = Ofi.offer(&this_host(), &params(&[]));
     assert!(narrowed.offers.is_empty());
     assert!(

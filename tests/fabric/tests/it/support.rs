@@ -12,17 +12,19 @@ use mca_transport_ofi::Ofi;
 use mca_transport_ucx::Ucx;
 
 pub(crate) fn params(settings: &[(&str, &str)]) -> Params {
+    params_above(Sources::none(), settings)
+}
+
+pub(crate) fn params_above(base: Sources, settings: &[(&str, &str)]) -> Params {
     let mut registry = Registry::new();
+    let selection = <mca_core::TransportFramework as mca_core::Framework>::params();
+    registry.add("transport", None, selection);
     for provider in [&Ucx as &dyn Provider, &Ofi] {
         let description = provider.describe();
         registry.add("transport", Some(&description.name), description.params);
     }
     let set = |sources: Sources, &(name, value): &(&str, &str)| sources.set(name, value);
-    settings
-        .iter()
-        .fold(Sources::none(), set)
-        .resolve(&registry)
-        .unwrap()
+    settings.iter().fold(base, set).resolve(&registry).unwrap()
 }
 
 pub(crate) fn this_host() -> Machine {
