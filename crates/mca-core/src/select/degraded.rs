@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::candidate::{Candidate, weigh};
 use super::choice::Rejection;
 use super::host::{Host, port_fault};
+use super::near::{Nearness, Place};
 use super::rank::{Merit, is_slower, keep_best};
 use super::selector::SOCKETS;
 use super::shortlist::Shortlist;
@@ -145,6 +146,41 @@ pub(super) fn best(host: &Host, top: &Shortlist) -> Best {
         best.beside(used.fabric())
     )));
     best
+}
+
+/// The warning for a process whose GPU shares a PCI switch with a port that is down or slow, and not with `used`.
+pub(super) fn lost_rail(host: &Host, used: &Candidate, place: &Place) -> Option<String> {
+    let (transport, fabric) = (&used.transport.name, used.fabric());
+    if host.selector.modulo
+        || !fabric.is_rdma()
+        || place.nearness(used.location) == Nearness::Switch
+    {
+        return None;
+    }
+    let lists = &host.selector.lists;
+    let mut rails = host.machine.nics.iter().filter(|nic| {
+        nic.fabric == fabric
+            && place.nearness(Some(&nic.location)) == Nearness::Switch
+            && !nic.is_management
+            && (host.machine.rdma_port(nic)).is_none_or(|port| port.name == nic.name)
+            && !lists
+                .iter()
+                .any(|list| list.rules_out(transport, fabric, nic))
+    });
+    rails.find_map(|nic| {
+        let rates = [nic.bandwidth, nic.location.slot_bandwidth].into_iter();
+        let own = rates.flatten().filter(|&rate| rate > 0).min();
+        let why = match port_fault(nic, true) {
+            Some((_, why)) => why.to_owned(),
+            None if is_slower(own?, used.merit.bandwidth()?) => format!("it runs at only {}", speed(own)),
+            None => return None,
+        };
+        Some(format!(
+            "degraded: using {transport} on {} although {} is on the GPU's own PCI switch ({why}). Repair that port or exclude it; to fail instead, set transport_require=gpu_direct",
+            used.name(),
+            nic.name
+        ))
+    })
 }
 
 /// What keeps these ports from being used, and the remedies.

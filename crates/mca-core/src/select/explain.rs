@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::candidate::Candidate;
 use super::choice::{Choice, Lane, Rejection, Role};
+use super::degraded::lost_rail;
 use super::error::{Kind, SelectError};
 use super::near::{Nearness, Place};
 use super::plan::Plan;
@@ -71,7 +72,9 @@ impl Plan<'_> {
                 .map(|c| c.rejected(Reason::Priority, detail())),
         );
 
-        let degraded = self.best.degraded.clone().filter(|_| self.remote.is_none());
+        let degraded = (self.best.degraded.clone())
+            .or_else(|| lost_rail(host, first, &place))
+            .filter(|_| self.remote.is_none());
         let mut warnings = host.warnings.clone();
         warnings.extend(degraded.clone());
         let own = host.offers[transport].warnings.iter();

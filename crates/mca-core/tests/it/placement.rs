@@ -225,6 +225,25 @@ fn the_nearest_nic_is_passed_over_while_it_is_down() {
 }
 
 #[test]
+fn a_gpu_whose_own_rail_is_down_or_slow_is_told_so() {
+    for (own, cause) in [
+        (ib("rd0").down(), "the port is down"),
+        (ib("rd0").gigabits(100), "only 100 Gb/s"),
+    ] {
+        let other = |name| ib(name).gigabits(400).under("h/b");
+        let mut ash = machine("ash", [own.under("h/a"), other("rd1"), other("rd2")]);
+        ash.gpus = vec![gpu("10:00.0", "h/a", "0-15"), gpu("20:00.0", "h/b", "0-15")];
+        let warnings = |pairs, pci| {
+            let choice = Site::new(ash.clone(), pairs).choose_for(&on_gpu(pci));
+            choice.unwrap().warnings().join("\n")
+        };
+        assert_says(warnings("", "10:00.0"), &["degraded", "rd0:1", cause]);
+        assert_eq!(warnings("", "20:00.0"), "");
+        assert_eq!(warnings("nic_exclude=rd0", "10:00.0"), "");
+    }
+}
+
+#[test]
 fn lane_slots_go_to_the_role_that_large_messages_use() {
     let two = || machine("ash", [ib("a"), ib("b")]);
     let lanes = |pairs| lanes(&Site::new(two(), pairs).choose().unwrap());
