@@ -205,9 +205,11 @@ impl Context {
         if let Origin::Discovered(detail) = self.origin {
             self.machine = discover(detail)?;
         }
-        self.has_warned_degraded = Arc::default();
+        let only = locked(&self.inventory).only.clone();
+        self.has_warned_degraded = Arc::new(AtomicBool::new(only.is_some()));
         if self.origin != Origin::Replayed {
-            self.inventory = Mutex::new(self.predict(BTreeMap::new()));
+            let all = self.predict(BTreeMap::new());
+            self.inventory = Mutex::new(only.map(|port| all.confined_to(&port)).unwrap_or(all));
         }
         Ok(())
     }

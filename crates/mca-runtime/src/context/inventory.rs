@@ -17,7 +17,7 @@ pub(super) struct Inventory {
     /// A snapshot's answers. They are given only when asked for, so a replay takes the live path.
     recorded: BTreeMap<String, Offers>,
     /// The one port whose offers are kept, if there is such a limit.
-    only: Option<String>,
+    pub(super) only: Option<String>,
 }
 
 impl Inventory {

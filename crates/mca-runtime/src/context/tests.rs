@@ -206,6 +206,14 @@ fn a_worse_answer_than_predicted_chooses_again_and_warns_once() {
 }
 
 #[test]
+fn a_confined_context_stays_so_after_a_rescan() {
+    let mut context = builder(&probes()).build().unwrap().confined_to("eth0");
+    context.rescan().unwrap();
+    assert_eq!(context.choose().unwrap().transport(), "plain");
+    assert!(context.warnings().is_empty(), "{:?}", context.warnings());
+}
+
+#[test]
 fn an_excluded_provider_is_never_asked_and_a_probed_one_keeps_no_signal() {
     let probes = probes();
     probes[0].3.takes_signal.store(true, Relaxed);
