@@ -78,7 +78,7 @@ impl Sources {
         self
     }
 
-    /// As if the calls that made `later` from [`Self::none`] had been made on these.
+    /// As if the calls that made `later` had been made on these. The standard sources count if either has them.
     ///
     /// Unstable.
     #[must_use]
@@ -94,6 +94,10 @@ impl Sources {
         self.given.application = later.given.application.or(self.given.application);
         self.given.info_command = later.given.info_command.or(self.given.info_command);
         self.given.beside_open_mpi |= later.given.beside_open_mpi;
+        self.given.standard |= later.given.standard;
+        if let Some(variables) = later.given.environment {
+            self = self.environment(variables);
+        }
         self.tune(later.given.tune)
     }
 

@@ -43,6 +43,15 @@ fn of_two_sections_the_later_wins_and_none_is_no_setting() {
 }
 
 #[test]
+fn later_sources_bring_their_variables_and_standard_places() {
+    let later = Sources::none().environment([("MCA_net_fast_lanes", "4")]);
+    let params = Sources::none().then(later).resolve(&registry()).unwrap();
+    assert_eq!(params.get("net_fast_lanes"), Ok(4));
+    let places = Sources::none().then(Sources::standard()).places();
+    assert_eq!(places.len(), Sources::standard().places().len());
+}
+
+#[test]
 fn a_faulty_section_is_an_error() {
     for (layer, text, cause) in [
         (Layer::User, "net = ", "cannot be read"),
