@@ -11,11 +11,11 @@ mod queues;
 #[cfg(test)]
 mod tests;
 
-use std::ffi::{CStr, c_int};
+use std::ffi::{CStr, c_int, c_void};
 use std::io::{self, ErrorKind};
-use std::mem::{offset_of, zeroed};
+use std::mem::{offset_of, transmute, zeroed};
 use std::ptr::NonNull;
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 
 use rdma_sys as ibv;
 
@@ -78,6 +78,31 @@ fn checked(code: c_int, doing: &str) -> Result<(), String> {
     }
 }
 
+/// Whether the kernel gives a child its own copy of registered pages. libibverbs before 35 cannot tell.
+fn kernel_copies_on_fork() -> bool {
+    type Status = unsafe extern "C" fn() -> c_int;
+    const UNNEEDED: c_int = 2;
+    // SAFETY: libibverbs gives the name this signature.
+    unsafe {
+        let found = libc::dlsym(libc::RTLD_DEFAULT, c"ibv_is_fork_initialized".as_ptr());
+        transmute::<*mut c_void, Option<Status>>(found).is_some_and(|status| status() == UNNEEDED)
+    }
+}
+
+/// Keeps registered pages from a child, where a fork would otherwise move this process off them.
+fn prepare_for_forks() {
+    unsafe extern "C" {
+        fn ibv_fork_init() -> c_int;
+    }
+    static ONCE: Once = Once::new();
+    ONCE.call_once(|| {
+        if !kernel_copies_on_fork() {
+            // SAFETY: it takes nothing. It fails, and changes nothing, if memory has already been registered.
+            unsafe { ibv_fork_init() };
+        }
+    });
+}
+
 /// An open device and its protection domain.
 pub(crate) struct Device {
     domain: Owned<ibv::ibv_pd>,
@@ -111,6 +136,7 @@ pub(crate) struct Port {
 
 impl Device {
     pub(crate) fn open(name: &str) -> Result<Arc<Self>, String> {
+        prepare_for_forks();
         // SAFETY: the list holds `count` devices until it is freed, and an open device outlives it.
         unsafe {
             let mut count = 0;

@@ -1,7 +1,8 @@
 //! What is asked of libibverbs.
 
 use std::cell::Cell;
-use std::ffi::{c_uint, c_void};
+use std::ffi::c_uint;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use mca_core::link::Span;
 
@@ -46,6 +47,21 @@ fn a_roce_port_gets_the_lossless_class_and_the_atomics_of_the_extended_query() {
     // SAFETY: the stand-in has that entry's signature.
     unsafe { (*device.extended().unwrap()).query_device_ex = Some(as_mlx5) };
     assert!(device.port(1, &settings).unwrap().atomic_with_cpu);
+}
+
+static IS_PREPARED: AtomicBool = AtomicBool::new(false);
+
+/// Takes the place of the library's in this program.
+#[unsafe(no_mangle)]
+extern "C" fn ibv_fork_init() -> c_int {
+    IS_PREPARED.store(true, Relaxed);
+    0
+}
+
+#[test]
+fn forks_are_prepared_for_only_where_the_kernel_needs_it() {
+    assert!(Device::open("absent0").is_err());
+    assert_ne!(IS_PREPARED.load(Relaxed), kernel_copies_on_fork());
 }
 
 thread_local! {
