@@ -59,7 +59,7 @@ impl Provider for Mailbox {
             "listening on {name}"
         );
         Ok(Box::new(MailboxLink {
-            identity: opening.identity,
+            identity: opening.identity.derive(PURPOSE),
             name,
             inbox,
             buffer: vec![0; ENVELOPE + frame_size],
@@ -76,7 +76,10 @@ fn nonblocking(socket: UnixDatagram) -> io::Result<UnixDatagram> {
     Ok(socket)
 }
 
-/// Before each body: the receiver's secret, the sender's id, and the two head words.
+/// Other links rely on the endpoint's secret too, so this one shows only what it derives from that.
+const PURPOSE: &str = "mailbox 1";
+
+/// Before each body: the receiver's derived secret, the sender's id, and the two head words.
 const ENVELOPE: usize = 16 + 3 * 8;
 
 struct MailboxLink {
@@ -130,7 +133,7 @@ impl Link for MailboxLink {
         self.peers.insert(
             peer,
             Peer {
-                identity,
+                identity: identity.derive(PURPOSE),
                 address,
                 socket: None,
             },

@@ -16,7 +16,7 @@
 
 /* What comes before each body. */
 struct envelope {
-    uint8_t secret[16]; /* the receiver's */
+    uint8_t secret[16]; /* the receiver's. It stays on this host: over a network, send only a keyed hash of it */
     uint64_t sender, head[2];
 };
 
