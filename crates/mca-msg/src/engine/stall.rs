@@ -185,6 +185,7 @@ impl State {
 
     /// Acts on a peer's word that it has no RTS credit. Returns whether only receives can give it any.
     pub(super) fn on_starved(&mut self, peer: Peer, credit: u64) -> bool {
+        let stalled = self.stalled_receive(peer);
         let (them, limit) = (&mut self.peers[peer], self.settings.max_announced);
         if them.owed_bytes + them.owed_announcements > 0 {
             self.send_credit(peer);
@@ -196,7 +197,7 @@ impl State {
             return false;
         }
         let error = TransferError::Backlog { peer, limit };
-        if let Some(index) = self.stalled_receive(peer) {
+        if let Some(index) = stalled {
             self.unpost(index);
             self.requests.fail(index, error);
         } else if (them.awaited + self.wildcards > 0 || them.was_probed)
