@@ -13,6 +13,8 @@ const LONGEST_REQUEST: usize = 1024;
 const LONGEST_REPLY: usize = 16 * LONGEST_REQUEST;
 /// Room for a `put` without its value and the name of its store.
 const PUT_OVERHEAD: usize = 128;
+/// Far more than the longest card has.
+const MOST_PIECES: usize = 1 << 14;
 
 pub(crate) struct Client {
     pub(crate) rank: u32,
@@ -125,16 +127,17 @@ impl Client {
     /// What some rank has put before the last barrier.
     pub(crate) fn get(&mut self, key: &str, patience: &mut Patience) -> Result<Vec<u8>, String> {
         let mut bytes = Vec::new();
-        for index in 0.. {
+        for index in 0..MOST_PIECES {
             let request = format!("get kvsname={} key=mca1-{key}-{index}", self.store);
             let value: String = self.ask(&request, "get_result", patience)?.parse("value")?;
             let piece = value.get(1..).and_then(|digits| hex::decode(digits).ok());
-            bytes.extend(piece.ok_or("the launcher's PMI server has damaged a value")?);
+            let Some(piece) = piece else { break };
+            bytes.extend(piece);
             if !value.starts_with('m') {
-                break;
+                return Ok(bytes);
             }
         }
-        Ok(bytes)
+        Err("the launcher's PMI server has damaged a value".to_owned())
     }
 
     pub(crate) fn barrier(&mut self, patience: &mut Patience) -> Result<(), String> {

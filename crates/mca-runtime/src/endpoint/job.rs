@@ -18,6 +18,9 @@ use crate::context::random_identity;
 use crate::error::cannot;
 use crate::{Context, Error, settings};
 
+/// A bootstrap keeps something for each rank, so a mistyped size would exhaust the memory.
+const MOST_RANKS: u32 = 1 << 24;
+
 /// This process's part in a job that a launcher started.
 #[derive(Debug)]
 #[non_exhaustive]
@@ -139,6 +142,13 @@ impl Context {
     /// Exchanges introductions, opens, and exchanges cards. The inner error is one that every rank
     /// has, and that arose only once they had opened.
     fn meet(&self, exchange: &mut dyn Exchange) -> Result<Result<Endpoint, Error>, Error> {
+        if exchange.size() > MOST_RANKS {
+            return Err(Error::Usage(format!(
+                "a job has at most {MOST_RANKS} ranks, and this one's size is given as {}; check the launcher's \
+                 variables and bootstrap_dir_size",
+                exchange.size()
+            )));
+        }
         let timeout = self.params().get("bootstrap_timeout")?;
         let mut gather = |card: &Card| -> Result<Vec<Card>, Error> {
             let cards = exchange.all_gather(&card.to_bytes(), timeout)?;

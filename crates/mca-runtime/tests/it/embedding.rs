@@ -128,3 +128,18 @@ fn no_default_defeats_a_users_list_however_either_is_spelt() {
         }
     }
 }
+
+#[test]
+fn a_mistyped_job_size_is_refused_at_once() {
+    let folder = tempfile::tempdir().unwrap();
+    let context = Context::builder()
+        .sources(Sources::none())
+        .set("transport", "shm")
+        .set("bootstrap", "dir")
+        .set("bootstrap_dir_path", folder.path().display())
+        .set("bootstrap_dir_rank", 0)
+        .set("bootstrap_dir_size", 2_000_000_000)
+        .build();
+    let error = context.unwrap().join().unwrap_err().to_string();
+    assert!(error.contains("at most 16777216 ranks"), "{error}");
+}
