@@ -148,9 +148,9 @@ def test_a_message_that_has_begun_to_arrive_is_out_of_the_buffer_once_its_receiv
         with ThreadPoolExecutor(1) as pool:
             later = pool.submit(lambda: time.sleep(0.2) or send.wait())
             end(requests)
-            inbox[:] = 2
-            assert far.recv(0, 7, outbox := np.zeros_like(inbox)).nbytes and later.result()
-        assert (inbox == 2).all() and (outbox == 1).all() and far.recv_bytes(0, 7).data == b"second"
+            inbox[:], again = 2, np.zeros_like(inbox)
+            assert far.recv(0, 7, again).nbytes and later.result()
+        assert (inbox == 2).all() and (again == 1).all() and far.recv_bytes(0, 7).data == b"second"
 
 
 def test_a_cancelled_send_says_whether_it_went(pair):

@@ -16,7 +16,13 @@ fn device(choice: &Value) -> String {
 /// Checks that `select FLAG PLACE` gives one of the NICs listed beside each place.
 #[track_caller]
 fn chooses(name: &str, flag: &str, answers: &[(&str, &str)]) {
-    let file = machines::file(name);
+    chooses_degraded(name, flag, answers, "");
+}
+
+/// The same, where the choices for the places in `expected` are degraded.
+#[track_caller]
+fn chooses_degraded(name: &str, flag: &str, answers: &[(&str, &str)], expected: &str) {
+    let (file, mut degraded) = (machines::file(name), Vec::new());
     for (places, right) in answers {
         for place in places.split(' ') {
             let ran = mca_info().run_on(&file, &format!("select --json {flag} {place}"));
@@ -26,10 +32,13 @@ fn chooses(name: &str, flag: &str, answers: &[(&str, &str)]) {
                 right.split(' ').any(|nic| nic == chosen),
                 "{name} {flag} {place}: {chosen}"
             );
-            assert_eq!(choice["degraded"], false);
+            if choice["degraded"] == true {
+                degraded.push(place);
+            }
             assert_eq!(choice["predicted"], true);
         }
     }
+    assert_eq!(degraded.join(" "), expected, "the degraded choices");
 }
 
 fn plan(file: &Path, layout: &str) -> Vec<Value> {
@@ -92,7 +101,7 @@ fn a_far_port_beats_near_ones_that_are_down_or_slow() {
         ("44:00.0", "mlx5_3"),
         ("14:00.0 24:00.0", either),
     ];
-    chooses("most-ports-down", "--gpu", &gpus);
+    chooses_degraded("most-ports-down", "--gpu", &gpus, "14:00.0 24:00.0");
 }
 
 #[test]

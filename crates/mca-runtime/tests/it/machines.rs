@@ -17,7 +17,7 @@ fn replay(name: &str, settings: &[(&str, &str)]) -> Context {
 }
 
 fn nearest(choice: &Choice) -> String {
-    assert!(!choice.is_degraded() && choice.is_predicted());
+    assert!(choice.is_predicted());
     assert!(choice.nearest().contains(choice.nic()));
     let names = choice
         .nearest()
@@ -28,7 +28,9 @@ fn nearest(choice: &Choice) -> String {
 
 fn by_cpu(context: &Context, cpu: &str) -> String {
     let process = context.process_on(cpu.parse().ok(), None, 0).unwrap();
-    nearest(&context.plan(&[process]).unwrap()[0])
+    let choice = context.plan(&[process]).unwrap().remove(0);
+    assert!(!choice.is_degraded());
+    nearest(&choice)
 }
 
 /// One rank on each GPU, by the GPU's PCI address.
@@ -103,11 +105,13 @@ fn gpus_get_the_nics_beside_them() {
     for (name, answers) in answers {
         let context = replay(name, &[]);
         for (gpu, choice) in gpu_plan(&context) {
-            let (_, nics) = answers
+            let (buses, nics) = answers
                 .iter()
                 .find(|(buses, _)| buses.is_empty() || buses.contains(&gpu[5..7]))
                 .unwrap();
             assert_eq!(nearest(&choice), *nics, "{name}, GPU {gpu}");
+            let has_lost_its_rail = name == "most-ports-down" && buses.is_empty();
+            assert_eq!(choice.is_degraded(), has_lost_its_rail, "{name}, GPU {gpu}");
         }
     }
     for (name, groups, gpus, nics) in [
