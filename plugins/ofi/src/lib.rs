@@ -24,11 +24,10 @@ use mca_sys::{Claims, note_shortage};
 use endpoint::Endpoint;
 use facts::Facts;
 use link::{OfiLink, Settings, Spare};
-use sys::Library;
+use probe::PROVIDER_INCLUDE;
+use sys::{LIBRARY, Library};
 
-const PROVIDER_INCLUDE: &str = "transport_ofi_provider_include";
 const PROVIDER_EXCLUDE: &str = "transport_ofi_provider_exclude";
-const LIBRARY: &str = "transport_ofi_library";
 const REGISTRATION_CACHE: &str = "transport_ofi_registration_cache";
 
 /// Over RDMA, one thread and one descriptor watch the memory of the whole process.

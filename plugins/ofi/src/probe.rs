@@ -6,8 +6,9 @@ use mca_core::{Log, Offer, Offers, Reason, Refusal, log};
 
 use crate::facts::{EFA_LENDS, Facts, Rma};
 use crate::predict;
-use crate::sys::{Entry, Library};
-use crate::{LIBRARY, PROVIDER_INCLUDE};
+use crate::sys::{Entry, LIBRARY, Library};
+
+pub(crate) const PROVIDER_INCLUDE: &str = "transport_ofi_provider_include";
 
 /// The variables by which a user narrows libfabric's list.
 const NARROWING: [&str; 8] = [

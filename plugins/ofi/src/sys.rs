@@ -16,7 +16,7 @@ use mca_core::machine::PciAddress;
 
 pub(crate) use bindings::*;
 
-use crate::LIBRARY;
+pub(crate) const LIBRARY: &str = "transport_ofi_library";
 
 pub(crate) const fn version(major: u32, minor: u32) -> u32 {
     major << 16 | minor

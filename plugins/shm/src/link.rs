@@ -271,7 +271,7 @@ impl Link for ShmLink {
     }
 
     fn abilities(&self) -> Abilities {
-        let mut abilities = Abilities::frames(ring::MAX_BODY);
+        let mut abilities = Abilities::frames(crate::ways::MAX_BODY);
         abilities.copies_on_cpu = true;
         abilities.paces_gets = true;
         abilities.atomics = true;

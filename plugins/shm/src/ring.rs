@@ -24,10 +24,9 @@ use crate::bell::Summons;
 use crate::job::Job;
 use crate::mapping::Mapping;
 use crate::single_copy::Gate;
-use crate::ways::{Advice, UNTIMED, Way, Ways};
+use crate::ways::{Advice, MAX_BODY, UNTIMED, Way, Ways};
 
-/// The longest frame that any ring takes, and the longest that a large one does.
-pub(crate) const MAX_BODY: usize = 32 << 10;
+/// The longest frame that a large ring takes.
 pub(crate) const MAX_LONG: usize = 256 << 10;
 pub(crate) const MIN_SIZE: usize = 128 << 10;
 pub(crate) const MAX_SIZE: usize = 64 << 20;

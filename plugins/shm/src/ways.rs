@@ -6,8 +6,8 @@
 
 use std::time::Duration;
 
-use crate::ring::MAX_BODY;
-
+/// The longest frame that any ring takes. Up to this length the kernel is never asked to copy.
+pub(crate) const MAX_BODY: usize = 32 << 10;
 /// Up to this length a frame goes through the cache, and is not timed.
 pub(crate) const UNTIMED: usize = 1 << 10;
 

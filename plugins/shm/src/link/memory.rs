@@ -18,8 +18,8 @@ use slab::Slab;
 
 use super::ShmLink;
 use crate::mapping::Mapping;
-use crate::ring::MAX_BODY;
 use crate::single_copy::{self, Gate};
+use crate::ways::MAX_BODY;
 use crate::ways::Ways;
 
 /// The first byte of a key. A word follows: an address, or the number of a region's export.
