@@ -62,7 +62,7 @@ pub(crate) fn devices_give_way(params: &Params) -> bool {
         let name = format!("transport_{stem}_include");
         layer(&name) > Some(Layer::Runtime) && params.text(&name) != Some("")
     };
-    let stems = ["nic", "rdma_nic", "rdma_subnet", "tcp_if"];
+    let stems = ["nic", "rdma_nic", "rdma_subnet"];
     layer(NET_DEVICES) == Some(Layer::Runtime)
         && (stems.into_iter().any(is_users) || std::env::var_os("UCX_NET_DEVICES").is_some())
 }

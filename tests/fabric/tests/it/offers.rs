@@ -76,6 +76,10 @@ fn a_runtimes_default_devices_give_way_to_a_users_list() {
         listed(&Ucx.predict(&machine(), &params_above(base, settings)))
     };
     assert_eq!(under(&[]), "ib/mlx5_0:1");
+    assert_eq!(
+        under(&[("transport_tcp_if_include", "eth0")]),
+        "ib/mlx5_0:1"
+    );
     assert!(under(&[("transport_nic_include", "mlx5_1")]).contains("ib/mlx5_1:1"));
 }
 
