@@ -3,4 +3,5 @@
 mod light;
 mod orbit;
 mod support;
+mod tutorials;
 mod vendor;
