@@ -10,8 +10,8 @@ use std::time::Duration;
 use mca_core::link::Span;
 
 use self::deadlines::Deadlines;
-pub(crate) use self::slot::{ALLOCATES, CLAIMS, Extra, FORFEITED, RECALLED, Slot, Stage};
-use self::slot::{EXPIRED, ORPHAN, RELEASED, TIMED};
+pub(crate) use self::slot::{ALLOCATES, CLAIMS, Extra, RECALLED, Slot, Stage};
+use self::slot::{EXPIRED, FORFEITED, ORPHAN, RELEASED, TIMED};
 use crate::buffer::Buffer;
 use crate::completion::Output;
 use crate::error::TransferError;
@@ -273,6 +273,12 @@ impl Requests {
         let index = self.insert_failed(Buffer::default(), error).index;
         self[index].cookie = cookie;
         index
+    }
+
+    /// Has a request end as cancelled, however it finishes and however long that takes.
+    pub(crate) fn forfeit(&mut self, index: u32) {
+        self.stop_timer(index);
+        self[index].flags |= FORFEITED;
     }
 
     /// Takes a request out of the caller's sight. It is freed when it has finished.

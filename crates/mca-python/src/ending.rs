@@ -52,7 +52,8 @@ impl Drop for Shared {
 /// Cancels a receive, and waits until no message is arriving in its buffer.
 pub(crate) fn free_buffer(mut receive: Pending) {
     receive.forfeit();
-    if receive.test().is_none() && !IS_FAILING.load(Relaxed) {
+    // SAFETY: it may be called at any time. It is false once the program has ended, and cannot use the buffer again.
+    if receive.test().is_none() && unsafe { pyo3::ffi::Py_IsInitialized() } != 0 {
         without_gil(|| {
             if wait_in_destructor(&mut receive).is_none() {
                 receive.recall();

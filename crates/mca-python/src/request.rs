@@ -6,6 +6,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll, Waker};
+use std::thread::{self, ThreadId};
 use std::time::{Duration, Instant};
 
 use mca_runtime::foreign::Loan;
@@ -40,12 +41,12 @@ struct Inner {
 
 enum State {
     UnderWay(Pending),
-    /// A thread waits for it, and is to end it in this way.
-    Lent(Option<End>),
+    /// This thread waits for it, and is to end it in this way.
+    Lent(ThreadId, Option<End>),
     Over(Result<Py<Status>, TransferError>),
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum End {
     Cancel,
     Recall,
@@ -98,8 +99,8 @@ impl Request {
     fn end(&self, py: Python<'_>, how: End) {
         let mut inner = self.inner();
         match &mut inner.state {
-            State::Lent(end) => {
-                *end = Some(how);
+            State::Lent(_, end) => {
+                *end = Some(how).max(*end);
                 return self.is_called_off.store(true, Relaxed);
             }
             State::UnderWay(pending) if how == End::Recall => pending.recall(),
@@ -111,11 +112,10 @@ impl Request {
             State::UnderWay(_) => {
                 inner.state = State::Over(Err(TransferError::Cancelled));
                 inner.loan = None;
-                inner.waker.iter().for_each(Waker::wake_by_ref);
             }
             State::Over(_) => {}
         }
-        inner.waker = None;
+        inner.waker.take().into_iter().for_each(Waker::wake);
         drop(inner);
         settle(py);
     }
@@ -124,9 +124,15 @@ impl Request {
         self.kind == Kind::Receive && matches!(self.inner().state, State::UnderWay(_))
     }
 
+    fn is_received_elsewhere(&self) -> bool {
+        self.kind == Kind::Receive
+            && matches!(self.inner().state, State::Lent(by, _) if by != thread::current().id())
+    }
+
     /// Waits with the lock free, until it is over, the time has run out, or another thread has called it off.
     fn wait_once(&self, py: Python<'_>, limit: Duration) -> PyResult<()> {
-        let state = std::mem::replace(&mut self.inner().state, State::Lent(None));
+        let lent = State::Lent(thread::current().id(), None);
+        let state = std::mem::replace(&mut self.inner().state, lent);
         let State::UnderWay(mut pending) = state else {
             self.inner().state = state;
             return Err(errors::usage(
@@ -147,7 +153,7 @@ impl Request {
             unfinished => unfinished.map(drop),
         };
         drop(inner);
-        if let State::Lent(Some(how)) = lent {
+        if let State::Lent(_, Some(how)) = lent {
             self.end(py, how);
         }
         raised
@@ -181,13 +187,20 @@ impl Request {
 
     fn cancel(&self, py: Python<'_>) -> PyResult<()> {
         let mut raised = Ok(());
-        while self._forfeit(py)? {
-            if let Err(error) = self.wait_once(py, Duration::MAX) {
-                raised = raised.and(Err(error));
+        loop {
+            let waited = if self._forfeit(py)? {
+                self.wait_once(py, Duration::MAX)
+            } else if self.is_received_elsewhere() {
+                py.detach(|| thread::sleep(Duration::from_millis(1)));
+                py.check_signals()
+            } else {
+                return raised;
+            };
+            raised = raised.and(waited);
+            if raised.is_err() {
                 self._recall(py);
             }
         }
-        raised
     }
 
     /// Cancels it without waiting, and says whether a message is still arriving in its buffer.
@@ -237,7 +250,8 @@ impl Request {
 
 impl Drop for Request {
     fn drop(&mut self) {
-        let state = std::mem::replace(&mut self.inner().state, State::Lent(None));
+        let over = State::Over(Err(TransferError::Cancelled));
+        let state = std::mem::replace(&mut self.inner().state, over);
         match (state, self.kind) {
             (State::UnderWay(pending), Kind::Act) => pending.detach(),
             (State::UnderWay(pending), Kind::Receive) => free_buffer(pending),

@@ -135,7 +135,27 @@ def cancel_a_task(requests):
     asyncio.run(main())
 
 
-@pytest.mark.parametrize("end", [lambda it: it[0].cancel(), list.clear, cancel_a_task])
+def cancel_under_a_task(requests):
+    async def main():
+        task = asyncio.ensure_future(requests[0])
+        await asyncio.sleep(0.01)
+        requests[0].cancel()
+        with pytest.raises(mca.Cancelled):
+            await task
+
+    asyncio.run(main())
+
+
+def cancel_under_a_thread(requests):
+    pool = ThreadPoolExecutor(2)
+    next(as_completed(pool.submit(requests[0].wait) for _ in range(2)))
+    requests[0].cancel()
+    pool.shutdown(wait=False)
+
+
+@pytest.mark.parametrize(
+    "end", [lambda it: it[0].cancel(), list.clear, cancel_a_task, cancel_under_a_task, cancel_under_a_thread]
+)
 def test_a_message_that_has_begun_to_arrive_is_out_of_the_buffer_once_its_receive_is_ended(end):
     with mca.open_endpoint(transport="tcp") as near, mca.open_endpoint(transport="tcp") as far:
         near.add_peer(far.card), far.add_peer(near.card)
@@ -146,7 +166,7 @@ def test_a_message_that_has_begun_to_arrive_is_out_of_the_buffer_once_its_receiv
         while not inbox[0]:
             send.done(), requests[0].done()
         with ThreadPoolExecutor(1) as pool:
-            later = pool.submit(lambda: time.sleep(0.2) or send.wait())
+            later = pool.submit(lambda: time.sleep(0.5) or send.wait())
             end(requests)
             inbox[:], again = 2, np.zeros_like(inbox)
             assert far.recv(0, 7, again).nbytes and later.result()

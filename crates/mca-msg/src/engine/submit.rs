@@ -7,7 +7,7 @@ use crate::buffer::Buffer;
 use crate::error::TransferError;
 use crate::message::Request;
 use crate::op::{Kind, Op};
-use crate::requests::{ALLOCATES, CLAIMS, FORFEITED, RECALLED, Stage};
+use crate::requests::{ALLOCATES, CLAIMS, RECALLED, Stage};
 use crate::state::transfer::{Action, Step};
 use crate::wire;
 
@@ -141,7 +141,7 @@ impl Engine {
     /// and with no buffer, once nothing uses that.
     pub fn forfeit(&mut self, request: Request) {
         if (self.state.requests.get(request)).is_some_and(|slot| !slot.is_given_up()) {
-            self.state.requests[request.index].flags |= FORFEITED;
+            self.state.requests.forfeit(request.index);
             self.give_up(request.index, TransferError::Cancelled);
             self.run_pending();
         }

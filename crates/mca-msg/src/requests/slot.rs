@@ -64,7 +64,7 @@ pub(crate) const ALLOCATES: u8 = 1 << 4;
 /// A receive that only sets its message aside.
 pub(crate) const CLAIMS: u8 = 1 << 5;
 /// It has been given up, and the caller waits only for its memory.
-pub(crate) const FORFEITED: u8 = 1 << 6;
+pub(super) const FORFEITED: u8 = 1 << 6;
 /// A task that has yet to hear that it is recalled.
 pub(crate) const RECALLED: u8 = 1 << 7;
 

@@ -34,7 +34,7 @@ impl Requests {
     /// Lets the caller collect the next request whose time has run out, and returns it.
     pub(crate) fn expire_next(&mut self, now: Duration) -> Option<u32> {
         for (request, timeout) in std::mem::take(&mut self.unstarted) {
-            if !self.is_over(request) {
+            if !self.is_over(request) && !self[request.index].is_given_up() {
                 self.stop_timer(request.index);
                 self[request.index].flags |= TIMED;
                 self.deadlines

@@ -7,7 +7,6 @@ use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
 use mca_msg::Completion;
-use mca_msg::engine::Engine;
 
 use super::bell::Bell;
 use super::lock::Turn;
@@ -99,11 +98,18 @@ impl Pending {
     /// As [`Self::drive`] with no limit, where no other thread or task will use the endpoint meanwhile.
     /// A wait that can never end is then found out, as on a plain [`Endpoint`](crate::Endpoint).
     pub fn drive_alone(&mut self, goes_on: impl FnMut() -> bool) -> Option<Completion> {
-        self.ask(Engine::block_on);
+        let users = Arc::clone(&self.users);
+        let (Ok(lock), Some(request)) = (users.shared.lock(), self.request) else {
+            return self.collect();
+        };
+        lock.call(None, |machine| {
+            // A timeout is not known as one until there has been progress.
+            machine.is_stirred = true;
+            machine.endpoint.progress();
+            machine.endpoint.engine().block_on(request);
+        });
         let done = self.drive(Duration::MAX, goes_on);
-        if let Ok(lock) = self.users.shared.lock() {
-            lock.call(None, |machine| machine.endpoint.engine().unblock());
-        }
+        lock.call(None, |machine| machine.endpoint.engine().unblock());
         done
     }
 

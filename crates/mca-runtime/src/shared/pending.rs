@@ -55,12 +55,13 @@ impl Pending {
     }
 
     /// Cancels it as dropping it does, for a caller that can still reach its memory. It ends as
-    /// [`TransferError::Cancelled`], and with no buffer, once nothing uses that memory.
+    /// [`TransferError::Cancelled`], and with no buffer, once nothing uses that memory. One that has
+    /// already timed out stays so.
     pub fn forfeit(&self) {
         self.ask(Engine::forfeit);
     }
 
-    pub(super) fn ask(&self, how: fn(&mut Engine, Request)) {
+    fn ask(&self, how: fn(&mut Engine, Request)) {
         if let Ok((lock, request)) = self.target() {
             lock.call(None, |machine| how(machine.endpoint.engine(), request));
         }
