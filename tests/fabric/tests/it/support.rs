@@ -9,6 +9,7 @@ use mca_core::param::{Params, Registry, Sources};
 use mca_core::{Offer, Opening, Provider};
 use mca_testkit::Namespace;
 use mca_transport_ofi::Ofi;
+use mca_transport_tcp::Tcp;
 use mca_transport_ucx::Ucx;
 
 pub(crate) fn params(settings: &[(&str, &str)]) -> Params {
@@ -19,7 +20,7 @@ pub(crate) fn params_above(base: Sources, settings: &[(&str, &str)]) -> Params {
     let mut registry = Registry::new();
     let selection = <mca_core::TransportFramework as mca_core::Framework>::params();
     registry.add("transport", None, selection);
-    for provider in [&Ucx as &dyn Provider, &Ofi] {
+    for provider in [&Ucx as &dyn Provider, &Ofi, &Tcp] {
         let description = provider.describe();
         registry.add("transport", Some(&description.name), description.params);
     }
