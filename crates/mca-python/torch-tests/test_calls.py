@@ -28,11 +28,16 @@ def finish(work):
 @pytest.mark.parametrize("async_op", [False, True])
 def test_collectives(backend, async_op):
     def program(rank, size):
-        for dtype in torch.bfloat16, torch.float16, torch.float64, torch.int8, torch.complex64:
+        for dtype in torch.bfloat16, torch.float16, torch.float64, torch.complex64:
             # It is not contiguous, and what lies between its items stays.
             table = torch.full((300, 2), rank + 1, dtype=dtype)
             finish(dist.all_reduce(table[:, 0], dist.ReduceOp.AVG, async_op=async_op))
             assert table.tolist() == [[2, rank + 1]] * 300
+        counts = torch.tensor([rank], dtype=torch.int8)
+        with pytest.raises(mca.UsageError, match="an average needs floats"):
+            finish(dist.all_reduce(counts, dist.ReduceOp.AVG, async_op=async_op))
+        finish(dist.all_reduce(counts, async_op=async_op))
+        assert counts.item() == 3
 
         whole = torch.arange(6.0) * (rank + 1)
         own = whole[2 * rank : 2 * rank + 2]
