@@ -18,6 +18,18 @@ pub const ALL: [(&str, Write); 9] = [
     ("virtual-functions-format-3", virtual_functions_format_3),
 ];
 
+/// A small machine as NCCL dumps it, which is not `lstopo`'s format.
+pub const NCCL: &str = r#"<!-- A dump. --><system version="1">
+<cpu numaid="1" affinity="000000f0,00000000">
+  <pci busid="0000:10:00.0" class="0x060400">
+    <pci busid="0000:11:00.0" class="0x030200" vendor="0x10de" device="0x2330"><gpu dev="0"/></pci>
+    <pci busid="0000:12:00.0" class="0x020000" link_speed="16.0 GT/s PCIe" link_width="16">
+      <nic><net name="mlx5_0" port="1" speed="200000"/></nic>
+    </pci>
+  </pci>
+  <nic><net name="eth0" port="0" speed="10000"/></nic>
+</cpu></system>"#;
+
 type Write = fn() -> String;
 
 /// The machine of this name in [`ALL`], in a file that lasts as long as the result.

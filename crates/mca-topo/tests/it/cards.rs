@@ -110,16 +110,7 @@ fn a_paravirtual_nic_takes_the_place_of_its_slave() {
 
 #[test]
 fn nccls_dump_names_its_ports() {
-    let text = r#"<!-- A dump. --><system version="1">
-      <cpu numaid="1" affinity="000000f0,00000000">
-        <pci busid="0000:10:00.0" class="0x060400">
-          <pci busid="0000:11:00.0" class="0x030200" vendor="0x10de" device="0x2330"><gpu dev="0"/></pci>
-          <pci busid="0000:12:00.0" class="0x020000" link_speed="16.0 GT/s PCIe" link_width="16">
-            <nic><net name="mlx5_0" port="1" speed="200000"/></nic>
-          </pci>
-        </pci>
-        <nic><net name="eth0" port="0" speed="10000"/></nic>
-      </cpu></system>"#;
+    let text = mca_testkit::machines::NCCL;
     let machine = Snapshot::parse(text).unwrap().machine;
     assert_eq!(names(&machine, |_| true), ["mlx5_0:1", "eth0"]);
     let port = &machine.nics[0];

@@ -19,8 +19,7 @@ use slab::Slab;
 use super::ShmLink;
 use crate::mapping::Mapping;
 use crate::single_copy::{self, Gate};
-use crate::ways::MAX_BODY;
-use crate::ways::Ways;
+use crate::ways::{MAX_BODY, Ways};
 
 /// The first byte of a key. A word follows: an address, or the number of a region's export.
 const ADDRESS: u8 = 0;
