@@ -130,9 +130,7 @@ impl Engine {
         if std::mem::take(&mut self.state.has_moved) && closing.phase == Phase::Finishing {
             closing.since = None;
         }
-        // The time is stale until the next tick.
-        let since = (!self.next_tick.is_zero()).then(|| *closing.since.get_or_insert(now));
-        is_done || since.is_some_and(|since| now - since > patience)
+        is_done || closing.since.is_some_and(|since| now - since > patience)
     }
 
     fn begin_goodbyes(&mut self, closing: &mut Closing) -> Phase {

@@ -15,7 +15,7 @@ use crate::requests::Stage;
 use crate::state::State;
 use crate::state::bond::{Cut, Path};
 use crate::state::lane::{Lane, Standing};
-use crate::state::peer::Life;
+use crate::state::peer::{Grace, Life};
 use crate::state::transfer::{Owner, Verb, Wanted, Work};
 use crate::wire;
 
@@ -294,8 +294,8 @@ impl State {
             }
             self.suspect(peer, &format!("over {}: {error}", self.ports[link].name));
         }
-        if let Life::Leaving { until, .. } = &mut self.peers[peer].life {
-            *until = self.now + if has_witness { SECOND_OPINION } else { GRACE };
+        if let Life::Leaving { grace, .. } = &mut self.peers[peer].life {
+            *grace = Grace::new(if has_witness { SECOND_OPINION } else { GRACE });
         }
     }
 }

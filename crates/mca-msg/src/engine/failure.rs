@@ -2,6 +2,7 @@
 //! requests' buffers handed back.
 
 use std::fmt::Display;
+use std::time::Duration;
 
 use mca_core::link::LinkError;
 use mca_core::log;
@@ -12,7 +13,7 @@ use crate::message::Peer;
 use crate::requests::Stage;
 use crate::state::State;
 use crate::state::departed::Departure;
-use crate::state::peer::Life;
+use crate::state::peer::{Grace, Life};
 use crate::state::transfer::Owner;
 use crate::state::waits::Phase;
 use crate::wire;
@@ -211,17 +212,26 @@ impl State {
             } if was_suspect || cause == Cause::Closed => {}
             _ => return,
         }
-        let (error, until) = (them.error(peer, cause, detail), self.now + GRACE);
+        let (error, grace) = (them.error(peer, cause, detail), Grace::new(GRACE));
         // Peers that close together hang up on each other.
         if self.closing.is_none() {
             log!(self.settings.log, INFO, "{error}");
         }
         them.life = Life::Leaving {
             error,
-            until,
+            grace,
             is_suspect,
         };
         (them.is_clear, self.has_chores) = (false, true);
+    }
+
+    /// Called at each tick, with the time since the last.
+    pub(super) fn spend_grace(&mut self, elapsed: Duration) {
+        for &peer in &self.dying {
+            if let Life::Leaving { grace, .. } = &mut self.peers[peer].life {
+                grace.spend(elapsed);
+            }
+        }
     }
 
     /// Why a dying peer has failed, once nothing more is to be heard from it.
@@ -229,19 +239,19 @@ impl State {
         let them = &mut self.peers[peer];
         if let Life::Leaving {
             error,
-            until,
+            grace,
             is_suspect,
         } = &mut them.life
         {
             if *is_suspect && std::mem::take(&mut them.was_heard) {
-                *until = (self.now + GRACE).max(*until);
+                grace.restart();
             }
             // Its word on each message came before its goodbye. Only the link knows of puts.
             let mut flights = self.flights.iter().map(|(_, flight)| flight);
             let is_done = error.cause() == Some(Cause::Closed)
                 && !flights
                     .any(|it| it.peer == peer && matches!(it.piece.owner, Owner::Operation(_)));
-            if is_done || self.now >= *until {
+            if is_done || grace.is_over() {
                 them.fail();
             }
         }

@@ -60,9 +60,10 @@ impl Engine {
     fn tick(&mut self, now: Duration) -> bool {
         self.next_tick = now + TICK;
         let (now, serial) = (self.stopwatch.read(now), self.state.requests.serial());
-        self.state.now = now;
-        let is_closing = (self.state.closing.as_ref()).is_some_and(|it| it.since.is_none());
-        if is_closing || self.state.requests.has_new_timeouts() {
+        let elapsed = now - std::mem::replace(&mut self.state.now, now);
+        let untimed = (self.state.closing.as_mut()).filter(|it| it.since.is_none());
+        let begins_close = untimed.map(|it| it.since = Some(now)).is_some();
+        if begins_close || self.state.requests.has_new_timeouts() {
             self.stopwatch.begin_deadline();
         }
         self.links.iter_mut().for_each(|slot| slot.link.tick(now));
@@ -73,6 +74,7 @@ impl Engine {
         {
             self.give_up(index, TransferError::TimedOut);
         }
+        self.state.spend_grace(elapsed);
         self.enforce_recalls();
         self.discard_arrivals();
         if now >= self.state.next_scan {

@@ -25,14 +25,44 @@ const MAX_CONTROLS: usize = 1 << 20;
 pub(crate) enum Life {
     #[default]
     Alive,
-    /// It seems to be gone, but what it did last may still be reported until this time.
+    /// It seems to be gone, but what it did last may still be reported for a while.
     Leaving {
         error: TransferError,
-        until: Duration,
+        grace: Grace,
         /// Only a hang-up beside the lead lane says so, and an answer from the peer would disprove it.
         is_suspect: bool,
     },
     Failed(TransferError),
+}
+
+/// A wait for a peer's answer, which may take several of our own polls to get.
+pub(crate) struct Grace {
+    length: Duration,
+    /// `None` until the next tick, since a poll between ticks may follow a pause of any length.
+    spent: Option<Duration>,
+}
+
+impl Grace {
+    /// A pause counts for no more than this, so that a caller that computes still gets a few polls.
+    const LONGEST_STEP: Duration = Duration::from_millis(200);
+
+    pub(crate) fn new(length: Duration) -> Self {
+        let spent = None;
+        Self { length, spent }
+    }
+
+    pub(crate) fn restart(&mut self) {
+        self.spent = None;
+    }
+
+    pub(crate) fn spend(&mut self, elapsed: Duration) {
+        let step = elapsed.min(Self::LONGEST_STEP);
+        self.spent = Some(self.spent.map_or(Duration::ZERO, |spent| spent + step));
+    }
+
+    pub(crate) fn is_over(&self) -> bool {
+        self.spent >= Some(self.length)
+    }
 }
 
 /// A wait in which a peer has given no sign of life.

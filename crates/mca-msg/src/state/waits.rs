@@ -37,8 +37,9 @@ pub(crate) struct Closing {
     pub(crate) phase: Phase,
     /// The first peer that had not taken everything in time.
     pub(crate) stuck: Option<Peer>,
-    /// The peers that it still waits for, and since when nothing has moved.
+    /// The peers that it still waits for.
     pub(crate) peers: Vec<Peer>,
+    /// Since when nothing has moved. Only a tick sets it, since the time is stale between ticks.
     pub(crate) since: Option<Duration>,
 }
 

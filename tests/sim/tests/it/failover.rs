@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use mca_runtime::{Atomic, Cause, LaneState, LaneUse, Match, Op, TransferError};
+use mca_runtime::{Atomic, Cause, Endpoint, LaneState, LaneUse, Match, Op, TransferError};
 use mca_sim::{Cluster, Kind, Memory, Plan};
 
 use crate::{MOMENT, SECOND, cause_of, pattern};
@@ -173,6 +173,38 @@ fn a_reset_does_not_fail_a_peer_that_computes() {
     cluster.net().break_connection(0, 0, 1, true);
     cluster.on(1, |_| cluster.run_for(100 * SECOND));
     assert!(carry(&cluster, 8) < SECOND);
+}
+
+#[test]
+fn a_reset_does_not_fail_the_peer_of_a_caller_that_computes() {
+    // A blocking call polls before it reads the clock, and a caller may look only now and then.
+    for (reports_death, blocks) in [(true, true), (true, false), (false, true), (false, false)] {
+        let mut plan = with_standbys(2);
+        for kind in &mut plan.lanes {
+            (kind.abilities.reports_death, kind.abilities.holds_frames) = (reports_death, true);
+        }
+        let cluster = Cluster::new(&plan, 0);
+        carry(&cluster, 8);
+        cluster.on(0, |it| {
+            let compute = |it: &mut Endpoint| {
+                cluster.run_for(3 * SECOND);
+                it.progress();
+            };
+            compute(it);
+            // The watch comes after the lanes.
+            let lane = if reports_death { 0 } else { plan.lanes.len() };
+            cluster.net().break_connection(lane, 0, 1, true);
+            if blocks {
+                cluster.run_for(3 * SECOND);
+                let op = Op::recv(Match::new(1, 7), vec![0]).timeout(SECOND);
+                let receive = it.submit(op);
+                assert_eq!(it.wait(receive).result, Err(TransferError::TimedOut));
+            }
+            (0..5).for_each(|_| compute(it));
+            assert_eq!(it.failure(1), None, "{reports_death}, {blocks}");
+        });
+        carry(&cluster, 8);
+    }
 }
 
 #[test]
