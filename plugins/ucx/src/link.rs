@@ -59,6 +59,8 @@ struct Connection {
     broken: bool,
     /// Whether UCX has been asked for an endpoint.
     was_opened: bool,
+    /// Whether memory has ever been lent to UCX for it, or to the peer by a key.
+    has_lent: bool,
 }
 
 pub(crate) struct UcxLink {
@@ -345,6 +347,7 @@ impl Link for UcxLink {
             Ok(message) => message,
             Err(answer) => return answer,
         };
+        self.note_loan(peer);
         // SAFETY: the caller lends `body` on the same terms.
         unsafe {
             let (copied, lent) = match !self.caches || self.can_register(body) {

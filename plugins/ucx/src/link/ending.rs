@@ -16,8 +16,15 @@ const MAX_RETIRED: usize = 32;
 const CLOSE_TIME: Duration = Duration::from_secs(5);
 
 impl UcxLink {
+    pub(super) fn note_loan(&mut self, index: PeerIndex) {
+        if let Some(peer) = self.peers.get(index) {
+            peer.own.has_lent = true;
+        }
+    }
+
     /// Stops hearing a peer, and asks for all that was lent for it.
     pub(super) fn cut(&mut self, index: PeerIndex) {
+        let was_heard = self.peers.get(index).is_some_and(|peer| peer.was_heard);
         let Some(peer) = self
             .peers
             .cut(index, &mut self.inbox.sequencer.borrow_mut())
@@ -28,7 +35,7 @@ impl UcxLink {
         if endpoint.is_null() {
             return;
         }
-        if self.lends {
+        if self.lends && (peer.has_lent || was_heard) {
             for pending in self
                 .pending
                 .iter_mut()
@@ -53,9 +60,10 @@ impl UcxLink {
         })
     }
 
-    /// UCX's TCP transport uses freed memory if it is closed with a write half done, and the peer
-    /// then closes too. With nothing lent, the endpoint can wait for the peer to go first, or at
-    /// least for its writes to be long past.
+    /// Leaves an endpoint with nothing lent open, until the peer goes or its last operations are long past.
+    ///
+    /// A forced close is unsafe in two states. UCX's TCP uses freed memory if a write is half done and the peer then
+    /// closes too. Its UD, by which cards connect, keeps an unanswered request that it aborts on resending.
     pub(super) fn retire(&mut self, index: PeerIndex, endpoint: sys::ucp_ep_h) {
         for pending in self.pending.iter_mut().filter(|it| it.peer == Some(index)) {
             pending.retired = endpoint;

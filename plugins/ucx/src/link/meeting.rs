@@ -1,7 +1,7 @@
 //! Meeting a peer, for the first time or anew.
 //!
 //! UCX joins the nth endpoint that one worker makes for another to the nth in return. So each end
-//! makes exactly one between two renewals, if only to close it. Otherwise a new endpoint would be
+//! makes exactly one between two renewals, if only to retire it. Otherwise a new endpoint would be
 //! joined to one that its peer has given up.
 
 use std::ptr;
@@ -10,7 +10,6 @@ use mca_core::link::sequence::unseal;
 use mca_core::link::{Identity, LinkError, PeerIndex};
 use mca_sys::note_shortage;
 
-use super::request::Purpose;
 use super::{ADDRESS_FORMAT, Connection, UcxLink};
 use crate::sys;
 
@@ -29,11 +28,9 @@ impl UcxLink {
             .ok_or_else(|| LinkError::new("its ucx address is damaged, or from another version"))?;
         if let Some(at) = self.unopened.iter().rposition(|&other| other == peer) {
             self.unopened.remove(at);
-            match self.open_endpoint(address) {
-                Ok(endpoint) if self.lends => self.close(None, endpoint, Purpose::Nothing),
-                Ok(endpoint) => self.retire(peer, endpoint),
-                // It has been counted all the same.
-                Err(_) => {}
+            // One that fails has been counted all the same.
+            if let Ok(endpoint) = self.open_endpoint(address) {
+                self.retire(peer, endpoint);
             }
         }
         let outbound = self.inbox.sequencer.borrow_mut().add(peer, identity, salt);
@@ -42,6 +39,7 @@ impl UcxLink {
             endpoint: ptr::null_mut(),
             broken: false,
             was_opened: false,
+            has_lent: false,
         };
         self.peers.add(peer, outbound, connection);
         Ok(())

@@ -60,6 +60,7 @@ impl UcxLink {
         if !peer.has_room() {
             return Err(Outcome::Full);
         }
+        peer.own.has_lent = true;
         let endpoint = peer.own.endpoint;
         // Over TCP nothing else checks bounds.
         let (address, key) = self.keys.locate(target, len).map_err(|error| {
@@ -146,6 +147,7 @@ impl RemoteMemory for UcxLink {
     ) -> Result<(), LinkError> {
         // Closing this endpoint is what cuts the peer off later.
         self.connected(peer);
+        self.note_loan(peer);
         let Registration { handle, span } = self.registrations.get_mut(registered)?;
         let (context, mut packed, mut len) = (&self.context, ptr::null_mut(), 0);
         let place = [span.start().addr(), span.len()].map(|word| (word as u64).to_le_bytes());

@@ -64,3 +64,29 @@ fn a_peer_is_not_drained_while_ucx_holds_a_request_and_asking_does_not_wait() {
     link.context.library.api.ucp_request_check_status = real;
     link.remove_peer(1);
 }
+
+#[test]
+fn an_endpoint_that_may_be_connecting_is_closed_only_to_take_memory_back() {
+    let (Some(mut link), Some(other)) = (open(0, false), open(1, false)) else {
+        return;
+    };
+    let mut bytes = [0u8; 64];
+    // SAFETY: the bytes outlive the registration.
+    let lent = unsafe { link.register(Span::new(bytes.as_mut_ptr(), 64), Access::Write) }.unwrap();
+    let mut is_left_open = |salt, act: &dyn Fn(&mut UcxLink)| {
+        let before = link.retired.len();
+        assert!(link.renew_peer(1, identity(1), &other.address(), salt));
+        act(&mut link);
+        link.cut(1);
+        let is_left_open = link.retired.len() > before;
+        link.remove_peer(1);
+        is_left_open
+    };
+    assert!(is_left_open(1, &|link| assert!(link.send(1, [0, 0], &[]))));
+    assert!(!is_left_open(2, &|link| link
+        .export(lent, 1, &mut Vec::new())
+        .unwrap()));
+    // One that was never used has its endpoint made at the next renewal.
+    assert!(!is_left_open(3, &|_| {}) && is_left_open(4, &|_| {}));
+    link.deregister(lent);
+}
