@@ -72,9 +72,10 @@ impl Network {
         cluster[*self.ends.first()?].subnets().find(is_everywhere)
     }
 
-    /// The line rate of a usual port.
+    /// The line rate of a usual port, if most state theirs.
     pub(super) fn rate(&self, cluster: &Cluster) -> Option<u64> {
-        median(self.ends.iter().filter_map(|&end| cluster[end].rate))
+        let rates = self.ends.iter().filter_map(|&end| cluster[end].rate);
+        median(rates.clone()).filter(|_| 2 * rates.count() > self.ends.len())
     }
 
     pub(super) fn is_inner(&self, cluster: &Cluster) -> bool {

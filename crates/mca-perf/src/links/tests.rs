@@ -148,6 +148,14 @@ fn a_slower_card_is_a_fault_and_a_few_faster_ones_are_not() {
 }
 
 #[test]
+fn the_only_port_that_states_a_rate_does_not_speak_for_its_network() {
+    let mut model = Model::new(3, 1);
+    assert!(model.run().text.contains("800 Mb/s"));
+    (0..2).for_each(|host| model.port(host, 0).rate = None);
+    assert!(!model.run().text.contains("800 Mb/s"));
+}
+
+#[test]
 fn two_hosts_name_the_side_that_they_can_and_else_both_ends() {
     for (fault, expected) in [
         (Fault::Walled, &["one_way n1 eth1"][..]),
