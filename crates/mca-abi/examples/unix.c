@@ -173,7 +173,12 @@ static void predict(const mca_query *query, mca_reply *reply) {
 
 static void open_link(const mca_query *query, const mca_offer *offer, const mca_identity *identity, mca_reply *reply) {
     (void)offer;
-    size_t frame_size = (size_t)mca_value_of(query, "transport_unix_frame_size")->number;
+    const mca_value *setting = mca_value_of(query, "transport_unix_frame_size");
+    if (!setting) {
+        reply->fail(reply, "its frame_size parameter is not declared under this name");
+        return;
+    }
+    size_t frame_size = (size_t)setting->number;
     struct sockaddr_un address = address_of(identity);
     struct link *link = calloc(1, sizeof *link + frame_size);
     int inbox = datagram_socket();

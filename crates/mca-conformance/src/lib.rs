@@ -26,7 +26,7 @@ mod pattern;
 mod rank;
 mod runner;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::fmt;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -41,6 +41,7 @@ pub struct Suite {
     deadline: Option<Duration>,
     /// By their settings. A library can take long to find its devices, so cases share these.
     contexts: Mutex<HashMap<runner::Settings, Arc<Context>>>,
+    nics: Arc<Mutex<BTreeSet<String>>>,
 }
 
 impl Suite {
@@ -54,6 +55,7 @@ impl Suite {
             light: false,
             deadline: None,
             contexts: Mutex::default(),
+            nics: Arc::default(),
         }
     }
 
@@ -80,6 +82,13 @@ impl Suite {
     pub fn cases() -> impl Iterator<Item = &'static str> {
         let bare = contract::CASES.iter().map(|case| case.0);
         bare.chain(cases::all().map(|case| case.name))
+    }
+
+    /// The NICs that the cases have used so far. All ranks are on one host, so that may be loopback alone.
+    pub fn nics(&self) -> Vec<String> {
+        (self.nics.lock().iter())
+            .flat_map(|nics| nics.iter().cloned())
+            .collect()
     }
 
     /// Runs one case.

@@ -102,6 +102,11 @@ fn run(arguments: Arguments) -> io::Result<ExitCode> {
             }
         }
     }
-    writeln!(out, "{transport}: {passed} passed, {failed} failed")?;
+    let nics = suite.nics().join(", ");
+    let on = if nics.is_empty() { "" } else { " on " };
+    writeln!(
+        out,
+        "{transport}{on}{nics}: {passed} passed, {failed} failed"
+    )?;
     Ok(ExitCode::from(u8::from(failed > 0)))
 }

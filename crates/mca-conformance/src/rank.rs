@@ -1,5 +1,6 @@
 //! One participant in a case, and the side channel through which participants keep in step.
 
+use std::collections::BTreeSet;
 use std::ops::{Deref, DerefMut};
 use std::panic::{Location, resume_unwind};
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
@@ -9,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use mca_runtime::{Card, Context, Endpoint, Match, Peer, Request, TransferError};
 
+use crate::Suite;
 use crate::pattern::{pattern, verify};
 
 const PAUSE: Duration = Duration::from_micros(200);
@@ -17,6 +19,7 @@ const PAUSE: Duration = Duration::from_micros(200);
 pub(crate) struct Stage {
     transport: String,
     light: bool,
+    nics: Arc<Mutex<BTreeSet<String>>>,
     context: Arc<Context>,
     size: u32,
     cards: Vec<OnceLock<Vec<u8>>>,
@@ -26,10 +29,11 @@ pub(crate) struct Stage {
 }
 
 impl Stage {
-    pub(crate) fn new(transport: &str, light: bool, context: Arc<Context>, size: u32) -> Self {
+    pub(crate) fn new(suite: &Suite, context: Arc<Context>, size: u32) -> Self {
         Self {
-            transport: transport.to_owned(),
-            light,
+            transport: suite.transport.clone(),
+            light: suite.light,
+            nics: Arc::clone(&suite.nics),
             context,
             size,
             cards: (0..size).map(|_| OnceLock::new()).collect(),
@@ -149,6 +153,8 @@ impl Rank {
                     .all(|lane| lane.transport == self.stage.transport),
             "peer {peer} is not reached by the transport under test: {lanes:?}"
         );
+        let nics = lanes.into_iter().map(|lane| lane.nic);
+        self.stage.nics.lock().unwrap().extend(nics);
     }
 
     /// Takes the endpoint away, to close or drop it.

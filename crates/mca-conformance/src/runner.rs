@@ -44,7 +44,7 @@ fn context(suite: &Suite, settings: Settings) -> Result<Arc<Context>, String> {
 
 pub(crate) fn run(suite: &Suite, case: &'static Case) -> Result<(), Failure> {
     let context = context(suite, settings(suite, case))?;
-    let stage = Stage::new(&suite.transport, suite.light, context, case.ranks);
+    let stage = Stage::new(suite, context, case.ranks);
     let stage = Arc::new(stage);
     let start = Instant::now();
     let (report, reports) = mpsc::channel();

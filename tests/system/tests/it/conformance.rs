@@ -23,7 +23,9 @@ fn shm_without_single_copy() {
 #[test]
 fn tcp_over_ipv4() {
     let settings = &[("transport_addr_family", "ipv4")];
-    suite("tcp", settings).run().unwrap();
+    let suite = suite("tcp", settings);
+    suite.run().unwrap();
+    assert_eq!(suite.nics(), ["lo"]);
 }
 
 #[test]
