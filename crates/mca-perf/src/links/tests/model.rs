@@ -118,7 +118,7 @@ impl Model {
         let line = self.cluster[link.from]
             .rate
             .min(self.cluster[link.to].rate)
-            .unwrap()
+            .unwrap_or(10_000_000_000)
             / 8;
         let percent = match () {
             () if is_slow => 10,
