@@ -59,8 +59,8 @@ struct Connection {
     broken: bool,
     /// Whether UCX has been asked for an endpoint.
     was_opened: bool,
-    /// Whether memory has ever been lent to UCX for it, or to the peer by a key.
-    has_lent: bool,
+    /// Whether memory may be in use through it, which only a close takes back.
+    may_borrow: bool,
 }
 
 pub(crate) struct UcxLink {

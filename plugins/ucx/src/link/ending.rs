@@ -18,13 +18,12 @@ const CLOSE_TIME: Duration = Duration::from_secs(5);
 impl UcxLink {
     pub(super) fn note_loan(&mut self, index: PeerIndex) {
         if let Some(peer) = self.peers.get(index) {
-            peer.own.has_lent = true;
+            peer.own.may_borrow = true;
         }
     }
 
     /// Stops hearing a peer, and asks for all that was lent for it.
     pub(super) fn cut(&mut self, index: PeerIndex) {
-        let was_heard = self.peers.get(index).is_some_and(|peer| peer.was_heard);
         let Some(peer) = self
             .peers
             .cut(index, &mut self.inbox.sequencer.borrow_mut())
@@ -35,7 +34,7 @@ impl UcxLink {
         if endpoint.is_null() {
             return;
         }
-        if self.lends && (peer.has_lent || was_heard) {
+        if self.lends && peer.may_borrow {
             for pending in self
                 .pending
                 .iter_mut()
@@ -60,7 +59,7 @@ impl UcxLink {
         })
     }
 
-    /// Leaves an endpoint with nothing lent open, until the peer goes or its last operations are long past.
+    /// Leaves an endpoint with nothing lent open, until UCX gives it up or its last operations are long past.
     ///
     /// A forced close is unsafe in two states. UCX's TCP uses freed memory if a write is half done and the peer then
     /// closes too. Its UD, by which cards connect, keeps an unanswered request that it aborts on resending.

@@ -39,7 +39,7 @@ impl UcxLink {
             endpoint: ptr::null_mut(),
             broken: false,
             was_opened: false,
-            has_lent: false,
+            may_borrow: false,
         };
         self.peers.add(peer, outbound, connection);
         Ok(())

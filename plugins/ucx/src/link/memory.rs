@@ -60,8 +60,8 @@ impl UcxLink {
         if !peer.has_room() {
             return Err(Outcome::Full);
         }
-        peer.own.has_lent = true;
         let endpoint = peer.own.endpoint;
+        self.note_loan(target.peer);
         // Over TCP nothing else checks bounds.
         let (address, key) = self.keys.locate(target, len).map_err(|error| {
             self.peers.fail(target.peer, error);

@@ -161,7 +161,8 @@ impl UcxLink {
         // UCX reports a peer's death, and lets its transfers be cut, only through an endpoint of ours.
         while let Some(peer) = self.inbox.take(Sequencer::newly_heard) {
             if let Some(peer) = self.connected(peer) {
-                peer.was_heard = true;
+                // It may send bulk frames, or use a key from before a renewal.
+                (peer.was_heard, peer.own.may_borrow) = (true, true);
             }
         }
         while let Some(landing) = self.inbox.take(Sequencer::landing) {

@@ -83,10 +83,41 @@ fn an_endpoint_that_may_be_connecting_is_closed_only_to_take_memory_back() {
         is_left_open
     };
     assert!(is_left_open(1, &|link| assert!(link.send(1, [0, 0], &[]))));
-    assert!(!is_left_open(2, &|link| link
-        .export(lent, 1, &mut Vec::new())
-        .unwrap()));
+    let export = |link: &mut UcxLink| link.export(lent, 1, &mut Vec::new()).unwrap();
+    assert!(!is_left_open(2, &export));
     // One that was never used has its endpoint made at the next renewal.
     assert!(!is_left_open(3, &|_| {}) && is_left_open(4, &|_| {}));
     link.deregister(lent);
+}
+
+#[test]
+fn a_peer_that_was_heard_is_cut_off_since_it_may_hold_an_older_key() {
+    struct Deaf;
+    // SAFETY: it lends no memory.
+    unsafe impl Sink for Deaf {
+        fn frame(&mut self, _: PeerIndex, _: Head, _: &[u8]) {}
+        fn early_frame(&mut self, _: u64, _: Head, _: &[u8]) {}
+        fn place(&mut self, _: PeerIndex, _: Head, _: usize) -> Option<Span> {
+            None
+        }
+        fn placed(&mut self, _: PeerIndex, _: Head, _: usize) {}
+        fn done(&mut self, _: u64, _: u64) {}
+        fn failed(&mut self, _: PeerIndex, error: LinkError) {
+            panic!("{error}");
+        }
+    }
+    let (Some(mut link), Some(mut other)) = (open(0, false), open(1, false)) else {
+        return;
+    };
+    link.add_peer(1, identity(1), &other.address()).unwrap();
+    other.add_peer(0, identity(0), &link.address()).unwrap();
+    assert!(other.send(0, [0, 0], &[]));
+    let began = std::time::Instant::now();
+    while !link.peers.get(1).unwrap().was_heard {
+        assert!(began.elapsed() < Duration::from_secs(60), "nothing came");
+        other.poll(&mut Deaf);
+        link.poll(&mut Deaf);
+    }
+    link.remove_peer(1);
+    assert!(link.retired.is_empty());
 }
