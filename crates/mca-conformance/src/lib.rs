@@ -84,7 +84,7 @@ impl Suite {
         bare.chain(cases::all().map(|case| case.name))
     }
 
-    /// The NICs that the cases have used so far. All ranks are on one host, so that may be loopback alone.
+    /// The NICs of the lanes in the cases so far. All ranks are on one host, so that may be loopback alone.
     pub fn nics(&self) -> Vec<String> {
         (self.nics.lock().iter())
             .flat_map(|nics| nics.iter().cloned())

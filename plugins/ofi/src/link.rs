@@ -63,7 +63,7 @@ pub(crate) struct OfiLink {
     sequencer: Sequencer<()>,
     peers: Peers<Remote>,
     /// The peers that are cut, and until when their transfers may go on.
-    drains: PeerTable<Duration>,
+    drains: PeerTable<Option<Duration>>,
     stalls: PeerTable<stall::Stall>,
     openings: PeerTable<opening::Opening>,
     addresses: Addresses,
@@ -304,6 +304,9 @@ impl Link for OfiLink {
         while let Some(code) = self.endpoint.next_event() {
             let words = self.endpoint.library.explain(code);
             log!(self.log, INFO, "libfabric reports: {words}");
+        }
+        if !self.drains.is_empty() {
+            self.time_drains(now);
         }
         if !self.openings.is_empty() {
             self.repeat_openings(now);

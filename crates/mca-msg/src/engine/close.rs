@@ -78,7 +78,8 @@ impl Engine {
 
     /// Takes a close as far as it can go. Returns whether it has moved on.
     pub(super) fn advance_close(&mut self) -> bool {
-        let Some(mut closing) = self.state.closing.take() else {
+        // Links start waits of their own here, so they must have been told the time.
+        let Some(mut closing) = self.state.closing.take_if(|_| !self.next_tick.is_zero()) else {
             return false;
         };
         let before = closing.phase;

@@ -61,9 +61,12 @@ impl Engine {
         self.next_tick = now + TICK;
         let (now, serial) = (self.stopwatch.read(now), self.state.requests.serial());
         let elapsed = now - std::mem::replace(&mut self.state.now, now);
-        let untimed = (self.state.closing.as_mut()).filter(|it| it.since.is_none());
-        let begins_close = untimed.map(|it| it.since = Some(now)).is_some();
-        if begins_close || self.state.requests.has_new_timeouts() {
+        if let Some(closing) = &mut self.state.closing
+            && closing.since.is_none()
+        {
+            closing.since = Some(now);
+            self.stopwatch.begin_deadline();
+        } else if self.state.requests.has_new_timeouts() {
             self.stopwatch.begin_deadline();
         }
         self.links.iter_mut().for_each(|slot| slot.link.tick(now));

@@ -61,7 +61,7 @@ impl Grace {
     }
 
     pub(crate) fn is_over(&self) -> bool {
-        self.spent >= Some(self.length)
+        self.spent.is_some_and(|spent| spent >= self.length)
     }
 }
 

@@ -35,7 +35,14 @@ impl OfiLink {
         self.done.retain(|&(peer, ..)| peer != index);
         self.stalls.remove(index);
         self.openings.remove(index);
-        self.drains.insert(index, self.peers.now() + DRAIN_TIME);
+        self.drains.insert(index, None);
+    }
+
+    /// Starts the new drains' deadlines. A peer can be cut long after the last tick.
+    pub(super) fn time_drains(&mut self, now: Duration) {
+        for (_, deadline) in self.drains.iter_mut() {
+            deadline.get_or_insert(now + DRAIN_TIME);
+        }
     }
 
     /// Whether the provider is done with the memory lent for a peer that is cut.
@@ -44,7 +51,7 @@ impl OfiLink {
             return true;
         };
         let is_lent = |task: &Task| task.peer == Some(index) && task.borrows();
-        let is_overdue = !may_wait || self.peers.now() > deadline;
+        let is_overdue = !may_wait || deadline.is_some_and(|it| self.peers.now() > it);
         if is_overdue && self.tasks.iter().any(is_lent) && self.prepare_revocation(index) {
             for number in self.tasks.find(is_lent) {
                 self.revoke(number);
