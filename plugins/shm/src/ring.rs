@@ -112,6 +112,8 @@ pub(crate) struct Ring {
     stamp: u64,
     /// How far the file may have pages.
     touched: usize,
+    /// The most that this lap leaves free after a frame.
+    max_gap: usize,
 }
 
 impl Ring {
@@ -121,6 +123,7 @@ impl Ring {
             position: FIRST as u64,
             stamp: 1 << 63,
             touched: 0,
+            max_gap: 0,
         }
     }
 
@@ -165,7 +168,22 @@ impl Ring {
         unsafe { AtomicU32::from_ptr(self.line(self.position).add(at).cast()) }
     }
 
-    fn start_lap(&mut self) {
+    /// Where the frame after this one starts, unless the lap ends.
+    ///
+    /// The reader's core prefetches past the end of a frame. Without a gap it would take the next frame's lines, and
+    /// the writer would have to fetch them back.
+    #[inline(always)]
+    fn after(&self, position: u64, body: usize) -> u64 {
+        if body <= CELL - PREFIX {
+            return position + CELL as u64;
+        }
+        let gap = usize::from(body > LINE - PREFIX) * (2 * body).min(self.max_gap);
+        (body_at(position, body) + (body + gap) as u64).next_multiple_of(LINE as u64)
+    }
+
+    fn start_lap(&mut self, share: usize) {
+        // Prefetching stops at a page's end, and a small ring needs its room more.
+        self.max_gap = (share / 256).min(PAGE);
         self.position = lap(self.position).wrapping_add(1 << 32) + FIRST as u64;
         self.stamp = self.position >> 32 << STAMP_SHIFT | 1 << 63;
     }
@@ -204,16 +222,6 @@ fn body_at(position: u64, len: usize) -> u64 {
     match len <= SNUG {
         true => position + PREFIX as u64,
         false => (position + CELL as u64).next_multiple_of(LINE as u64),
-    }
-}
-
-/// Where the frame after this one starts, unless the lap ends.
-#[inline(always)]
-fn after(position: u64, body: usize) -> u64 {
-    if body <= CELL - PREFIX {
-        position + CELL as u64
-    } else {
-        (body_at(position, body) + body as u64).next_multiple_of(LINE as u64)
     }
 }
 

@@ -6,6 +6,8 @@
 
 use std::time::Duration;
 
+use crate::ring::MAX_LONG;
+
 /// The longest frame that any ring takes. Up to this length the kernel is never asked to copy.
 pub(crate) const MAX_BODY: usize = 32 << 10;
 /// Up to this length a frame goes through the cache, and is not timed.
@@ -103,7 +105,7 @@ impl Ways {
         let ways = 2 + usize::from(len > MAX_BODY && !self.is_kernel_barred);
         let trial = TRIALS.get(usize::from(class.turn.wrapping_sub(FIRST_TRIAL)));
         let trial = trial.copied().filter(|&way| (way as usize) < ways);
-        let bits = match trial.unwrap_or_else(|| class.best(ways)) {
+        let bits = match trial.unwrap_or_else(|| class.choose(ways, len)) {
             Way::Kernel => 2 | class.best(2) as u32,
             way => way as u32,
         };
@@ -117,6 +119,14 @@ impl Ways {
 }
 
 impl Class {
+    /// A lone trial finds the ring cold, and takes over twice as long as it would in use. So the kernel must win by as
+    /// much, where it also adds a rendezvous to a message that one frame could carry.
+    fn choose(&self, ways: usize, len: usize) -> Way {
+        let [cached, _, kernel] = self.costs;
+        let is_close = len <= MAX_LONG && cached < 2.0 * kernel;
+        self.best(if is_close { 2 } else { ways })
+    }
+
     /// Among the first so many.
     fn best(&self, ways: usize) -> Way {
         let better = |best: usize, way: usize| match self.costs[way] < self.costs[best] {
@@ -152,6 +162,21 @@ mod tests {
         for (micros, best) in [near, far, huge_pages, near].into_iter().zip([0, 1, 2, 0]) {
             assert!(shares(ways, 1 << 20, micros)[best] > 480, "{micros:?}");
             assert!(shares(ways, 16 << 20, huge_pages)[2] > 480);
+        }
+    }
+
+    #[test]
+    fn a_message_that_fits_a_frame_leaves_the_ring_only_for_a_clear_gain() {
+        let (close, far) = ([95, 110, 60], [250, 110, 60]);
+        for (len, micros, best) in [
+            (MAX_LONG, close, 0),
+            (MAX_LONG, far, 2),
+            (1 << 20, close, 2),
+        ] {
+            assert!(
+                shares(&mut Ways::default(), len, micros)[best] > 480,
+                "{len}, {micros:?}"
+            );
         }
     }
 

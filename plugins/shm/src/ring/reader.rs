@@ -161,11 +161,11 @@ impl Reader {
         let (mut position, stamp, size) = (self.position, self.stamp, self.size());
         while count < RUN {
             let len = (self.mark_at(position).load(Acquire) ^ stamp) as usize;
-            if len > SNUG || offset(after(position, len)) > size {
+            if len > SNUG || offset(self.after(position, len)) > size {
                 break;
             }
             frames[count].write(self.frame_at(position, len));
-            position = after(position, len);
+            position = self.after(position, len);
             (ends[count], count) = (position as u32, count + 1);
         }
         // SAFETY: so many have been written.
@@ -196,7 +196,7 @@ impl Reader {
 
     #[inline(always)]
     fn pass(&mut self, len: usize) -> Result<(), Overlong> {
-        let end = after(self.position, len);
+        let end = self.after(self.position, len);
         if offset(end) > self.size() {
             return Err(Overlong);
         }
@@ -240,14 +240,14 @@ impl Reader {
         match (mark >> SHARE_SHIFT) as usize * PAGE {
             0 => self.pass(len)?,
             share => {
-                let end = offset(after(self.position, len));
+                let end = offset(self.after(self.position, len));
                 let touched = self.touched.max(end);
                 self.earlier = self.earlier.wrapping_add(end - FIRST);
                 if touched > share {
                     self.mapping.give_back(share);
                 }
                 self.ring.touched = touched.min(share);
-                self.ring.start_lap();
+                self.ring.start_lap(share);
             }
         }
         Ok(wants_more)

@@ -140,6 +140,26 @@ fn a_ring_that_has_been_read_keeps_to_the_lesser_share() {
 }
 
 #[test]
+fn a_large_ring_takes_its_pages_only_as_traffic_repays_them() {
+    let (mut writer, file) = Writer::create(4 * SIZE, [4 * SIZE; 2]).unwrap();
+    let mut reader = Reader::open(file.try_clone().unwrap()).unwrap();
+    reader.set_share(4 * SIZE);
+    let expected = &mut Expected::default();
+    let mut pass = |len: usize, total: usize| {
+        for serial in 0..total / len {
+            let body = forged_body(writer.position, len, 1 + serial as u64 % 3);
+            assert!(writer.push([0; 2], &body));
+            expected.sent.push_back(([0; 2], body));
+            drain(&mut reader, expected);
+        }
+        resident(&file)
+    };
+    assert!(pass(200, 4 * SIZE) < SIZE / 4);
+    assert!(pass(MAX_BODY, 2 * SIZE) < SIZE + SIZE / 4);
+    assert!((3 * SIZE..=4 * SIZE).contains(&pass(MAX_BODY, 40 * SIZE)));
+}
+
+#[test]
 fn a_frame_whose_writer_stalls_is_previewed_once_and_then_taken_whole() {
     let (mut writer, mut reader, _) = pair(SIZE);
     let (expected, body) = (

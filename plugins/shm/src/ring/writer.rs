@@ -12,13 +12,16 @@ use rustix::io::Result;
 use super::*;
 
 /// A long frame is shown as it is written, so that the reader can copy out one step while the next is
-/// copied in. Shorter steps cost more than they gain.
-const STEP: usize = 16 << 10;
+/// copied in. Shorter steps cost more than they gain. Streamed ones each end with a fence, and are twice as long.
+const STEP: usize = 8 << 10;
 
 /// A burst of small frames would else wait for each line in turn to come back from the reader.
 const AHEAD: usize = 4 * LINE;
 /// While its reader keeps up, a lap of small frames ends here, and so stays in the cache.
 const SHORT_LAP: usize = 128 << 10;
+/// Longer frames go fastest in a lap that outgrows the reader's own cache, which then need not give up each line. But a
+/// new page costs more than many uses of it save, so past this size a ring grows only by an eighth with each full lap.
+const GROWS_FROM: usize = 1 << 20;
 
 pub(crate) struct Writer {
     ring: Ring,
@@ -72,7 +75,7 @@ impl Writer {
             limit: 0,
             dirty_until: 0,
             own_share: share,
-            share: share.min(first).min(size),
+            share: share.min(first).min(size).min(GROWS_FROM),
             consumed: 0,
             refused_at: None,
             called: 0,
@@ -106,13 +109,14 @@ impl Writer {
         (len > UNTIMED).then_some(())?;
         let is_due = len > MAX_BODY || self.timed.0 >= 7 || self.timed.1 != advice;
         self.timed = (if is_due { 0 } else { self.timed.0 + 1 }, advice);
-        (is_due && offset(after(self.position, len)) <= self.touched).then(Instant::now)
+        (is_due && offset(self.after(self.position, len)) <= self.touched).then(Instant::now)
     }
 
     /// As [`Self::push`], for a frame that needs no call and surely has room. False for any other.
     #[inline(always)]
     pub(crate) fn push_quickly(&mut self, head: Head, body: &[u8]) -> bool {
-        let is_quick = body.len() <= LINE - PREFIX && after(self.position, body.len()) < self.limit;
+        let is_quick =
+            body.len() <= LINE - PREFIX && self.after(self.position, body.len()) < self.limit;
         if is_quick {
             prefetch_to_write(self.line(self.position).wrapping_add(AHEAD));
             // SAFETY: there is room for the body.
@@ -171,7 +175,7 @@ impl Writer {
 
     #[inline(always)]
     fn write(&mut self, room: Room, kind: u64, len: usize, fill: impl FnOnce(&Ring)) {
-        let end = after(self.position, len);
+        let end = self.after(self.position, len);
         if end < self.dirty_until && room.has_next {
             self.mark_at(end).store(0, Relaxed);
         }
@@ -199,14 +203,14 @@ impl Writer {
             self.soil();
         }
         self.ring.touched = self.touched.max(offset(self.position)).min(share);
-        self.ring.start_lap();
+        self.ring.start_lap(share);
         (self.share, self.limit) = (share, 0);
     }
 
     /// Whether a body of up to [`Self::longest`] fits and leaves room for other frames, which must not
     /// wait for the reader because of one that could have gone another way.
     pub(crate) fn can_spare(&mut self, len: usize) -> bool {
-        let end = after(self.position, len);
+        let end = self.after(self.position, len);
         let margin = ((self.share - FIRST) / 8).min(MAX_BODY + PAGE);
         if end + (margin as u64) < self.limit {
             return true;
@@ -237,7 +241,7 @@ impl Writer {
 
     #[inline(always)]
     fn room(&mut self, len: usize) -> Option<Room> {
-        let end = after(self.position, len);
+        let end = self.after(self.position, len);
         match end < self.limit {
             true => Some(PLENTY),
             false => self.look_for_room(end),
@@ -277,7 +281,8 @@ impl Writer {
     }
 
     fn next_share(&self) -> usize {
-        let own = self.own_share.min(self.size());
+        let growth = usize::from(offset(self.position) > SHORT_LAP) * self.share / 8 / PAGE * PAGE;
+        let own = (self.own_share.min(self.size())).min((self.share + growth).max(GROWS_FROM));
         match self.flags().readers_share.load(Relaxed) {
             0 => own.min(self.share),
             theirs => own.min(theirs.max(PAGE) / PAGE * PAGE),
@@ -377,13 +382,14 @@ unsafe fn fill(ring: &Ring, head: Head, body: &[u8], streams: bool) {
             (rest.as_ptr()).copy_to_nonoverlapping(into.add(first.len()), rest.len());
             from.copy_to_nonoverlapping(into, first.len());
         } else {
-            while body.len() - done >= 2 * STEP {
-                store(from.add(done), into.add(done), STEP, streams);
+            let step = STEP << u8::from(streams);
+            while body.len() - done >= 2 * step {
+                store(from.add(done), into.add(done), step, streams);
                 if done == 0 {
                     set_head(line, head);
                     ring.field(WHOLE_LEN).store(body.len() as u32, Relaxed);
                 }
-                done += STEP;
+                done += step;
                 (ring.mark()).store(ring.stamp | UNFINISHED | done as u64, Release);
             }
             store(from.add(done), into.add(done), body.len() - done, streams);
