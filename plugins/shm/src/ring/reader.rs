@@ -129,6 +129,11 @@ impl Reader {
             return self.take_other(mark, taker);
         }
         let (head, body) = self.frame(mark as usize);
+        // The next few lines can be on their way while the frame is matched.
+        if body.len() > LINE - PREFIX {
+            let rest = (LINE..PREFIX + body.len()).step_by(LINE).take(4);
+            rest.for_each(|at| prefetch(self.line(self.position).wrapping_add(at)));
+        }
         let wants_more = taker.frame(head, body);
         self.pass(mark as usize).map(|()| wants_more)
     }
@@ -329,5 +334,15 @@ fn way_of(mark: u64) -> Way {
     match mark & STREAMED {
         0 => Way::Cached,
         _ => Way::Streamed,
+    }
+}
+
+#[inline(always)]
+fn prefetch(_line: *const u8) {
+    // SAFETY: a prefetch is a hint, and cannot fault.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T0>(_line.cast());
     }
 }
