@@ -77,6 +77,10 @@ pub(crate) struct ShmLink {
     inlets: Inlets,
     /// How many there are, both ways.
     rings: usize,
+    /// What each may take.
+    share: usize,
+    /// Whether an outgoing one may still take more.
+    is_over_budget: bool,
     /// Neighbours with long gets in either direction, in the order of their turns.
     sharing: VecDeque<PeerIndex>,
     /// Polls left until the sockets are looked at.
@@ -122,6 +126,8 @@ impl ShmLink {
             neighbours: PeerTable::default(),
             inlets: Inlets::default(),
             rings: 0,
+            share: 0,
+            is_over_budget: false,
             sharing: VecDeque::new(),
             countdown: 0,
             all_heard: Instant::now(),
@@ -303,6 +309,7 @@ impl Link for ShmLink {
             gets: Default::default(),
         };
         self.neighbours.insert(peer, Box::new(neighbour));
+        self.count_rings(0);
         match self.roster.add(identity.id, peer) {
             Some(Ok((ring, control))) => {
                 self.unwatch(&control);
@@ -365,7 +372,10 @@ impl Link for ShmLink {
 
     fn tick(&mut self, now: Duration) {
         self.now = now;
-        self.inlets.trim(budget::share(self.rings));
+        self.inlets.trim(self.share);
+        if self.is_over_budget {
+            self.share_out();
+        }
         self.inlets.sweep(now);
         for (_, since) in &mut self.draining {
             since.get_or_insert(now);
@@ -383,7 +393,7 @@ impl Link for ShmLink {
     fn arm(&mut self) -> Sleep {
         let neighbours = self.neighbours.iter_mut();
         let writers = neighbours.filter_map(|(_, them)| Some(them.outgoing.as_mut()?.ring.arm()));
-        self.inlets.trim(budget::share(self.rings));
+        self.inlets.trim(self.share);
         match writers.chain(self.inlets.arm()).min() {
             _ if !self.failures.is_empty() || self.may_free_parked || self.has_share() => Sleep::No,
             Some(Armed::Needless) => Sleep::No,

@@ -30,6 +30,9 @@ use crate::ways::{Advice, MAX_BODY, UNTIMED, Way, Ways};
 pub(crate) const MAX_LONG: usize = 256 << 10;
 pub(crate) const MIN_SIZE: usize = 128 << 10;
 pub(crate) const MAX_SIZE: usize = 64 << 20;
+/// Longer frames go fastest in a lap that outgrows the reader's own cache, which then need not give up each line. But a
+/// new page costs more than many uses of it save, so past this size a ring grows only by an eighth with each full lap.
+pub(crate) const GROWS_FROM: usize = 1 << 20;
 /// Shares are multiples of this.
 pub(crate) const PAGE: usize = 4096;
 const LINE: usize = 64;

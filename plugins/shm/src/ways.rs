@@ -29,12 +29,13 @@ const PERIOD: u8 = 127;
 /// The kernel has two, since the first finds the caches cold.
 const TRIALS: [Way; 4] = [Way::Cached, Way::Streamed, Way::Kernel, Way::Kernel];
 const FIRST_TRIAL: u8 = 3;
-const CLASSES: usize = 7;
+const CLASSES: usize = 8;
 
-/// Lengths within a factor of four are alike. One class ends with [`MAX_BODY`].
+/// Lengths within a factor of four are alike. One class ends with [`MAX_BODY`], and one is split at [`MAX_LONG`].
 #[inline(always)]
 fn class_of(len: usize) -> usize {
-    ((len.saturating_sub(1) >> 9).max(1).ilog2() as usize / 2).min(CLASSES - 1)
+    let quadruplings = (len.saturating_sub(1) >> 9).max(1).ilog2() as usize / 2;
+    (quadruplings + usize::from(len > MAX_LONG)).min(CLASSES - 1)
 }
 
 /// Two bits for each class: whether to stream its frames, and whether to leave them to the kernel.
@@ -119,8 +120,8 @@ impl Ways {
 }
 
 impl Class {
-    /// A lone trial finds the ring cold, and takes over twice as long as it would in use. So the kernel must win by as
-    /// much, where it also adds a rendezvous to a message that one frame could carry.
+    /// A lone trial of the cached way finds the ring cold, and takes over twice as long as it would in use. So at
+    /// lengths that a frame can have, the kernel must beat it by as much.
     fn choose(&self, ways: usize, len: usize) -> Way {
         let [cached, _, kernel] = self.costs;
         let is_close = len <= MAX_LONG && cached < 2.0 * kernel;
@@ -168,6 +169,7 @@ mod tests {
     #[test]
     fn a_message_that_fits_a_frame_leaves_the_ring_only_for_a_clear_gain() {
         let (close, far) = ([95, 110, 60], [250, 110, 60]);
+        assert_ne!(class_of(MAX_LONG), class_of(MAX_LONG + 1));
         for (len, micros, best) in [
             (MAX_LONG, close, 0),
             (MAX_LONG, far, 2),

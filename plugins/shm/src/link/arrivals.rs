@@ -9,7 +9,7 @@ use mca_sys::{explain, has_input, is_out_of_descriptors};
 use rustix::io::{Errno, Result};
 
 use super::delivery::FromStranger;
-use super::{BATCH, Owner, ShmLink, budget};
+use super::{BATCH, Owner, ShmLink};
 use crate::control::{ControlSocket, Note};
 use crate::ring::Reader;
 
@@ -151,7 +151,7 @@ impl ShmLink {
             self.fail(peer, error);
         }
         self.count_rings(1);
-        ring.set_share(budget::share(self.rings));
+        ring.set_share(self.share);
         self.neighbours[peer].incoming = Some(self.inlets.add(peer, ring, control));
     }
 

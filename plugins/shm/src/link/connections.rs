@@ -9,7 +9,7 @@ use mca_sys::{explain, is_out_of_descriptors};
 use rustix::event::{Timespec, epoll};
 use rustix::io::{Errno, Result};
 
-use super::{Outgoing, ShmLink, budget};
+use super::{Outgoing, ShmLink};
 use crate::control::{ControlSocket, Note};
 use crate::ring::Writer;
 
@@ -64,7 +64,7 @@ impl ShmLink {
         if neighbour.outgoing.is_none() && !backing_off {
             let them = neighbour.identity;
             // Until the reader says, it may be hearing from every neighbour.
-            let shares = [2 * self.neighbours.len(), self.rings + 1].map(budget::share);
+            let shares = [2 * self.neighbours.len(), self.rings + 1].map(|it| self.share_among(it));
             let made = Writer::create(self.ring_size, shares).and_then(|(ring, file)| {
                 let control = ControlSocket::connect(them.id)?;
                 control.greet(self.identity.id, them, file.as_fd())?;
@@ -138,7 +138,7 @@ impl ShmLink {
         neighbour
             .incoming
             .inspect(|&number| self.inlets.check(number));
-        (neighbour.outgoing.iter_mut()).for_each(|to| to.set_share(budget::share(self.rings)));
+        (neighbour.outgoing.iter_mut()).for_each(|to| to.set_share(self.share));
         neighbour.has_hung_up |= ended == Some(Errno::CONNRESET);
         if is_short {
             let why = "its process has no file descriptor left; raise its `ulimit -n`";

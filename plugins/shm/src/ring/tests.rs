@@ -157,6 +157,9 @@ fn a_large_ring_takes_its_pages_only_as_traffic_repays_them() {
     assert!(pass(200, 4 * SIZE) < SIZE / 4);
     assert!(pass(MAX_BODY, 2 * SIZE) < SIZE + SIZE / 4);
     assert!((3 * SIZE..=4 * SIZE).contains(&pass(MAX_BODY, 40 * SIZE)));
+    assert!(writer.set_share(SIZE));
+    drain(&mut reader, expected);
+    assert!(resident(&file) <= SIZE);
 }
 
 #[test]

@@ -8,6 +8,7 @@ use std::time::Instant;
 use mca_core::link::{Head, Span};
 use mca_sys::{copy, copy_shared, copy_streaming};
 use rustix::io::Result;
+use rustix::process::{Resource, getrlimit};
 
 use super::*;
 
@@ -19,9 +20,6 @@ const STEP: usize = 8 << 10;
 const AHEAD: usize = 4 * LINE;
 /// While its reader keeps up, a lap of small frames ends here, and so stays in the cache.
 const SHORT_LAP: usize = 128 << 10;
-/// Longer frames go fastest in a lap that outgrows the reader's own cache, which then need not give up each line. But a
-/// new page costs more than many uses of it save, so past this size a ring grows only by an eighth with each full lap.
-const GROWS_FROM: usize = 1 << 20;
 
 pub(crate) struct Writer {
     ring: Ring,
@@ -68,7 +66,9 @@ impl Writer {
     /// A new ring of at most `size`, and the file for its reader. Its share is at most `first` until the
     /// reader has stated one.
     pub(crate) fn create(size: usize, [first, share]: [usize; 2]) -> Result<(Self, OwnedFd)> {
-        let size = size.next_multiple_of(PAGE).clamp(MIN_SIZE, MAX_SIZE);
+        let file_limit = getrlimit(Resource::Fsize).current.unwrap_or(u64::MAX) as usize;
+        let most = file_limit.saturating_sub(SPARE_ROOM) / PAGE * PAGE;
+        let size = (size.next_multiple_of(PAGE).min(most)).clamp(MIN_SIZE, MAX_SIZE);
         let (mapping, file) = Mapping::create(size + SPARE_ROOM)?;
         let writer = Self {
             ring: Ring::new(mapping),
@@ -281,8 +281,11 @@ impl Writer {
     }
 
     fn next_share(&self) -> usize {
-        let growth = usize::from(offset(self.position) > SHORT_LAP) * self.share / 8 / PAGE * PAGE;
-        let own = (self.own_share.min(self.size())).min((self.share + growth).max(GROWS_FROM));
+        let grown = match offset(self.position) > SHORT_LAP {
+            true => (self.share + self.share / 8) / PAGE * PAGE,
+            false => self.share,
+        };
+        let own = self.own_share.min(self.size()).min(grown.max(GROWS_FROM));
         match self.flags().readers_share.load(Relaxed) {
             0 => own.min(self.share),
             theirs => own.min(theirs.max(PAGE) / PAGE * PAGE),

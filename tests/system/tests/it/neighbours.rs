@@ -155,5 +155,5 @@ fn rings_keep_to_the_budget_as_neighbours_come_one_by_one() {
     }
     // Each page is mapped at both its ends.
     let mebibytes = status_number("self", "RssShmem") / 2 / 1024;
-    assert!((4..16).contains(&mebibytes), "{mebibytes} MiB");
+    assert!((4..13).contains(&mebibytes), "{mebibytes} MiB");
 }

@@ -110,6 +110,9 @@ fn a_limit_on_the_size_of_files_is_an_error_and_no_signal() {
     if !is_alone() {
         return;
     }
+    let (mut a, mut b) = End::pair("shm");
+    limit(Resource::Fsize, 1 << 20);
+    a.reach(0, &mut b);
     let (mut a, _b) = End::pair("shm");
     limit(Resource::Fsize, 100 << 10);
     a.send(0, 0, b"");
