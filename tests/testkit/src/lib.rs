@@ -42,22 +42,7 @@ pub fn is_alone_with(variables: &[(String, String)]) -> bool {
         return true;
     }
     let test = std::thread::current();
-    let mut command = std::process::Command::new(std::env::current_exe().expect("it has a path"));
-    // Libraries that other tests have opened leave sockets that it would inherit.
-    #[allow(unsafe_code)]
-    // SAFETY: the closure makes one system call, which takes no pointer.
-    unsafe {
-        command.pre_exec(|| {
-            libc::syscall(
-                libc::SYS_close_range,
-                3,
-                u32::MAX,
-                libc::CLOSE_RANGE_CLOEXEC,
-            );
-            Ok(())
-        });
-    }
-    let output = command
+    let output = clean_command(std::env::current_exe().expect("it has a path"))
         .args([
             "--exact",
             test.name().expect("a test's thread has its name"),
@@ -70,6 +55,25 @@ pub fn is_alone_with(variables: &[(String, String)]) -> bool {
     let said = String::from_utf8_lossy(&output.stdout);
     assert!(said.contains(" 1 passed"), "{}: {said}", output.status);
     false
+}
+
+/// A command that inherits none of the sockets that other tests' libraries have opened. It would keep them listening.
+#[allow(unsafe_code)]
+fn clean_command(program: impl AsRef<std::ffi::OsStr>) -> std::process::Command {
+    let mut command = std::process::Command::new(program);
+    // SAFETY: the closure makes one system call, which takes no pointer.
+    unsafe {
+        command.pre_exec(|| {
+            libc::syscall(
+                libc::SYS_close_range,
+                3,
+                u32::MAX,
+                libc::CLOSE_RANGE_CLOEXEC,
+            );
+            Ok(())
+        });
+    }
+    command
 }
 
 /// How often to repeat something: `thorough` times if `MCATEST_THOROUGH` is set.
