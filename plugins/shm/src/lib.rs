@@ -30,7 +30,7 @@ impl Component for Shm {
         let ring_size = Param::new(
             "ring_size",
             Kind::size(ring::MIN_SIZE as u64..=ring::MAX_SIZE as u64),
-            "4MiB",
+            "2560KiB",
             "The most that the ring to a neighbour takes. With many neighbours it takes less",
         );
         let single_copy = Param::new(
