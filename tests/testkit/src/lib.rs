@@ -42,7 +42,8 @@ pub fn is_alone_with(variables: &[(String, String)]) -> bool {
         return true;
     }
     let test = std::thread::current();
-    let output = clean_command(std::env::current_exe().expect("it has a path"))
+    let mut command = std::process::Command::new(std::env::current_exe().expect("it has a path"));
+    let output = inherit_no_sockets(&mut command)
         .args([
             "--exact",
             test.name().expect("a test's thread has its name"),
@@ -57,10 +58,9 @@ pub fn is_alone_with(variables: &[(String, String)]) -> bool {
     false
 }
 
-/// A command that inherits none of the sockets that other tests' libraries have opened. It would keep them listening.
+/// Keeps a long-lived child from holding open the listeners of other tests' libraries. It then starts by a slower fork.
 #[allow(unsafe_code)]
-fn clean_command(program: impl AsRef<std::ffi::OsStr>) -> std::process::Command {
-    let mut command = std::process::Command::new(program);
+pub fn inherit_no_sockets(command: &mut std::process::Command) -> &mut std::process::Command {
     // SAFETY: the closure makes one system call, which takes no pointer.
     unsafe {
         command.pre_exec(|| {

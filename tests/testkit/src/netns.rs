@@ -31,7 +31,7 @@ impl Namespace {
 
     /// A command that will run inside.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
-        let mut command = crate::clean_command("ip");
+        let mut command = Command::new("ip");
         command.args(["netns", "exec", &self.name]).arg(program);
         command
     }

@@ -212,7 +212,7 @@ pub(crate) fn again(
     prepare: impl FnOnce(&mut Command) -> &mut Command,
 ) -> String {
     let mut command = host.command(std::env::current_exe().unwrap());
-    command
+    mca_testkit::inherit_no_sockets(&mut command)
         .args([
             "--exact",
             "--nocapture",
