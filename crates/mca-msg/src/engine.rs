@@ -35,6 +35,7 @@ mod stream;
 mod submit;
 mod tidy;
 mod waits;
+mod watch;
 
 use std::os::fd::BorrowedFd;
 use std::task::Waker;
@@ -52,6 +53,7 @@ use crate::state::bond::Bond;
 use crate::state::lane::Lane;
 use crate::state::peer::PeerState;
 use crate::state::port::Port;
+use crate::state::watch::Watch;
 use crate::traffic::Observing;
 
 /// For how many spins after its last use a costly link is still polled on each.
@@ -260,7 +262,8 @@ impl Engine {
                     .add_peer(peer, spec.identity, address)
                     .is_ok()
             };
-            (them.links().any(|known| known == link) || add()).then_some(link)
+            (them.links().any(|known| known == link) || add())
+                .then(|| Box::new(Watch::new(link, spec.identity, address)))
         });
         let abilities = them
             .lanes

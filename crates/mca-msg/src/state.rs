@@ -15,6 +15,7 @@ pub(crate) mod spaces;
 pub(crate) mod strangers;
 pub(crate) mod transfer;
 pub(crate) mod waits;
+pub(crate) mod watch;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;

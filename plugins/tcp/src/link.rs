@@ -14,6 +14,7 @@ use mca_core::link::{
 };
 use mca_core::{Opening, log};
 
+use self::arrivals::Members;
 use crate::acceptor::Acceptor;
 use crate::channel::{Accepted, Channel, MAX_BULK, Route, Shared};
 use crate::failure::Fault;
@@ -58,6 +59,7 @@ pub(crate) struct TcpLink {
     /// A peer that has failed is taken out at once.
     peers: PeerTable<Peer>,
     roster: Roster<Accepted>,
+    members: Members,
     /// Whether parked connections may have ended. They are let go before more are accepted.
     may_free_parked: bool,
     failures: Failures,
@@ -121,6 +123,7 @@ impl TcpLink {
             address,
             peers: PeerTable::default(),
             roster: Roster::default(),
+            members: Members::default(),
             may_free_parked: false,
             failures: Failures::default(),
             burst: 1,
@@ -150,6 +153,7 @@ impl TcpLink {
                 format!("tcp cannot reach {address} from {own}, an address of another family");
             return Err(LinkError::new(why));
         }
+        self.members.add(peer, identity.id);
         let identity = identity.salted(salt);
         self.peers.insert(
             peer,
@@ -279,6 +283,7 @@ impl Link for TcpLink {
 
     fn remove_peer(&mut self, peer: PeerIndex) {
         self.take_out(peer, Departure::Closed);
+        self.members.remove(peer);
         self.failures.forget(peer);
         self.shared.finished.retain(|&(other, _)| other != peer);
     }
@@ -346,6 +351,7 @@ impl Link for TcpLink {
 
     fn tick(&mut self, now: Duration) {
         self.shared.now = now;
+        self.hang_up_on_the_removed();
         (self.pause, self.polls_until_epoll) = (0, 0);
         for slot in (0..self.hot.len()).rev() {
             if !std::mem::take(&mut self.hot[slot].sent_since_tick) {
@@ -360,6 +366,7 @@ impl Link for TcpLink {
     }
 
     fn arm(&mut self) -> Sleep {
+        self.hang_up_on_the_removed();
         self.flush();
         (0..self.hot.len()).for_each(|slot| self.unpoll(slot));
         (self.pause, self.polls_until_epoll) = (0, 0);

@@ -239,7 +239,8 @@ impl Net {
     pub(crate) fn has_failed(&self, lane: usize, node: usize, peer: usize) -> bool {
         let (own, other) = (&self.ends[lane][node][peer], &self.ends[lane][peer][node]);
         let is_read = other.frames.iter().all(|frame| frame.salt != own.salt());
-        let is_gone = !own.removed && other.has_ended(own.salt()) && is_read && !other.is_out;
+        let hangs_up = other.removed || other.has_ended(own.salt());
+        let is_gone = !own.removed && hangs_up && is_read && !other.is_out;
         !own.has_reported && (own.broken || is_gone && self.kinds[lane].abilities.reports_death)
     }
 

@@ -67,6 +67,8 @@ pub struct Plan {
     pub nodes: usize,
     /// One to three. Links that cannot report a death get a watch beside them.
     pub lanes: Vec<Kind>,
+    /// Whether the watch has a slow network of its own, and is a standby lane too.
+    pub has_tcp_standby: bool,
     /// Whether the nodes are on one host, and the first lane alone joins them, as shared memory.
     pub is_one_host: bool,
     /// Else, the host of each node. With none, each has its own.
@@ -87,6 +89,7 @@ impl Plan {
         Self {
             nodes: 3,
             lanes: vec![Kind::plain()],
+            has_tcp_standby: false,
             is_one_host: false,
             hosts: Vec::new(),
             is_bound: false,

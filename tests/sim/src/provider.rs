@@ -29,7 +29,10 @@ impl Component for Simulated {
 impl Provider for Simulated {
     fn predict(&self, machine: &Machine, _: &Params) -> Offers {
         let mut offers = Offers::default();
-        for nic in &machine.nics {
+        for (lane, nic) in machine.nics.iter().enumerate() {
+            if self.plan.has_tcp_standby && self.is_watch != (lane == self.plan.lanes.len()) {
+                continue;
+            }
             let mut offer = Offer::new(nic, &nic.name, Fabric::Ethernet);
             offer.address = nic.addresses.first().copied();
             if self.plan.is_one_host {
@@ -66,11 +69,8 @@ pub(crate) fn context(plan: &Plan, net: &Shared, node: usize) -> Context {
     machine.name = format!("node{host}");
     (machine.host_id, machine.memory_id) = (machine.name.clone(), machine.name.clone());
     (machine.addresses_known, machine.cpus) = (true, "0".parse().expect("a CPU list"));
-    for (lane, gigabits) in [100, 100, 60]
-        .into_iter()
-        .enumerate()
-        .take(plan.lanes.len())
-    {
+    let rates = [100, 100, 60].into_iter().take(plan.lanes.len());
+    for (lane, gigabits) in rates.chain(plan.has_tcp_standby.then_some(1)).enumerate() {
         let mut nic = Nic::interface(&format!("sim{lane}"));
         (nic.state, nic.bandwidth) = (PortState::Up, Some(gigabits * 1_000_000_000));
         nic.addresses = vec![
@@ -94,7 +94,14 @@ pub(crate) fn context(plan: &Plan, net: &Shared, node: usize) -> Context {
     .machine(machine)
     .provider(provider(false))
     .provider(provider(true))
-    .set("transport", "sim")
+    .set(
+        "transport",
+        if plan.has_tcp_standby {
+            "sim,tcp"
+        } else {
+            "sim"
+        },
+    )
     .set("transport_spin_time", "0");
     let builder = if plan.is_bound {
         builder.cpus(cpus)

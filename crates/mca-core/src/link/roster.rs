@@ -109,6 +109,14 @@ impl<C> Roster<C> {
         self.departed.push_back(Departed { id, why, was_peer });
     }
 
+    /// Dismisses the strangers whose connections are no longer wanted.
+    pub fn dismiss_parked(&mut self, is_unwanted: impl Fn(&C) -> bool) {
+        let unwanted = self.parked.values().filter(|(_, it)| is_unwanted(it));
+        for id in Vec::from_iter(unwanted.map(|&(id, _)| id)) {
+            self.dismiss(id, Departure::Closed);
+        }
+    }
+
     fn unpark(&mut self, id: u64) -> Option<C> {
         let ticket = take(&mut self.tickets, id)?;
         take(&mut self.parked, ticket).map(|(_, connection)| connection)

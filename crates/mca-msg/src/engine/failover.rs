@@ -8,21 +8,19 @@ use std::time::Duration;
 
 use mca_core::link::LinkError;
 
-use super::{Engine, GRACE};
+use super::Engine;
 use crate::error::Cause;
 use crate::message::Peer;
 use crate::requests::Stage;
 use crate::state::State;
-use crate::state::bond::{Cut, Path};
+use crate::state::bond::{Cut, Path, salt};
 use crate::state::lane::{Lane, Standing};
-use crate::state::peer::{Grace, Life};
 use crate::state::transfer::{Owner, Verb, Wanted, Work};
+use crate::state::watch::Dial;
 use crate::wire;
 
 /// A lane that has worked for this long is not held to its earlier failures.
 const FORGOTTEN: Duration = Duration::from_secs(300);
-/// After a hang-up, how long another lane may take to connect, even if its first packet is lost.
-const SECOND_OPINION: Duration = Duration::from_secs(2);
 /// A lane that has been cut rests for so long before it is tried again, and up to five times as long.
 const REST: Duration = Duration::from_secs(1);
 
@@ -56,8 +54,7 @@ impl Engine {
         let (path, own) = (&mut bond.paths[lane], &mut self.links[link].link);
         own.remove_peer(peer);
         path.cuts += 1;
-        let salt = path.cuts.wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        path.is_removed = !own.renew_peer(peer, bond.identity, &path.address, salt);
+        path.is_removed = !own.renew_peer(peer, bond.identity, &path.address, salt(path.cuts));
         path.tries = if path.was_heard {
             1
         } else {
@@ -71,6 +68,9 @@ impl Engine {
         let renewed = if path.is_removed { 0 } else { wire::RENEWED };
         let flags = wire::LANE_CUT | renewed | path.cuts << wire::CUTS_SHIFT;
         bond.forget(lane);
+        if let Some(watch) = them.watch_on(link) {
+            watch.renew();
+        }
         self.state.forget_keys(peer, lane);
         self.state.tell_of_lane(peer, lane, flags);
     }
@@ -252,8 +252,14 @@ impl State {
     /// Acts on a link's word that it has lost a peer with several lanes.
     pub(super) fn on_lane_failed(&mut self, peer: Peer, lane: usize, error: &LinkError) {
         let them = &mut self.peers[peer];
-        let (lead, watch) = (them.lead, them.watch);
-        let Some((own, path)) = them.path(lane) else {
+        let (lead, link) = (them.lead, them.lanes[lane].link);
+        let watch = them.watch_on(link).filter(|it| it.dial == Dial::Made);
+        let redials = watch.map(|watch| watch.end());
+        let (is_watch, asks_again) = (
+            redials.is_some(),
+            redials == Some(true) && error.is_hang_up(),
+        );
+        let Some((_, path)) = them.path(lane) else {
             return;
         };
         match &mut path.cut {
@@ -263,14 +269,15 @@ impl State {
                 if error.is_hang_up() {
                     path.tries = 0;
                 }
-                them.bond.iter_mut().for_each(|bond| bond.forget(lane));
-                return self.regroup(peer);
+                if !is_watch {
+                    them.bond.iter_mut().for_each(|bond| bond.forget(lane));
+                    return self.regroup(peer);
+                }
             }
             Some(_) => return,
             None => {}
         }
-        let (link, is_down) = (own.link, self.ports[own.link].is_down(self.now));
-        let is_watch = watch == Some(link) && path.cuts == 0;
+        let is_down = self.ports[link].is_down(self.now);
         let was_trusted = lane == lead || is_watch || path.was_heard;
         (path.error, path.is_down[0]) = (Some(error.to_string()), is_down);
         path.has_hung_up = error.is_hang_up();
@@ -279,7 +286,7 @@ impl State {
         let them = &mut self.peers[peer];
         let reports_death = |lane: &Lane| !lane.is_cut() && self.ports[lane.link].reports_death;
         let has_witness = them.lanes.iter().any(reports_death);
-        them.must_answer |= is_watch && !has_witness;
+        them.must_answer |= is_watch && !(has_witness || asks_again);
         // A connection that is open would hang up too.
         let paths = them.bond.iter().flat_map(|bond| &bond.paths);
         let is_watched = (them.lanes.iter().zip(paths).enumerate()).any(|(at, (own, path))| {
@@ -294,8 +301,6 @@ impl State {
             }
             self.suspect(peer, &format!("over {}: {error}", self.ports[link].name));
         }
-        if let Life::Leaving { grace, .. } = &mut self.peers[peer].life {
-            *grace = Grace::new(if has_witness { SECOND_OPINION } else { GRACE });
-        }
+        self.allow_grace(peer, has_witness || asks_again);
     }
 }

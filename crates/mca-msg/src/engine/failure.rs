@@ -171,7 +171,7 @@ impl State {
         let has_parted = !(them.is_alive() || them.is_suspect())
             || (self.closing.as_ref()).is_some_and(|it| it.phase != Phase::Finishing);
         match them.lane_on(link) {
-            None => self.on_watch_failed(peer, &detail, error.is_hang_up()),
+            None => self.on_watch_failed(peer, &detail, error, has_parted),
             Some(lane) if them.bond.is_some() && !has_parted => {
                 self.on_lane_failed(peer, lane, error);
             }

@@ -224,7 +224,11 @@ impl State {
             }
             wire::PING => self.on_ping(peer, name, word),
             wire::STALL => self.on_stall(peer, name, word, body)?,
-            wire::WATCH => {}
+            wire::WATCH => {
+                if let Some(watch) = self.peers[peer].watch_on(self.polled_link) {
+                    watch.redials = 0;
+                }
+            }
             wire::UNMAP => self.on_unmap(peer, name)?,
             wire::UNMAPPED => self.on_unmapped(peer, Some(name)),
             wire::BYE => self.begin_leaving(peer, Cause::Closed, &"it said goodbye", false),

@@ -5,15 +5,17 @@ use std::time::Duration;
 use mca_core::link::Head;
 use mca_core::{Stopwatch, log};
 
-use super::Engine;
+use super::{Engine, GRACE};
 use crate::error::Cause;
 use crate::message::Peer;
 use crate::state::State;
-use crate::state::peer::{Life, PeerState, Silence};
+use crate::state::peer::{Grace, Life, PeerState, Silence};
 use crate::wire;
 
 /// A peer that is waited for is first pinged after this, which is how some links learn that it is dead.
 const PING_INTERVAL: Duration = Duration::from_secs(1);
+/// After a hang-up, how long another connection may take, even if its first packet is lost.
+const SECOND_OPINION: Duration = Duration::from_secs(2);
 
 /// What one scan knows.
 struct Scan {
@@ -127,10 +129,14 @@ impl Engine {
             }
         }
         self.state.has_questions = false;
-        for peer in bonded {
-            if self.state.peers[peer].is_suspect() && self.lane_within_reach(peer).is_some() {
+        for peer in self.state.dying.clone() {
+            if self.state.peers[peer].is_suspect()
+                && (self.lane_within_reach(peer).is_some() || self.has_watch_again(peer))
+            {
                 self.state.clear_suspicion(peer);
             }
+        }
+        for peer in bonded {
             if self.state.peers[peer].is_listening {
                 let goes_on = self.examine(peer);
                 self.state.has_questions |= goes_on;
@@ -177,22 +183,22 @@ impl State {
         }
     }
 
-    pub(super) fn on_watch_failed(&mut self, peer: Peer, detail: &str, is_hang_up: bool) {
-        log!(
-            self.settings.log,
-            INFO,
-            "the watch on peer {peer} has failed, {detail}"
-        );
-        self.peers[peer].must_answer = true;
-        if is_hang_up {
-            self.suspect(peer, &format!("watched {detail} (see transport_watch)"));
-        }
-    }
-
     /// Fails a peer soon, unless it shows that it lives.
     pub(super) fn suspect(&mut self, peer: Peer, detail: &str) {
         self.begin_leaving(peer, Cause::Lost, &detail, true);
         self.ping(peer, wire::ANSWER_ME | wire::SUSPECT);
+    }
+
+    /// Sets how long a suspect has, by whether a new connection may yet speak for it.
+    pub(super) fn allow_grace(&mut self, peer: Peer, has_witness: bool) {
+        if let Life::Leaving {
+            grace,
+            is_suspect: true,
+            ..
+        } = &mut self.peers[peer].life
+        {
+            *grace = Grace::new(if has_witness { SECOND_OPINION } else { GRACE });
+        }
     }
 
     pub(super) fn clear_suspicion(&mut self, peer: Peer) {

@@ -174,18 +174,7 @@ impl Engine {
 
     fn send_controls(&mut self, peer: Peer) -> bool {
         let mut moved = self.pump_stream(peer);
-        let them = &mut self.state.peers[peer];
-        let is_cut = |link| {
-            them.lane_on(link)
-                .is_some_and(|lane| them.lanes[lane].is_cut())
-        };
-        let watch = them.watch.filter(|&link| them.owes_watch && !is_cut(link));
-        them.owes_watch = false;
-        if let Some(watch) = watch {
-            let watch = &mut self.links[watch].link;
-            watch.send(peer, wire::head(wire::WATCH, 0, 0), &[]);
-            watch.flush();
-        }
+        self.dial_watch(peer);
         while let Some((head, body)) = self.state.peers[peer].controls.pop_front() {
             let is_sent = self.transmit(peer, head, &body);
             let them = &mut self.state.peers[peer];

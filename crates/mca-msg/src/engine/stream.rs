@@ -47,7 +47,7 @@ impl State {
     pub(super) fn admit(&mut self, peer: Peer, head: Head, body: &[u8]) -> Option<bool> {
         let ((kind, name, word), them) = (wire::split(head), &mut self.peers[peer]);
         let Some(lane) = them.lane_on(self.polled_link) else {
-            return (kind == wire::WATCH).then_some(false);
+            return (kind == wire::WATCH).then_some(true);
         };
         let bond = them.bond.as_deref_mut()?;
         bond.hear(lane);

@@ -14,6 +14,11 @@ pub(crate) type Lanes = u32;
 /// So much is acknowledged at once. Less waits for a scan.
 const ACKNOWLEDGED_AT: u64 = 256 << 10;
 
+/// What both ends renew a connection with, after so many cuts.
+pub(crate) fn salt(cuts: u64) -> u64 {
+    cuts.wrapping_mul(0x9e37_79b9_7f4a_7c15)
+}
+
 /// The steps by which both ends give a lane's connection up.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Cut {

@@ -11,6 +11,7 @@ use super::bond::{Bond, Path};
 use super::lane::Lane;
 use super::pace::{PerLane, shares};
 use super::transfer::{Emulation, Wanted};
+use super::watch::{Dial, Watch};
 use crate::config::{PeerSpec, Settings};
 use crate::error::{Cause, TransferError};
 use crate::message::{Peer, Place, Request};
@@ -97,9 +98,7 @@ pub(crate) struct PeerState {
     pub(crate) bond: Option<Box<Bond>>,
     /// What its lanes have yet to be asked for, in order.
     pub(crate) undealt: VecDeque<Wanted>,
-    /// The link that reports its death, and whether the connection there has yet to be opened.
-    pub(crate) watch: Option<usize>,
-    pub(crate) owes_watch: bool,
+    pub(crate) watch: Option<Box<Watch>>,
 
     pub(crate) eager_limit: usize,
     /// Eager bytes and RTS frames that may still be sent to it.
@@ -182,7 +181,7 @@ impl PeerState {
     #[cold]
     pub(crate) fn greet(&mut self, is_attended: bool) {
         (self.has_talked, self.is_open) = (true, self.is_listening);
-        self.owes_watch = self.watch.is_some();
+        self.watch.iter_mut().for_each(|it| it.dial = Dial::Owed);
         self.ping = is_attended.then_some(0);
     }
 
@@ -229,7 +228,8 @@ impl PeerState {
     pub(crate) fn has_controls(&self) -> bool {
         !self.controls.is_empty()
             || self.ping.is_some()
-            || self.owes_watch
+            || (self.watch.as_ref())
+                .is_some_and(|it| matches!(it.dial, Dial::Renewing | Dial::Owed))
             || self.bond.as_ref().is_some_and(|bond| bond.is_urgent())
     }
 
@@ -263,7 +263,12 @@ impl PeerState {
 
     /// The watch's link, unless that is a lane's too.
     fn watch_only(&self) -> Option<usize> {
-        (self.watch).filter(|&link| self.lanes.iter().all(|lane| lane.link != link))
+        let link = self.watch.as_ref()?.link;
+        self.lane_on(link).is_none().then_some(link)
+    }
+
+    pub(crate) fn watch_on(&mut self, link: usize) -> Option<&mut Watch> {
+        self.watch.as_deref_mut().filter(|it| it.link == link)
     }
 
     /// Every link that knows it.

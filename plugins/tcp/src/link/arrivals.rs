@@ -1,9 +1,10 @@
 //! What becomes of a connection that has said a good hello.
 
+use std::collections::HashSet;
 use std::io;
 use std::os::fd::AsFd;
 
-use mca_core::link::{Departure, PeerIndex, Sink, Standing};
+use mca_core::link::{Departure, PeerIndex, PeerTable, Sink, Standing};
 use mca_core::log;
 use rustix::net::{self, SendFlags};
 
@@ -11,10 +12,44 @@ use super::TcpLink;
 use crate::acceptor::Caller;
 use crate::channel::{Accepted, Channel};
 use crate::failure::{Fault, hung_up};
+use crate::handshake::Call;
 use crate::inbox::Inbox;
 use crate::sockets::explain;
 
+/// The unsalted ids of the peers that have been added and not removed, whether or not they have failed.
+#[derive(Debug, Default)]
+pub(super) struct Members {
+    by_index: PeerTable<u64>,
+    ids: HashSet<u64>,
+    has_shrunk: bool,
+}
+
+impl Members {
+    pub(super) fn add(&mut self, peer: PeerIndex, id: u64) {
+        self.by_index.insert(peer, id);
+        self.ids.insert(id);
+    }
+
+    pub(super) fn remove(&mut self, peer: PeerIndex) {
+        if let Some(id) = self.by_index.remove(peer) {
+            self.has_shrunk |= self.ids.remove(&id);
+        }
+    }
+
+    /// Whether a call renews a peer that has been removed. Kept, it would show the caller a peer that computes.
+    fn disowns(&self, call: &Call) -> bool {
+        call.salt != 0 && !self.ids.contains(&(call.caller ^ call.salt))
+    }
+}
+
 impl TcpLink {
+    /// Not done by the removal itself, which a renewal may follow.
+    pub(super) fn hang_up_on_the_removed(&mut self) {
+        if std::mem::take(&mut self.members.has_shrunk) {
+            (self.roster).dismiss_parked(|parked| self.members.disowns(&parked.call));
+        }
+    }
+
     /// Says whether more connections may be waiting, which the next poll will take.
     pub(super) fn admit(&mut self) -> bool {
         if self.may_free_parked {
@@ -47,6 +82,7 @@ impl TcpLink {
                 refuse(&accepted);
                 self.fail(peer, &Fault::Io(error));
             }
+            (Standing::Stranger, _) if self.members.disowns(&call) => {}
             (Standing::Stranger, None) => self.park(accepted),
             (Standing::Stranger, Some(error)) => {
                 refuse(&accepted);

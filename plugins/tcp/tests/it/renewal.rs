@@ -121,3 +121,29 @@ fn a_firewall_that_rejects_is_no_hang_up_and_a_closed_port_is() {
     let failure = idle.await_failure();
     assert!(!idle.heard.is_hang_up, "{failure}");
 }
+
+#[test]
+fn an_end_that_has_removed_its_peer_hangs_up_on_a_renewal() {
+    for calls_first in [true, false] {
+        let (mut caller, mut callee) = pair(&[]);
+        renew_one(&mut caller, &callee, 1 << 40);
+        if calls_first {
+            caller.send(1, b"");
+            until(|| {
+                caller.poll();
+                caller.link.settled(0)
+            });
+            (0..1000).for_each(|_| callee.poll());
+            caller.poll();
+        }
+        callee.link.remove_peer(0);
+        callee.link.tick(Duration::ZERO);
+        caller.send(2, b"");
+        until(|| {
+            callee.poll();
+            caller.link.poll(&mut caller.heard);
+            caller.heard.failure.is_some()
+        });
+        assert!(caller.heard.is_hang_up && callee.heard.frames.is_empty());
+    }
+}

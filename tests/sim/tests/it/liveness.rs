@@ -13,12 +13,6 @@ fn kill(cluster: &Cluster, node: usize) {
     cluster.take(node).abort();
 }
 
-fn unwatched() -> Plan {
-    let mut plan = Plan::plain();
-    plan.lanes[0].abilities.reports_death = false;
-    plan
-}
-
 #[test]
 fn a_rank_that_computes_for_an_hour_is_not_dead() {
     let plan = Plan {
@@ -152,34 +146,6 @@ fn a_counter_is_not_waited_for_when_its_peers_have_gone() {
 }
 
 #[test]
-fn a_watch_reports_the_death_that_a_link_cannot() {
-    for wanted in [Match::new(1, 0), Match::any()] {
-        let cluster = Cluster::new(&unwatched(), 0);
-        cluster.on(1, |it| it.send(0, 0, b"last")).unwrap();
-        kill(&cluster, 1);
-        assert!(cluster.on(0, |it| it.recv(wanted, &mut [0; 4])).is_ok());
-        assert_eq!(
-            cause(cluster.on(0, |it| it.recv(wanted, &mut []))),
-            Some(Cause::Lost)
-        );
-        assert!(cluster.now() < SECOND);
-    }
-}
-
-#[test]
-fn a_cut_watch_does_not_fail_a_peer_that_answers() {
-    let cluster = Cluster::new(&unwatched(), 0);
-    cluster.on(0, |it| it.send(1, 0, b"one")).unwrap();
-    cluster.net().cut_watch(0, 1);
-    cluster.run_for(5 * SECOND);
-    assert_eq!(
-        (cause_of(&cluster, 0, 1), cause_of(&cluster, 1, 0)),
-        (None, None)
-    );
-    assert_eq!(cluster.on(0, |it| it.send(1, 0, b"two")), Ok(()));
-}
-
-#[test]
 fn a_link_that_is_slow_to_let_go_keeps_the_buffer_and_holds_up_no_call() {
     let mut plan = Plan::plain();
     plan.lanes[0].drain = 5 * SECOND;
@@ -199,7 +165,10 @@ fn a_link_that_is_slow_to_let_go_keeps_the_buffer_and_holds_up_no_call() {
 }
 
 /// A few milliseconds in the endpoint, then a second of work.
-fn compute_and_look(cluster: &Cluster, request: mca_runtime::Request) -> Option<Duration> {
+pub(crate) fn compute_and_look(
+    cluster: &Cluster,
+    request: mca_runtime::Request,
+) -> Option<Duration> {
     let (start, mut endpoint) = (cluster.now(), cluster.take(0));
     let ended = (0..40).find_map(|_| {
         cluster.net().now += SECOND;
@@ -214,18 +183,6 @@ fn a_timeout_passes_while_the_caller_computes_between_looks() {
     let cluster = Cluster::new(&Plan::plain(), 0);
     let op = Op::recv(Match::new(1, 0), vec![0]).timeout(2 * SECOND);
     let request = cluster.on(0, |it| it.submit(op));
-    assert!(compute_and_look(&cluster, request).is_some_and(|took| took < 5 * SECOND));
-}
-
-#[test]
-fn a_watched_death_is_seen_while_the_caller_computes_between_looks() {
-    let mut plan = Plan::plain();
-    plan.lanes[0].abilities.reports_death = false;
-    let cluster = Cluster::new(&plan, 0);
-    cluster.on(0, |it| it.send(1, 0, b"x")).unwrap();
-    cluster.run_for(10 * MOMENT);
-    let request = cluster.on(0, |it| it.irecv(Match::new(1, 0), vec![0]));
-    cluster.take(1).abort();
     assert!(compute_and_look(&cluster, request).is_some_and(|took| took < 5 * SECOND));
 }
 

@@ -14,6 +14,7 @@ mod requests;
 mod schedule;
 mod shared;
 mod stalls;
+mod watch;
 
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;

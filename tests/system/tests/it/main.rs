@@ -25,6 +25,7 @@ mod regions;
 mod silence;
 mod single_copy;
 mod stats;
+mod watch;
 
 use mca_runtime::{Builder, Card, Endpoint, Match};
 use mca_system::{Launcher, Order, Outcome, Process, on_loopback, pattern, verify};

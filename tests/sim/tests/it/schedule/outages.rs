@@ -34,9 +34,16 @@ impl Outages {
             4 => cluster.net().block(lane, node, peer),
             5..7 => cluster.net().set_cable(lane, pair, true),
             7..9 => {
-                // Without a second link that reports deaths, a reset is one unless the peer answers.
+                // A link that cannot report a death cannot tell a reset either.
                 let is_reset = self.plan.lanes[lane].abilities.reports_death && random.bool();
                 cluster.net().break_connection(lane, node, peer, is_reset);
+            }
+            12 if !self.plan.lanes[0].abilities.reports_death => {
+                cluster.on(node, |_| {
+                    cluster.net().cut_watch(node, peer);
+                    cluster.run_for(time);
+                });
+                cluster.run_for(2 * SECOND);
             }
             9..13 => cluster.run_for(time),
             13 => cluster.on(node, |_| cluster.run_for(time)),
@@ -65,6 +72,7 @@ fn run(seed: u64, has_gpus: bool, has_card_atomics: bool) {
         println!("in place of the seed's own: {plan:?}");
     }
     plan.patience = 1000 * SECOND;
+    plan.has_tcp_standby = !plan.lanes[0].abilities.reports_death && seed.is_multiple_of(2);
     for kind in &mut plan.lanes {
         kind.renews = random.u8(..8) > 0;
     }

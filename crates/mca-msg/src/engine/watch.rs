@@ -1,0 +1,84 @@
+//! Opening the watch, and telling a reset of it from a death.
+//!
+//! A hang-up makes the peer suspect, and the watch is dialled again. The host of a dead peer refuses
+//! that call. The host of one that computes takes it.
+
+use mca_core::link::LinkError;
+use mca_core::log;
+
+use super::Engine;
+use crate::message::Peer;
+use crate::state::State;
+use crate::state::bond::{Cut, salt};
+use crate::state::watch::Dial;
+use crate::wire;
+
+impl Engine {
+    /// Opens the connection, if one is owed.
+    pub(super) fn dial_watch(&mut self, peer: Peer) {
+        let them = &mut self.state.peers[peer];
+        let lane = them.watch.as_ref().and_then(|it| them.lane_on(it.link));
+        let path = them.bond.as_ref().zip(lane).map(|(it, at)| &it.paths[at]);
+        let Some(watch) = them.watch.as_deref_mut() else {
+            return;
+        };
+        let link = &mut self.links[watch.link].link;
+        if watch.dial == Dial::Renewing && link.drain_peer(peer) {
+            link.remove_peer(peer);
+            watch.cuts += 1;
+            if !link.renew_peer(peer, watch.identity, &watch.address, salt(watch.cuts)) {
+                return (them.watch, them.must_answer) = (None, true);
+            }
+            watch.renew();
+        }
+        match path {
+            _ if watch.dial != Dial::Owed => {}
+            Some(path) if path.cut == Some(Cut::Draining) || !path.takes_probes() => {
+                watch.dial = Dial::None;
+            }
+            _ => {
+                watch.dial = Dial::Made;
+                link.send(peer, wire::head(wire::WATCH, 0, 0), &[]);
+                link.flush();
+            }
+        }
+    }
+
+    /// Whether the peer's kernel has taken a new connection, so that the peer lives.
+    pub(super) fn has_watch_again(&mut self, peer: Peer) -> bool {
+        let watch = self.state.peers[peer].watch.as_ref();
+        watch.is_some_and(|it| it.is_redialled() && self.links[it.link].link.settled(peer))
+    }
+}
+
+impl State {
+    /// Acts on the failure of a watch that is no lane's.
+    pub(super) fn on_watch_failed(
+        &mut self,
+        peer: Peer,
+        detail: &str,
+        error: &LinkError,
+        has_parted: bool,
+    ) {
+        log!(
+            self.settings.log,
+            INFO,
+            "the watch on peer {peer} has failed, {detail}"
+        );
+        let them = &mut self.peers[peer];
+        let Some(watch) = them.watch.as_deref_mut() else {
+            return;
+        };
+        let redials = watch.end() && !has_parted;
+        if redials {
+            watch.dial = Dial::Renewing;
+            self.backlog(peer);
+        }
+        let asks_again = redials && error.is_hang_up();
+        self.peers[peer].must_answer |= !asks_again;
+        if error.is_hang_up() {
+            self.suspect(peer, &format!("watched {detail} (see transport_watch)"));
+        }
+        self.allow_grace(peer, asks_again);
+    }
+}

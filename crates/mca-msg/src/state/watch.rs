@@ -1,0 +1,58 @@
+//! The connection that is kept to learn of a peer's death, beside links that cannot report one.
+
+use mca_core::link::Identity;
+
+/// How often in a row it is dialled again in vain. A peer that has dropped us hangs up on each call.
+const REDIALS: u32 = 3;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Dial {
+    /// There is no connection, and none is wanted.
+    None,
+    /// The link has yet to let go of one that has failed.
+    Renewing,
+    Owed,
+    Made,
+}
+
+pub(crate) struct Watch {
+    pub(crate) link: usize,
+    pub(crate) dial: Dial,
+    /// What renews it. One that shares a lane's link is renewed with the lane.
+    pub(crate) identity: Identity,
+    pub(crate) address: Box<[u8]>,
+    pub(crate) cuts: u64,
+    /// How often it has been dialled again since the peer was last heard on it.
+    pub(crate) redials: u32,
+}
+
+impl Watch {
+    pub(crate) fn new(link: usize, identity: Identity, address: &[u8]) -> Self {
+        Self {
+            link,
+            dial: Dial::None,
+            identity,
+            address: address.into(),
+            cuts: 0,
+            redials: 0,
+        }
+    }
+
+    /// Notes that its connection has ended, and says whether another is to follow.
+    pub(crate) fn end(&mut self) -> bool {
+        self.dial = Dial::None;
+        self.redials < REDIALS
+    }
+
+    /// Notes that its link has been given a new salt.
+    pub(crate) fn renew(&mut self) {
+        if self.end() {
+            (self.dial, self.redials) = (Dial::Owed, self.redials + 1);
+        }
+    }
+
+    /// Whether a new connection is under way, or waits for the peer to poll.
+    pub(crate) fn is_redialled(&self) -> bool {
+        self.dial == Dial::Made && self.redials > 0
+    }
+}

@@ -1,0 +1,126 @@
+//! The connection that reports a death, beside lanes that cannot.
+
+use std::sync::Arc;
+
+use mca_runtime::{Cause, Match};
+use mca_sim::{Cluster, Kind, Plan};
+
+use crate::liveness::compute_and_look;
+use crate::{MOMENT, SECOND, cause, cause_of};
+
+/// Pairs that have talked: with one lane and two, whose watch is a standby lane or no lane.
+fn pairs() -> impl Iterator<Item = Arc<Cluster>> {
+    let shapes = [(1, false), (2, false), (1, true), (2, true)];
+    shapes.into_iter().map(|(lanes, has_tcp_standby)| {
+        println!("{lanes} lanes, tcp stands by: {has_tcp_standby}");
+        let mut kind = Kind::plain();
+        kind.abilities.reports_death = false;
+        let plan = Plan {
+            nodes: 2,
+            lanes: vec![kind; lanes],
+            has_tcp_standby,
+            patience: 4000 * SECOND,
+            ..Plan::plain()
+        };
+        let cluster = Cluster::new(&plan.set("base_verbose", -1), 0);
+        talk(&cluster);
+        cluster.run_for(10 * MOMENT);
+        cluster
+    })
+}
+
+fn talk(cluster: &Cluster) {
+    assert_eq!(cluster.on(0, |it| it.send(1, 0, b"x")), Ok(()));
+    let got = cluster.on(1, |it| it.recv_vec(Match::new(0, 0), 1));
+    assert_eq!(got.unwrap().1, b"x");
+}
+
+#[track_caller]
+fn assert_lost_within(cluster: &Cluster, wanted: Match, seconds: u32) {
+    let start = cluster.now();
+    let result = cluster.on(0, |it| it.recv(wanted, &mut []));
+    assert_eq!(cause(result), Some(Cause::Lost));
+    assert!(cluster.now() - start < seconds * SECOND);
+}
+
+#[test]
+fn a_watch_reports_the_death_that_a_link_cannot() {
+    for wanted in [Match::new(1, 0), Match::any()] {
+        for cluster in pairs() {
+            cluster.on(1, |it| it.send(0, 0, b"last")).unwrap();
+            cluster.take(1).abort();
+            assert!(cluster.on(0, |it| it.recv(wanted, &mut [0; 4])).is_ok());
+            assert_lost_within(&cluster, wanted, 1);
+        }
+    }
+}
+
+#[test]
+fn a_death_is_seen_while_the_caller_computes_between_looks() {
+    for cluster in pairs() {
+        let request = cluster.on(0, |it| it.irecv(Match::new(1, 0), vec![0]));
+        cluster.take(1).abort();
+        let took = compute_and_look(&cluster, request);
+        assert!(took.is_some_and(|took| took < 6 * SECOND), "{took:?}");
+    }
+}
+
+#[test]
+fn resets_fail_no_peer_that_answers_and_its_death_is_still_seen() {
+    for cluster in pairs() {
+        for _ in 0..10 {
+            cluster.net().cut_watch(0, 1);
+            cluster.run_for(5 * SECOND);
+            talk(&cluster);
+        }
+        cluster.take(1).abort();
+        assert_lost_within(&cluster, Match::new(1, 0), 1);
+    }
+}
+
+#[test]
+fn resets_fail_no_peer_that_computes() {
+    for cluster in pairs() {
+        for resets in [1, 3, 2] {
+            let receive = cluster.on(0, |it| it.irecv(Match::new(1, 1), vec![0]));
+            cluster.on(1, |it| {
+                for _ in 0..resets {
+                    cluster.net().cut_watch(0, 1);
+                    // Longer than the peer timeout, which silence alone must not bring into force.
+                    cluster.run_for(610 * SECOND);
+                }
+                assert_eq!(it.send(0, 1, b"y"), Ok(()));
+            });
+            cluster.on(0, |it| it.wait(receive)).result.unwrap();
+            cluster.run_for(5 * SECOND);
+            assert_eq!(
+                (cause_of(&cluster, 0, 1), cause_of(&cluster, 1, 0)),
+                (None, None)
+            );
+        }
+    }
+}
+
+#[test]
+fn a_peer_that_dies_in_the_computation_after_a_reset_is_lost() {
+    for cluster in pairs() {
+        let busy = cluster.take(1);
+        cluster.net().cut_watch(0, 1);
+        cluster.run_for(10 * SECOND);
+        assert_eq!(cause_of(&cluster, 0, 1), None);
+        busy.abort();
+        assert_lost_within(&cluster, Match::new(1, 0), 1);
+    }
+}
+
+#[test]
+fn a_peer_whose_host_does_not_take_the_new_call_is_lost() {
+    for cluster in pairs() {
+        let busy = cluster.take(1);
+        let watch = cluster.net().frames_sent.len() - 1;
+        cluster.net().set_cable(watch, [0, 1], false);
+        cluster.net().cut_watch(0, 1);
+        assert_lost_within(&cluster, Match::new(1, 0), 3);
+        busy.abort();
+    }
+}
