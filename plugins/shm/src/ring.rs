@@ -248,3 +248,22 @@ impl Armed {
         }
     }
 }
+
+#[inline(always)]
+fn prefetch(_line: *const u8) {
+    // SAFETY: a prefetch is a hint, and cannot fault.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T0>(_line.cast());
+    }
+}
+
+#[inline(always)]
+fn prefetch_to_write(_line: *const u8) {
+    // SAFETY: a prefetch is a hint, and cannot fault.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::asm!("prefetchw [{}]", in(reg) _line, options(nostack, readonly, preserves_flags));
+    }
+}

@@ -3,36 +3,14 @@
 use std::net::Ipv4Addr;
 use std::time::Instant;
 
+use mca_core::link::Recording;
 use mca_core::param::{Registry, Sources};
-
-use mca_core::link::Span;
 
 use super::*;
 use crate::endpoint::port;
 use crate::sys::Library;
 
 const DRIVER: &str = "tcp;ofi_rxm";
-
-#[derive(Default)]
-struct Heard(Vec<Vec<u8>>);
-
-// SAFETY: it lends no memory.
-unsafe impl Sink for Heard {
-    fn frame(&mut self, _: PeerIndex, _: Head, body: &[u8]) {
-        self.0.push(body.to_vec());
-    }
-    fn early_frame(&mut self, _: u64, _: Head, body: &[u8]) {
-        self.0.push(body.to_vec());
-    }
-    fn place(&mut self, _: PeerIndex, _: Head, _: usize) -> Option<Span> {
-        None
-    }
-    fn placed(&mut self, _: PeerIndex, _: Head, _: usize) {}
-    fn done(&mut self, _: u64, _: u64) {}
-    fn failed(&mut self, _: PeerIndex, error: LinkError) {
-        panic!("{error}");
-    }
-}
 
 fn identity(id: u32) -> Identity {
     Identity::new(id.into(), [id as u8; 16])
@@ -61,14 +39,15 @@ fn open(id: u32, never_closes: bool) -> Option<OfiLink> {
 
 /// Sends a frame, and gives all that its receiver has heard once that is anything.
 fn pass(from: &mut OfiLink, peer: PeerIndex, to: &mut OfiLink, body: &[u8]) -> Vec<Vec<u8>> {
-    let (began, mut heard, mut is_sent) = (Instant::now(), Heard::default(), false);
-    while heard.0.is_empty() {
+    let (began, mut heard, mut is_sent) = (Instant::now(), Recording::default(), false);
+    while heard.frames.is_empty() {
         assert!(began.elapsed().as_secs() < 20, "no progress");
         is_sent = is_sent || from.send(peer, [0, 0], body);
-        from.poll(&mut Heard::default());
+        from.poll(&mut Recording::default());
         to.poll(&mut heard);
     }
-    heard.0
+    assert!(heard.early.is_empty() && heard.failures.is_empty());
+    heard.frames.into_iter().map(|frame| frame.2).collect()
 }
 
 #[test]
@@ -127,21 +106,21 @@ fn first_messages_are_kept_until_a_receipt_covers_them_and_more_than_can_be_kept
         sent += usize::from(a.send(1, [0, 0], &body));
         // The provider goes on, but no receipt is heeded.
         a.progress(None);
-        b.poll(&mut Heard::default());
+        b.poll(&mut Recording::default());
         assert!(sent <= 256);
     }
     assert!(!a.send(1, [0, 0], &body) && !a.settled(1));
     while a.peers.get(1).unwrap().own.flush.is_some() {
-        a.poll(&mut Heard::default());
-        b.poll(&mut Heard::default());
+        a.poll(&mut Recording::default());
+        b.poll(&mut Recording::default());
     }
     assert!(
         a.openings.get(1).is_some(),
         "the receipt covered only the first"
     );
     while !a.settled(1) {
-        a.poll(&mut Heard::default());
-        b.poll(&mut Heard::default());
+        a.poll(&mut Recording::default());
+        b.poll(&mut Recording::default());
     }
     assert!(a.openings.is_empty());
 }

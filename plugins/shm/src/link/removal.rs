@@ -46,10 +46,10 @@ impl ShmLink {
             let from = them
                 .incoming
                 .map(|number| self.inlets.remove(number).control);
-            for control in from.into_iter().chain(them.outgoing.map(|to| to.control)) {
-                self.unwatch(&control);
-                self.count_rings(-1);
-            }
+            let controls =
+                Vec::from_iter(from.into_iter().chain(them.outgoing.map(|to| to.control)));
+            controls.iter().for_each(|control| self.unwatch(control));
+            self.count_rings(-controls.len().cast_signed());
         }
         self.draining.retain(|&(other, _)| other != peer);
         self.sharing.retain(|&other| other != peer);

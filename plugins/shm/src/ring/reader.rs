@@ -336,13 +336,3 @@ fn way_of(mark: u64) -> Way {
         _ => Way::Streamed,
     }
 }
-
-#[inline(always)]
-fn prefetch(_line: *const u8) {
-    // SAFETY: a prefetch is a hint, and cannot fault.
-    #[cfg(target_arch = "x86_64")]
-    unsafe {
-        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-        _mm_prefetch::<_MM_HINT_T0>(_line.cast());
-    }
-}

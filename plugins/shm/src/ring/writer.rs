@@ -416,12 +416,3 @@ unsafe fn store(from: *const u8, into: *mut u8, len: usize, streams: bool) {
         }
     }
 }
-
-#[inline(always)]
-fn prefetch_to_write(_line: *const u8) {
-    // SAFETY: a prefetch is a hint, and cannot fault.
-    #[cfg(target_arch = "x86_64")]
-    unsafe {
-        std::arch::asm!("prefetchw [{}]", in(reg) _line, options(nostack, readonly, preserves_flags));
-    }
-}

@@ -2,7 +2,7 @@
 
 use std::os::fd::AsFd;
 
-use mca_core::link::{Access, RemoteMemory};
+use mca_core::link::{Access, Recording, RemoteMemory};
 use mca_core::param::{Registry, Sources};
 
 use super::*;
@@ -92,20 +92,6 @@ fn an_endpoint_that_may_be_connecting_is_closed_only_to_take_memory_back() {
 
 #[test]
 fn a_peer_that_was_heard_is_cut_off_since_it_may_hold_an_older_key() {
-    struct Deaf;
-    // SAFETY: it lends no memory.
-    unsafe impl Sink for Deaf {
-        fn frame(&mut self, _: PeerIndex, _: Head, _: &[u8]) {}
-        fn early_frame(&mut self, _: u64, _: Head, _: &[u8]) {}
-        fn place(&mut self, _: PeerIndex, _: Head, _: usize) -> Option<Span> {
-            None
-        }
-        fn placed(&mut self, _: PeerIndex, _: Head, _: usize) {}
-        fn done(&mut self, _: u64, _: u64) {}
-        fn failed(&mut self, _: PeerIndex, error: LinkError) {
-            panic!("{error}");
-        }
-    }
     let (Some(mut link), Some(mut other)) = (open(0, false), open(1, false)) else {
         return;
     };
@@ -115,8 +101,8 @@ fn a_peer_that_was_heard_is_cut_off_since_it_may_hold_an_older_key() {
     let began = std::time::Instant::now();
     while !link.peers.get(1).unwrap().was_heard {
         assert!(began.elapsed() < Duration::from_secs(60), "nothing came");
-        other.poll(&mut Deaf);
-        link.poll(&mut Deaf);
+        other.poll(&mut Recording::default());
+        link.poll(&mut Recording::default());
     }
     link.remove_peer(1);
     assert!(link.retired.is_empty());

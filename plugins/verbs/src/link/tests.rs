@@ -9,45 +9,15 @@ use std::os::fd::AsRawFd;
 use std::time::Instant;
 
 use mca_core::Offer;
-use mca_core::link::{Access, Atomic, Imported, Outcome, Registered, Span, Target};
+use mca_core::link::{Access, Atomic, Imported, Outcome, Recording, Registered, Span, Target};
 use mca_core::machine::{Fabric, Gid, GidKind, Machine, Nic};
 use mca_core::param::{Registry, Sources};
 
 use super::*;
 
-#[derive(Default)]
-struct Heard {
-    frames: Vec<(Head, Vec<u8>)>,
-    done: Vec<(u64, u64)>,
-    failures: Vec<(PeerIndex, String)>,
-}
-
-// SAFETY: it lends no memory.
-unsafe impl Sink for Heard {
-    fn frame(&mut self, _: PeerIndex, head: Head, body: &[u8]) {
-        self.frames.push((head, body.to_vec()));
-    }
-
-    fn early_frame(&mut self, _: u64, _: Head, _: &[u8]) {}
-
-    fn place(&mut self, _: PeerIndex, _: Head, _: usize) -> Option<Span> {
-        None
-    }
-
-    fn placed(&mut self, _: PeerIndex, _: Head, _: usize) {}
-
-    fn done(&mut self, token: u64, value: u64) {
-        self.done.push((token, value));
-    }
-
-    fn failed(&mut self, peer: PeerIndex, error: LinkError) {
-        self.failures.push((peer, error.to_string()));
-    }
-}
-
 struct End {
     link: VerbsLink,
-    heard: Heard,
+    heard: Recording,
     identity: Identity,
     opened: Instant,
 }
@@ -74,7 +44,7 @@ impl End {
         let link = VerbsLink::open(&Opening::new(&offer, &machine, &params, identity)).unwrap();
         Self {
             link,
-            heard: Heard::default(),
+            heard: Recording::default(),
             identity,
             opened: Instant::now(),
         }
@@ -127,7 +97,7 @@ fn connect(peer: PeerIndex, a: &mut End, b: &mut End) {
             && b.heard
                 .frames
                 .last()
-                .is_some_and(|frame| *frame == ([1, 2], b"hello".to_vec()))
+                .is_some_and(|frame| frame.1 == [1, 2] && frame.2 == b"hello")
     });
     b.heard.frames.clear();
 }
@@ -257,7 +227,7 @@ fn a_key_is_worthless_once_its_registration_has_ended() {
         !a.heard.failures.is_empty()
     });
     assert!(
-        a.heard.failures[0].1.contains("refused access"),
+        a.heard.failures[0].1.to_string().contains("refused access"),
         "{:?}",
         a.heard.failures
     );
@@ -302,7 +272,7 @@ fn a_receiver_with_no_buffers_stalls_its_sender_and_loses_nothing() {
         b.poll();
         b.heard.frames.len() as u64 == sent
     });
-    assert!(b.heard.frames.iter().map(|(head, _)| head[0]).eq(0..sent));
+    assert!(b.heard.frames.iter().map(|frame| frame.1[0]).eq(0..sent));
 }
 
 #[test]
@@ -389,7 +359,7 @@ fn a_send_to_a_peer_that_has_gone_fails_it_and_wakes_a_sleeper() {
         !a.heard.failures.is_empty()
     });
     assert!(
-        a.heard.failures[0].1.contains("the peer has gone"),
+        a.heard.failures[0].1.to_string().contains("the peer has gone"),
         "{:?}",
         a.heard.failures
     );

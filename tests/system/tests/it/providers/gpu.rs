@@ -6,8 +6,7 @@ use std::ffi::{CStr, c_long};
 use std::os::fd::AsRawFd;
 
 use mca_core::link::{
-    Access, Head, Identity, Link, LinkError, Outcome, PeerIndex, Registered, RemoteMemory, Sink,
-    Span, Target,
+    Access, Identity, Link, LinkError, Outcome, Recording, Registered, RemoteMemory, Span, Target,
 };
 use mca_core::machine::Gpu;
 use mca_runtime::Context;
@@ -24,24 +23,6 @@ const SWITCHES: [(&str, &str); 2] = [
     ("MLX5_SCATTER_TO_CQE", "0"),
     ("FI_CXI_DISABLE_NON_INJECT_RMA_IDC", "1"),
 ];
-
-struct Done(bool);
-
-// SAFETY: it lends no memory.
-unsafe impl Sink for Done {
-    fn frame(&mut self, _: PeerIndex, _: Head, _: &[u8]) {}
-    fn early_frame(&mut self, _: u64, _: Head, _: &[u8]) {}
-    fn place(&mut self, _: PeerIndex, _: Head, _: usize) -> Option<Span> {
-        None
-    }
-    fn placed(&mut self, _: PeerIndex, _: Head, _: usize) {}
-    fn done(&mut self, _: u64, _: u64) {
-        self.0 = true;
-    }
-    fn failed(&mut self, _: PeerIndex, error: LinkError) {
-        panic!("{error}");
-    }
-}
 
 struct End {
     link: Box<dyn Link>,
@@ -100,9 +81,12 @@ impl End {
 
     fn run(&mut self, is_put: bool, span: Span, target: Target) {
         self.start(is_put, span, target);
-        let mut done = Done(false);
-        (0..10).for_each(|_| self.link.poll(&mut done));
-        assert!(done.0);
+        let mut heard = Recording::default();
+        (0..10).for_each(|_| self.link.poll(&mut heard));
+        assert!(
+            !heard.done.is_empty() && heard.failures.is_empty(),
+            "{heard:?}"
+        );
     }
 }
 
