@@ -161,14 +161,13 @@ impl Engine {
     }
 
     fn is_done_with(&mut self, peer: Peer, phase: Phase, is_graceful: bool) -> bool {
-        let Some(them) = self
-            .state
-            .peers
-            .get_mut(peer)
-            .filter(|them| them.is_alive())
-        else {
+        let Some(them) = self.state.peers.get_mut(peer) else {
             return true;
         };
+        if !them.is_alive() {
+            // Until the goodbye, a hang-up may be a reset.
+            return !(them.is_suspect() && phase == Phase::Finishing);
+        }
         them.was_probed = true;
         let is_waiting = match phase {
             Phase::Finishing => is_graceful && them.receiving + them.operations > 0,

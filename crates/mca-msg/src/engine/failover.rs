@@ -16,7 +16,7 @@ use crate::state::State;
 use crate::state::bond::{Cut, Path, salt};
 use crate::state::lane::{Lane, Standing};
 use crate::state::transfer::{Owner, Verb, Wanted, Work};
-use crate::state::watch::Dial;
+use crate::state::watch::{Dial, Watch};
 use crate::wire;
 
 /// A lane that has worked for this long is not held to its earlier failures.
@@ -179,6 +179,10 @@ impl Engine {
             own.standing = Standing::Good;
             (path.is_down, path.error, path.has_hung_up) = Default::default();
         }
+        let them = self.state.backlog(peer);
+        if let Some(watch) = them.watch_on(them.lanes[lane].link) {
+            watch.restore();
+        }
         self.restore_keys(peer, lane);
         self.state.report_recovery(peer, lane);
     }
@@ -254,11 +258,8 @@ impl State {
         let them = &mut self.peers[peer];
         let (lead, link) = (them.lead, them.lanes[lane].link);
         let watch = them.watch_on(link).filter(|it| it.dial == Dial::Made);
-        let redials = watch.map(|watch| watch.end());
-        let (is_watch, asks_again) = (
-            redials.is_some(),
-            redials == Some(true) && error.is_hang_up(),
-        );
+        let is_watch = watch.is_some();
+        let asks_again = watch.is_some_and(Watch::end) && error.is_hang_up();
         let Some((_, path)) = them.path(lane) else {
             return;
         };
@@ -286,7 +287,9 @@ impl State {
         let them = &mut self.peers[peer];
         let reports_death = |lane: &Lane| !lane.is_cut() && self.ports[lane.link].reports_death;
         let has_witness = them.lanes.iter().any(reports_death);
-        them.must_answer |= is_watch && !(has_witness || asks_again);
+        if let Some(watch) = them.watch_on(link) {
+            watch.is_down |= is_watch && !(has_witness || asks_again);
+        }
         // A connection that is open would hang up too.
         let paths = them.bond.iter().flat_map(|bond| &bond.paths);
         let is_watched = (them.lanes.iter().zip(paths).enumerate()).any(|(at, (own, path))| {

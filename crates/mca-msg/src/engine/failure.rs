@@ -42,7 +42,7 @@ impl Engine {
     pub(super) fn say_goodbye(&mut self, peer: Peer) {
         self.state.unmap_all(peer);
         let them = &self.state.peers[peer];
-        if them.has_talked && them.is_alive() {
+        if them.has_talked && (them.is_alive() || them.is_suspect()) {
             (self.state).control(peer, wire::head(wire::BYE, 0, 0), Vec::new());
             self.pump_controls(peer);
         }

@@ -225,8 +225,11 @@ impl State {
             wire::PING => self.on_ping(peer, name, word),
             wire::STALL => self.on_stall(peer, name, word, body)?,
             wire::WATCH => {
-                if let Some(watch) = self.peers[peer].watch_on(self.polled_link) {
-                    watch.redials = 0;
+                let link = self.polled_link;
+                if let Some(watch) = self.backlog(peer).watch_on(link) {
+                    watch.restore();
+                    // If it has died since, this connection will end too.
+                    self.clear_suspicion(peer);
                 }
             }
             wire::UNMAP => self.on_unmap(peer, name)?,

@@ -53,7 +53,8 @@ impl Scan {
         // A caller that looks seldom must still leave time for a ping and its answer.
         silence.length += self.elapsed.min(longest);
         if silence.length >= self.timeout {
-            if self.silence_fails || them.must_answer {
+            let is_unwatched = them.watch.as_ref().is_some_and(|watch| watch.is_down);
+            if self.silence_fails || them.must_answer || is_unwatched {
                 return Some(Verdict::Fail);
             } else if is_named && !std::mem::replace(&mut silence.has_warned, true) {
                 return Some(Verdict::Warn);

@@ -9,7 +9,7 @@ use mca_core::log;
 use super::Engine;
 use crate::message::Peer;
 use crate::state::State;
-use crate::state::bond::{Cut, salt};
+use crate::state::bond::salt;
 use crate::state::watch::Dial;
 use crate::wire;
 
@@ -27,20 +27,19 @@ impl Engine {
             link.remove_peer(peer);
             watch.cuts += 1;
             if !link.renew_peer(peer, watch.identity, &watch.address, salt(watch.cuts)) {
-                return (them.watch, them.must_answer) = (None, true);
+                (them.watch, them.must_answer) = (None, true);
+                return;
             }
             watch.renew();
         }
-        match path {
-            _ if watch.dial != Dial::Owed => {}
-            Some(path) if path.cut == Some(Cut::Draining) || !path.takes_probes() => {
-                watch.dial = Dial::None;
-            }
-            _ => {
-                watch.dial = Dial::Made;
-                link.send(peer, wire::head(wire::WATCH, 0, 0), &[]);
-                link.flush();
-            }
+        if watch.dial != Dial::Owed {
+            return;
+        }
+        watch.dial = Dial::None;
+        if path.is_none_or(|path| path.takes_probes()) {
+            watch.dial = Dial::Made;
+            link.send(peer, wire::head(wire::WATCH, 0, 0), &[]);
+            link.flush();
         }
     }
 
@@ -65,17 +64,15 @@ impl State {
             INFO,
             "the watch on peer {peer} has failed, {detail}"
         );
-        let them = &mut self.peers[peer];
-        let Some(watch) = them.watch.as_deref_mut() else {
+        let Some(watch) = self.backlog(peer).watch.as_deref_mut() else {
             return;
         };
         let redials = watch.end() && !has_parted;
         if redials {
             watch.dial = Dial::Renewing;
-            self.backlog(peer);
         }
         let asks_again = redials && error.is_hang_up();
-        self.peers[peer].must_answer |= !asks_again;
+        watch.is_down |= !asks_again;
         if error.is_hang_up() {
             self.suspect(peer, &format!("watched {detail} (see transport_watch)"));
         }

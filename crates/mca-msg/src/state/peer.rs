@@ -147,7 +147,7 @@ pub(crate) struct PeerState {
     pub(crate) was_arriving: bool,
     pub(crate) was_probed: bool,
     pub(crate) silence: Option<Silence>,
-    /// Whether its silence means death: it answers while it computes, or its watch is cut.
+    /// Whether its silence means death: it answers while it computes, or has lost its watch for good.
     pub(crate) must_answer: bool,
     pub(crate) has_warned_of_backlog: bool,
     pub(crate) life: Life,

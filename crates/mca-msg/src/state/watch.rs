@@ -23,7 +23,9 @@ pub(crate) struct Watch {
     pub(crate) address: Box<[u8]>,
     pub(crate) cuts: u64,
     /// How often it has been dialled again since the peer was last heard on it.
-    pub(crate) redials: u32,
+    redials: u32,
+    /// Whether it may miss a death, so that the peer must answer pings.
+    pub(crate) is_down: bool,
 }
 
 impl Watch {
@@ -35,6 +37,15 @@ impl Watch {
             address: address.into(),
             cuts: 0,
             redials: 0,
+            is_down: false,
+        }
+    }
+
+    /// Notes that its connection, or its lane, works.
+    pub(crate) fn restore(&mut self) {
+        (self.redials, self.is_down) = (0, false);
+        if self.dial == Dial::None {
+            self.dial = Dial::Owed;
         }
     }
 

@@ -1,6 +1,6 @@
 //! What becomes of a connection that has said a good hello.
 
-use std::collections::HashSet;
+use std::collections::VecDeque;
 use std::io;
 use std::os::fd::AsFd;
 
@@ -16,29 +16,37 @@ use crate::handshake::Call;
 use crate::inbox::Inbox;
 use crate::sockets::explain;
 
-/// The unsalted ids of the peers that have been added and not removed, whether or not they have failed.
+/// How many removed peers are remembered. An older one counts as a stranger again.
+const MAX_REMOVED: usize = 4096;
+
+/// Peers by their unsalted ids, which outlast a failure and a renewal.
 #[derive(Debug, Default)]
 pub(super) struct Members {
-    by_index: PeerTable<u64>,
-    ids: HashSet<u64>,
+    present: PeerTable<u64>,
+    /// Oldest first.
+    removed: VecDeque<u64>,
     has_shrunk: bool,
 }
 
 impl Members {
     pub(super) fn add(&mut self, peer: PeerIndex, id: u64) {
-        self.by_index.insert(peer, id);
-        self.ids.insert(id);
-    }
-
-    pub(super) fn remove(&mut self, peer: PeerIndex) {
-        if let Some(id) = self.by_index.remove(peer) {
-            self.has_shrunk |= self.ids.remove(&id);
+        self.present.insert(peer, id);
+        if let Some(at) = self.removed.iter().rposition(|&it| it == id) {
+            self.removed.remove(at);
         }
     }
 
-    /// Whether a call renews a peer that has been removed. Kept, it would show the caller a peer that computes.
+    pub(super) fn remove(&mut self, peer: PeerIndex) {
+        if self.removed.len() == MAX_REMOVED {
+            self.removed.pop_front();
+        }
+        self.removed.extend(self.present.remove(peer));
+        self.has_shrunk = true;
+    }
+
+    /// Whether a call is from a peer that has been removed. Kept, it would show the caller a peer that computes.
     fn disowns(&self, call: &Call) -> bool {
-        call.salt != 0 && !self.ids.contains(&(call.caller ^ call.salt))
+        call.salt != 0 && self.removed.contains(&(call.caller ^ call.salt))
     }
 }
 

@@ -124,3 +124,34 @@ fn a_peer_whose_host_does_not_take_the_new_call_is_lost() {
         busy.abort();
     }
 }
+
+#[test]
+fn a_close_that_meets_a_reset_still_delivers() {
+    for cluster in pairs() {
+        let mut closing = cluster.take(0);
+        let receive = cluster.on(1, |it| it.irecv(Match::new(0, 1), vec![0; 100_000]));
+        let close = cluster.on(1, |_| {
+            cluster.net().cut_watch(0, 1);
+            let _ = closing.isend(1, 1, vec![7; 100_000]);
+            let close = closing.iclose();
+            assert!(closing.wait_timeout(close, 3 * SECOND).is_none());
+            close
+        });
+        assert_eq!(closing.wait(close).result.map(drop), Ok(()));
+        assert!(cluster.on(1, |it| it.wait(receive)).buffer.bytes() == [7; 100_000]);
+        cluster.run_for(SECOND);
+        assert_eq!(cause_of(&cluster, 1, 0), Some(Cause::Closed));
+    }
+}
+
+#[test]
+fn a_peer_may_compute_again_once_a_watch_that_timed_out_is_back() {
+    for cluster in pairs() {
+        let watch = cluster.net().frames_sent.len() - 1;
+        cluster.net().break_connection(watch, 0, 1, false);
+        cluster.run_for(5 * SECOND);
+        let _ = cluster.on(0, |it| it.irecv(Match::new(1, 1), vec![0]));
+        cluster.on(1, |_| cluster.run_for(700 * SECOND));
+        assert_eq!(cause_of(&cluster, 0, 1), None);
+    }
+}

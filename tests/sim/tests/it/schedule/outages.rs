@@ -39,8 +39,11 @@ impl Outages {
                 cluster.net().break_connection(lane, node, peer, is_reset);
             }
             12 if !self.plan.lanes[0].abilities.reports_death => {
-                cluster.on(node, |_| {
+                cluster.on(node, |it| {
                     cluster.net().cut_watch(node, peer);
+                    if random.bool() {
+                        it.progress();
+                    }
                     cluster.run_for(time);
                 });
                 cluster.run_for(2 * SECOND);
