@@ -33,7 +33,7 @@ use crate::ring::{self, Armed, Reader};
 use crate::ways::Way;
 
 /// The whole of a link's address: the layout of rings and notes.
-const LAYOUT: [u8; 1] = [6];
+const LAYOUT: [u8; 1] = [7];
 /// How much of one ring a poll takes before it turns to the next.
 const BATCH: usize = 64 << 10;
 /// After this much, a poll leaves the other rings for the next. Each counts as at least `LEAST_BATCH`.
@@ -79,6 +79,8 @@ pub(crate) struct ShmLink {
     rings: usize,
     /// What each may take.
     share: usize,
+    /// Whether a ring has been read since the last frame of several lines was sent. If not, this end is in a burst.
+    has_read: bool,
     /// Whether an outgoing one may still take more.
     is_over_budget: bool,
     /// Neighbours with long gets in either direction, in the order of their turns.
@@ -127,6 +129,7 @@ impl ShmLink {
             inlets: Inlets::default(),
             rings: 0,
             share: 0,
+            has_read: false,
             is_over_budget: false,
             sharing: VecDeque::new(),
             countdown: 0,
@@ -201,7 +204,7 @@ impl ShmLink {
             // A lost neighbour has only so many polls left.
             may_pause: self.failures.is_empty(),
         };
-        from.is_used = true;
+        (from.is_used, self.has_read) = (true, true);
         match from.ring.drain(BATCH, &mut taker) {
             Ok(false) => {}
             Ok(true) => from.control.wake(),
@@ -337,14 +340,15 @@ impl Link for ShmLink {
 
     fn send(&mut self, peer: PeerIndex, head: Head, body: &[u8]) -> bool {
         match (self.neighbours.get_quick(peer)).and_then(|them| them.outgoing.as_mut()) {
-            Some(to) => to.send(head, body),
+            Some(to) => to.send(head, body, &mut self.has_read),
             None => self.connect_and_send(peer, head[0], head[1], body),
         }
     }
 
     fn send_long(&mut self, peer: PeerIndex, head: Head, body: &[u8]) -> bool {
-        let may_lend = self.memory.single_copy;
+        let (may_lend, is_lone) = (self.memory.single_copy, std::mem::take(&mut self.has_read));
         self.connect(peer).is_some_and(|to| {
+            to.ring.is_lone = is_lone;
             body.len() <= to.ring.longest()
                 && !(may_lend && to.ring.advice().way(body.len()) == Way::Kernel)
                 && to.ring.can_spare(body.len())

@@ -39,7 +39,7 @@ const LINE: usize = 64;
 /// The mark and the head.
 const PREFIX: usize = 24;
 /// A longer body starts on a line of its own, from which it is copied faster.
-const SNUG: usize = 1000;
+const SNUG: usize = 2 * LINE - PREFIX;
 /// After such a frame's head: its whole length while it is unfinished, and the nanoseconds that its
 /// writer took, or 0.
 const WHOLE_LEN: usize = PREFIX;
@@ -51,9 +51,10 @@ const FIRST: usize = 1024;
 /// What the file has beyond the last place at which a frame can start.
 const SPARE_ROOM: usize = MAX_LONG + PAGE;
 
-/// A mark, from its low bits up: a length, a kind, whether the body was streamed, the next lap's
-/// share in pages if this one ends here, and a stamp. So a plain frame's is its stamp and its length.
-const LEN_MASK: u64 = (1 << 20) - 1;
+/// A mark, from its low bits up: a length, whether a gap follows, a kind, whether the body was streamed, the
+/// next lap's share in pages if this one ends here, and a stamp. So a plain frame's is its stamp and its length.
+const LEN_MASK: u64 = (1 << 19) - 1;
+const SPACED: u64 = 1 << 19;
 const KIND_MASK: u64 = 3 << 20;
 const STREAMED: u64 = 1 << 22;
 const SHARE_SHIFT: u32 = 23;
@@ -164,6 +165,12 @@ impl Ring {
         unsafe { AtomicU64::from_ptr(self.line(position).cast()) }
     }
 
+    /// The rest of a mark, if it has this lap's stamp.
+    #[inline(always)]
+    fn unstamped(&self, mark: u64) -> Option<u64> {
+        Some(mark ^ self.stamp).filter(|rest| rest >> STAMP_SHIFT == 0)
+    }
+
     /// `at` is [`WHOLE_LEN`] or [`WRITING_TIME`].
     #[inline(always)]
     fn field(&self, at: usize) -> &AtomicU32 {
@@ -173,14 +180,14 @@ impl Ring {
 
     /// Where the frame after this one starts, unless the lap ends.
     ///
-    /// The reader's core prefetches past the end of a frame. Without a gap it would take the next frame's lines, and
-    /// the writer would have to fetch them back.
+    /// The reader's core prefetches past the end of a frame. In a burst that brings it the next one. Otherwise it only
+    /// takes lines that the writer must fetch back, so a lone frame is followed by a gap.
     #[inline(always)]
-    fn after(&self, position: u64, body: usize) -> u64 {
+    fn after(&self, position: u64, body: usize, is_spaced: bool) -> u64 {
         if body <= CELL - PREFIX {
             return position + CELL as u64;
         }
-        let gap = usize::from(body > LINE - PREFIX) * (2 * body).min(self.max_gap);
+        let gap = usize::from(is_spaced) * (2 * body).min(self.max_gap);
         (body_at(position, body) + (body + gap) as u64).next_multiple_of(LINE as u64)
     }
 

@@ -97,6 +97,15 @@ impl Ways {
         }
     }
 
+    /// Counts a message that was not timed, unless the advice may then change. Says whether it has.
+    #[inline(always)]
+    pub(crate) fn skip(&mut self, len: usize) -> bool {
+        let class = &mut self.classes[class_of(len)];
+        let is_steady = (FIRST_TRIAL + TRIALS.len() as u8..PERIOD - 1).contains(&class.turn);
+        class.turn += u8::from(is_steady);
+        is_steady
+    }
+
     /// Counts a message, and settles the way of the next like it.
     pub(crate) fn count(&mut self, len: usize) {
         let at = class_of(len);
@@ -154,6 +163,24 @@ mod tests {
             counts[way as usize] += 1;
         }
         counts
+    }
+
+    #[test]
+    fn skipping_untimed_messages_gives_the_same_advice_as_counting_them() {
+        let (mut counted, mut skipped, len) = (Ways::default(), Ways::default(), 100_000);
+        for turn in 0..1000 {
+            let way = counted.advice().way(len);
+            if turn % 32 == 0 {
+                let time = Duration::from_micros([30, 20, 90][way as usize]);
+                counted.note(len, way, (len, time));
+                skipped.note(len, way, (len, time));
+            }
+            counted.count(len);
+            if turn % 32 == 0 || !skipped.skip(len) {
+                skipped.count(len);
+            }
+            assert!(counted.advice() == skipped.advice(), "{turn}");
+        }
     }
 
     #[test]

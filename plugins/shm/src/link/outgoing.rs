@@ -26,10 +26,13 @@ impl Outgoing {
 
     /// Every call is its last act, so the quickest frames need no registers saved.
     #[inline(always)]
-    pub(super) fn send(&mut self, head: Head, body: &[u8]) -> bool {
+    pub(super) fn send(&mut self, head: Head, body: &[u8], has_read: &mut bool) -> bool {
         match self.ring.push_quickly(head, body) {
             true => !self.ring.may_be_awaited() || self.call_reader(true),
-            false => self.send_any(head[0], head[1], body),
+            false => {
+                self.ring.is_lone = std::mem::take(has_read);
+                self.send_any(head[0], head[1], body)
+            }
         }
     }
 

@@ -13,6 +13,8 @@ use super::*;
 
 /// How many frames are offered together.
 const RUN: usize = 16;
+/// So much of a body is prefetched. The processor follows on by itself.
+const FETCHED: usize = 2 << 10;
 /// Far more spins than a step takes. A writer that needs more has lost its core.
 const MAX_SPINS: u32 = 20_000;
 
@@ -89,8 +91,7 @@ impl Reader {
     /// The next mark without its stamp, if it is of this lap.
     #[inline(always)]
     fn next(&self) -> Option<u64> {
-        let mark = self.mark().load(Acquire) ^ self.stamp;
-        (mark >> STAMP_SHIFT == 0).then_some(mark)
+        self.unstamped(self.mark().load(Acquire))
     }
 
     /// Whether [`Self::drain`] has anything to do.
@@ -125,17 +126,15 @@ impl Reader {
     /// Returns whether to go on.
     #[inline(always)]
     fn take(&mut self, mark: u64, taker: &mut impl Taker) -> Result<bool, Overlong> {
-        if mark > UNTIMED as u64 {
+        if mark & !SPACED > UNTIMED as u64 {
             return self.take_other(mark, taker);
         }
-        let (head, body) = self.frame(mark as usize);
-        // The next few lines can be on their way while the frame is matched.
+        let (head, body) = self.frame((mark & LEN_MASK) as usize);
         if body.len() > LINE - PREFIX {
-            let rest = (LINE..PREFIX + body.len()).step_by(LINE).take(4);
-            rest.for_each(|at| prefetch(self.line(self.position).wrapping_add(at)));
+            fetch_start(body);
         }
         let wants_more = taker.frame(head, body);
-        self.pass(mark as usize).map(|()| wants_more)
+        self.pass(mark).map(|()| wants_more)
     }
 
     #[inline(never)]
@@ -166,11 +165,11 @@ impl Reader {
         let (mut position, stamp, size) = (self.position, self.stamp, self.size());
         while count < RUN {
             let len = (self.mark_at(position).load(Acquire) ^ stamp) as usize;
-            if len > SNUG || offset(self.after(position, len)) > size {
+            if len > UNTIMED || offset(self.after(position, len, false)) > size {
                 break;
             }
             frames[count].write(self.frame_at(position, len));
-            position = self.after(position, len);
+            position = self.after(position, len, false);
             (ends[count], count) = (position as u32, count + 1);
         }
         // SAFETY: so many have been written.
@@ -200,8 +199,17 @@ impl Reader {
     }
 
     #[inline(always)]
-    fn pass(&mut self, len: usize) -> Result<(), Overlong> {
-        let end = self.after(self.position, len);
+    fn end_of(&self, mark: u64) -> u64 {
+        self.after(
+            self.position,
+            (mark & LEN_MASK) as usize,
+            mark & SPACED != 0,
+        )
+    }
+
+    #[inline(always)]
+    fn pass(&mut self, mark: u64) -> Result<(), Overlong> {
+        let end = self.end_of(mark);
         if offset(end) > self.size() {
             return Err(Overlong);
         }
@@ -223,6 +231,9 @@ impl Reader {
         let len = Some((mark & LEN_MASK) as usize).filter(|&len| len <= MAX_LONG);
         let (head, body) = self.frame(len.ok_or(Overlong)?);
         let (len, mut wants_more) = (body.len(), true);
+        if !is_followed {
+            fetch_start(body);
+        }
         match mark & KIND_MASK {
             _ if is_followed => {
                 taker.previewed(previewed, len);
@@ -236,16 +247,16 @@ impl Reader {
         let copied = times.map_or_else(Default::default, |it| (len, it.0.elapsed() + it.1));
         if mark & KIND_MASK == PIECE {
             self.pieces = (self.pieces.0 + copied.0, self.pieces.1 + copied.1);
-        } else if len > UNTIMED {
+        } else if len > UNTIMED && !(times.is_none() && self.ways.skip(len)) {
             self.advise(|ways| {
                 ways.note(len, way_of(mark), copied);
                 ways.count(len);
             });
         }
         match (mark >> SHARE_SHIFT) as usize * PAGE {
-            0 => self.pass(len)?,
+            0 => self.pass(mark)?,
             share => {
-                let end = offset(self.after(self.position, len));
+                let end = offset(self.end_of(mark));
                 let touched = self.touched.max(end);
                 self.earlier = self.earlier.wrapping_add(end - FIRST);
                 if touched > share {
@@ -335,4 +346,13 @@ fn way_of(mark: u64) -> Way {
         0 => Way::Cached,
         _ => Way::Streamed,
     }
+}
+
+/// Has the first lines of a body on their way while its frame is matched.
+#[inline(always)]
+fn fetch_start(body: &[u8]) {
+    let into_line = body.as_ptr().addr() % LINE;
+    let first = body.as_ptr().wrapping_sub(into_line);
+    let lines = (0..(into_line + body.len()).min(FETCHED)).step_by(LINE);
+    lines.for_each(|at| prefetch(first.wrapping_add(at)));
 }

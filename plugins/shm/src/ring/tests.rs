@@ -100,6 +100,7 @@ fn frames_come_once_and_in_order_whatever_their_bodies_and_the_share() {
         };
         let body = forged_body(writer.position, random.usize(..=most), random.u64(1..4));
         let head = [serial, 7];
+        writer.is_lone = random.bool();
         let pushed = writer.push_quickly(head, &body) || writer.push(head, &body);
         assert!(
             pushed || reader.has_frame(),

@@ -16,6 +16,9 @@ use super::*;
 /// copied in. Shorter steps cost more than they gain. Streamed ones each end with a fence, and are twice as long.
 const STEP: usize = 8 << 10;
 
+/// Reading the clock costs as much as copying a kilobyte, so this many shorter frames pass between two that are timed.
+const UNTIMED_RUN: u8 = 31;
+
 /// A burst of small frames would else wait for each line in turn to come back from the reader.
 const AHEAD: usize = 4 * LINE;
 /// While its reader keeps up, a lap of small frames ends here, and so stays in the cache.
@@ -25,8 +28,6 @@ pub(crate) struct Writer {
     ring: Ring,
     /// A frame that ends before this has room, and does not end the lap.
     limit: u64,
-    /// Up to here, a cell may start with bytes of an old body that look like a mark.
-    dirty_until: u64,
     /// This end's wish, and the share that this lap began with.
     own_share: usize,
     share: usize,
@@ -37,6 +38,8 @@ pub(crate) struct Writer {
     called: u64,
     /// How many frames have not been timed since one was, and the advice at that one.
     timed: (u8, Advice),
+    /// Whether the next frame is expected to be read before another is written.
+    pub(crate) is_lone: bool,
 }
 
 impl Deref for Writer {
@@ -73,15 +76,25 @@ impl Writer {
         let writer = Self {
             ring: Ring::new(mapping),
             limit: 0,
-            dirty_until: 0,
             own_share: share,
             share: share.min(first).min(size).min(GROWS_FROM),
             consumed: 0,
             refused_at: None,
             called: 0,
             timed: Default::default(),
+            is_lone: false,
         };
         Ok((writer, file))
+    }
+
+    #[inline(always)]
+    fn is_spaced(&self, len: usize) -> bool {
+        len > LINE - PREFIX && self.is_lone
+    }
+
+    #[inline(always)]
+    fn end_of(&self, len: usize) -> u64 {
+        self.after(self.position, len, self.is_spaced(len))
     }
 
     /// False if there is no room.
@@ -107,16 +120,15 @@ impl Writer {
     #[inline(always)]
     fn start_clock(&mut self, len: usize, advice: Advice) -> Option<Instant> {
         (len > UNTIMED).then_some(())?;
-        let is_due = len > MAX_BODY || self.timed.0 >= 7 || self.timed.1 != advice;
+        let is_due = len > MAX_BODY || self.timed.0 >= UNTIMED_RUN || self.timed.1 != advice;
         self.timed = (if is_due { 0 } else { self.timed.0 + 1 }, advice);
-        (is_due && offset(self.after(self.position, len)) <= self.touched).then(Instant::now)
+        (is_due && offset(self.end_of(len)) <= self.touched).then(Instant::now)
     }
 
     /// As [`Self::push`], for a frame that needs no call and surely has room. False for any other.
     #[inline(always)]
     pub(crate) fn push_quickly(&mut self, head: Head, body: &[u8]) -> bool {
-        let is_quick =
-            body.len() <= LINE - PREFIX && self.after(self.position, body.len()) < self.limit;
+        let is_quick = body.len() <= LINE - PREFIX && self.end_of(body.len()) < self.limit;
         if is_quick {
             prefetch_to_write(self.line(self.position).wrapping_add(AHEAD));
             // SAFETY: there is room for the body.
@@ -175,33 +187,23 @@ impl Writer {
 
     #[inline(always)]
     fn write(&mut self, room: Room, kind: u64, len: usize, fill: impl FnOnce(&Ring)) {
-        let end = self.after(self.position, len);
-        if end < self.dirty_until && room.has_next {
+        let end = self.end_of(len);
+        // Bytes of an old body may look like a mark. To look costs less than always to clear, which takes the line.
+        if room.has_next && self.unstamped(self.mark_at(end).load(Relaxed)).is_some() {
             self.mark_at(end).store(0, Relaxed);
         }
         fill(&self.ring);
         let ending = ((room.next_share / PAGE) as u64) << SHARE_SHIFT;
-        (self.mark()).store(self.stamp | ending | kind | len as u64, Release);
-        if len > CELL - PREFIX {
-            self.soil();
-        }
+        let spaced = u64::from(self.is_spaced(len)) * SPACED;
+        (self.mark()).store(self.stamp | ending | kind | spaced | len as u64, Release);
         self.ring.position = end;
         if room.next_share > 0 {
             self.start_lap(room.next_share);
         }
     }
 
-    /// Has marks cleared for the rest of this lap, and all of the next.
-    #[inline(always)]
-    fn soil(&mut self) {
-        self.dirty_until = lap(self.position).saturating_add(2 << 32);
-    }
-
     #[cold]
     fn start_lap(&mut self, share: usize) {
-        if share != self.share {
-            self.soil();
-        }
         self.ring.touched = self.touched.max(offset(self.position)).min(share);
         self.ring.start_lap(share);
         (self.share, self.limit) = (share, 0);
@@ -210,7 +212,7 @@ impl Writer {
     /// Whether a body of up to [`Self::longest`] fits and leaves room for other frames, which must not
     /// wait for the reader because of one that could have gone another way.
     pub(crate) fn can_spare(&mut self, len: usize) -> bool {
-        let end = self.after(self.position, len);
+        let end = self.end_of(len);
         let margin = ((self.share - FIRST) / 8).min(MAX_BODY + PAGE);
         if end + (margin as u64) < self.limit {
             return true;
@@ -241,7 +243,7 @@ impl Writer {
 
     #[inline(always)]
     fn room(&mut self, len: usize) -> Option<Room> {
-        let end = self.after(self.position, len);
+        let end = self.end_of(len);
         match end < self.limit {
             true => Some(PLENTY),
             false => self.look_for_room(end),
@@ -269,10 +271,6 @@ impl Writer {
         self.consumed = consumed;
         let is_idle = is_short && end.wrapping_sub(consumed) <= PAGE as u64;
         let is_last = offset(end) > if is_idle { stop } else { last_start };
-        if offset(end) > stop && !is_last {
-            // The last lap may not have come this far.
-            self.soil();
-        }
         (offset(end) <= free).then_some(Room {
             // Else it is that of a frame of the last lap.
             has_next: offset(end) < free && !is_last,
