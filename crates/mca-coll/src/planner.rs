@@ -193,11 +193,15 @@ fn finish(call: &Call<'_>, schedule: &mut Schedule) {
         let (before, after) = ((rank + size - 1) % size, (rank + 1) % size);
         let root = call.root();
         let is_data = |sender| schedule.root_sends_next && sender == root;
-        let check = [
-            (!is_data(rank)).then_some(Step::Send(after, Piece::default())),
-            (!is_data(before)).then_some(Step::Recv(before, Piece::default())),
-        ];
-        schedule.steps.splice(..0, check.into_iter().flatten());
+        let steps = &mut schedule.steps;
+        if !is_data(before) {
+            // Others wait for a first send, and nobody for this.
+            let at = usize::from(matches!(steps.first(), Some(Step::Send(..))));
+            steps.insert(at, Step::Recv(before, Piece::default()));
+        }
+        if !is_data(rank) {
+            steps.insert(0, Step::Send(after, Piece::default()));
+        }
     }
     if call.collective.reduction == Reduction::Average
         && (call.kind() != Kind::Reduce || rank == call.root())
