@@ -79,7 +79,7 @@ pub(crate) struct ShmLink {
     rings: usize,
     /// What each may take.
     share: usize,
-    /// Whether a ring has been read since the last frame of several lines was sent. If not, this end is in a burst.
+    /// Whether a ring has been read since the last send that was not of the quickest kind. If not, this end is in a burst.
     has_read: bool,
     /// Whether an outgoing one may still take more.
     is_over_budget: bool,

@@ -52,7 +52,7 @@ const FIRST: usize = 1024;
 const SPARE_ROOM: usize = MAX_LONG + PAGE;
 
 /// A mark, from its low bits up: a length, whether a gap follows, a kind, whether the body was streamed, the
-/// next lap's share in pages if this one ends here, and a stamp. So a plain frame's is its stamp and its length.
+/// next lap's share in pages if this one ends here, and a stamp. So a plain frame's in a burst is its stamp and its length.
 const LEN_MASK: u64 = (1 << 19) - 1;
 const SPACED: u64 = 1 << 19;
 const KIND_MASK: u64 = 3 << 20;

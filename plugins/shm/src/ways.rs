@@ -48,6 +48,14 @@ impl Advice {
         len > UNTIMED && self.0 >> (2 * class_of(len)) & 1 != 0
     }
 
+    /// Takes over what `other` says of this length, and says whether that is new.
+    #[inline(always)]
+    pub(crate) fn adopt(&mut self, other: Self, len: usize) -> bool {
+        let change = (self.0 ^ other.0) & 3 << (2 * class_of(len));
+        self.0 ^= change;
+        change != 0
+    }
+
     pub(crate) fn way(self, len: usize) -> Way {
         WAYS[(self.0 as usize >> (2 * class_of(len)) & 3).min(2)]
     }

@@ -161,13 +161,12 @@ impl Engine {
     }
 
     fn is_done_with(&mut self, peer: Peer, phase: Phase, is_graceful: bool) -> bool {
-        let Some(them) = self.state.peers.get_mut(peer) else {
+        // Until the goodbye, a hang-up may be a reset.
+        let is_there =
+            |it: &&mut PeerState| it.is_alive() || it.is_suspect() && phase == Phase::Finishing;
+        let Some(them) = self.state.peers.get_mut(peer).filter(is_there) else {
             return true;
         };
-        if !them.is_alive() {
-            // Until the goodbye, a hang-up may be a reset.
-            return !(them.is_suspect() && phase == Phase::Finishing);
-        }
         them.was_probed = true;
         let is_waiting = match phase {
             Phase::Finishing => is_graceful && them.receiving + them.operations > 0,

@@ -257,7 +257,7 @@ impl State {
     pub(super) fn on_lane_failed(&mut self, peer: Peer, lane: usize, error: &LinkError) {
         let them = &mut self.peers[peer];
         let (lead, link) = (them.lead, them.lanes[lane].link);
-        let watch = them.watch_on(link).filter(|it| it.dial == Dial::Made);
+        let watch = them.watch_on(link).filter(|it| it.dial != Dial::None);
         let is_watch = watch.is_some();
         let asks_again = watch.is_some_and(Watch::end) && error.is_hang_up();
         let Some((_, path)) = them.path(lane) else {

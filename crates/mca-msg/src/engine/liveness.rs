@@ -119,9 +119,11 @@ impl Engine {
     }
 
     fn scan_lanes(&mut self) {
-        let mut bonded = Vec::new();
+        let (mut bonded, mut redialled) = (Vec::new(), Vec::new());
         for (peer, them) in self.state.peers.iter_mut() {
             let is_in_use = them.is_open && (them.is_alive() || them.is_suspect());
+            let is_redialled = them.watch.as_ref().is_some_and(|it| it.is_redialled());
+            redialled.extend((is_in_use && is_redialled).then_some(peer));
             match (&them.bond, them.lanes.first_mut()) {
                 _ if !is_in_use => {}
                 (None, Some(lane)) => drop(lane.scan(!them.leaving.is_empty())),
@@ -130,14 +132,13 @@ impl Engine {
             }
         }
         self.state.has_questions = false;
-        for peer in self.state.dying.clone() {
-            if self.state.peers[peer].is_suspect()
-                && (self.lane_within_reach(peer).is_some() || self.has_watch_again(peer))
-            {
+        redialled
+            .into_iter()
+            .for_each(|peer| self.check_watch(peer));
+        for peer in bonded {
+            if self.state.peers[peer].is_suspect() && self.lane_within_reach(peer).is_some() {
                 self.state.clear_suspicion(peer);
             }
-        }
-        for peer in bonded {
             if self.state.peers[peer].is_listening {
                 let goes_on = self.examine(peer);
                 self.state.has_questions |= goes_on;

@@ -43,10 +43,14 @@ impl Engine {
         }
     }
 
-    /// Whether the peer's kernel has taken a new connection, so that the peer lives.
-    pub(super) fn has_watch_again(&mut self, peer: Peer) -> bool {
-        let watch = self.state.peers[peer].watch.as_ref();
-        watch.is_some_and(|it| it.is_redialled() && self.links[it.link].link.settled(peer))
+    /// Sees whether the peer's kernel has taken the new connection, so that the peer lives.
+    pub(super) fn check_watch(&mut self, peer: Peer) {
+        if let Some(watch) = self.state.peers[peer].watch.as_deref_mut()
+            && self.links[watch.link].link.settled(peer)
+        {
+            watch.is_down = false;
+            self.state.clear_suspicion(peer);
+        }
     }
 }
 

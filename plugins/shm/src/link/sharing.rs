@@ -230,6 +230,7 @@ impl ShmLink {
         let mut push = || {
             let to = self.neighbour(peer)?.outgoing.as_mut()?;
             let most = PIECE.min(to.ring.longest());
+            to.ring.is_lone = false;
             // A frame that found the ring full goes first.
             (!std::mem::take(&mut to.was_refused) && to.ring.await_spare(most)).then_some(())?;
             let (from, _) = self.claim(peer, offer, most)?;

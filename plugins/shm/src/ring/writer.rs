@@ -36,7 +36,7 @@ pub(crate) struct Writer {
     refused_at: Option<u64>,
     /// Where the last call ended.
     called: u64,
-    /// How many frames have not been timed since one was, and the advice at that one.
+    /// How many frames have not been timed since one was, and the last advice for each length.
     timed: (u8, Advice),
     /// Whether the next frame is expected to be read before another is written.
     pub(crate) is_lone: bool,
@@ -120,8 +120,9 @@ impl Writer {
     #[inline(always)]
     fn start_clock(&mut self, len: usize, advice: Advice) -> Option<Instant> {
         (len > UNTIMED).then_some(())?;
-        let is_due = len > MAX_BODY || self.timed.0 >= UNTIMED_RUN || self.timed.1 != advice;
-        self.timed = (if is_due { 0 } else { self.timed.0 + 1 }, advice);
+        let is_due =
+            self.timed.1.adopt(advice, len) || len > MAX_BODY || self.timed.0 >= UNTIMED_RUN;
+        self.timed.0 = if is_due { 0 } else { self.timed.0 + 1 };
         (is_due && offset(self.end_of(len)) <= self.touched).then(Instant::now)
     }
 

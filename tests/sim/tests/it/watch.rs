@@ -148,10 +148,23 @@ fn a_close_that_meets_a_reset_still_delivers() {
 fn a_peer_may_compute_again_once_a_watch_that_timed_out_is_back() {
     for cluster in pairs() {
         let watch = cluster.net().frames_sent.len() - 1;
-        cluster.net().break_connection(watch, 0, 1, false);
-        cluster.run_for(5 * SECOND);
         let _ = cluster.on(0, |it| it.irecv(Match::new(1, 1), vec![0]));
-        cluster.on(1, |_| cluster.run_for(700 * SECOND));
+        cluster.on(1, |_| {
+            cluster.net().break_connection(watch, 0, 1, false);
+            cluster.run_for(700 * SECOND);
+        });
         assert_eq!(cause_of(&cluster, 0, 1), None);
+    }
+}
+
+#[test]
+fn a_close_does_not_wait_for_a_dead_peer_that_it_owes_nothing() {
+    // With several lanes, the ping that asks after it is itself owed, until the peer counts as lost.
+    for (cluster, limit) in pairs().zip([100 * MOMENT, SECOND, SECOND, SECOND]) {
+        cluster.take(1).abort();
+        cluster.run_for(10 * MOMENT);
+        let start = cluster.now();
+        assert_eq!(cluster.take(0).close(), Ok(()));
+        assert!(cluster.now() - start < limit);
     }
 }
