@@ -21,6 +21,8 @@ fn outlives(settings: Settings<'_>, net: usize, fault: Fault) {
     let Some(rig) = Rig::new(RATES) else { return };
     let mut ranks = rig.job(&launcher().with(settings));
     rig.exchange(&mut ranks, JOB, 1 << 20, || rig.cut(net, fault));
+    // On a busy machine, the cut may have come after the job.
+    rig.exchange(&mut ranks, (&[2 << 20], 1), 0, || {});
     let (dead, left) = (NICS[net], NICS[1 - net]);
     for warning in warnings(&mut ranks) {
         assert!(
