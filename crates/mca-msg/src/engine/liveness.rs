@@ -132,9 +132,9 @@ impl Engine {
             }
         }
         self.state.has_questions = false;
-        redialled
-            .into_iter()
-            .for_each(|peer| self.check_watch(peer));
+        for peer in redialled {
+            self.check_watch(peer);
+        }
         for peer in bonded {
             if self.state.peers[peer].is_suspect() && self.lane_within_reach(peer).is_some() {
                 self.state.clear_suspicion(peer);

@@ -41,7 +41,7 @@ impl Watch {
         }
     }
 
-    /// Notes that its connection, or its lane, works.
+    /// Notes that the peer has been heard by it, or that its lane works again.
     pub(crate) fn restore(&mut self) {
         (self.redials, self.is_down) = (0, false);
         if self.dial == Dial::None {

@@ -359,7 +359,10 @@ fn a_send_to_a_peer_that_has_gone_fails_it_and_wakes_a_sleeper() {
         !a.heard.failures.is_empty()
     });
     assert!(
-        a.heard.failures[0].1.to_string().contains("the peer has gone"),
+        a.heard.failures[0]
+            .1
+            .to_string()
+            .contains("the peer has gone"),
         "{:?}",
         a.heard.failures
     );
