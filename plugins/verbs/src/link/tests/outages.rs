@@ -26,7 +26,7 @@ fn renew(a: &mut End, b: &mut End, salt: u64) {
     for (end, (identity, address)) in [a, b].into_iter().zip(cards) {
         end.link.remove_peer(0);
         assert!(end.link.renew_peer(0, identity, &address, salt << 32));
-        end.heard = Heard::default();
+        end.heard = Recording::default();
     }
 }
 
@@ -43,7 +43,7 @@ fn talk(a: &mut End, b: &mut End) {
     });
     assert_eq!(
         std::mem::take(&mut b.heard.frames),
-        [([1, 2], b"fresh".to_vec())]
+        [(0, [1, 2], b"fresh".to_vec())]
     );
 }
 
@@ -52,7 +52,7 @@ fn await_failure(end: &mut End) -> String {
         end.poll();
         !end.heard.failures.is_empty()
     });
-    end.heard.failures.remove(0).1
+    end.heard.failures.remove(0).1.to_string()
 }
 
 fn await_port(end: &mut End) {
@@ -184,7 +184,10 @@ fn events_fail_a_peer_destroy_its_queue_pair_and_end_the_link() {
     assert!(a.link.renew_peer(0, b.identity, &b.link.address(), 1 << 32));
     a.link.news.push(Event::Fatal);
     a.link.poll(&mut a.heard);
-    assert_eq!(a.heard.failures[1].1, "rxe0:1: the device has failed");
+    assert_eq!(
+        a.heard.failures[1].1.to_string(),
+        "rxe0:1: the device has failed"
+    );
     a.link.remove_peer(0);
     assert!(!a.link.renew_peer(0, b.identity, &b.link.address(), 2 << 32));
 }
