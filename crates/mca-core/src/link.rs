@@ -13,10 +13,10 @@ mod failures;
 mod keys;
 mod memory;
 mod peer;
-mod recording;
 mod roster;
 pub mod sequence;
 mod table;
+pub mod testing;
 
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
@@ -26,7 +26,6 @@ pub use failures::Failures;
 pub use keys::{Keys, Registrations};
 pub use memory::{Access, Atomic, Imported, Outcome, Registered, RemoteMemory, Target};
 pub use peer::{Head, Identity, LOOPBACK, PeerIndex};
-pub use recording::Recording;
 pub use roster::{Departure, Roster, Standing};
 pub use table::PeerTable;
 

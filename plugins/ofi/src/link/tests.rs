@@ -3,7 +3,7 @@
 use std::net::Ipv4Addr;
 use std::time::Instant;
 
-use mca_core::link::Recording;
+use mca_core::link::testing::Recording;
 use mca_core::param::{Registry, Sources};
 
 use super::*;

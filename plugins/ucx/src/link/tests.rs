@@ -2,7 +2,8 @@
 
 use std::os::fd::AsFd;
 
-use mca_core::link::{Access, Recording, RemoteMemory};
+use mca_core::link::testing::Recording;
+use mca_core::link::{Access, RemoteMemory};
 use mca_core::param::{Registry, Sources};
 
 use super::*;

@@ -9,7 +9,8 @@ use std::os::fd::AsRawFd;
 use std::time::Instant;
 
 use mca_core::Offer;
-use mca_core::link::{Access, Atomic, Imported, Outcome, Recording, Registered, Span, Target};
+use mca_core::link::testing::Recording;
+use mca_core::link::{Access, Atomic, Imported, Outcome, Registered, Span, Target};
 use mca_core::machine::{Fabric, Gid, GidKind, Machine, Nic};
 use mca_core::param::{Registry, Sources};
 

@@ -5,8 +5,9 @@
 use std::ffi::{CStr, c_long};
 use std::os::fd::AsRawFd;
 
+use mca_core::link::testing::Recording;
 use mca_core::link::{
-    Access, Identity, Link, LinkError, Outcome, Recording, Registered, RemoteMemory, Span, Target,
+    Access, Identity, Link, LinkError, Outcome, Registered, RemoteMemory, Span, Target,
 };
 use mca_core::machine::Gpu;
 use mca_runtime::Context;
