@@ -77,7 +77,7 @@ pub(crate) const RENEWED: u64 = 1 << 1;
 /// Of a lane: the sender's port is down, or the receiver's.
 pub(crate) const MY_PORT: u64 = 1 << 2;
 pub(crate) const YOUR_PORT: u64 = 1 << 3;
-/// Of a lane: from this bit on, how often the sender has cut it.
+/// Of a lane, or in a ping of the watch: from this bit on, how often the sender has cut it.
 pub(crate) const CUTS_SHIFT: u32 = 8;
 
 /// Why a send is refused.
@@ -98,6 +98,8 @@ pub(crate) const ARRIVING: u64 = 1 << 3;
 /// In a ping: the watched connection has closed. And in its answer: the sender lives all the same.
 pub(crate) const SUSPECT: u64 = 1 << 4;
 pub(crate) const STILL_HERE: u64 = 1 << 5;
+/// In a ping: the receiver's host has taken a new call on a watch that was down.
+pub(crate) const REDIALLED: u64 = 1 << 6;
 
 /// What an attached region allows besides gets.
 pub(crate) const MAY_PUT: u8 = 1;

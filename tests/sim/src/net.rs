@@ -245,7 +245,8 @@ impl Net {
     }
 
     pub(crate) fn can_read(&self, reader: &End, frame: &Frame) -> bool {
-        !frame.held && frame.due <= self.now && frame.salt == reader.salt() && !reader.removed
+        let is_open = !(reader.removed || reader.has_reported && reader.has_timed_out);
+        !frame.held && frame.due <= self.now && frame.salt == reader.salt() && is_open
     }
 
     /// Whether a node's descriptors would be readable.

@@ -168,9 +168,13 @@ impl Engine {
             return true;
         };
         them.was_probed = true;
+        let needs_receipt = needs_receipt(them, self.state.settings.eager_window);
+        // The receipt is a hang-up too, so the question of this one must be settled first.
+        let may_live = them.is_suspect() && them.watch.as_ref().is_some_and(|it| !it.is_down);
         let is_waiting = match phase {
+            Phase::Finishing if needs_receipt && may_live => true,
             Phase::Finishing => is_graceful && them.receiving + them.operations > 0,
-            _ => needs_receipt(them, self.state.settings.eager_window),
+            _ => needs_receipt,
         };
         !is_waiting
             && them.sending == them.retracted

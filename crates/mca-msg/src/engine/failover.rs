@@ -259,6 +259,7 @@ impl State {
         let (lead, link) = (them.lead, them.lanes[lane].link);
         let watch = them.watch_on(link).filter(|it| it.dial != Dial::None);
         let is_watch = watch.is_some();
+        let is_telling = watch.as_ref().is_some_and(|it| !it.is_long_shot());
         let asks_again = watch.is_some_and(Watch::end) && error.is_hang_up();
         let Some((_, path)) = them.path(lane) else {
             return;
@@ -279,7 +280,7 @@ impl State {
             None => {}
         }
         let is_down = self.ports[link].is_down(self.now);
-        let was_trusted = lane == lead || is_watch || path.was_heard;
+        let was_trusted = lane == lead || is_telling || path.was_heard;
         (path.error, path.is_down[0]) = (Some(error.to_string()), is_down);
         path.has_hung_up = error.is_hang_up();
         self.cut(peer, lane);

@@ -119,11 +119,16 @@ impl Engine {
     }
 
     fn scan_lanes(&mut self) {
-        let (mut bonded, mut redialled) = (Vec::new(), Vec::new());
+        let (mut bonded, mut redialled, mut rested) = (Vec::new(), Vec::new(), Vec::new());
+        let (now, is_closing) = (self.state.now, self.state.closing.is_some());
         for (peer, them) in self.state.peers.iter_mut() {
             let is_in_use = them.is_open && (them.is_alive() || them.is_suspect());
             let is_redialled = them.watch.as_ref().is_some_and(|it| it.is_redialled());
             redialled.extend((is_in_use && is_redialled).then_some(peer));
+            if them.is_alive() && !is_closing {
+                let has_rested = them.watch.as_mut().is_some_and(|it| it.take_turn(now));
+                rested.extend(has_rested.then_some(peer));
+            }
             match (&them.bond, them.lanes.first_mut()) {
                 _ if !is_in_use => {}
                 (None, Some(lane)) => drop(lane.scan(!them.leaving.is_empty())),
@@ -134,6 +139,9 @@ impl Engine {
         self.state.has_questions = false;
         for peer in redialled {
             self.check_watch(peer);
+        }
+        for peer in rested {
+            self.state.retry_watch(peer);
         }
         for peer in bonded {
             if self.state.peers[peer].is_suspect() && self.lane_within_reach(peer).is_some() {
@@ -160,7 +168,9 @@ impl State {
         if self.is_starved(peer) {
             flags |= wire::STARVED;
         }
-        wire::head(wire::PING, flags, self.peers[peer].credit as u64)
+        let them = &self.peers[peer];
+        flags |= them.watch.as_ref().map_or(0, |it| it.cuts) << wire::CUTS_SHIFT;
+        wire::head(wire::PING, flags, them.credit as u64)
     }
 
     pub(super) fn on_ping(&mut self, peer: Peer, flags: u64, credit: u64) {
@@ -169,6 +179,9 @@ impl State {
         self.has_moved |= has(wire::ARRIVING);
         if has(wire::STILL_HERE) {
             self.clear_suspicion(peer);
+        }
+        if has(wire::REDIALLED) {
+            self.catch_up_with_watch(peer, flags >> wire::CUTS_SHIFT);
         }
         if has(wire::ANSWER_ME) {
             self.ping(

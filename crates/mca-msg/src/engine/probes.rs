@@ -11,7 +11,7 @@ use std::time::Duration;
 use super::Engine;
 use crate::message::Peer;
 use crate::state::State;
-use crate::state::bond::{Cut, Lanes, Round};
+use crate::state::bond::{Lanes, Round};
 use crate::state::lane::Standing;
 use crate::wire;
 
@@ -157,7 +157,7 @@ impl Engine {
             // Any other link would lose the probe in silence, and wait for it ever after.
             let may_be_early = self.state.ports[them.lanes[lane].link].reports_death;
             let path = &bond.paths[lane];
-            if may_be_early && matches!(path.cut, Some(Cut::Parted { .. })) && !path.is_removed {
+            if may_be_early && path.may_redial() {
                 has_any = true;
                 match path.takes_probes() {
                     true if path.tries <= 1 || now >= path.rests_until => bond.probe(lane),

@@ -1,7 +1,8 @@
 //! Opening the watch, and telling a reset of it from a death.
 //!
 //! A hang-up makes the peer suspect, and the watch is dialled again. The host of a dead peer refuses
-//! that call. The host of one that computes takes it.
+//! that call. The host of one that computes takes it. A watch that stays down beside a live peer is
+//! tried now and then.
 
 use mca_core::link::LinkError;
 use mca_core::log;
@@ -17,26 +18,24 @@ impl Engine {
     /// Opens the connection, if one is owed.
     pub(super) fn dial_watch(&mut self, peer: Peer) {
         let them = &mut self.state.peers[peer];
-        let lane = them.watch.as_ref().and_then(|it| them.lane_on(it.link));
-        let path = them.bond.as_ref().zip(lane).map(|(it, at)| &it.paths[at]);
-        let Some(watch) = them.watch.as_deref_mut() else {
+        let Some((watch, lane)) = them.watch_and_lane() else {
             return;
         };
         let link = &mut self.links[watch.link].link;
-        if watch.dial == Dial::Renewing && link.drain_peer(peer) {
+        if watch.dial == Dial::Renewing && lane.is_none() && link.drain_peer(peer) {
             link.remove_peer(peer);
             watch.cuts += 1;
             if !link.renew_peer(peer, watch.identity, &watch.address, salt(watch.cuts)) {
                 (them.watch, them.must_answer) = (None, true);
                 return;
             }
-            watch.renew();
+            watch.redial();
         }
         if watch.dial != Dial::Owed {
             return;
         }
         watch.dial = Dial::None;
-        if path.is_none_or(|path| path.takes_probes()) {
+        if lane.is_none_or(|(_, path)| path.takes_probes()) {
             watch.dial = Dial::Made;
             link.send(peer, wire::head(wire::WATCH, 0, 0), &[]);
             link.flush();
@@ -48,13 +47,40 @@ impl Engine {
         if let Some(watch) = self.state.peers[peer].watch.as_deref_mut()
             && self.links[watch.link].link.settled(peer)
         {
-            watch.is_down = false;
+            if watch.on_accepted() {
+                self.state.ping(peer, wire::REDIALLED);
+            }
             self.state.clear_suspicion(peer);
         }
     }
 }
 
 impl State {
+    /// Calls once more on a peer whose watch was given up.
+    pub(super) fn retry_watch(&mut self, peer: Peer) {
+        let Some((watch, lane)) = self.backlog(peer).watch_and_lane() else {
+            return;
+        };
+        match lane {
+            None => watch.dial = Dial::Renewing,
+            Some((_, path)) if path.takes_probes() => watch.redial(),
+            Some((lane, path)) if path.may_redial() => {
+                watch.dial = Dial::Renewing;
+                self.cut(peer, lane);
+            }
+            Some(_) => {}
+        }
+    }
+
+    /// Moves on to the salt of the peer's call, past those that it spent in an outage.
+    pub(super) fn catch_up_with_watch(&mut self, peer: Peer, cuts: u64) {
+        if let Some((watch, None)) = self.backlog(peer).watch_and_lane()
+            && watch.cuts < cuts
+        {
+            (watch.cuts, watch.dial) = (cuts - 1, Dial::Renewing);
+        }
+    }
+
     /// Acts on the failure of a watch that is no lane's.
     pub(super) fn on_watch_failed(
         &mut self,
@@ -76,8 +102,9 @@ impl State {
             watch.dial = Dial::Renewing;
         }
         let asks_again = redials && error.is_hang_up();
+        let is_telling = error.is_hang_up() && !watch.is_long_shot();
         watch.is_down |= !asks_again;
-        if error.is_hang_up() {
+        if is_telling {
             self.suspect(peer, &format!("watched {detail} (see transport_watch)"));
         }
         self.allow_grace(peer, asks_again);

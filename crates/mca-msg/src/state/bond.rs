@@ -79,6 +79,11 @@ impl Path {
         (self.cut).is_none_or(|cut| cut == Cut::Parted { has_failed_again } && !self.is_removed)
     }
 
+    /// Whether this end has a new salt for it, and the peer has yet to catch up.
+    pub(crate) fn may_redial(&self) -> bool {
+        matches!(self.cut, Some(Cut::Parted { .. })) && !self.is_removed
+    }
+
     /// Whether it can carry the stream. One that is cut can as soon as its new connection works.
     pub(crate) fn can_lead(&self) -> bool {
         self.cut.is_none() || self.takes_probes() && self.was_heard

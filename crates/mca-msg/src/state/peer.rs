@@ -271,6 +271,14 @@ impl PeerState {
         self.watch.as_deref_mut().filter(|it| it.link == link)
     }
 
+    /// The watch, and the lane whose link it shares.
+    pub(crate) fn watch_and_lane(&mut self) -> Option<(&mut Watch, Option<(usize, &Path)>)> {
+        let lane = self.lane_on(self.watch.as_ref()?.link);
+        let lane = lane.zip(self.bond.as_ref());
+        let lane = lane.map(|(at, bond)| (at, &bond.paths[at]));
+        Some((self.watch.as_deref_mut()?, lane))
+    }
+
     /// Every link that knows it.
     pub(crate) fn links(&self) -> impl Iterator<Item = usize> {
         let is_removed =

@@ -1,9 +1,13 @@
 //! The connection that is kept to learn of a peer's death, beside links that cannot report one.
 
+use std::time::Duration;
+
 use mca_core::link::Identity;
 
-/// How often in a row it is dialled again in vain. A peer that has dropped us hangs up on each call.
+/// How often in a row it is dialled again at once. A peer that has dropped us hangs up on each call.
 const REDIALS: u32 = 3;
+/// Later calls are a second further apart each time, up to this.
+const LONGEST_REST: Duration = Duration::from_secs(60);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Dial {
@@ -24,6 +28,7 @@ pub(crate) struct Watch {
     pub(crate) cuts: u64,
     /// How often it has been dialled again since the peer was last heard on it.
     redials: u32,
+    rests_until: Duration,
     /// Whether it may miss a death, so that the peer must answer pings.
     pub(crate) is_down: bool,
 }
@@ -37,6 +42,7 @@ impl Watch {
             address: address.into(),
             cuts: 0,
             redials: 0,
+            rests_until: Duration::ZERO,
             is_down: false,
         }
     }
@@ -55,11 +61,38 @@ impl Watch {
         self.redials < REDIALS
     }
 
-    /// Notes that its link has been given a new salt.
+    /// Notes that its lane has been given a new salt.
     pub(crate) fn renew(&mut self) {
-        if self.end() {
-            (self.dial, self.redials) = (Dial::Owed, self.redials + 1);
+        if self.dial == Dial::Renewing || self.end() {
+            self.redial();
         }
+    }
+
+    pub(crate) fn redial(&mut self) {
+        (self.dial, self.redials) = (Dial::Owed, self.redials + 1);
+    }
+
+    /// Whether it was given up, and has rested for long enough to be tried again.
+    pub(crate) fn take_turn(&mut self, now: Duration) -> bool {
+        let is_spent = self.is_down && self.dial == Dial::None && self.redials >= REDIALS;
+        let is_due = is_spent && now >= self.rests_until;
+        if is_due {
+            self.rests_until = now + Duration::from_secs(self.redials.into()).min(LONGEST_REST);
+        }
+        is_due
+    }
+
+    /// Whether the call is such a late one. Its refusal is no news of the peer, which outlived the last.
+    pub(crate) fn is_long_shot(&self) -> bool {
+        self.is_down && self.redials > REDIALS
+    }
+
+    /// Notes that the peer's host has taken the call, and says whether the watch was down until now.
+    pub(crate) fn on_accepted(&mut self) -> bool {
+        if self.is_down {
+            self.redials = 1;
+        }
+        std::mem::take(&mut self.is_down)
     }
 
     /// Whether a new connection is under way, or waits for the peer to poll.

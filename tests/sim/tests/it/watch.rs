@@ -168,3 +168,87 @@ fn a_close_does_not_wait_for_a_dead_peer_that_it_owes_nothing() {
         assert!(cluster.now() - start < limit);
     }
 }
+
+#[test]
+fn a_close_after_a_reset_still_gives_the_peer_time_to_read() {
+    for polls in [0, 300] {
+        for cluster in pairs() {
+            let (mut closing, busy) = (cluster.take(0), cluster.take(1));
+            closing.send(1, 1, b"last").unwrap();
+            cluster.run_for(10 * MOMENT);
+            cluster.net().cut_watch(0, 1);
+            for _ in 0..polls {
+                closing.progress();
+            }
+            let start = cluster.now();
+            assert_eq!(closing.close(), Ok(()));
+            assert!(cluster.now() - start >= SECOND / 2, "after {polls} polls");
+            busy.abort();
+        }
+    }
+}
+
+/// Has every call that `nodes` make on the watch time out, for a minute.
+fn outage(cluster: &Cluster, nodes: &[usize]) {
+    let watch = cluster.net().frames_sent.len() - 1;
+    cluster.net().set_cable(watch, [0, 1], false);
+    for _ in 0..60 {
+        for &node in nodes {
+            cluster.net().break_connection(watch, node, 1 - node, false);
+        }
+        cluster.run_for(SECOND);
+    }
+    cluster.net().set_cable(watch, [0, 1], true);
+    cluster.run_for(60 * SECOND);
+}
+
+#[test]
+fn a_watch_comes_back_after_an_outage() {
+    for cluster in pairs() {
+        outage(&cluster, &[0, 1]);
+        let _ = cluster.on(0, |it| it.irecv(Match::new(1, 1), vec![0]));
+        cluster.on(1, |_| cluster.run_for(700 * SECOND));
+        assert_eq!(cause_of(&cluster, 0, 1), None);
+        cluster.take(1).abort();
+        assert_lost_within(&cluster, Match::new(1, 0), 1);
+    }
+}
+
+#[test]
+fn both_ends_watch_again_after_an_outage_that_one_computed_through() {
+    for cluster in pairs() {
+        let _ = cluster.on(0, |it| it.irecv(Match::new(1, 1), vec![0]));
+        cluster.on(1, |_| {
+            outage(&cluster, &[0]);
+            cluster.run_for(700 * SECOND);
+        });
+        assert_eq!(cause_of(&cluster, 0, 1), None);
+        cluster.run_for(SECOND);
+        let _ = cluster.on(1, |it| it.irecv(Match::new(0, 1), vec![0]));
+        cluster.on(0, |_| cluster.run_for(700 * SECOND));
+        assert_eq!(cause_of(&cluster, 1, 0), None);
+        cluster.take(1).abort();
+        assert_lost_within(&cluster, Match::new(1, 0), 1);
+    }
+}
+
+#[test]
+fn a_firewall_that_goes_on_refusing_the_watch_fails_no_peer_that_computes() {
+    for cluster in pairs() {
+        let watch = cluster.net().frames_sent.len() - 1;
+        let refuse_for_a_minute = || {
+            for _ in 0..600 {
+                cluster.net().cut_watch(0, 1);
+                cluster.run_for(SECOND / 10);
+            }
+        };
+        let _ = cluster.on(0, |it| it.irecv(Match::new(1, 1), vec![0]));
+        cluster.net().set_cable(watch, [0, 1], false);
+        refuse_for_a_minute();
+        let calls = cluster.net().frames_sent[watch];
+        cluster.on(1, |_| refuse_for_a_minute());
+        assert_eq!(cause_of(&cluster, 0, 1), None);
+        let calls = cluster.net().frames_sent[watch] - calls;
+        assert!((1..30).contains(&calls), "{calls}");
+    }
+}
