@@ -173,11 +173,15 @@ impl Net {
     }
 
     pub(crate) fn remove(&mut self, lane: usize, node: usize, peer: usize) {
+        let salt = self.ends[lane][node][peer].salt();
+        let was_early = salt != 0 && !self.ends[lane][peer][node].salts.contains(&salt);
         let end = &mut self.ends[lane][node][peer];
+        // Nothing is read of a call that is given up before the peer has its salt.
+        end.frames
+            .retain(|frame| !(was_early && frame.salt == salt));
         let stays = |frame: &Frame| !frame.held && matches!(frame.body, Body::Copied(_));
         let kept = end.frames.iter().take_while(|frame| stays(frame)).count();
         end.frames.truncate(kept);
-        let salt = end.salt();
         for (_, deed, at, _) in end.deeds.drain(..).filter(|deed| deed.0 == NEVER) {
             let bytes = match deed {
                 // SAFETY: it is lent until this returns.

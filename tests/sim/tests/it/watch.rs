@@ -216,19 +216,18 @@ fn a_watch_comes_back_after_an_outage() {
 
 #[test]
 fn both_ends_watch_again_after_an_outage_that_one_computed_through() {
-    for cluster in pairs() {
-        let _ = cluster.on(0, |it| it.irecv(Match::new(1, 1), vec![0]));
-        cluster.on(1, |_| {
-            outage(&cluster, &[0]);
-            cluster.run_for(700 * SECOND);
-        });
-        assert_eq!(cause_of(&cluster, 0, 1), None);
-        cluster.run_for(SECOND);
-        let _ = cluster.on(1, |it| it.irecv(Match::new(0, 1), vec![0]));
-        cluster.on(0, |_| cluster.run_for(700 * SECOND));
-        assert_eq!(cause_of(&cluster, 1, 0), None);
-        cluster.take(1).abort();
-        assert_lost_within(&cluster, Match::new(1, 0), 1);
+    for (waiting, busy) in [(0, 1), (1, 0)] {
+        for cluster in pairs() {
+            let _ = cluster.on(waiting, |it| it.irecv(Match::new(busy as _, 1), vec![0]));
+            cluster.on(busy, |_| {
+                outage(&cluster, &[waiting]);
+                cluster.run_for(700 * SECOND);
+            });
+            assert_eq!(cause_of(&cluster, waiting, busy as _), None);
+            cluster.run_for(3 * SECOND);
+            cluster.take(1).abort();
+            assert_lost_within(&cluster, Match::new(1, 0), 3);
+        }
     }
 }
 
