@@ -98,7 +98,7 @@ pub(crate) const ARRIVING: u64 = 1 << 3;
 /// In a ping: the watched connection has closed. And in its answer: the sender lives all the same.
 pub(crate) const SUSPECT: u64 = 1 << 4;
 pub(crate) const STILL_HERE: u64 = 1 << 5;
-/// In a ping: the receiver's host has taken a new call on a watch that was down.
+/// In a ping: the sender has a new call on a watch that was down.
 pub(crate) const REDIALLED: u64 = 1 << 6;
 
 /// What an attached region allows besides gets.

@@ -181,7 +181,7 @@ impl State {
             self.clear_suspicion(peer);
         }
         if has(wire::REDIALLED) {
-            self.catch_up_with_watch(peer, flags >> wire::CUTS_SHIFT);
+            self.agree_on_watch(peer, flags >> wire::CUTS_SHIFT);
         }
         if has(wire::ANSWER_ME) {
             self.ping(

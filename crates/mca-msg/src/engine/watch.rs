@@ -72,12 +72,20 @@ impl State {
         }
     }
 
-    /// Moves on to the salt of the peer's call, past those that it spent in an outage.
-    pub(super) fn catch_up_with_watch(&mut self, peer: Peer, cuts: u64) {
-        if let Some((watch, None)) = self.backlog(peer).watch_and_lane()
-            && watch.cuts < cuts
-        {
+    /// Brings both ends to one salt, after an outage in which the peer has got to `cuts`.
+    pub(super) fn agree_on_watch(&mut self, peer: Peer, cuts: u64) {
+        let Some((watch, None)) = self.backlog(peer).watch_and_lane() else {
+            return;
+        };
+        if watch.cuts < cuts {
             (watch.cuts, watch.dial) = (cuts - 1, Dial::Renewing);
+            return;
+        }
+        if watch.dial == Dial::None {
+            watch.dial = Dial::Renewing;
+        }
+        if watch.cuts > cuts || watch.dial == Dial::Renewing {
+            self.ping(peer, wire::REDIALLED);
         }
     }
 

@@ -74,7 +74,7 @@ impl Watch {
 
     /// Whether it was given up, and has rested for long enough to be tried again.
     pub(crate) fn take_turn(&mut self, now: Duration) -> bool {
-        let is_spent = self.is_down && self.dial == Dial::None && self.redials >= REDIALS;
+        let is_spent = self.dial == Dial::None && self.redials >= REDIALS;
         let is_due = is_spent && now >= self.rests_until;
         if is_due {
             self.rests_until = now + Duration::from_secs(self.redials.into()).min(LONGEST_REST);
@@ -89,7 +89,7 @@ impl Watch {
 
     /// Notes that the peer's host has taken the call, and says whether the watch was down until now.
     pub(crate) fn on_accepted(&mut self) -> bool {
-        if self.is_down {
+        if self.is_long_shot() {
             self.redials = 1;
         }
         std::mem::take(&mut self.is_down)

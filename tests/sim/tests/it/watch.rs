@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use mca_msg::wire;
 use mca_runtime::{Cause, Match};
 use mca_sim::{Cluster, Kind, Plan};
 
@@ -188,17 +189,26 @@ fn a_close_after_a_reset_still_gives_the_peer_time_to_read() {
     }
 }
 
-/// Has every call that `nodes` make on the watch time out, for a minute.
-fn outage(cluster: &Cluster, nodes: &[usize]) {
+/// Pulls the watch's cable, and has each call that `nodes` make on it time out.
+fn time_out(cluster: &Cluster, nodes: &[usize], seconds: u32) {
     let watch = cluster.net().frames_sent.len() - 1;
     cluster.net().set_cable(watch, [0, 1], false);
-    for _ in 0..60 {
+    for _ in 0..seconds {
         for &node in nodes {
             cluster.net().break_connection(watch, node, 1 - node, false);
         }
         cluster.run_for(SECOND);
     }
+}
+
+fn mend(cluster: &Cluster) {
+    let watch = cluster.net().frames_sent.len() - 1;
     cluster.net().set_cable(watch, [0, 1], true);
+}
+
+fn outage(cluster: &Cluster, nodes: &[usize]) {
+    time_out(cluster, nodes, 60);
+    mend(cluster);
     cluster.run_for(60 * SECOND);
 }
 
@@ -249,5 +259,33 @@ fn a_firewall_that_goes_on_refusing_the_watch_fails_no_peer_that_computes() {
         assert_eq!(cause_of(&cluster, 0, 1), None);
         let calls = cluster.net().frames_sent[watch] - calls;
         assert!((1..30).contains(&calls), "{calls}");
+    }
+}
+
+#[test]
+fn a_caller_that_is_behind_in_salts_is_told_which_to_use() {
+    let cluster = pairs().next().unwrap();
+    cluster.on(0, |_| time_out(&cluster, &[1], 500));
+    time_out(&cluster, &[0, 1], 5);
+    mend(&cluster);
+    // A real host takes a call on a spent salt until its process polls, so the caller says this.
+    let (redialled, cuts) = (1 << 6, 5 << 8);
+    let ping = wire::head(wire::PING, redialled | cuts, 0);
+    cluster.net().forge(0, 1, ping, &[]);
+    cluster.run_for(100 * MOMENT);
+    cluster.take(1).abort();
+    assert_lost_within(&cluster, Match::new(1, 0), 1);
+}
+
+#[test]
+fn an_end_that_slept_through_an_outage_does_not_wait_for_ever_on_a_dead_peer() {
+    for cluster in pairs() {
+        let _ = cluster.on(1, |it| it.irecv(Match::new(0, 1), vec![0]));
+        cluster.on(0, |_| time_out(&cluster, &[1], 60));
+        mend(&cluster);
+        cluster.on(1, |_| cluster.run_for(SECOND / 10));
+        cluster.take(1).abort();
+        let result = cluster.on(0, |it| it.recv(Match::new(1, 0), &mut []));
+        assert!(matches!(cause(result), Some(Cause::Lost | Cause::Silent)));
     }
 }
