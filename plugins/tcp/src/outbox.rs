@@ -12,6 +12,7 @@ use rustix::io::Errno;
 use rustix::net::{self, SendAncillaryBuffer, SendFlags};
 
 use crate::handshake::HELLO;
+use crate::sys;
 use crate::wire::{Header, Kind};
 
 /// How many copied bytes may wait before the caller is told that there is no room.
@@ -20,6 +21,11 @@ const MAX_COPIED: usize = 128 * 1024;
 const MAX_AHEAD_OF_BULK: usize = 256 * 1024;
 const MAX_BULKS: usize = 64;
 const BULKS_PER_WRITE: usize = 8;
+/// A long write, which holds the socket's lock throughout, is about a tenth faster in steps of this.
+/// Each is cut to whole segments, since a short packet at its end would cost all of that gain.
+const STEP: usize = 512 << 10;
+/// A little over a step is not worth a second call.
+const LONGEST_WRITE: usize = STEP + STEP / 4;
 /// Zen 3 and 4 copy five times slower to a place that is up to 31 bytes further into its page. Large
 /// allocations start just past a page's start, and so would the kernel's copy of them behind one header.
 const FILLER: usize = 256;
@@ -124,19 +130,26 @@ impl Outbox {
         self.queued += body.len();
     }
 
-    /// Writes once: what is queued, then `tail`, whose unwritten part is copied. Tells `done` of
+    /// Writes what is queued, then `tail`, whose unwritten part is copied. Tells `done` of
     /// each bulk body that has left.
     #[inline]
     pub(crate) fn write(
         &mut self,
         socket: BorrowedFd<'_>,
         tail: &[u8],
-        done: impl FnMut(u64),
+        mut done: impl FnMut(u64),
     ) -> io::Result<()> {
-        let outcome = if self.hello_sent == HELLO && self.bulks.is_empty() && tail.is_empty() {
-            net::send(socket, &self.copied[self.start..], SendFlags::NOSIGNAL)
-        } else {
-            self.write_parts(socket, tail)
+        let outcome = loop {
+            if self.hello_sent == HELLO && self.bulks.is_empty() && tail.is_empty() {
+                break net::send(socket, &self.copied[self.start..], SendFlags::NOSIGNAL);
+            } else if self.queued <= LONGEST_WRITE {
+                break self.write_parts(socket, tail, usize::MAX);
+            }
+            let step = STEP - STEP % sys::segment_size(socket).clamp(1, STEP);
+            match self.write_parts(socket, &[], step) {
+                Ok(count) if count == step => self.consume(count, &mut done),
+                outcome => break outcome,
+            };
         };
         let of_tail = self.consume(outcome.unwrap_or(0), done);
         self.push(&tail[of_tail..]);
@@ -154,11 +167,17 @@ impl Outbox {
         }
     }
 
-    fn write_parts(&self, socket: BorrowedFd<'_>, tail: &[u8]) -> Result<usize, Errno> {
+    fn write_parts<'a>(
+        &'a self,
+        socket: BorrowedFd<'_>,
+        tail: &'a [u8],
+        mut most: usize,
+    ) -> Result<usize, Errno> {
         let mut parts = [IoSlice::new(&[]); 2 * BULKS_PER_WRITE + 3];
         let mut count = 0;
-        let mut add = |bytes| {
-            parts[count] = IoSlice::new(bytes);
+        let mut add = |bytes: &'a [u8]| {
+            parts[count] = IoSlice::new(&bytes[..bytes.len().min(most)]);
+            most -= parts[count].len();
             count += usize::from(!parts[count].is_empty());
         };
         add(&self.hello[self.hello_sent..]);

@@ -61,6 +61,13 @@ pub(crate) fn is_cut(socket: BorrowedFd<'_>, limit: Duration) -> bool {
     silence >= limit && (resent_in_vain || info.tcpi_probes > 1)
 }
 
+/// How much data a full segment carries.
+pub(crate) fn segment_size(socket: BorrowedFd<'_>) -> usize {
+    // SAFETY: the struct holds only integers.
+    let info: libc::tcp_info = unsafe { tcp_info(socket, std::mem::zeroed()) };
+    info.tcpi_snd_mss as usize
+}
+
 /// Whether no segment has come, not even a reset. False if the kernel does not count them.
 pub(crate) fn has_heard_nothing(socket: BorrowedFd<'_>) -> bool {
     // `tcp_info` as far as `tcpi_segs_in`, which not every C library declares.
