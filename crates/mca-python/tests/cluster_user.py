@@ -4,6 +4,7 @@ import asyncio
 import ctypes
 import gc
 import itertools
+import mmap
 import multiprocessing
 import os
 import signal
@@ -74,8 +75,15 @@ def holdings():
     gc.collect()
     ctypes.CDLL(None).malloc_trim(0)
     process = psutil.Process()
-    rings = Path("/proc/self/maps").read_text().count("mca-shm")
-    return {"descriptors": process.num_fds(), "rings": rings, "MiB": process.memory_info().rss / 2**20}
+    sizes = [it.size for it in process.memory_maps(grouped=False) if "mca-shm" in it.path]
+    bells = sizes.count(mmap.PAGESIZE)
+    has_own_bell = any("mca-shm" in os.path.realpath(it) for it in Path("/proc/self/fd").iterdir())
+    return {
+        "descriptors": process.num_fds() - has_own_bell,
+        "rings": len(sizes) - bells,
+        "bells": bells,
+        "MiB": process.memory_info().rss / 2**20,
+    }
 
 
 def churn(client, scheduler, neighbour, count):
@@ -122,6 +130,8 @@ def main(scheduler):
     print(f"the scheduler and a worker held {before}, and after 200 workers {after}")
     for first, last in zip(before, after, strict=True):
         assert last["descriptors"] <= first["descriptors"] and last["rings"] <= first["rings"]
+        # Its own bell, and that of each peer that is still there, is mapped when first needed.
+        assert last["bells"] <= 1 + last["rings"] // 2
         # Dask keeps a log of the workers that it has had.
         assert last["MiB"] < first["MiB"] + 8
 
