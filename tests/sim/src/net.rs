@@ -157,9 +157,14 @@ impl Net {
         self.now
     }
 
+    /// The lane that stands in for the watch's sockets.
+    pub fn watch_lane(&self) -> usize {
+        self.kinds.len() - 1
+    }
+
     /// Resets the watched connections between two nodes, as a firewall may.
     pub fn cut_watch(&mut self, node: usize, peer: usize) {
-        let watch = self.kinds.len() - 1;
+        let watch = self.watch_lane();
         self.ends[watch][node][peer].broken = true;
         self.ends[watch][peer][node].broken = true;
     }

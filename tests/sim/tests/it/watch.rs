@@ -118,7 +118,7 @@ fn a_peer_that_dies_in_the_computation_after_a_reset_is_lost() {
 fn a_peer_whose_host_does_not_take_the_new_call_is_lost() {
     for cluster in pairs() {
         let busy = cluster.take(1);
-        let watch = cluster.net().frames_sent.len() - 1;
+        let watch = cluster.net().watch_lane();
         cluster.net().set_cable(watch, [0, 1], false);
         cluster.net().cut_watch(0, 1);
         assert_lost_within(&cluster, Match::new(1, 0), 3);
@@ -148,7 +148,7 @@ fn a_close_that_meets_a_reset_still_delivers() {
 #[test]
 fn a_peer_may_compute_again_once_a_watch_that_timed_out_is_back() {
     for cluster in pairs() {
-        let watch = cluster.net().frames_sent.len() - 1;
+        let watch = cluster.net().watch_lane();
         let _ = cluster.on(0, |it| it.irecv(Match::new(1, 1), vec![0]));
         cluster.on(1, |_| {
             cluster.net().break_connection(watch, 0, 1, false);
@@ -191,7 +191,7 @@ fn a_close_after_a_reset_still_gives_the_peer_time_to_read() {
 
 /// Pulls the watch's cable, and has each call that `nodes` make on it time out.
 fn time_out(cluster: &Cluster, nodes: &[usize], seconds: u32) {
-    let watch = cluster.net().frames_sent.len() - 1;
+    let watch = cluster.net().watch_lane();
     cluster.net().set_cable(watch, [0, 1], false);
     for _ in 0..seconds {
         for &node in nodes {
@@ -202,7 +202,7 @@ fn time_out(cluster: &Cluster, nodes: &[usize], seconds: u32) {
 }
 
 fn mend(cluster: &Cluster) {
-    let watch = cluster.net().frames_sent.len() - 1;
+    let watch = cluster.net().watch_lane();
     cluster.net().set_cable(watch, [0, 1], true);
 }
 
@@ -244,7 +244,7 @@ fn both_ends_watch_again_after_an_outage_that_one_computed_through() {
 #[test]
 fn a_firewall_that_goes_on_refusing_the_watch_fails_no_peer_that_computes() {
     for cluster in pairs() {
-        let watch = cluster.net().frames_sent.len() - 1;
+        let watch = cluster.net().watch_lane();
         let refuse_for_a_minute = || {
             for _ in 0..600 {
                 cluster.net().cut_watch(0, 1);
