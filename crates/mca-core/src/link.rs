@@ -204,7 +204,12 @@ pub trait Link: Send {
         Sleep::AtMost(Duration::from_millis(1))
     }
 
-    /// Sends a frame of any length without copying it, in order with other frames.
+    /// Whether `len` bytes for `peer` should be given to [`Self::send_bulk`], rather than cut into frames.
+    fn prefers_bulk(&mut self, _peer: PeerIndex, _len: usize) -> bool {
+        true
+    }
+
+    /// Sends a frame of any length from lent memory, in order with other frames.
     ///
     /// False means no room. Otherwise a later poll gives `token` to [`Sink::done`], and the peer's
     /// link asks [`Sink::place`] where the body goes.

@@ -93,7 +93,7 @@ pub(crate) struct Limits {
     pub(crate) message: usize,
     pub(crate) receives: usize,
     pub(crate) registers_local: bool,
-    pub(crate) addresses_virtually: bool,
+    addresses_virtually: bool,
     /// Whether the card itself does gets, and puts, with keys that end when they are closed.
     pub(crate) reads: bool,
     pub(crate) writes: bool,

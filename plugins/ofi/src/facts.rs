@@ -50,6 +50,9 @@ pub(crate) struct Facts {
     /// The longest message that it sends with no rendezvous and in one piece.
     pub(crate) message: usize,
     pub(crate) rma: Rma,
+    /// The first release in which long bodies can be read from bounce buffers: it sends their bytes in order, and
+    /// a connection may end in the middle.
+    pub(crate) bounces_since: Option<u32>,
     pub(crate) gpu: Option<GpuFacts>,
     /// Whether the card does atomics. None promises that they are atomic with the CPU's. rxm, efa, opx and psm do
     /// them in the target's polls, as frames do.
@@ -87,6 +90,7 @@ const UNKNOWN: Facts = Facts {
     proves_arrival: false,
     message: 64 << 10,
     rma: Rma::Software,
+    bounces_since: None,
     gpu: None,
     card_atomics: false,
     key_options: &[],
@@ -105,6 +109,8 @@ const UNKNOWN: Facts = Facts {
 
 const TCP: Facts = Facts {
     over_sockets: true,
+    // Before that, a read that has half arrived is freed twice.
+    bounces_since: Some(version(1, 18)),
     signals: true,
     injects: true,
     loses_openings: true,

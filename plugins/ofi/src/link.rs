@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 mod addresses;
+mod bulk;
 mod ending;
 mod frames;
 mod memory;
@@ -23,7 +24,7 @@ use std::time::Duration;
 use mca_core::link::sequence::{HEADER, Peers, Sequencer, seal, unseal};
 use mca_core::link::{
     Abilities, Head, Identity, Keys, Link, LinkError, PeerIndex, PeerTable, Registrations,
-    RemoteMemory, Sink, Sleep,
+    RemoteMemory, Sink, Sleep, Span,
 };
 use mca_core::{Log, log};
 
@@ -54,13 +55,16 @@ struct Remote {
     /// That of the flush that has none yet.
     flush: Option<u32>,
     has_been_sent_to: bool,
+    /// Whether its libfabric can take bulk frames.
+    fetches: bool,
+    offers: Vec<bulk::Offer>,
 }
 
 pub(crate) struct OfiLink {
     address: Vec<u8>,
     address_format: String,
     abilities: Abilities,
-    sequencer: Sequencer<()>,
+    sequencer: Sequencer<bulk::Source>,
     peers: Peers<Remote>,
     /// The peers that are cut, and until when their transfers may go on.
     drains: PeerTable<Option<Duration>>,
@@ -76,6 +80,9 @@ pub(crate) struct OfiLink {
     ended: Vec<(usize, Result<usize, c_int>)>,
     /// The tokens that the sink has yet to hear of, each with what it found.
     done: Vec<(PeerIndex, u64, u64)>,
+    placed: Vec<bulk::Placed>,
+    /// The tickets of fetched bodies whose senders have yet to be told.
+    owed: Vec<(PeerIndex, u64)>,
     scratch: Vec<u8>,
     registrations: Registrations<memory::Exposed>,
     keys: Keys<u64>,
@@ -100,15 +107,19 @@ impl OfiLink {
     ) -> Result<Self, LinkError> {
         let (facts, limits) = (spare.endpoint.facts, spare.endpoint.limits);
         let mut abilities = Abilities::frames(limits.frame.saturating_sub(HEADER));
+        let version = spare.endpoint.library.version;
+        abilities.bulk = facts.bounces_since.is_some_and(|since| version >= since);
+        abilities.max_bulk = bulk::MAX_BULK;
         abilities.copies_on_cpu = !limits.reads;
         abilities.min_registration = limits.reads.then_some(settings.min_registration);
         abilities.card_atomics = limits.atomics;
         // A provider reports only operations that fail.
         abilities.reports_death = false;
         let receives = RECEIVE_BUFFERS.min(limits.receives / 2).max(1);
-        let address_format = format!("ofi address 3 {driver} {}", limits.frame);
+        let address_format = format!("ofi address 4 {driver} {}", limits.frame);
+        let address = [spare.endpoint.name()?, vec![abilities.bulk.into()]].concat();
         let mut link = Self {
-            address: seal(&address_format, &spare.endpoint.name()?),
+            address: seal(&address_format, &address),
             address_format,
             abilities,
             sequencer: Sequencer::new(identity),
@@ -123,6 +134,8 @@ impl OfiLink {
             refused: false,
             ended: Vec::new(),
             done: Vec::new(),
+            placed: Vec::new(),
+            owed: Vec::new(),
             scratch: Vec::new(),
             registrations: Registrations::default(),
             keys: Keys::default(),
@@ -184,7 +197,8 @@ impl OfiLink {
         address: &[u8],
         salt: u64,
     ) -> Result<(), LinkError> {
-        let name = unseal(&self.address_format, address).ok_or_else(|| {
+        let parts = unseal(&self.address_format, address).and_then(<[u8]>::split_last);
+        let (&fetches, name) = parts.ok_or_else(|| {
             LinkError::new("its ofi address is damaged, or from another provider, version or FI_OFI_RXM_BUFFER_SIZE")
         })?;
         let remote = Remote {
@@ -193,6 +207,8 @@ impl OfiLink {
             confirmed: 0,
             flush: None,
             has_been_sent_to: false,
+            fetches: fetches != 0,
+            offers: Vec::new(),
         };
         let peer = (self.peers).add(peer, self.sequencer.add(peer, identity, salt), remote);
         peer.own.confirmed = peer.next_number();
@@ -209,9 +225,15 @@ impl OfiLink {
                     peer.was_heard = true;
                 }
             }
+            while let Some(landing) = self.sequencer.landing() {
+                self.fetch(landing);
+            }
             while let Some((peer, notice)) = self.sequencer.notice() {
                 self.heed(peer, notice);
             }
+        }
+        if !self.owed.is_empty() || !self.placed.is_empty() {
+            self.report_landings(sink);
         }
         (self.done.drain(..)).for_each(|(_, token, found)| sink.done(token, found));
     }
@@ -282,14 +304,27 @@ impl Link for OfiLink {
         self.send_in_turn(peer, frames::FRAME, head, body)
     }
 
+    fn prefers_bulk(&mut self, peer: PeerIndex, len: usize) -> bool {
+        len >= bulk::MIN_FRAMES * self.endpoint.limits.frame
+            && self.peers.get(peer).is_some_and(|it| it.own.fetches)
+    }
+
+    unsafe fn send_bulk(&mut self, peer: PeerIndex, head: Head, body: Span, token: u64) -> bool {
+        // SAFETY: the caller lends `body`.
+        self.abilities.bulk && unsafe { self.offer(peer, head, body, token) }
+    }
+
     fn holds(&self, peer: PeerIndex) -> bool {
-        self.peers.holds(peer)
+        self.peers.holds(peer) || self.owed.iter().any(|owed| owed.0 == peer)
     }
 
     fn settled(&mut self, peer: PeerIndex) -> bool {
         self.confirm(peer);
+        let Some(has_offers) = (self.peers.live(peer)).map(|it| !it.own.offers.is_empty()) else {
+            return true;
+        };
         self.peers.settled(peer)
-            && !(self.peers.live(peer).is_some() && self.is_opening_unsafe(peer))
+            && !(has_offers || self.holds(peer) || self.is_opening_unsafe(peer))
     }
 
     fn tick(&mut self, now: Duration) {
@@ -335,7 +370,8 @@ impl Link for OfiLink {
     }
 
     fn arm(&mut self) -> Sleep {
-        if !self.sequencer.is_idle() || !self.done.is_empty() || self.peers.has_failures() {
+        let has_reports = !self.done.is_empty() || !self.placed.is_empty();
+        if !self.sequencer.is_idle() || has_reports || self.peers.has_failures() {
             return Sleep::No;
         }
         match self.endpoint.try_wait() {

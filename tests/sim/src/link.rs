@@ -263,8 +263,12 @@ impl Link for SimulatedLink {
         self.push(peer, head, Body::Copied(body.to_vec()))
     }
 
+    fn prefers_bulk(&mut self, _: PeerIndex, len: usize) -> bool {
+        len >= self.kind.min_bulk
+    }
+
     unsafe fn send_bulk(&mut self, peer: PeerIndex, head: Head, from: Span, token: u64) -> bool {
-        assert!(self.kind.abilities.bulk);
+        assert!(self.kind.abilities.bulk && from.len() >= self.kind.min_bulk);
         self.push(
             peer,
             head,

@@ -23,6 +23,8 @@ pub struct Kind {
     /// What they state. With `holds_frames`, frames leave only when their sender polls. Without
     /// `reports_death`, they never notice that a peer has gone.
     pub abilities: Abilities,
+    /// The shortest body that they want in a bulk frame.
+    pub min_bulk: usize,
     /// How many frames, or operations, may be on their way.
     pub room: usize,
     /// The longest delay, in microseconds.
@@ -54,6 +56,7 @@ impl Kind {
             is_coherent: true,
             refusals: 0,
             drain: Duration::ZERO,
+            min_bulk: 0,
             renews: true,
             rate: None,
         }
@@ -147,6 +150,7 @@ impl Plan {
         });
         let mut lanes = Vec::from_iter(lanes);
         for (at, lane) in lanes.iter_mut().enumerate() {
+            lane.min_bulk = [0, 0, 20_000][(seed as usize + at) % 3];
             let least = [None, Some(0), Some(1500), Some(30_000)][(seed as usize + at) % 4];
             lane.abilities.min_registration = least.filter(|_| !lane.abilities.copies_on_cpu);
         }

@@ -11,4 +11,4 @@ mod wire;
 
 pub use peers::{Peer, Peers};
 pub use sequencer::{Landing, Notice, Sequencer};
-pub use wire::{FLUSH, HEADER, Header, Outbound, RECEIPT, seal, unseal};
+pub use wire::{FETCHED, FLUSH, HEADER, Header, Outbound, RECEIPT, seal, unseal};

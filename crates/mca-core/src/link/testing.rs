@@ -2,7 +2,7 @@
 
 use super::{Head, LinkError, PeerIndex, Sink, Span};
 
-/// Keeps what a link reports, in order. It refuses bulk frames.
+/// Keeps what a link reports, in order. It refuses bulk frames that it does not expect.
 #[derive(Debug, Default)]
 #[non_exhaustive]
 pub struct Recording {
@@ -14,9 +14,21 @@ pub struct Recording {
     pub done: Vec<(u64, u64)>,
     /// The peers that have failed.
     pub failures: Vec<(PeerIndex, LinkError)>,
+    place: Option<Span>,
 }
 
-// SAFETY: it lends no memory.
+impl Recording {
+    /// Has the body of the next bulk frame go to `place`.
+    ///
+    /// # Safety
+    ///
+    /// `place` must be as [`Sink`] requires.
+    pub unsafe fn expect_bulk(&mut self, place: Span) {
+        self.place = Some(place);
+    }
+}
+
+// SAFETY: it lends only what `expect_bulk` was given.
 unsafe impl Sink for Recording {
     fn frame(&mut self, peer: PeerIndex, head: Head, body: &[u8]) {
         self.frames.push((peer, head, body.into()));
@@ -27,7 +39,7 @@ unsafe impl Sink for Recording {
     }
 
     fn place(&mut self, _: PeerIndex, _: Head, _: usize) -> Option<Span> {
-        None
+        self.place.take()
     }
 
     fn placed(&mut self, _: PeerIndex, _: Head, _: usize) {}

@@ -344,7 +344,7 @@ impl Engine {
         let slot = &mut self.links[link];
         let abilities = slot.abilities;
         let span = cut(transfer.span, abilities.max_bulk.max(abilities.max_body)).0;
-        if abilities.bulk && !is_ordered {
+        if abilities.bulk && !is_ordered && slot.link.prefers_bulk(peer, span.len()) {
             // SAFETY: as in `start_piece`.
             let is_sent = unsafe { slot.link.send_bulk(peer, head, span, token) };
             return (

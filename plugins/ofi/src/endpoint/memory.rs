@@ -131,6 +131,11 @@ impl Endpoint {
         })
     }
 
+    /// What peers call the first byte of a registration that begins at `start`.
+    pub(crate) fn address_of(&self, start: *mut u8) -> u64 {
+        start.addr() as u64 * u64::from(self.limits.addresses_virtually)
+    }
+
     /// Where we choose the key, it is all that guards the memory.
     fn new_key(&self, span: Span) -> u64 {
         RandomState::new().hash_one(span.start()) & self.limits.key_mask

@@ -19,9 +19,11 @@ impl OfiLink {
     /// Stops hearing a peer, and drops what the provider does not have yet.
     pub(super) fn cut(&mut self, index: PeerIndex) {
         let was_connecting = (self.peers.get(index)).is_some_and(|peer| peer.is_connecting());
-        if self.peers.cut(index, &mut self.sequencer).is_none() {
+        let Some(peer) = self.peers.cut(index, &mut self.sequencer) else {
             return;
-        }
+        };
+        let offers = mem::take(&mut peer.offers);
+        self.withdraw(offers);
         for number in self.tasks.find(|task| task.peer == Some(index)) {
             match self.tasks.get(number) {
                 Some(task) if task.stage == Stage::Started => self.is_spoiled |= task.borrows(),
@@ -33,6 +35,8 @@ impl OfiLink {
         }
         self.is_spoiled |= self.lose_keys(index) || was_connecting;
         self.done.retain(|&(peer, ..)| peer != index);
+        self.placed.retain(|placed| placed.peer != index);
+        self.owed.retain(|&(peer, _)| peer != index);
         self.stalls.remove(index);
         self.openings.remove(index);
         self.drains.insert(index, None);

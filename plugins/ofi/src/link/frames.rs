@@ -6,6 +6,7 @@ use mca_core::link::sequence::{FLUSH, HEADER, Notice, RECEIPT};
 use mca_core::link::{Head, LinkError, PeerIndex, Sink};
 
 use super::OfiLink;
+use super::bulk::Source;
 use super::task::{Purpose, Task};
 use crate::endpoint::{Local, Operation, Refused};
 use crate::sys;
@@ -13,6 +14,8 @@ use crate::sys;
 pub(super) const FRAME: u8 = 0;
 /// Out of sequence, and ignored.
 pub(super) const HELLO: u8 = 1;
+/// Says where the body of a bulk frame can be read.
+pub(super) const BULK: u8 = 2;
 
 /// Over sockets, the most frames with no receipt. Providers queue without limit, at 16 KiB a frame.
 const WINDOW: u32 = 2048;
@@ -78,12 +81,12 @@ impl OfiLink {
             true => peer.next_number().wrapping_sub(peer.own.confirmed),
             false => 0,
         };
-        if kind == FRAME && (!peer.has_room() || unconfirmed >= WINDOW || is_full) {
+        if kind != FLUSH && (!peer.has_room() || unconfirmed >= WINDOW || is_full) {
             self.confirm(index);
             return false;
         }
         let (header, to) = (peer.header(kind, head), peer.own.address);
-        let is_taken = if kind == FRAME && HEADER + body.len() <= self.endpoint.limits.inject {
+        let is_taken = if kind != FLUSH && HEADER + body.len() <= self.endpoint.limits.inject {
             self.scratch.clear();
             self.scratch.extend_from_slice(&header);
             self.scratch.extend_from_slice(body);
@@ -97,8 +100,8 @@ impl OfiLink {
             }
         } else {
             let purpose = match kind {
-                FRAME => Purpose::Message,
-                _ => Purpose::Receipt,
+                FLUSH => Purpose::Receipt,
+                _ => Purpose::Message,
             };
             let task = self.stage(index, purpose, &header, body);
             task.is_some_and(|task| {
@@ -123,7 +126,7 @@ impl OfiLink {
         if self.endpoint.facts.loses_openings && (is_first || !self.openings.is_empty()) {
             self.keep(index, is_first, kind, header, body);
         }
-        if kind == FRAME && unconfirmed == WINDOW / 2 {
+        if kind != FLUSH && unconfirmed == WINDOW / 2 {
             self.confirm(index);
         }
         true
@@ -168,6 +171,7 @@ impl OfiLink {
                     self.peers.flush_soon(index);
                 }
             }
+            (Notice::Fetched(ticket), _) => self.end_offer(index, ticket),
             _ => {}
         }
     }
@@ -188,6 +192,11 @@ impl OfiLink {
         };
         match header.kind {
             FRAME => self.sequencer.frame(header, body, sink),
+            BULK => {
+                if let Some((source, len)) = Source::read(body) {
+                    self.sequencer.bulk(header, len, source);
+                }
+            }
             _ => self.sequencer.other(header),
         }
     }

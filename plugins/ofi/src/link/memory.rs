@@ -195,13 +195,9 @@ impl RemoteMemory for OfiLink {
         if let Some(writers) = writers.as_mut().filter(|it| !it.contains(&peer)) {
             writers.push(peer);
         }
-        let start = if self.endpoint.limits.addresses_virtually {
-            span.start().addr()
-        } else {
-            0
-        };
+        let start = self.endpoint.address_of(span.start());
         let (len, is_writable) = (span.len() as u64, writers.is_some().into());
-        let words = [registration.key(), start as u64, len, is_writable].map(u64::to_le_bytes);
+        let words = [registration.key(), start, len, is_writable].map(u64::to_le_bytes);
         key.extend(seal(KEY_FORMAT, words.as_flattened()));
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! The memory that a provider works in: message buffers, and a context for each operation.
+//! The memory that a provider works in: message and bounce buffers, and a context for each operation.
 
 use std::ffi::c_void;
 use std::ptr::{self, NonNull};
@@ -9,6 +9,8 @@ use crate::endpoint::{Endpoint, Local, Registration};
 use crate::sys;
 
 const BUFFERS_PER_SLAB: usize = 16;
+/// How many idle bounce buffers are kept: enough for an exchange with two peers.
+const IDLE_BOUNCES: usize = 16;
 const ACCESS: u64 = sys::FI_SEND | sys::FI_RECV | sys::FI_READ;
 
 /// A heap allocation that the provider may write to, so no reference to it is kept.
@@ -20,14 +22,45 @@ impl<T: ?Sized> Lent<T> {
     }
 }
 
+impl Lent<[u8]> {
+    fn zeros(len: usize) -> Self {
+        Self::new(vec![0; len].into_boxed_slice())
+    }
+
+    fn span(&self) -> Span {
+        Span::new(self.0.as_ptr().cast(), self.0.len())
+    }
+}
+
 impl<T: ?Sized> Drop for Lent<T> {
     fn drop(&mut self) {
-        // SAFETY: it came from a box, and the link shuts its endpoint first.
+        // SAFETY: it came from a box, and the link shuts its endpoint first unless the provider is done with it.
         drop(unsafe { Box::from_raw(self.0.as_ptr()) });
     }
 }
 
-/// Message buffers, made as they are needed.
+/// A long buffer that peers can read, and that the provider can read into.
+pub(super) struct Bounce {
+    registration: Registration,
+    memory: Lent<[u8]>,
+    /// Whether a peer that was cut may yet read it, so that it must last as long as the endpoint.
+    pub(super) may_be_read: bool,
+}
+
+impl Bounce {
+    pub(super) fn local(&self) -> Local {
+        Local {
+            span: self.memory.span(),
+            descriptor: self.registration.descriptor(),
+        }
+    }
+
+    pub(super) fn key(&self) -> u64 {
+        self.registration.key()
+    }
+}
+
+/// Message and bounce buffers, made as they are needed.
 #[derive(Default)]
 pub(super) struct Buffers {
     free: Vec<Local>,
@@ -36,6 +69,7 @@ pub(super) struct Buffers {
     /// The length of each.
     len: usize,
     scratch: Option<Local>,
+    bounces: Vec<Bounce>,
 }
 
 impl Buffers {
@@ -52,8 +86,8 @@ impl Buffers {
     #[cold]
     fn grow(&mut self, endpoint: &Endpoint) -> Result<(), LinkError> {
         let len = endpoint.limits.frame;
-        let slab = Lent::new(vec![0u8; len * BUFFERS_PER_SLAB].into_boxed_slice());
-        let whole = Span::new(slab.0.as_ptr().cast(), slab.0.len());
+        let slab = Lent::zeros(len * BUFFERS_PER_SLAB);
+        let whole = slab.span();
         let mut descriptor = ptr::null_mut();
         if endpoint.limits.registers_local {
             // SAFETY: registrations are dropped before slabs.
@@ -82,6 +116,30 @@ impl Buffers {
             span: Span::new(buffer.span.start(), self.len),
             ..buffer
         });
+    }
+
+    /// A bounce buffer of at least `len` bytes.
+    pub(super) fn take_bounce(
+        &mut self,
+        endpoint: &Endpoint,
+        len: usize,
+    ) -> Result<Bounce, LinkError> {
+        if let Some(at) = (self.bounces.iter()).rposition(|it| it.memory.span().len() >= len) {
+            return Ok(self.bounces.remove(at));
+        }
+        let (memory, access) = (Lent::zeros(len), sys::FI_READ | sys::FI_REMOTE_READ);
+        Ok(Bounce {
+            // SAFETY: it is dropped before the memory.
+            registration: unsafe { endpoint.register(memory.span(), access, false) }?,
+            memory,
+            may_be_read: false,
+        })
+    }
+
+    pub(super) fn give_back_bounce(&mut self, buffer: Bounce) {
+        if buffer.may_be_read || self.bounces.len() < IDLE_BOUNCES {
+            self.bounces.push(buffer);
+        }
     }
 
     pub(super) fn deregister(&mut self) {

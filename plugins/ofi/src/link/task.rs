@@ -7,6 +7,7 @@ use std::{mem, slice};
 use mca_core::link::{PeerIndex, Registered, Sink, Span};
 
 use super::OfiLink;
+use super::bulk::Fetch;
 use super::pool::Table;
 use crate::endpoint::{Local, Operands, Operation, Refused, Registration};
 
@@ -23,6 +24,8 @@ pub(super) enum Purpose {
     Token(u64),
     /// An atomic, in a buffer of ours, with the token to report.
     Atomic(u64),
+    /// The read of a bulk frame's body into a bounce buffer, which holds nothing back.
+    Fetch,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -53,6 +56,7 @@ pub(super) struct Task {
     /// What is left to move.
     pub(super) local: Local,
     pub(super) lent: Lent,
+    pub(super) fetch: Option<Box<Fetch>>,
 }
 
 impl Task {
@@ -70,13 +74,14 @@ impl Task {
             operation,
             local,
             lent: Lent::Nothing,
+            fetch: None,
         }
     }
 
     /// The peer whose count of tasks it is in.
     #[inline]
     fn holder(&self) -> Option<PeerIndex> {
-        self.peer.filter(|_| self.purpose != Purpose::Receipt)
+        (self.peer).filter(|_| !matches!(self.purpose, Purpose::Receipt | Purpose::Fetch))
     }
 
     /// An atomic counts, so that none lands after its caller has been told that it failed.
@@ -102,7 +107,9 @@ impl OfiLink {
         if let Some(peer) = task.holder().and_then(|peer| self.peers.get(peer)) {
             peer.pending -= 1;
         }
-        if !matches!(task.purpose, Purpose::Token(_)) {
+        if let Some(fetch) = task.fetch {
+            self.buffers.give_back_bounce(fetch.buffer);
+        } else if !matches!(task.purpose, Purpose::Token(_)) {
             self.buffers.give_back(task.local);
         }
     }
@@ -126,7 +133,7 @@ impl OfiLink {
         } {
             Ok(()) => task.stage = Stage::Started,
             Err(Refused::Busy) => return false,
-            Err(Refused::Error(code)) => self.abort(index, code),
+            Err(Refused::Error(code)) => return self.abort(index, code),
         }
         true
     }
@@ -135,20 +142,34 @@ impl OfiLink {
     #[inline]
     pub(super) fn start(&mut self, index: usize) {
         if !self.try_start(index) {
-            self.waiting.push(index);
-            self.tasks
-                .get(index)
-                .into_iter()
-                .for_each(|task| task.stage = Stage::Waiting);
+            self.postpone(index);
         }
     }
 
+    fn postpone(&mut self, index: usize) {
+        if let Some(task) = self.tasks.get(index) {
+            task.stage = Stage::Waiting;
+            self.waiting.push(index);
+        }
+    }
+
+    /// Ends a task that has failed. False means that it is to be started again instead.
     #[cold]
-    fn abort(&mut self, index: usize, code: c_int) {
-        if let Some(peer) = self.tasks.get(index).and_then(|task| task.peer) {
+    fn abort(&mut self, index: usize, code: c_int) -> bool {
+        if let Some(&mut Task {
+            peer: Some(peer),
+            purpose,
+            ..
+        }) = self.tasks.get(index)
+        {
             self.fail_with(peer, code);
+            // Its connection was replaced. A message is repeated as part of the opening, but a read is not.
+            if purpose == Purpose::Fetch && self.peers.live(peer).is_some() {
+                return false;
+            }
         }
         self.end_task(index);
+        true
     }
 
     /// Lets the provider work, and says whether anything ended. With no sink, reports are kept.
@@ -174,7 +195,7 @@ impl OfiLink {
     }
 
     #[inline]
-    fn finish(
+    pub(super) fn finish(
         &mut self,
         index: usize,
         result: Result<usize, c_int>,
@@ -193,9 +214,19 @@ impl OfiLink {
                 }
                 return self.start(index);
             }
-            (.., Err(code)) => return self.abort(index, code),
+            (.., Err(code)) => {
+                if !self.abort(index, code) {
+                    self.postpone(index);
+                }
+                return;
+            }
             (Purpose::Receipt, Some(peer), _) if self.endpoint.facts.proves_arrival => {
                 self.peers.end_flush(peer);
+            }
+            (Purpose::Fetch, Some(peer), _)
+                if self.peers.get(peer).is_some_and(|it| !it.is_cut()) =>
+            {
+                self.land(index, peer);
             }
             (purpose @ (Purpose::Token(token) | Purpose::Atomic(token)), Some(peer), _)
                 if self.peers.get(peer).is_some_and(|it| !it.is_cut()) =>

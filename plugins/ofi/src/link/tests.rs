@@ -83,7 +83,7 @@ fn the_entries_of_removed_peers_are_used_again() {
     for peer in 1..1000 {
         // Another port each time, to which nothing is sent.
         name[2..4].copy_from_slice(&(peer as u16).to_be_bytes());
-        let address = seal(&link.address_format, &name);
+        let address = seal(&link.address_format, &[&name[..], &[0]].concat());
         link.add_peer(peer, identity(peer), &address).unwrap();
         entries.push(link.peers.get(peer).unwrap().own.address);
         link.remove_peer(peer);
@@ -123,4 +123,65 @@ fn first_messages_are_kept_until_a_receipt_covers_them_and_more_than_can_be_kept
         b.poll(&mut Recording::default());
     }
     assert!(a.openings.is_empty());
+}
+
+#[test]
+fn a_read_that_is_lost_with_a_first_connection_is_made_again() {
+    let (Some(mut a), Some(mut b)) = (open(0, false), open(1, false)) else {
+        return;
+    };
+    // No connection ends here, so any release will do.
+    (a.abilities.bulk, b.endpoint.facts.loses_openings) = (true, true);
+    a.add_peer(1, identity(1), &b.address()).unwrap();
+    b.add_peer(0, identity(0), &a.address()).unwrap();
+    pass(&mut b, 0, &mut a, b"first");
+    let (mut body, mut place) = ([7; 1000], [0; 1000]);
+    let span = |bytes: &mut [u8]| Span::new(bytes.as_mut_ptr(), bytes.len());
+    let (mut sender, mut receiver) = (Recording::default(), Recording::default());
+    // SAFETY: the body outlives the wait below.
+    assert!(unsafe { a.send_bulk(1, [0, 0], span(&mut body), 5) });
+    let began = Instant::now();
+    let until = |reached: &mut dyn FnMut() -> bool| {
+        while !reached() {
+            assert!(began.elapsed().as_secs() < 20, "no progress");
+        }
+    };
+    let reads = |link: &OfiLink| link.tasks.find(|task| task.purpose == Purpose::Fetch);
+    // SAFETY: the place outlives the wait below, and is not read until then.
+    unsafe { receiver.expect_bulk(span(&mut place)) };
+    until(&mut || {
+        b.poll(&mut receiver);
+        !reads(&b).is_empty()
+    });
+    // Its completion is turned into the error of a connection that was replaced.
+    let mut has_ended = false;
+    until(&mut || {
+        a.poll(&mut sender);
+        b.endpoint.complete(|_, _| has_ended = true);
+        has_ended
+    });
+    b.finish(reads(&b)[0], Err(libc::ECANCELED), None);
+    until(&mut || {
+        a.poll(&mut sender);
+        b.poll(&mut receiver);
+        sender.done == [(5, 0)]
+    });
+    assert!(place == body && receiver.failures.is_empty());
+}
+
+#[test]
+fn only_long_bodies_go_in_bulk_and_only_to_a_release_that_survives_half_a_read() {
+    let Some(mut link) = open(0, false) else {
+        return;
+    };
+    let is_new = link.endpoint.library.version >= sys::version(1, 18);
+    assert_eq!(link.abilities().bulk, is_new);
+    let (name, frame) = (link.endpoint.name().unwrap(), link.endpoint.limits.frame);
+    let of = |fetches: u8| seal(&link.address_format, &[&name[..], &[fetches]].concat());
+    let addresses = [(of(0), false), (of(1), true), (link.address(), is_new)];
+    for (peer, (address, fetches)) in (1..).zip(addresses) {
+        link.add_peer(peer, identity(peer), &address).unwrap();
+        assert_eq!(link.prefers_bulk(peer, bulk::MAX_BULK), fetches);
+        assert!(!link.prefers_bulk(peer, 2 * frame));
+    }
 }

@@ -5,7 +5,7 @@ use std::cell::Cell;
 
 use mca_core::link::Identity;
 
-use crate::support::{pass, remove, ways};
+use crate::support::{bouncing_ways, identity, pass, remove, span, until, ways};
 
 thread_local! {
     static CALLS: Cell<usize> = const { Cell::new(0) };
@@ -63,5 +63,26 @@ fn removed_peers_cost_no_more_as_they_add_up() {
         }
         assert!(peaks[1] <= peaks[0], "{peaks:?}");
         pass(&mut ends, 0, 1, b"at the address that they all had");
+    }
+}
+
+#[test]
+#[ignore = "needs libfabric 1.18, on which scripts/test-fabrics runs it"]
+fn the_bounce_buffers_of_removed_peers_are_used_again() {
+    for way in bouncing_ways() {
+        let (mut ends, mut body) = (way.job(2), vec![1; 100_000]);
+        let address = ends[1].link.address();
+        let bytes = Vec::from_iter((2..100).map(|peer| {
+            let index = peer as u32;
+            (ends[0].link.add_peer(index, identity(peer), &address)).unwrap();
+            // SAFETY: the body outlives the links.
+            until(&mut ends, |ends| unsafe {
+                ends[0].link.send_bulk(index, [0, 0], span(&mut body), 0)
+            });
+            remove(&mut ends, index);
+            BYTES.get()
+        }));
+        let one = ends[0].link.abilities().max_bulk as isize;
+        assert!(bytes[97] - bytes[10] < 4 * one, "{bytes:?}");
     }
 }

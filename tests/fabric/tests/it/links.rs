@@ -7,7 +7,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::mm::{MapFlags, ProtFlags, mmap};
 
 use crate::support::{
-    End, identity, introduce, lending_ways, pass, pattern, span, this_host, until, ways,
+    End, Way, identity, introduce, lending_ways, pass, pattern, span, this_host, until, ways,
 };
 
 #[test]
@@ -89,7 +89,11 @@ fn gpu_memory_is_taken_neither_by_ucx_nor_by_ofi_over_tcp() {
 
 #[test]
 fn bulk_frames_land_in_their_places() {
-    for way in lending_ways() {
+    send_bulk_frames(lending_ways());
+}
+
+pub(crate) fn send_bulk_frames(ways: Vec<Way>) {
+    for way in ways {
         let mut ends = way.job(2);
         assert!(ends[0].link.abilities().bulk);
         let mut bodies = [0, 1, 8001, 70_000, 5 << 20].map(pattern);

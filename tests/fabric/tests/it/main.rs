@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 mod allocation;
+mod bounce;
 mod crossing;
 mod fork;
 mod layout;

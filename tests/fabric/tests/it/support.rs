@@ -47,6 +47,16 @@ pub(crate) fn lending_ways() -> Vec<Way> {
     ways
 }
 
+/// libfabric's providers over loopback, whose bulk frames pass through bounce buffers.
+pub(crate) fn bouncing_ways() -> Vec<Way> {
+    let mut ways = ways("lo");
+    ways.retain(|way| !way.is_ucx() && way.open(0).link.abilities().bulk);
+    if ways.is_empty() {
+        mca_testkit::missing("libfabric 1.18");
+    }
+    ways
+}
+
 fn ways_under(interface: &str, settings: &[(&str, &str)]) -> Vec<Way> {
     let mut ways = Vec::new();
     for provider in [&Ucx as &'static dyn Provider, &Ofi] {

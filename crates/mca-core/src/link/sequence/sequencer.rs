@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use foldhash::HashMap;
 
-use super::wire::{FLUSH, Header, Outbound, RECEIPT, proof};
+use super::wire::{FETCHED, FLUSH, Header, Outbound, RECEIPT, proof};
 use crate::link::{Head, Identity, PeerIndex, Sink, Span};
 
 /// How far ahead of its turn a frame may come.
@@ -29,13 +29,15 @@ pub struct Landing<B> {
     pub handle: B,
 }
 
-/// What a peer has said of the flush with this number.
+/// What a peer has said to the link itself.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Notice {
-    /// It is the peer's, and all before it has been delivered.
+    /// It asks for a receipt of its flush with this number. All before that has been delivered.
     Flush(u32),
-    /// It is ours, and the peer has all before it.
+    /// It has all before our flush with this number.
     Receipt(u32),
+    /// It has fetched the body of our bulk frame with this name.
+    Fetched(u64),
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -51,12 +53,13 @@ enum Held<B> {
     Frame(Vec<u8>),
     Bulk(usize, B),
     Flush,
+    Fetched,
 }
 
 /// What the link must drop of a frame that nobody will hear.
 fn unwanted<B>((head, held): (Head, Held<B>)) -> Option<Landing<B>> {
     match held {
-        Held::Frame(_) | Held::Flush => None,
+        Held::Frame(_) | Held::Flush | Held::Fetched => None,
         Held::Bulk(_, handle) => Some(Landing {
             peer: None,
             head,
@@ -251,7 +254,7 @@ impl<B> Sequencer<B> {
         self.hold(header, Held::Bulk(len, handle));
     }
 
-    /// Takes in a flush or a receipt, and ignores any other kind.
+    /// Takes in a message that becomes a [`Notice`], and ignores any other kind.
     pub fn other(&mut self, header: Header) {
         let next = self.senders.get(&header.sender).map(|sender| sender.next);
         let is_repeat = next.is_some_and(|next| header.number.wrapping_sub(next) >= WINDOW);
@@ -261,6 +264,7 @@ impl<B> Sequencer<B> {
                 (self.notices).push((peer, Notice::Flush(header.number)))
             }
             (FLUSH, _) => self.hold(header, Held::Flush),
+            (FETCHED, _) => self.hold(header, Held::Fetched),
             (RECEIPT, Some(peer)) => {
                 (self.notices).push((peer, Notice::Receipt(header.head[0] as u32)))
             }
@@ -327,6 +331,10 @@ impl<B> Sequencer<B> {
                         self.notices.push((peer, Notice::Flush(sender.next)))
                     }
                     (Held::Flush, SenderState::Stranger) => sender.flush = Some(sender.next),
+                    (Held::Fetched, SenderState::Peer(peer)) => {
+                        self.notices.push((peer, Notice::Fetched(head[0])))
+                    }
+                    (Held::Fetched, SenderState::Stranger) => {}
                     (held, SenderState::Ignored) => self.landings.extend(unwanted((head, held))),
                     (held @ Held::Bulk(..), SenderState::Stranger) => {
                         sender.held.insert(sender.next, (head, held));
@@ -346,7 +354,7 @@ impl<B> Sequencer<B> {
         self.landings.pop_front()
     }
 
-    /// The next flush to answer, or receipt to note.
+    /// The next notice to heed.
     pub fn notice(&mut self) -> Option<(PeerIndex, Notice)> {
         self.notices.pop()
     }

@@ -5,6 +5,9 @@ use crate::link::{Head, Identity};
 /// The length of a [`Header`] on the wire.
 pub const HEADER: usize = 32;
 
+/// The kind of a message in sequence that says that a bulk frame's body has been fetched. Its head begins with the
+/// link's name for that.
+pub const FETCHED: u8 = 0xfd;
 /// The kind of a message in sequence that asks for a receipt. Over sockets, only that proves arrival.
 pub const FLUSH: u8 = 0xfe;
 /// The kind of its answer, which is out of sequence. Its head begins with the flush's number.

@@ -1,0 +1,125 @@
+//! ofi's bulk frames over sockets, which pass through bounce buffers, when an end stops at any stage.
+
+use crate::links::send_bulk_frames;
+use crate::support::{End, bouncing_ways, pass, pattern, span, until};
+
+/// How many times each end is polled before one stops: from before the read until its bytes are on their way.
+const TURNS: [usize; 5] = [0, 1, 2, 3, 5];
+/// Far more than the sockets hold.
+const LONG: usize = 96 << 20;
+
+/// Sends `body` from end 0 to the first place of another.
+fn offer(ends: &mut [End], to: usize, body: &mut [u8]) {
+    pass(ends, 0, to, b"before");
+    ends[to].record.places = vec![vec![0; body.len()]];
+    // SAFETY: callers keep the body until it is done or the peer is removed.
+    until(ends, |ends| unsafe {
+        ends[0].link.send_bulk(to as u32, [0, 0], span(body), 7)
+    });
+}
+
+fn take_turns(ends: &mut [End], turns: usize) {
+    (0..turns).for_each(|_| ends.iter_mut().for_each(End::poll));
+}
+
+#[test]
+#[ignore = "needs libfabric 1.18, on which scripts/test-fabrics runs it"]
+fn bulk_frames_land_in_their_places() {
+    send_bulk_frames(bouncing_ways());
+}
+
+#[test]
+#[ignore = "needs libfabric 1.18, on which scripts/test-fabrics runs it"]
+fn a_receiver_that_wakes_after_its_removal_is_not_given_the_bytes_of_another() {
+    let (mut first, mut second) = (vec![1; LONG], vec![2; LONG]);
+    for way in bouncing_ways() {
+        for turns in TURNS {
+            let mut ends = way.job(3);
+            offer(&mut ends, 2, &mut first);
+            take_turns(&mut ends, turns);
+            assert!(ends[0].link.drain_peer(2), "the body is still lent");
+            ends[0].link.remove_peer(2);
+
+            offer(&mut ends[..2], 1, &mut second);
+            until(&mut ends[..2], |ends| ends[0].record.done == [(7, 0)]);
+            assert!(ends[1].record.places[0] == second);
+
+            until(&mut ends, |ends| {
+                ends[2].record.placed + ends[2].record.failed.len() > 0
+            });
+            assert_eq!(
+                (ends[2].record.placed, &ends[2].record.failed),
+                (0, &vec![0])
+            );
+            assert!(!ends[2].record.places[0].contains(&2));
+            pass(&mut ends, 0, 1, b"after");
+            assert!(ends[0].record.failed.is_empty() && ends[0].record.done.len() == 1);
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs libfabric 1.18, on which scripts/test-fabrics runs it"]
+fn a_sender_that_wakes_after_its_removal_writes_nothing() {
+    let mut body = vec![1; LONG];
+    for way in bouncing_ways() {
+        for turns in TURNS {
+            let mut ends = way.job(3);
+            offer(&mut ends, 1, &mut body);
+            take_turns(&mut ends, turns);
+            assert!(ends[1].link.drain_peer(0), "the place is still lent");
+            ends[1].link.remove_peer(0);
+            take_turns(&mut ends, 2000);
+            pass(&mut ends, 2, 1, b"after");
+            let record = &ends[1].record;
+            assert!(record.placed == 0 && record.failed.is_empty());
+            assert!(!record.places[0].contains(&1) && ends[0].record.done.is_empty());
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs libfabric 1.18, on which scripts/test-fabrics runs it"]
+fn either_end_may_close_in_a_transfer() {
+    let mut body = vec![1; LONG];
+    for way in bouncing_ways() {
+        for (turns, goes) in TURNS.into_iter().flat_map(|turns| [(turns, 0), (turns, 1)]) {
+            let mut ends = way.job(3);
+            offer(&mut ends, 1, &mut body);
+            take_turns(&mut ends, turns);
+            let record = std::mem::replace(&mut ends[goes], way.open(3)).record;
+            let (stays, gone) = (1 - goes, goes as u32);
+            until(&mut ends, |ends| {
+                ends[stays].link.send(gone, [0, 0], b"ping");
+                ends[stays].record.failed == [gone]
+            });
+            ends[stays].link.remove_peer(gone);
+            pass(&mut ends, stays, 2, b"after");
+            for record in [&record, &ends[stays].record] {
+                assert!(record.placed == 0 && record.done.is_empty());
+            }
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs libfabric 1.18, on which scripts/test-fabrics runs it"]
+fn a_receiver_that_fetches_nothing_is_offered_little_and_holds_up_no_short_frame() {
+    for way in bouncing_ways() {
+        let mut ends = way.job(2);
+        let mut body = pattern(ends[0].link.abilities().max_bulk);
+        offer(&mut ends, 1, &mut body);
+        let mut send = |_: &_| {
+            ends[0].poll();
+            // SAFETY: the body outlives the links.
+            unsafe { ends[0].link.send_bulk(1, [0, 0], span(&mut body), 7) }
+        };
+        assert_eq!((0..1000).filter(&mut send).count(), 3);
+        assert!(!ends[0].link.holds(1) && !ends[0].link.settled(1));
+        // Nor does the receiver hold anything while it waits for the sender.
+        (0..1000).for_each(|_| ends[1].poll());
+        assert!(!ends[1].link.holds(0));
+        until(&mut ends, |ends| ends[0].link.settled(1));
+        assert_eq!((ends[0].record.done.len(), ends[1].record.placed), (4, 4));
+    }
+}
