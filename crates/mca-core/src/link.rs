@@ -31,7 +31,7 @@ pub use table::PeerTable;
 
 pub use crate::span::Span;
 
-/// What a link can do, fixed for its life and the same at both ends.
+/// What a link can do, fixed for its life and, unless a field says otherwise, the same at both ends.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 #[doc(alias = "capabilities")]
@@ -40,9 +40,9 @@ pub struct Abilities {
     pub max_body: usize,
     /// The longest message worth sending ahead of its receive. At most `max_body` counts.
     pub eager_limit: usize,
-    /// Whether it implements [`Link::send_bulk`].
+    /// Whether it implements [`Link::send_bulk`]. The two ends may differ if [`Link::prefers_bulk`] minds that.
     pub bulk: bool,
-    /// Whether the caller's core does the copying in a put or get. Where `bulk` is set too, messages
+    /// Whether the caller's core does the copying in a put, get or bulk frame. Where `bulk` is set too, messages
     /// go in bulk frames unless a mode is forced.
     pub copies_on_cpu: bool,
     /// Whether it spreads a long get over its polls, and so can be given a whole message at once.

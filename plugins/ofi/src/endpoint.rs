@@ -141,7 +141,8 @@ impl Endpoint {
         let demands = |bit| domain.mr_mode as u64 & bit != 0;
         let facts = Facts::of(&entry.driver);
         let limits = Limits {
-            inject: if facts.injects { tx.inject_size } else { 0 },
+            // An inject may wait in the provider for room in a socket, and nothing would say so.
+            inject: tx.inject_size * usize::from(facts.injects && !facts.over_sockets),
             frame: facts.message.min(ep.max_msg_size),
             message: ep.max_msg_size,
             receives: rx.size,

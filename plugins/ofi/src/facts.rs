@@ -65,7 +65,7 @@ pub(crate) struct Facts {
     pub(crate) writes_end_early: bool,
     /// Whether its queue's descriptor turns readable with no thread of its own, and is otherwise quiet.
     pub(crate) signals: bool,
-    /// Whether small messages are sent with no completion. Nothing says which of those has failed, so
+    /// Whether small messages may be sent with no completion. Nothing says which of those has failed, so
     /// messages must arrive in order: a later one then speaks for them, or shows the gap.
     pub(crate) injects: bool,
     /// Whether it may drop the first messages, when both ends connect at once.

@@ -108,7 +108,9 @@ impl OfiLink {
         let (facts, limits) = (spare.endpoint.facts, spare.endpoint.limits);
         let mut abilities = Abilities::frames(limits.frame.saturating_sub(HEADER));
         let version = spare.endpoint.library.version;
-        abilities.bulk = facts.bounces_since.is_some_and(|since| version >= since);
+        // The kernel would read a bounce buffer again for a retransmission, and so out of order.
+        let is_zero_copy = std::env::var_os("FI_TCP_ZEROCOPY_SIZE").is_some();
+        abilities.bulk = facts.bounces_since.is_some_and(|since| version >= since) && !is_zero_copy;
         abilities.max_bulk = bulk::MAX_BULK;
         abilities.copies_on_cpu = !limits.reads;
         abilities.min_registration = limits.reads.then_some(settings.min_registration);
@@ -307,6 +309,9 @@ impl Link for OfiLink {
     fn prefers_bulk(&mut self, peer: PeerIndex, len: usize) -> bool {
         len >= bulk::MIN_FRAMES * self.endpoint.limits.frame
             && self.peers.get(peer).is_some_and(|it| it.own.fetches)
+            // A frame is refused for far less than the copy of a long body.
+            && self.has_room(peer)
+            && !self.is_stalled(peer)
     }
 
     unsafe fn send_bulk(&mut self, peer: PeerIndex, head: Head, body: Span, token: u64) -> bool {

@@ -16,7 +16,7 @@ use std::rc::Rc;
 use std::time::Duration;
 use std::{ptr, slice};
 
-use mca_core::link::sequence::{HEADER, Peer, Peers, seal};
+use mca_core::link::sequence::{FLUSH, HEADER, Peer, Peers, seal};
 use mca_core::link::{
     Abilities, Head, Identity, Keys, Link, LinkError, PeerIndex, Registrations, RemoteMemory, Sink,
     Sleep, Span,
@@ -32,6 +32,8 @@ const ADDRESS_FORMAT: &str = "ucx address 3";
 const MESSAGE_ID: u32 = 0;
 const FRAME: u8 = 0;
 const BULK: u8 = 1;
+/// Out of sequence, and ignored.
+const CHASER: u8 = 2;
 /// With its headers, a frame fits one of UCX's 8 KiB segments.
 const SEGMENT: usize = 8000;
 /// The same for the 64 KiB segments of a link that carries everything in frames.
@@ -82,6 +84,8 @@ pub(crate) struct UcxLink {
     pending: Vec<Pending>,
     /// Whether something in `pending` may have finished.
     stirred: bool,
+    /// The peers whose last frame may have filled its socket.
+    unchased: Vec<PeerIndex>,
     spare_buffers: Vec<Vec<u8>>,
     registrations: Registrations<memory::Registration>,
     keys: Keys<sys::ucp_rkey_h>,
@@ -130,6 +134,7 @@ impl UcxLink {
             unopened: VecDeque::new(),
             pending: Vec::new(),
             stirred: false,
+            unchased: Vec::new(),
             spare_buffers: Vec::new(),
             registrations: Registrations::default(),
             keys: Keys::default(),
@@ -207,7 +212,12 @@ impl UcxLink {
             peer.own.endpoint,
             peer.pending == 0,
         );
-        if peer.sent_frame(len) {
+        let wants_flush = peer.sent_frame(len);
+        let may_fill = kind != FLUSH && !peer.fits_kernel() && self.abilities.copies_on_cpu;
+        if may_fill && !self.unchased.contains(&index) {
+            self.unchased.push(index);
+        }
+        if wants_flush {
             self.peers.flush_soon(index);
         }
         Ok(message)
@@ -366,7 +376,7 @@ impl Link for UcxLink {
     }
 
     fn holds(&self, peer: PeerIndex) -> bool {
-        self.peers.holds(peer)
+        self.peers.holds(peer) || self.unchased.contains(&peer)
     }
 
     fn settled(&mut self, peer: PeerIndex) -> bool {
@@ -390,6 +400,9 @@ impl Link for UcxLink {
 
     fn poll(&mut self, sink: &mut dyn Sink) {
         self.receive(sink);
+        while let Some(peer) = self.unchased.pop() {
+            self.chase(peer);
+        }
         if self.stirred {
             self.reap(sink);
         }
@@ -406,6 +419,7 @@ impl Link for UcxLink {
     fn arm(&mut self) -> Sleep {
         // UCX may be armed only when progress has nothing left to do.
         let busy = self.progress(None)
+            || !self.unchased.is_empty()
             || self.any_finished()
             || self.peers.has_failures()
             || !self.inbox.is_idle();

@@ -252,7 +252,9 @@ impl Engine {
         if rest.is_some() {
             *self.state.pending_of(piece.owner) += 1;
         }
-        let copied = via.as_ref().map_or(0, |_| len);
+        let is_frame = matches!(piece.verb, Verb::Data(_) | Verb::Got(_));
+        let is_copied = via.is_some() || is_frame && self.links[link].abilities.copies_on_cpu;
+        let copied = if is_copied { len } else { 0 };
         let flight = InFlight {
             peer,
             lane,

@@ -24,8 +24,8 @@ use crate::endpoint::{Local, Operation};
 pub(super) const MAX_BULK: usize = 512 << 10;
 /// So many frames take as long as the round trip of a read.
 pub(super) const MIN_FRAMES: usize = 3;
-/// The most that one peer has yet to fetch, so that a frozen one ties up little.
-const MAX_OFFERS: usize = 4;
+/// The most bytes that one peer has yet to fetch. More would leave the cache, and a frozen peer ties them up.
+const MAX_OFFERED: usize = 4 * MAX_BULK;
 const TICKET: usize = size_of::<u64>();
 
 /// A body that waits for its receiver.
@@ -85,7 +85,8 @@ impl Bounce {
 
 impl OfiLink {
     fn take_bounce(&mut self, peer: PeerIndex, len: usize) -> Option<Bounce> {
-        let room = len.max(MAX_BULK) + TICKET;
+        // With few sizes, an idle one is likely to fit.
+        let room = len.next_power_of_two() + TICKET;
         let buffer = self.buffers.take_bounce(&self.endpoint, room);
         buffer.map_err(|error| self.peers.fail(peer, error)).ok()
     }
@@ -105,7 +106,7 @@ impl OfiLink {
         let (Some(peer), len) = (self.peers.live(index), body.len()) else {
             return true;
         };
-        if peer.own.offers.len() >= MAX_OFFERS {
+        if peer.own.offers.iter().map(|it| it.len).sum::<usize>() >= MAX_OFFERED {
             return false;
         }
         let Some(buffer) = self.take_bounce(index, len) else {
@@ -212,9 +213,14 @@ impl OfiLink {
 
     /// Tells the senders and the sink of the bodies that have landed.
     pub(super) fn report_landings(&mut self, sink: &mut dyn Sink) {
-        let mut owed = std::mem::take(&mut self.owed);
-        owed.retain(|&(peer, ticket)| !self.send_in_turn(peer, FETCHED, [ticket, 0], &[]));
-        self.owed.append(&mut owed);
+        // A send reads first, so more may land meanwhile.
+        let mut at = 0;
+        while let Some(&(peer, ticket)) = self.owed.get(at) {
+            match self.send_in_turn(peer, FETCHED, [ticket, 0], &[]) {
+                true => drop(self.owed.remove(at)),
+                false => at += 1,
+            }
+        }
         (self.placed.drain(..)).for_each(|it| sink.placed(it.peer, it.head, it.len));
     }
 }

@@ -63,6 +63,21 @@ impl OfiLink {
         (self.tasks.iter()).any(|it| matches!(it.purpose, Purpose::Message | Purpose::Atomic(_)))
     }
 
+    /// How many frames count against a peer's window.
+    #[inline]
+    fn unconfirmed(&mut self, index: PeerIndex) -> u32 {
+        let peer = (self.peers.get(index)).filter(|_| self.endpoint.facts.over_sockets);
+        peer.map_or(0, |it| it.next_number().wrapping_sub(it.own.confirmed))
+    }
+
+    /// Whether the provider may be given another frame for a peer.
+    #[inline]
+    pub(super) fn has_room(&mut self, index: PeerIndex) -> bool {
+        self.peers.get(index).is_some_and(|peer| peer.has_room())
+            && self.unconfirmed(index) < WINDOW
+            && !self.is_opening_full(index)
+    }
+
     /// Sends the next message in a peer's sequence. False means no room.
     #[inline]
     pub(super) fn send_in_turn(
@@ -73,15 +88,11 @@ impl OfiLink {
         body: &[u8],
     ) -> bool {
         self.read_first();
-        let is_full = self.is_opening_full(index);
+        let (has_room, unconfirmed) = (self.has_room(index), self.unconfirmed(index));
         let Some(peer) = self.peers.live(index) else {
             return true;
         };
-        let unconfirmed = match self.endpoint.facts.over_sockets {
-            true => peer.next_number().wrapping_sub(peer.own.confirmed),
-            false => 0,
-        };
-        if kind != FLUSH && (!peer.has_room() || unconfirmed >= WINDOW || is_full) {
+        if kind != FLUSH && !has_room {
             self.confirm(index);
             return false;
         }

@@ -9,8 +9,8 @@ use crate::endpoint::{Endpoint, Local, Registration};
 use crate::sys;
 
 const BUFFERS_PER_SLAB: usize = 16;
-/// How many idle bounce buffers are kept: enough for an exchange with two peers.
-const IDLE_BOUNCES: usize = 16;
+/// How many bytes of idle bounce buffers are kept.
+const IDLE_BOUNCES: usize = 16 << 20;
 const ACCESS: u64 = sys::FI_SEND | sys::FI_RECV | sys::FI_READ;
 
 /// A heap allocation that the provider may write to, so no reference to it is kept.
@@ -137,7 +137,8 @@ impl Buffers {
     }
 
     pub(super) fn give_back_bounce(&mut self, buffer: Bounce) {
-        if buffer.may_be_read || self.bounces.len() < IDLE_BOUNCES {
+        let idle: usize = self.bounces.iter().map(|it| it.memory.span().len()).sum();
+        if buffer.may_be_read || idle < IDLE_BOUNCES {
             self.bounces.push(buffer);
         }
     }

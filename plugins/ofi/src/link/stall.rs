@@ -31,6 +31,12 @@ impl OfiLink {
         }
     }
 
+    /// Whether the provider has taken nothing for a peer since it refused a frame.
+    pub(super) fn is_stalled(&mut self, index: PeerIndex) -> bool {
+        let next = self.peers.get(index).map(|peer| peer.next_number());
+        (self.stalls.get(index)).is_some_and(|stall| Some(stall.number) == next)
+    }
+
     /// Ends the stalls that are over, and fails the peers that are gone.
     #[cold]
     pub(super) fn check_stalls(&mut self, now: Duration) {

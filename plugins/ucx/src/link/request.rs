@@ -7,7 +7,7 @@ use std::ptr::{self, NonNull};
 use mca_core::link::sequence::{FLUSH, HEADER, Notice, RECEIPT};
 use mca_core::link::{Head, PeerIndex, Sink};
 
-use super::{MAX_BODY, UcxLink};
+use super::{CHASER, MAX_BODY, UcxLink};
 use crate::context::Context;
 use crate::sys;
 
@@ -154,6 +154,21 @@ impl UcxLink {
             let request = self.flush_endpoint(endpoint);
             self.track(Pending::new(request, index, Purpose::Receipt));
         }
+    }
+
+    /// Over TCP, UCX calls a message sent when it has kept the part that the socket had no room for. It takes no
+    /// other until that has gone, so an empty one behind it shows when that is.
+    pub(super) fn chase(&mut self, index: PeerIndex) {
+        let Some(peer) = self.peers.live(index).filter(|peer| !peer.fits_kernel()) else {
+            return;
+        };
+        // A flush does as well, and its receipt spares the next frames this.
+        if peer.wants_flush() && peer.has_room() {
+            return self.confirm(index);
+        }
+        let (header, to) = (peer.header(CHASER, [0; 2]), peer.own.endpoint);
+        // SAFETY: nothing is lent.
+        unsafe { self.send_buffered(index, to, [&header, &[]], None, Purpose::Nothing) };
     }
 
     pub(super) fn heed(&mut self, index: PeerIndex, notice: Notice) {

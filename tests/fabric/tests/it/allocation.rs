@@ -80,9 +80,9 @@ fn the_bounce_buffers_of_removed_peers_are_used_again() {
                 ends[0].link.send_bulk(index, [0, 0], span(&mut body), 0)
             });
             remove(&mut ends, index);
+            pass(&mut ends, 0, 1, b"");
             BYTES.get()
         }));
-        let one = ends[0].link.abilities().max_bulk as isize;
-        assert!(bytes[97] - bytes[10] < 4 * one, "{bytes:?}");
+        assert!(bytes[97] - bytes[10] < 4 * body.len() as isize, "{bytes:?}");
     }
 }

@@ -1,5 +1,7 @@
 //! ofi's bulk frames over sockets, which pass through bounce buffers, when an end stops at any stage.
 
+use std::time::Duration;
+
 use crate::links::send_bulk_frames;
 use crate::support::{End, bouncing_ways, pass, pattern, span, until};
 
@@ -51,6 +53,8 @@ fn a_receiver_that_wakes_after_its_removal_is_not_given_the_bytes_of_another() {
                 (ends[2].record.placed, &ends[2].record.failed),
                 (0, &vec![0])
             );
+            let error = ends[2].record.errors[0].to_string();
+            assert!(error.contains("given up on this end"), "{error}");
             assert!(!ends[2].record.places[0].contains(&2));
             pass(&mut ends, 0, 1, b"after");
             assert!(ends[0].record.failed.is_empty() && ends[0].record.done.len() == 1);
@@ -104,7 +108,7 @@ fn either_end_may_close_in_a_transfer() {
 
 #[test]
 #[ignore = "needs libfabric 1.18, on which scripts/test-fabrics runs it"]
-fn a_receiver_that_fetches_nothing_is_offered_little_and_holds_up_no_short_frame() {
+fn a_receiver_that_fetches_nothing_is_offered_little_and_neither_end_holds_a_frame() {
     for way in bouncing_ways() {
         let mut ends = way.job(2);
         let mut body = pattern(ends[0].link.abilities().max_bulk);
@@ -121,5 +125,63 @@ fn a_receiver_that_fetches_nothing_is_offered_little_and_holds_up_no_short_frame
         assert!(!ends[1].link.holds(0));
         until(&mut ends, |ends| ends[0].link.settled(1));
         assert_eq!((ends[0].record.done.len(), ends[1].record.placed), (4, 4));
+    }
+}
+
+#[test]
+#[ignore = "needs libfabric 1.18, on which scripts/test-fabrics runs it"]
+fn a_short_frame_behind_a_body_that_is_being_read_is_held() {
+    let mut body = vec![1; LONG];
+    for way in bouncing_ways() {
+        let mut ends = way.job(2);
+        offer(&mut ends, 1, &mut body);
+        for end in [1, 0] {
+            (0..1000).for_each(|_| ends[end].poll());
+        }
+        assert!(ends[0].link.send(1, [0, 0], b"short"));
+        ends[0].poll();
+        assert!(ends[0].link.holds(1));
+    }
+}
+
+#[test]
+#[ignore = "needs libfabric 1.18, on which scripts/test-fabrics runs it"]
+fn a_receiver_that_seldom_polls_tells_the_sender_of_all_that_it_reports() {
+    let mut body = pattern(50_000);
+    for way in bouncing_ways() {
+        let mut ends = way.job(2);
+        for count in 2..=4 {
+            (ends[1].record.placed, ends[0].record.done) = (0, Vec::new());
+            ends[1].record.places = vec![vec![0; body.len()]];
+            for _ in 0..count {
+                // SAFETY: the body outlives the links.
+                until(&mut ends, |ends| unsafe {
+                    ends[0].link.send_bulk(1, [0, 0], span(&mut body), 7)
+                });
+            }
+            while ends[1].record.placed < count {
+                (0..50).for_each(|_| ends[0].poll());
+                // After so long, a send reads first.
+                std::thread::sleep(Duration::from_millis(70));
+                ends[1].poll();
+            }
+            until(&mut ends[..1], |ends| ends[0].record.done.len() == count);
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs libfabric 1.18, on which scripts/test-fabrics runs it"]
+fn a_peer_with_no_room_is_not_copied_for() {
+    for way in bouncing_ways() {
+        let mut ends = way.job(2);
+        let len = ends[0].link.abilities().max_bulk;
+        pass(&mut ends, 0, 1, b"before");
+        assert!(ends[0].link.prefers_bulk(1, len));
+        while ends[0].link.send(1, [0, 0], b"") {
+            ends[0].poll();
+        }
+        assert!(!ends[0].link.prefers_bulk(1, len));
+        until(&mut ends, |ends| ends[0].link.prefers_bulk(1, len));
     }
 }

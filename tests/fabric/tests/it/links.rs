@@ -3,11 +3,13 @@
 use std::os::unix::fs::FileExt;
 
 use mca_core::link::{Access, Identity, Outcome, RemoteMemory, Sleep, Span, Target};
+use mca_testkit::Namespace;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::mm::{MapFlags, ProtFlags, mmap};
 
 use crate::support::{
-    End, Way, identity, introduce, lending_ways, pass, pattern, span, this_host, until, ways,
+    End, Way, again, identity, introduce, is_inside, lending_ways, pass, pattern, span, this_host,
+    until, ways,
 };
 
 #[test]
@@ -217,4 +219,30 @@ fn the_callers_own_memory_is_reached_again_and_again() {
 
 fn memory(ends: &mut [End]) -> &mut dyn RemoteMemory {
     ends[0].link.remote_memory().unwrap()
+}
+
+#[test]
+fn frames_that_a_link_does_not_hold_arrive_with_no_more_polls_of_their_sender() {
+    if !is_inside() {
+        let Some(host) = Namespace::new() else { return };
+        // With loopback's own, the sockets would have room for all that ofi lets a peer leave unread.
+        host.run("ip link set lo mtu 1500");
+        let unstaged =
+            ["FI_TCP_STAGING_SBUF_SIZE", "FI_NET_STAGING_SBUF_SIZE"].map(|name| (name, "0"));
+        return drop(again(&host, |command| command.envs(unstaged)));
+    }
+    for (way, len) in ways("lo").iter().flat_map(|way| [(way, 0), (way, 8000)]) {
+        let (mut ends, body) = (way.job(2), pattern(len));
+        pass(&mut ends, 0, 1, b"there");
+        pass(&mut ends, 1, 0, b"back");
+        until(&mut ends, |ends| ends[0].link.settled(1));
+        let mut has_left = |_: &_| {
+            let is_taken = ends[0].link.send(1, [0, 0], &body);
+            (0..10).for_each(|_| ends[0].poll());
+            is_taken && !ends[0].link.holds(1)
+        };
+        let gone = (0..4000).take_while(&mut has_left).count();
+        assert!(gone > 0);
+        until(&mut ends[1..], |ends| ends[0].record.frames.len() >= gone);
+    }
 }

@@ -65,6 +65,12 @@ impl<T> Peer<T> {
         self.outbound.next
     }
 
+    /// Whether a socket surely has room for all that it has not confirmed.
+    #[inline]
+    pub fn fits_kernel(&self) -> bool {
+        self.receipts.fits_kernel()
+    }
+
     /// Whether another operation may start.
     #[inline]
     pub fn has_room(&self) -> bool {

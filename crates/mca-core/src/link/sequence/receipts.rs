@@ -19,9 +19,14 @@ impl Receipts {
     /// Counts bytes as sent. True asks for a flush soon, so that closing will not need one.
     #[inline]
     pub(super) fn sent(&mut self, len: usize) -> bool {
-        let had_room = self.unconfirmed <= KERNEL_ROOM;
+        let had_room = self.fits_kernel();
         self.unconfirmed = self.unconfirmed.saturating_add(len);
-        had_room && self.unconfirmed > KERNEL_ROOM
+        had_room && !self.fits_kernel()
+    }
+
+    #[inline]
+    pub(super) fn fits_kernel(&self) -> bool {
+        self.unconfirmed <= KERNEL_ROOM
     }
 
     /// Takes what is unconfirmed for too much to leave to a kernel.
@@ -45,12 +50,12 @@ impl Receipts {
     /// Notes that the flush has ended. True asks for another soon.
     pub(super) fn end_flush(&mut self) -> bool {
         self.unconfirmed -= self.flush.take().map_or(0, |(covered, _)| covered);
-        self.unconfirmed > KERNEL_ROOM
+        !self.fits_kernel()
     }
 
     /// Whether all has arrived, given that the library holds nothing back.
     pub(super) fn all_arrived(&self, now: Duration, over_sockets: bool) -> bool {
         let waited = self.flush.is_some_and(|(_, began)| now >= began + PATIENCE);
-        self.unconfirmed == 0 || (over_sockets && waited && self.unconfirmed <= KERNEL_ROOM)
+        self.unconfirmed == 0 || (over_sockets && waited && self.fits_kernel())
     }
 }
