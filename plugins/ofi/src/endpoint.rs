@@ -142,7 +142,7 @@ impl Endpoint {
         let facts = Facts::of(&entry.driver);
         let limits = Limits {
             // An inject may wait in the provider for room in a socket, and nothing would say so.
-            inject: tx.inject_size * usize::from(facts.injects && !facts.over_sockets),
+            inject: tx.inject_size * usize::from(facts.keeps_order && !facts.over_sockets),
             frame: facts.message.min(ep.max_msg_size),
             message: ep.max_msg_size,
             receives: rx.size,

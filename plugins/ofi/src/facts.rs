@@ -65,9 +65,9 @@ pub(crate) struct Facts {
     pub(crate) writes_end_early: bool,
     /// Whether its queue's descriptor turns readable with no thread of its own, and is otherwise quiet.
     pub(crate) signals: bool,
-    /// Whether small messages may be sent with no completion. Nothing says which of those has failed, so
-    /// messages must arrive in order: a later one then speaks for them, or shows the gap.
-    pub(crate) injects: bool,
+    /// Whether messages arrive in order, so that a later one speaks for those before it, or shows a gap. Only then
+    /// may small ones be sent with no completion, since nothing says which of those has failed.
+    pub(crate) keeps_order: bool,
     /// Whether it may drop the first messages, when both ends connect at once.
     pub(crate) loses_openings: bool,
     /// Whether it aborts on an error that belongs to no operation, unless an event queue takes that.
@@ -97,7 +97,7 @@ const UNKNOWN: Facts = Facts {
     uncached: 0,
     writes_end_early: false,
     signals: false,
-    injects: false,
+    keeps_order: false,
     loses_openings: false,
     needs_event_queue: false,
     closing: Closing::Safe,
@@ -112,7 +112,7 @@ const TCP: Facts = Facts {
     // Before that, a read that has half arrived is freed twice.
     bounces_since: Some(version(1, 18)),
     signals: true,
-    injects: true,
+    keeps_order: true,
     loses_openings: true,
     removes_addresses: true,
     ..UNKNOWN
@@ -167,7 +167,7 @@ impl Facts {
                 uncached: NO_CACHE,
                 writes_end_early: true,
                 signals: true,
-                injects: true,
+                keeps_order: true,
                 // The oldest that has been seen not to.
                 closing: Closing::CrashesBefore(version(2, 6)),
                 removes_addresses: true,
@@ -204,7 +204,7 @@ impl Facts {
                 card_atomics: true,
                 key_options: &[(CXI_KEY_CACHE, false), (CXI_MATCH_EVENTS, true)],
                 signals: true,
-                injects: true,
+                keeps_order: true,
                 ..UNKNOWN
             },
             "opx" => Self {

@@ -147,7 +147,7 @@ impl OfiLink {
             endpoint: spare.endpoint,
             log: settings.log,
         };
-        link.peers.loses_frames = facts.injects;
+        link.peers.loses_frames = facts.keeps_order;
         let listening = |link: &Self| {
             link.tasks
                 .find(|task| task.purpose == Purpose::Listen)

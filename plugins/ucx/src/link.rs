@@ -70,6 +70,7 @@ pub(crate) struct UcxLink {
     descriptor: RawFd,
     address: Vec<u8>,
     abilities: Abilities,
+    over_sockets: bool,
     /// Whether UCX is given the caller's memory, for bulk frames, puts and gets.
     lends: bool,
     /// Whether a key may go on working when its memory has been unmapped.
@@ -126,6 +127,7 @@ impl UcxLink {
             descriptor: -1,
             address: Vec::new(),
             abilities,
+            over_sockets,
             inbox: Rc::new(Inbox::new(identity)),
             peers: Peers::new(over_sockets),
             lends,
@@ -213,7 +215,7 @@ impl UcxLink {
             peer.pending == 0,
         );
         let wants_flush = peer.sent_frame(len);
-        let may_fill = kind != FLUSH && !peer.fits_kernel() && self.abilities.copies_on_cpu;
+        let may_fill = kind != FLUSH && !peer.fits_kernel() && self.over_sockets;
         if may_fill && !self.unchased.contains(&index) {
             self.unchased.push(index);
         }

@@ -49,6 +49,11 @@ impl Engine {
     #[inline(never)]
     fn run_all_pending(&mut self) -> bool {
         let mut moved = self.state.has_chores && self.tend_loopback();
+        // A link may hold each new control until its next poll, so a peer that streams would never find it empty later.
+        for at in 0..self.state.busy.len() {
+            let peer = self.state.busy[at];
+            moved |= !self.state.peers[peer].leaving.is_empty() && self.confirm(peer);
+        }
         moved |= self.do_work();
         let (mut budget, mut at) = (Budget::default(), 0);
         if !self.state.cutting.is_empty() {

@@ -2,7 +2,7 @@
 
 use std::ptr;
 
-use mca_core::link::sequence::{FLUSH, HEADER, Notice, RECEIPT};
+use mca_core::link::sequence::{FETCHED, FLUSH, HEADER, Notice, RECEIPT};
 use mca_core::link::{Head, LinkError, PeerIndex, Sink};
 
 use super::OfiLink;
@@ -111,7 +111,7 @@ impl OfiLink {
             }
         } else {
             let purpose = match kind {
-                FLUSH => Purpose::Receipt,
+                FLUSH | FETCHED => Purpose::Receipt,
                 _ => Purpose::Message,
             };
             let task = self.stage(index, purpose, &header, body);

@@ -136,10 +136,16 @@ impl Buffers {
         })
     }
 
+    /// Takes one back, and frees those that have been idle longest if there are too many.
     pub(super) fn give_back_bounce(&mut self, buffer: Bounce) {
-        let idle: usize = self.bounces.iter().map(|it| it.memory.span().len()).sum();
-        if buffer.may_be_read || idle < IDLE_BOUNCES {
-            self.bounces.push(buffer);
+        self.bounces.push(buffer);
+        let mut idle = 0;
+        let is_past_limit = |it: &Bounce| {
+            idle += it.memory.span().len();
+            idle > IDLE_BOUNCES && !it.may_be_read
+        };
+        if let Some(at) = self.bounces.iter().rposition(is_past_limit) {
+            (self.bounces.extract_if(..=at, |it| !it.may_be_read)).for_each(drop);
         }
     }
 

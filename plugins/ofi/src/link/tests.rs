@@ -185,3 +185,31 @@ fn only_long_bodies_go_in_bulk_and_only_to_a_release_that_survives_half_a_read()
         assert!(!link.prefers_bulk(peer, 2 * frame));
     }
 }
+
+#[test]
+fn short_idle_bounce_buffers_give_way_to_a_long_one_but_one_that_may_be_read_stays() {
+    let Some(mut link) = open(0, false) else {
+        return;
+    };
+    let (pool, endpoint) = (&mut link.buffers, &link.endpoint);
+    let mut short =
+        Vec::from_iter((0..100).map(|_| pool.take_bounce(endpoint, 256 << 10).unwrap()));
+    short[0].may_be_read = true;
+    let keys = Vec::from_iter(short.iter().map(pool::Bounce::key));
+    short.into_iter().for_each(|it| pool.give_back_bounce(it));
+    let [first, second] = [(); 2].map(|()| {
+        let long = pool.take_bounce(endpoint, 512 << 10).unwrap();
+        let key = long.key();
+        pool.give_back_bounce(long);
+        key
+    });
+    assert_eq!(first, second);
+    let again = Vec::from_iter((0..100).map(|_| pool.take_bounce(endpoint, 1).unwrap()));
+    let kept = Vec::from_iter(
+        again
+            .iter()
+            .map(pool::Bounce::key)
+            .filter(|it| keys.contains(it)),
+    );
+    assert_eq!((kept.len(), kept.last()), (63, keys.first()));
+}

@@ -145,7 +145,7 @@ impl UcxLink {
         if !(self.peers.live(index)).is_some_and(|peer| peer.wants_flush()) {
             return;
         }
-        let over_sockets = self.abilities.copies_on_cpu;
+        let over_sockets = self.over_sockets;
         if over_sockets && !self.send_in_turn(index, FLUSH, [0; 2], &[]) {
             return self.peers.flush_soon(index);
         }
@@ -159,6 +159,7 @@ impl UcxLink {
     /// Over TCP, UCX calls a message sent when it has kept the part that the socket had no room for. It takes no
     /// other until that has gone, so an empty one behind it shows when that is.
     pub(super) fn chase(&mut self, index: PeerIndex) {
+        self.read_first();
         let Some(peer) = self.peers.live(index).filter(|peer| !peer.fits_kernel()) else {
             return;
         };

@@ -1,6 +1,6 @@
 //! ofi's bulk frames over sockets, which pass through bounce buffers, when an end stops at any stage.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::links::send_bulk_frames;
 use crate::support::{End, bouncing_ways, pass, pattern, span, until};
@@ -159,7 +159,9 @@ fn a_receiver_that_seldom_polls_tells_the_sender_of_all_that_it_reports() {
                     ends[0].link.send_bulk(1, [0, 0], span(&mut body), 7)
                 });
             }
+            let began = Instant::now();
             while ends[1].record.placed < count {
+                assert!(began.elapsed().as_secs() < 20, "no progress");
                 (0..50).for_each(|_| ends[0].poll());
                 // After so long, a send reads first.
                 std::thread::sleep(Duration::from_millis(70));

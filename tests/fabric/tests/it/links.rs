@@ -242,7 +242,7 @@ fn frames_that_a_link_does_not_hold_arrive_with_no_more_polls_of_their_sender() 
             is_taken && !ends[0].link.holds(1)
         };
         let gone = (0..4000).take_while(&mut has_left).count();
-        assert!(gone > 0);
+        assert!(gone > 0 && ends[0].link.holds(1), "no socket has filled");
         until(&mut ends[1..], |ends| ends[0].record.frames.len() >= gone);
     }
 }

@@ -1,7 +1,7 @@
 //! What UCX and libfabric get wrong over sockets, if they are left to themselves.
 
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use mca_runtime::{Card, Endpoint, Match};
 use mca_system::{Order, Outcome, Process, all, builder, job, on_loopback, pattern, verify};
@@ -10,7 +10,8 @@ use crate::{local, on_every_transport};
 
 on_every_transport!(
     what_a_peer_sent_before_it_closed_outlives_sends_to_it,
-    a_rank_that_is_frozen_and_given_up_costs_the_others_nothing
+    a_rank_that_is_frozen_and_given_up_costs_the_others_nothing,
+    receives_finish_while_their_sender_goes_on_streaming
 );
 
 /// Passes UCX's calls on, and aborts unless they say what it would otherwise guess.
@@ -140,4 +141,31 @@ fn a_rank_that_is_frozen_and_given_up_costs_the_others_nothing(transport: &str) 
         first.progress();
     }
     assert!(back[0].bytes() == vec![0xEE; LEN]);
+}
+
+fn receives_finish_while_their_sender_goes_on_streaming(transport: &str) {
+    const COUNT: usize = 200;
+    let context = builder(&on_loopback(transport)).build().unwrap();
+    let [mut sender, mut receiver] = job::<2>(&context);
+    let finished = |end: &mut Endpoint, polls| {
+        (0..polls).for_each(|_| _ = end.progress());
+        std::iter::from_fn(|| end.next_completion().map(|it| it.result.unwrap())).count()
+    };
+    for len in [8, 70_000, 300_000] {
+        for _ in 0..COUNT {
+            _ = receiver.irecv(Match::new(0, 0), vec![0; len]);
+            _ = sender.isend(1, 0, vec![1; len]);
+        }
+        let (began, mut sent, mut received) = (Instant::now(), 0, 0);
+        while sent.min(received) < COUNT {
+            assert!(began.elapsed().as_secs() < 60, "no progress");
+            // The sender is ahead, so each of the receiver's polls has something to answer.
+            sent += finished(&mut sender, 30);
+            assert!(
+                len == 8 || sent < received + COUNT / 2,
+                "{len}: {sent}, {received}"
+            );
+            received += finished(&mut receiver, 1);
+        }
+    }
 }
