@@ -132,7 +132,10 @@ pub(crate) fn of(group: Group) -> Vec<Heat> {
     };
     let thin = |ours, peers, latency| {
         let heat = Heat::new(ours, peers).ahead("ping-pong", &[8], 1.0 / latency);
-        vec![heat.ahead("window", &[MIB], 0.9)]
+        heat.ahead("window", &[MIB], 0.9)
+    };
+    let library = |ours, peers| {
+        vec![thin(ours, peers, 1.15).with("ping-pong", &[32 * KIB, MIB], Target::None)]
     };
     match group {
         Group::Shm => vec![
@@ -159,8 +162,8 @@ pub(crate) fn of(group: Group) -> Vec<Heat> {
             ),
             Heat::new(TCP, MPI_TCP).sweeping(&COLLECTIVES, 4, 8 * MIB),
         ],
-        Group::Ucx => thin(UCX, MPI_UCX, 1.15),
-        Group::Ofi => thin(OFI, MPI_OFI, 1.15),
+        Group::Ucx => library(UCX, MPI_UCX),
+        Group::Ofi => library(OFI, MPI_OFI),
         Group::Node => {
             let crowd = |ranks| {
                 among(ranks)
@@ -189,7 +192,7 @@ pub(crate) fn of(group: Group) -> Vec<Heat> {
             let heat = Heat::new(ours, plain).with("ping-pong", &[8], Target::None);
             heat.with("window", &[8], Target::None)
         })),
-        Group::Put => thin(PUT, &[PERFTEST], 1.1),
+        Group::Put => vec![thin(PUT, &[PERFTEST], 1.1)],
         Group::Lanes => vec![
             Heat::new(EVEN_LINKS, &[ONE_LINK]).ahead("window", &[4 * MIB], 1.8),
             Heat::new(UNEVEN_LINKS, &[ONE_LINK]).ahead("window", &[4 * MIB], 1.35),
