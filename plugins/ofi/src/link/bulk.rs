@@ -171,19 +171,13 @@ impl OfiLink {
         let Some(buffer) = self.take_bounce(index, place.len()) else {
             return;
         };
-        let (
-            Source {
-                ticket,
-                key,
-                address,
-            },
-            whole,
-        ) = (landing.handle, buffer.local());
+        let (source, whole) = (landing.handle, buffer.local());
         let span = Span::new(whole.span.start(), place.len() + TICKET);
+        let Source { address, key, .. } = source;
         let read = Operation::Read { from, address, key };
         let mut task = Task::new(Some(index), Purpose::Fetch, read, Local { span, ..whole });
         task.fetch = Some(Box::new(Fetch {
-            ticket,
+            ticket: source.ticket,
             head: landing.head,
             place,
             buffer,

@@ -18,7 +18,7 @@ pub(super) enum Purpose {
     Listen,
     /// A message in a buffer of ours.
     Message,
-    /// Another, which asks for a receipt, is one or is a repeat, and holds nothing back.
+    /// Another, which holds nothing back: a flush, a receipt, word of a fetch, or a repeat.
     Receipt,
     /// A put or get, with the token to report.
     Token(u64),
