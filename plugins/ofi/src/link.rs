@@ -354,6 +354,7 @@ impl Link for OfiLink {
         if !self.stalls.is_empty() {
             self.check_stalls(now);
         }
+        self.free_addresses();
     }
 
     fn poll(&mut self, sink: &mut dyn Sink) {

@@ -41,17 +41,19 @@ impl Addresses {
         }
     }
 
-    /// Gives a name up. Idle entries are taken out unless `busy`, for that would be undefined.
-    pub(super) fn release(
-        &mut self,
-        endpoint: &Endpoint,
-        name: Vec<u8>,
-        busy: &HashSet<fi_addr_t>,
-    ) {
+    pub(super) fn release(&mut self, name: Vec<u8>) {
         if let Some((_, users)) = self.entries.get_mut(&name) {
             *users -= 1;
             self.idle.extend((*users == 0).then_some(name));
         }
+    }
+
+    /// Takes idle entries out, unless they are `busy`, for that would be undefined.
+    pub(super) fn sweep(&mut self, endpoint: &Endpoint, busy: impl Iterator<Item = fi_addr_t>) {
+        if self.idle.is_empty() {
+            return;
+        }
+        let busy: HashSet<_> = busy.collect();
         self.idle.retain(|name| {
             let is_busy = self
                 .entries

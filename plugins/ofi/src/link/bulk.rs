@@ -26,6 +26,8 @@ pub(super) const MAX_BULK: usize = 512 << 10;
 pub(super) const MIN_FRAMES: usize = 3;
 /// The most bytes that one peer has yet to fetch. More would leave the cache, and a frozen peer ties them up.
 const MAX_OFFERED: usize = 4 * MAX_BULK;
+/// And the most bodies. The reads from a frozen sender take up room that the provider shares among all peers.
+const MAX_OFFERS: usize = 8;
 const TICKET: usize = size_of::<u64>();
 
 /// A body that waits for its receiver.
@@ -106,7 +108,9 @@ impl OfiLink {
         let (Some(peer), len) = (self.peers.live(index), body.len()) else {
             return true;
         };
-        if peer.own.offers.iter().map(|it| it.len).sum::<usize>() >= MAX_OFFERED {
+        let offers = &peer.own.offers;
+        let offered: usize = offers.iter().map(|it| it.len).sum();
+        if offers.len() >= MAX_OFFERS || offered >= MAX_OFFERED {
             return false;
         }
         let Some(buffer) = self.take_bounce(index, len) else {

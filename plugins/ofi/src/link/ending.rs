@@ -105,10 +105,14 @@ impl OfiLink {
         if let Some(peer) = self.peers.remove(index)
             && self.endpoint.facts.removes_addresses
         {
-            let busy = self.tasks.iter().filter_map(|task| task.operation.remote());
-            self.addresses
-                .release(&self.endpoint, peer.name, &busy.collect());
+            self.addresses.release(peer.name);
+            self.free_addresses();
         }
+    }
+
+    pub(super) fn free_addresses(&mut self) {
+        let busy = self.tasks.iter().filter_map(|task| task.operation.remote());
+        self.addresses.sweep(&self.endpoint, busy);
     }
 
     pub(super) fn shut(&mut self) {

@@ -21,11 +21,12 @@ impl OfiLink {
     #[cold]
     pub(super) fn stall(&mut self, index: PeerIndex) {
         let due = self.peers.now().saturating_add(PROBE_INTERVAL);
+        let is_known = self.is_stalled(index);
         let Some(peer) = self.peers.get(index) else {
             return;
         };
         (self.refused, peer.was_refused) = (true, true);
-        if self.endpoint.facts.over_sockets && self.stalls.get(index).is_none() {
+        if self.endpoint.facts.over_sockets && !is_known {
             let (number, probe) = (peer.next_number(), Probe::default());
             self.stalls.insert(index, Stall { number, due, probe });
         }

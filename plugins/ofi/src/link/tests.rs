@@ -92,6 +92,41 @@ fn the_entries_of_removed_peers_are_used_again() {
 }
 
 #[test]
+fn an_entry_that_a_last_message_uses_is_freed_when_that_has_left() {
+    let (Some(mut a), Some(mut b)) = (open(0, false), open(1, false)) else {
+        return;
+    };
+    a.add_peer(1, identity(1), &b.address()).unwrap();
+    b.add_peer(0, identity(0), &a.address()).unwrap();
+    pass(&mut a, 1, &mut b, b"first");
+    let entry = a.peers.get(1).unwrap().own.address;
+    assert!(a.send(1, [0, 0], b"last"));
+    a.remove_peer(1);
+    while a.tasks.iter().any(|it| it.operation.remote().is_some()) {
+        a.poll(&mut Recording::default());
+        b.poll(&mut Recording::default());
+    }
+    a.tick(Duration::ZERO);
+    a.add_peer(2, identity(2), &a.address()).unwrap();
+    assert_eq!(a.peers.get(2).unwrap().own.address, entry);
+}
+
+#[test]
+fn a_peer_that_is_refused_again_is_stalled_again() {
+    let (Some(mut a), Some(mut b)) = (open(0, false), open(1, false)) else {
+        return;
+    };
+    a.add_peer(1, identity(1), &b.address()).unwrap();
+    b.add_peer(0, identity(0), &a.address()).unwrap();
+    for _ in 0..2 {
+        a.stall(1);
+        assert!(a.is_stalled(1));
+        pass(&mut a, 1, &mut b, b"taken");
+        assert!(!a.is_stalled(1));
+    }
+}
+
+#[test]
 fn first_messages_are_kept_until_a_receipt_covers_them_and_more_than_can_be_kept_wait() {
     let (Some(mut a), Some(mut b)) = (open(0, false), open(1, false)) else {
         return;

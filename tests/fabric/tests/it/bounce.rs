@@ -109,22 +109,23 @@ fn either_end_may_close_in_a_transfer() {
 #[test]
 #[ignore = "needs libfabric 1.18, on which scripts/test-fabrics runs it"]
 fn a_receiver_that_fetches_nothing_is_offered_little_and_neither_end_holds_a_frame() {
-    for way in bouncing_ways() {
-        let mut ends = way.job(2);
-        let mut body = pattern(ends[0].link.abilities().max_bulk);
+    let cases = |way| [(way, 512 << 10, 4), (way, 50_000, 8)];
+    for (way, len, most) in bouncing_ways().iter().flat_map(cases) {
+        let (mut ends, mut body) = (way.job(2), pattern(len));
         offer(&mut ends, 1, &mut body);
         let mut send = |_: &_| {
             ends[0].poll();
             // SAFETY: the body outlives the links.
             unsafe { ends[0].link.send_bulk(1, [0, 0], span(&mut body), 7) }
         };
-        assert_eq!((0..1000).filter(&mut send).count(), 3);
+        assert_eq!((0..1000).filter(&mut send).count(), most - 1);
         assert!(!ends[0].link.holds(1) && !ends[0].link.settled(1));
         // Nor does the receiver hold anything while it waits for the sender.
         (0..1000).for_each(|_| ends[1].poll());
         assert!(!ends[1].link.holds(0));
         until(&mut ends, |ends| ends[0].link.settled(1));
-        assert_eq!((ends[0].record.done.len(), ends[1].record.placed), (4, 4));
+        assert_eq!(ends[0].record.done.len(), most);
+        assert_eq!(ends[1].record.placed, most);
     }
 }
 
