@@ -173,8 +173,11 @@ impl UcxLink {
     }
 
     pub(super) fn heed(&mut self, index: PeerIndex, notice: Notice) {
-        let Notice::Flush(number) = notice else {
-            return self.peers.end_flush(index);
+        let number = match notice {
+            Notice::Flush(number) => number,
+            Notice::Receipt(_) => return self.peers.end_flush(index),
+            // UCX itself says when a body has been fetched.
+            Notice::Fetched(_) => return,
         };
         self.read_first();
         if let Some(peer) = self.connected(index) {
