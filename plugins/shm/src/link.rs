@@ -33,7 +33,7 @@ use crate::ring::{self, Armed, Reader};
 use crate::ways::Way;
 
 /// The whole of a link's address: the layout of rings and notes.
-const LAYOUT: [u8; 1] = [7];
+const LAYOUT: [u8; 1] = [8];
 /// How much of one ring a poll takes before it turns to the next.
 const BATCH: usize = 64 << 10;
 /// After this much, a poll leaves the other rings for the next. Each counts as at least `LEAST_BATCH`.

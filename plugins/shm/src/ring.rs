@@ -184,7 +184,7 @@ impl Ring {
     /// takes lines that the writer must fetch back, so a lone frame is followed by a gap.
     #[inline(always)]
     fn after(&self, position: u64, body: usize, is_spaced: bool) -> u64 {
-        if body <= CELL - PREFIX {
+        if body <= CELL - PREFIX && !is_spaced {
             return position + CELL as u64;
         }
         let gap = usize::from(is_spaced) * (2 * body).min(self.max_gap);

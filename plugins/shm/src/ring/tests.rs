@@ -117,6 +117,21 @@ fn frames_come_once_and_in_order_whatever_their_bodies_and_the_share() {
 }
 
 #[test]
+fn a_lone_empty_frame_leaves_the_next_a_whole_line() {
+    let (mut writer, mut reader, _) = pair(SIZE);
+    let expected = &mut Expected::default();
+    for (is_lone, count, lines) in [(true, 1, 1), (false, 2, 2)] {
+        writer.is_lone = is_lone;
+        for _ in 0..count {
+            assert!(writer.push_quickly([0; 2], &[]) || writer.push([0; 2], &[]));
+            expected.sent.push_back(([0; 2], Vec::new()));
+        }
+        assert_eq!(offset(writer.position), FIRST + lines * LINE);
+        drain(&mut reader, expected);
+    }
+}
+
+#[test]
 fn a_ring_that_has_been_read_keeps_to_the_lesser_share() {
     let (mut writer, mut reader, file) = pair(SIZE);
     let (expected, page) = (&mut Expected::default(), rustix::param::page_size());

@@ -87,9 +87,10 @@ impl Writer {
         Ok((writer, file))
     }
 
+    /// An empty frame often comes between frames with data, which half a line would push across two.
     #[inline(always)]
     fn is_spaced(&self, len: usize) -> bool {
-        len > LINE - PREFIX && self.is_lone
+        (len > LINE - PREFIX || len == 0) && self.is_lone
     }
 
     #[inline(always)]
