@@ -100,14 +100,11 @@ impl ShmLink {
     #[inline(never)]
     pub(super) unsafe fn share_get(&mut self, into: Span, from: Target, token: u64) -> Outcome {
         let peer = from.peer;
-        let (len, is_occupied) = (into.len(), self.take_occupied(peer));
-        // An owner that has reading of its own to do would not help, and one call costs less than two.
-        if is_occupied
-            && self
-                .reader(peer)
-                .is_some_and(|it| it.way(len) == Way::Kernel)
-        {
-            if len <= MAX_COPY {
+        let len = into.len();
+        if self.take_occupied(peer) {
+            // An owner that has reading of its own to do would not help the kernel, and one call costs less than two.
+            let is_alone = (self.reader(peer)).is_some_and(|it| it.way(len) == Way::Kernel);
+            if is_alone && len <= MAX_COPY {
                 let since = Instant::now();
                 // SAFETY: the caller's promise.
                 let outcome = unsafe { self.read(into, from) };
@@ -116,7 +113,8 @@ impl ShmLink {
                 }
                 return outcome;
             }
-            self.neighbours[peer].gets.was_unhelped = true;
+            // It does send pieces while it waits for its own. Two ends that gave up by turns would never find that out.
+            self.neighbours[peer].gets.was_unhelped = is_alone;
         }
         // The ring holds the job, and the gate by which the owner is cut off from `into`.
         if self.connect(peer).is_none() {
