@@ -69,6 +69,15 @@ static void exchange(uint64_t count)
     MPI_Barrier(WORLD);
 }
 
+static void halo(uint64_t count)
+{
+    while (count--) {
+        memset(buffers[0], count, size);
+        shift(1);
+    }
+    MPI_Barrier(WORLD);
+}
+
 /* One message goes round all ranks. */
 static void ring(uint64_t count)
 {
@@ -159,8 +168,8 @@ static double measure(const char *pattern)
         return from_computing_sender();
     if (IS("memory"))
         return shared_bytes();
-    exercise *repeat = IS("stream") ? stream : IS("exchange") ? exchange : IS("allreduce") ? allreduce
-        : IS("broadcast") ? broadcast : IS("alltoall") ? alltoall : NULL;
+    exercise *repeat = IS("stream") ? stream : IS("exchange") ? exchange : IS("halo") ? halo
+        : IS("allreduce") ? allreduce : IS("broadcast") ? broadcast : IS("alltoall") ? alltoall : NULL;
     require(repeat != NULL, pattern);
     return seconds(repeat);
 }

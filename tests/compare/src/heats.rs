@@ -147,6 +147,7 @@ pub(crate) fn of(group: Group) -> Vec<Heat> {
                 .ahead("exchange", &[4 * KIB, 256 * KIB], 1.0)
                 .ahead("window", &[8], 2.0)
                 .ahead("window", &[MIB], 1.3),
+            Heat::new(SHM, MPI_SHM).sweeping(&["halo"], 8, 8 * MIB),
         ],
         Group::Tcp => vec![
             messages(TCP, MPI_TCP, SOCKET, Target::None)

@@ -36,7 +36,7 @@ impl Rank {
             "ping-pong" | "ring" => self.ring(order),
             "window" => self.windows(order),
             "stream" => self.stream(order),
-            "exchange" => self.exchange(order),
+            "exchange" | "halo" => self.exchange(order),
             "computing" => self.wait_for_computing_sender(order),
             "allreduce" => {
                 let mut buffer = order.buffer();
@@ -153,11 +153,16 @@ impl Rank {
         })
     }
 
+    /// A halo is written before each send, so that the receiver's cache cannot have it already.
     fn exchange(&mut self, order: &Order) -> Result<f64> {
-        let ((next, wanted), sent, mut received) =
+        let ((next, wanted), mut sent, mut received) =
             (self.neighbours(1), order.buffer(), order.buffer());
+        let is_halo = order.pattern == "halo";
         self.time(order, |this, count| {
-            for _ in 0..count {
+            for turn in 0..count {
+                if is_halo {
+                    sent.bytes_mut().fill(turn as u8);
+                }
                 (this.endpoint).sendrecv(next, DATA, sent.bytes(), wanted, received.bytes_mut())?;
             }
             this.barrier()
