@@ -130,7 +130,8 @@ impl Reader {
             return self.take_other(mark, taker);
         }
         let (head, body) = self.frame((mark & LEN_MASK) as usize);
-        if body.len() > LINE - PREFIX {
+        // In a burst, to prefetch more than two lines slows the writer, which is at work just past them.
+        if body.len() > LINE - PREFIX && (mark & SPACED != 0 || body.len() <= SNUG) {
             fetch_start(body);
         }
         let wants_more = taker.frame(head, body);
