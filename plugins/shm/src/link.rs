@@ -79,8 +79,8 @@ pub(crate) struct ShmLink {
     rings: usize,
     /// What each may take.
     share: usize,
-    /// Whether a ring has been read since the last send that was not of the quickest kind. If not, this end is in a burst.
-    has_read: bool,
+    /// Counts the drains of all rings.
+    reads: u32,
     /// Whether an outgoing one may still take more.
     is_over_budget: bool,
     /// Neighbours with long gets in either direction, in the order of their turns.
@@ -129,7 +129,7 @@ impl ShmLink {
             inlets: Inlets::default(),
             rings: 0,
             share: 0,
-            has_read: false,
+            reads: 0,
             is_over_budget: false,
             sharing: VecDeque::new(),
             countdown: 0,
@@ -204,7 +204,7 @@ impl ShmLink {
             // A lost neighbour has only so many polls left.
             may_pause: self.failures.is_empty(),
         };
-        (from.is_used, self.has_read) = (true, true);
+        (from.is_used, self.reads) = (true, self.reads.wrapping_add(1));
         match from.ring.drain(BATCH, &mut taker) {
             Ok(false) => {}
             Ok(true) => from.control.wake(),
@@ -340,15 +340,15 @@ impl Link for ShmLink {
 
     fn send(&mut self, peer: PeerIndex, head: Head, body: &[u8]) -> bool {
         match (self.neighbours.get_quick(peer)).and_then(|them| them.outgoing.as_mut()) {
-            Some(to) => to.send(head, body, &mut self.has_read),
+            Some(to) => to.send(head, body, self.reads),
             None => self.connect_and_send(peer, head[0], head[1], body),
         }
     }
 
     fn send_long(&mut self, peer: PeerIndex, head: Head, body: &[u8]) -> bool {
-        let (may_lend, is_lone) = (self.memory.single_copy, std::mem::take(&mut self.has_read));
+        let (may_lend, reads) = (self.memory.single_copy, self.reads);
         self.connect(peer).is_some_and(|to| {
-            to.ring.is_lone = is_lone;
+            to.note_reads(reads);
             body.len() <= to.ring.longest()
                 && !(may_lend && to.ring.advice().way(body.len()) == Way::Kernel)
                 && to.ring.can_spare(body.len())

@@ -2,7 +2,7 @@
 //!
 //! A frame starts with a mark, so a small one is found and read in one cache miss and neither end
 //! reads the other's position on the way. The mark holds the frame's length and its lap, which tells
-//! it from older marks. The smallest frames go two to a line, and the others end with a line.
+//! it from older marks. The smallest frames go two to a line, unless spaced; the others end with a line.
 //!
 //! The file is sparse, and a lap keeps to the ring's *share* of it, which either end can lower. No
 //! frame wraps: the one that ends a lap says so, and may run on past the share. The reader then

@@ -133,7 +133,11 @@ fn sweep(samples: &Samples) -> String {
     } else {
         ""
     };
-    let title = format!("{}: the ratio, and our µs{floor}", heat.ours.name);
+    let patterns = heat.swept.join(", ");
+    let title = format!(
+        "{}, {patterns}: the ratio, and our µs{floor}",
+        heat.ours.name
+    );
     table(&title, &[&["Size"], heat.swept].concat(), rows)
 }
 

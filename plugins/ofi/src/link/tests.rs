@@ -102,7 +102,9 @@ fn an_entry_that_a_last_message_uses_is_freed_when_that_has_left() {
     let entry = a.peers.get(1).unwrap().own.address;
     assert!(a.send(1, [0, 0], b"last"));
     a.remove_peer(1);
+    let began = Instant::now();
     while a.tasks.iter().any(|it| it.operation.remote().is_some()) {
+        assert!(began.elapsed().as_secs() < 20, "no progress");
         a.poll(&mut Recording::default());
         b.poll(&mut Recording::default());
     }

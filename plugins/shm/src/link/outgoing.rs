@@ -11,6 +11,8 @@ pub(super) struct Outgoing {
     pub(super) control: ControlSocket,
     /// Whether a frame has found the ring full since a piece last gave way.
     pub(super) was_refused: bool,
+    /// The link's count of reads at the last frame that was not quick.
+    reads: u32,
     bell: Option<Bell>,
 }
 
@@ -20,20 +22,27 @@ impl Outgoing {
             ring,
             control,
             was_refused: false,
+            reads: 0,
             bell: None,
         }
     }
 
     /// Every call is its last act, so the quickest frames need no registers saved.
     #[inline(always)]
-    pub(super) fn send(&mut self, head: Head, body: &[u8], has_read: &mut bool) -> bool {
+    pub(super) fn send(&mut self, head: Head, body: &[u8], reads: u32) -> bool {
         match self.ring.push_quickly(head, body) {
             true => !self.ring.may_be_awaited() || self.call_reader(true),
             false => {
-                self.ring.is_lone = std::mem::take(has_read);
+                self.note_reads(reads);
                 self.send_any(head[0], head[1], body)
             }
         }
+    }
+
+    /// A frame is taken to be in a burst if the process has read nothing since the last to this neighbour.
+    #[inline(always)]
+    pub(super) fn note_reads(&mut self, reads: u32) {
+        self.ring.is_lone = std::mem::replace(&mut self.reads, reads) != reads;
     }
 
     #[inline(never)]

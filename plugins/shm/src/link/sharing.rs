@@ -1,7 +1,7 @@
 //! Long gets, which the memory's owner helps with if it is polling.
 //!
 //! The owner takes bytes from the front and the reader from the back, until they meet. So two cores
-//! copy where two are free, and the reader never waits for an owner that is computing.
+//! copy where two are free, and the reader waits at most [`PATIENCE`] for an owner that is computing.
 
 #![allow(unsafe_code)]
 
@@ -113,7 +113,7 @@ impl ShmLink {
                 }
                 return outcome;
             }
-            // It does send pieces while it waits for its own. Two ends that gave up by turns would never find that out.
+            // It sends pieces if it is waiting for its own. Two ends that gave up by turns would never find that out.
             self.neighbours[peer].gets.was_unhelped = is_alone;
         }
         // The ring holds the job, and the gate by which the owner is cut off from `into`.

@@ -130,7 +130,7 @@ impl Reader {
             return self.take_other(mark, taker);
         }
         let (head, body) = self.frame((mark & LEN_MASK) as usize);
-        // In a burst, to prefetch more than two lines slows the writer, which is at work just past them.
+        // In a burst of such short frames, to prefetch more than two lines slows the writer just past them.
         if body.len() > LINE - PREFIX && (mark & SPACED != 0 || body.len() <= SNUG) {
             fetch_start(body);
         }

@@ -123,7 +123,7 @@ fn a_lone_empty_frame_leaves_the_next_a_whole_line() {
     for (is_lone, count, lines) in [(true, 1, 1), (false, 2, 2)] {
         writer.is_lone = is_lone;
         for _ in 0..count {
-            assert!(writer.push_quickly([0; 2], &[]) || writer.push([0; 2], &[]));
+            assert!(!writer.push_quickly([0; 2], &[]) && writer.push([0; 2], &[]));
             expected.sent.push_back(([0; 2], Vec::new()));
         }
         assert_eq!(offset(writer.position), FIRST + lines * LINE);

@@ -127,10 +127,11 @@ impl Writer {
         (is_due && offset(self.end_of(len)) <= self.touched).then(Instant::now)
     }
 
-    /// As [`Self::push`], for a frame that needs no call and surely has room. False for any other.
+    /// As [`Self::push`], for a frame that needs no call, is never spaced and surely has room. False for any other.
     #[inline(always)]
     pub(crate) fn push_quickly(&mut self, head: Head, body: &[u8]) -> bool {
-        let is_quick = body.len() <= LINE - PREFIX && self.end_of(body.len()) < self.limit;
+        let is_quick =
+            (1..=LINE - PREFIX).contains(&body.len()) && self.end_of(body.len()) < self.limit;
         if is_quick {
             prefetch_to_write(self.line(self.position).wrapping_add(AHEAD));
             // SAFETY: there is room for the body.
